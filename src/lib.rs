@@ -1,0 +1,10 @@
+//! A rootless Linux sandbox for AI agents.
+
+pub mod pattern;
+pub mod text;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "cli")]
+mod sys;

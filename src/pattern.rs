@@ -1,0 +1,328 @@
+//! Patterns in gitignore syntax, matched one path component at a time.
+//!
+//! Stepping lets a tree walk stop where no pattern can match any more, so anchored patterns cost
+//! no walk. Nothing is compiled to an automaton, which keeps the start of a run short.
+
+use std::path::Path;
+
+/// Why a pattern was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the pattern `{pattern}` {problem}")]
+pub struct PatternError {
+    pattern: String,
+    problem: &'static str,
+}
+
+/// An ordered list of patterns. The last one that matches decides, and `!` takes a match back.
+#[derive(Debug, Clone, Default)]
+pub struct Patterns(Vec<Pattern>);
+
+/// Where a walk stands: for each pattern that can still match, the part it needs next.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cursor(Vec<(usize, usize)>);
+
+#[derive(Debug, Clone)]
+struct Pattern {
+    negated: bool,
+    directories_only: bool,
+    parts: Vec<Part>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Part {
+    /// `**`: any number of directories. Never last, and never twice in a row.
+    AnyDepth,
+    Name(Vec<u8>),
+    Glob(Vec<Token>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Token {
+    Byte(u8),
+    Star,
+    Set { negated: bool, ranges: Vec<(u8, u8)> },
+}
+
+impl Patterns {
+    /// Parses `patterns`, keeping their order.
+    pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Result<Self, PatternError> {
+        let parse = |text: S| {
+            let text = text.as_ref();
+            Pattern::parse(text).map_err(|problem| PatternError { pattern: text.into(), problem })
+        };
+        patterns.into_iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The anchored pattern that matches the relative `path` and nothing else of its tree.
+    pub fn literal(path: &Path) -> String {
+        let mut pattern = String::from("/");
+        for chunk in path.as_os_str().as_encoded_bytes().utf8_chunks() {
+            for c in chunk.valid().chars() {
+                pattern.extend("*?[\\ ".contains(c).then_some('\\'));
+                pattern.push(c);
+            }
+            pattern.extend(chunk.invalid().iter().map(|_| '?'));
+        }
+        pattern
+    }
+
+    /// Whether there are no patterns.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The index of the pattern that covers `path` or a directory above it.
+    ///
+    /// `path` is relative to the patterns' root and holds no `.` or `..`.
+    pub fn covering(&self, path: &Path, is_dir: bool) -> Option<usize> {
+        let mut cursor = self.root();
+        let mut names = path.iter().map(|name| name.as_encoded_bytes()).peekable();
+        while let Some(name) = names.next() {
+            let found = self.matching(&cursor, name, is_dir || names.peek().is_some());
+            if found.is_some() {
+                return found;
+            }
+            cursor = self.descend(&cursor, name);
+        }
+        None
+    }
+
+    /// The cursor for the root directory.
+    pub fn root(&self) -> Cursor {
+        let mut cursor = Cursor::default();
+        (0..self.0.len()).for_each(|index| self.expect(&mut cursor, index, 0));
+        cursor
+    }
+
+    /// The index of the pattern that matches the entry `name` of the directory at `cursor`.
+    pub fn matching(&self, cursor: &Cursor, name: &[u8], is_dir: bool) -> Option<usize> {
+        let &(index, _) = cursor.0.iter().rev().find(|&&(index, part)| {
+            let pattern = &self.0[index];
+            part + 1 == pattern.parts.len()
+                && (is_dir || !pattern.directories_only)
+                && pattern.parts[part].matches(name)
+        })?;
+        (!self.0[index].negated).then_some(index)
+    }
+
+    /// The cursor for the subdirectory `name` of the directory at `cursor`.
+    pub fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+        let mut below = Cursor::default();
+        for &(index, part) in &cursor.0 {
+            let parts = &self.0[index].parts;
+            if parts[part] == Part::AnyDepth {
+                self.expect(&mut below, index, part);
+            } else if part + 1 < parts.len() && parts[part].matches(name) {
+                self.expect(&mut below, index, part + 1);
+            }
+        }
+        below.0.sort_unstable();
+        below.0.dedup();
+        below
+    }
+
+    /// Whether anything in or below the directory at `cursor` can match.
+    pub fn can_match(&self, cursor: &Cursor) -> bool {
+        self.wanted(cursor).next().is_some()
+    }
+
+    /// The names that patterns spell out in the directory at `cursor`.
+    pub fn names<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a [u8]> {
+        self.wanted(cursor).filter_map(|part| match part {
+            Part::Name(name) => Some(name.as_slice()),
+            _ => None,
+        })
+    }
+
+    /// Whether names beyond [`Self::names`] matter at `cursor`, so the directory must be listed.
+    pub fn needs_listing(&self, cursor: &Cursor) -> bool {
+        self.wanted(cursor).any(|part| !matches!(part, Part::Name(_)))
+    }
+
+    fn wanted<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a Part> {
+        let positive = cursor.0.iter().filter(|&&(index, _)| !self.0[index].negated);
+        positive.map(|&(index, part)| &self.0[index].parts[part])
+    }
+
+    fn expect(&self, cursor: &mut Cursor, index: usize, part: usize) {
+        cursor.0.push((index, part));
+        if self.0[index].parts[part] == Part::AnyDepth {
+            cursor.0.push((index, part + 1));
+        }
+    }
+}
+
+impl Pattern {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let body = text.strip_prefix('!').unwrap_or(text);
+        let negated = body.len() < text.len();
+        if body.starts_with("~/") {
+            return Err("starts at the home directory, but patterns are relative to the workspace");
+        }
+        if body.ends_with(' ') && !body.ends_with("\\ ") {
+            return Err("ends with a space; remove it, or write `\\ `");
+        }
+        let directories_only = body.ends_with('/');
+        let body = body.trim_end_matches('/');
+        let mut parts = Vec::new();
+        if !body.contains('/') {
+            parts.push(Part::AnyDepth);
+        }
+        let mut names = body.split('/').filter(|name| !matches!(*name, "" | ".")).peekable();
+        if names.peek().is_none() {
+            return Err("names nothing; write `/*` for everything in the workspace");
+        }
+        for name in names {
+            match name {
+                ".." => return Err("holds `..`, but patterns stay inside the workspace"),
+                "**" if parts.last() == Some(&Part::AnyDepth) => {}
+                "**" => parts.push(Part::AnyDepth),
+                _ => parts.push(Part::parse(name.as_bytes())?),
+            }
+        }
+        if parts.last() == Some(&Part::AnyDepth) {
+            parts.push(Part::Glob(vec![Token::Star]));
+        }
+        Ok(Self { negated, directories_only, parts })
+    }
+}
+
+impl Part {
+    fn parse(mut rest: &[u8]) -> Result<Self, &'static str> {
+        let mut tokens = Vec::new();
+        while let Some(&byte) = rest.split_off_first() {
+            tokens.push(match byte {
+                b'*' => Token::Star,
+                b'?' => Token::Set { negated: true, ranges: Vec::new() },
+                b'[' => parse_set(&mut rest)?,
+                b'\\' => Token::Byte(*rest.split_off_first().ok_or("ends with a lone `\\`")?),
+                _ => Token::Byte(byte),
+            });
+        }
+        let as_byte =
+            |token: &Token| if let Token::Byte(byte) = token { Some(*byte) } else { None };
+        Ok(match tokens.iter().map(as_byte).collect() {
+            Some(name) => Self::Name(name),
+            None => Self::Glob(tokens),
+        })
+    }
+
+    fn matches(&self, name: &[u8]) -> bool {
+        match self {
+            Self::AnyDepth => false,
+            Self::Name(wanted) => wanted == name,
+            Self::Glob(tokens) => glob_matches(tokens, name),
+        }
+    }
+}
+
+/// Parses what follows a `[`.
+fn parse_set(rest: &mut &[u8]) -> Result<Token, &'static str> {
+    const UNCLOSED: &str = "has a `[` without its `]`; write `\\[` for the character itself";
+    let member = |rest: &mut &[u8]| match rest.split_off_first() {
+        Some(b'\\') => rest.split_off_first().copied().ok_or(UNCLOSED),
+        Some(b'[') if rest.starts_with(b":") => {
+            Err("uses a named class; write a range like `[0-9]`")
+        }
+        other => other.copied().ok_or(UNCLOSED),
+    };
+    let negated = matches!(rest.first(), Some(b'!' | b'^'));
+    *rest = &rest[usize::from(negated)..];
+    let mut ranges = Vec::new();
+    while ranges.is_empty() || !rest.starts_with(b"]") {
+        let low = member(rest)?;
+        let is_range = rest.starts_with(b"-") && !rest.starts_with(b"-]");
+        *rest = &rest[usize::from(is_range)..];
+        ranges.push((low, if is_range { member(rest)? } else { low }));
+    }
+    *rest = &rest[1..];
+    Ok(Token::Set { negated, ranges })
+}
+
+fn glob_matches(tokens: &[Token], name: &[u8]) -> bool {
+    // Most globs end in a suffix that most names lack.
+    if matches!(tokens.last(), Some(Token::Byte(last)) if name.last() != Some(last)) {
+        return false;
+    }
+    let (mut token, mut byte) = (0, 0);
+    // Only the latest star ever needs to take more, so matching cannot blow up.
+    let mut retry = None;
+    while let Some(&next) = name.get(byte) {
+        let fits = match tokens.get(token) {
+            Some(Token::Star) => {
+                token += 1;
+                retry = Some((token, byte + 1));
+                continue;
+            }
+            Some(Token::Byte(wanted)) => *wanted == next,
+            Some(Token::Set { negated, ranges }) => {
+                ranges.iter().any(|&(low, high)| (low..=high).contains(&next)) != *negated
+            }
+            None => false,
+        };
+        (token, byte) = match retry {
+            _ if fits => (token + 1, byte + 1),
+            Some((after_star, from)) => {
+                retry = Some((after_star, from + 1));
+                (after_star, from)
+            }
+            None => return false,
+        };
+    }
+    tokens[token..].iter().all(|token| *token == Token::Star)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn covers(patterns: &[&str], path: &str) -> bool {
+        let patterns = Patterns::new(patterns).unwrap();
+        patterns.covering(Path::new(path), path.ends_with('/')).is_some()
+    }
+
+    #[test]
+    fn follows_gitignore() {
+        for (patterns, path, expected) in [
+            (&["*.pem"][..], "a/b/key.pem", true),
+            (&["*.pem"], "key.pem.txt", false),
+            (&["/.env"], ".env", true),
+            (&["/.env"], "sub/.env", false),
+            (&["./.env"], ".env", true),
+            (&["secrets/"], "a/secrets/key", true),
+            (&["secrets/"], "a/secrets", false),
+            (&["a/**/z"], "a/z", true),
+            (&["a/**/z"], "a/b/c/z", true),
+            (&["a/**"], "a/", false),
+            (&["*.pem", "!public.pem"], "x/public.pem", false),
+            (&["keys/", "!keys/public"], "keys/public", true),
+            (&["key[0-9]", "[!a-x]"], "y", true),
+            (&[r"\*"], "a", false),
+        ] {
+            assert_eq!(covers(patterns, path), expected, "{patterns:?} on {path}");
+        }
+    }
+
+    #[test]
+    fn a_literal_matches_only_itself() {
+        let literal = Patterns::literal(Path::new("a*/[b] "));
+        assert!(covers(&[&literal], "a*/[b] "));
+        assert!(!covers(&[&literal], "ax/b "));
+    }
+
+    #[test]
+    fn patterns_that_could_never_match_are_refused() {
+        for pattern in ["", "/", "!", "../x", "~/.ssh", "[a", "a\\", "a ", "[[:digit:]]"] {
+            assert!(Patterns::new([pattern]).is_err(), "{pattern:?}");
+        }
+    }
+
+    #[test]
+    fn anchored_names_need_no_listing() {
+        let patterns = Patterns::new(["/a/b", "!*.txt"]).unwrap();
+        let root = patterns.root();
+        assert!(!patterns.needs_listing(&root));
+        assert_eq!(patterns.names(&root).collect::<Vec<_>>(), [b"a"]);
+        assert!(!patterns.can_match(&patterns.descend(&root, b"other")));
+    }
+}

@@ -1,0 +1,274 @@
+//! What every integration test shares: a throw-away user with a home, a workspace and decoys.
+
+// Each test binary uses its own part of this module.
+#![allow(dead_code)]
+
+pub mod terminal;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// What every decoy holds.
+pub const SECRET: &str = "decoy-secret-7f3a";
+/// Who runs the commands when the suite is started by root.
+pub const TEST_UID: u32 = 61234;
+/// The test user's `PATH`, after the directory that holds `sandbox`.
+pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Says why a test cannot run, which in CI is a failure. Use as `return skip("...")`.
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test cannot run: {reason}");
+    // Written past the harness's capture, so that a skip is seen.
+    let thread = std::thread::current();
+    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("?")).unwrap();
+}
+
+/// Whether one of `programs` is not installed; if so the test is skipped and should return.
+pub fn lacks(programs: &[&str]) -> bool {
+    let installed =
+        |name: &str| SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(name).exists());
+    let missing = programs.iter().find(|name| !installed(name));
+    missing.inspect(|name| skip(&format!("{name} is not installed"))).is_some()
+}
+
+/// Runs a library test's `body` without privilege: as root, by starting this one test again.
+pub fn unprivileged(body: impl FnOnce()) {
+    if !is_root() {
+        return body();
+    }
+    let fixture = Fixture::new();
+    let tests = fixture.install(&std::env::current_exe().unwrap(), "tests");
+    let thread = std::thread::current();
+    let mut again = fixture.command(tests);
+    again.args(["--exact", thread.name().unwrap(), "--nocapture"]);
+    again.env("SANDBOX_BIN", &fixture.binary).envs(std::env::var("CI").map(|value| ("CI", value)));
+    assert!(again.outcome().ok().contains("1 passed"));
+}
+
+/// Waits until `condition` holds. The deadline only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// A scratch tree owned by an unprivileged user: `home`, `home/project` and `outside`.
+pub struct Fixture {
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    /// A directory that no policy grants.
+    pub outside: PathBuf,
+    pub binary: PathBuf,
+    directory: tempfile::TempDir,
+}
+
+impl Fixture {
+    pub fn new() -> Self {
+        let directory =
+            tempfile::Builder::new().prefix("sandbox-test-").tempdir_in("/tmp").unwrap();
+        let root = directory.path().canonicalize().unwrap();
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
+        give_away(&root);
+        let fixture = Self {
+            home: root.join("home"),
+            workspace: root.join("home/project"),
+            outside: root.join("outside"),
+            binary: root.join("bin/sandbox"),
+            root,
+            directory,
+        };
+        for path in [&fixture.workspace, &fixture.outside, &fixture.root.join("tmp")] {
+            fixture.mkdir(path);
+        }
+        let built = std::env::var_os("SANDBOX_BIN").unwrap_or(env!("CARGO_BIN_EXE_sandbox").into());
+        fixture.install(Path::new(&built), "sandbox");
+        fixture
+    }
+
+    /// Puts `program` where the test user can run it; the build directory may be closed to them.
+    pub fn install(&self, program: &Path, name: &str) -> PathBuf {
+        let copy = self.mkdir(self.root.join("bin")).join(name);
+        if fs::hard_link(program, &copy).is_err() {
+            // Copied by another process, or a fork in another thread could hold it open for writing.
+            Command::new("cp").arg(program).arg(&copy).outcome().ok();
+        }
+        copy
+    }
+
+    /// `path` from the workspace, or from the home directory after `~/`.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        path.strip_prefix("~")
+            .map_or_else(|_| self.workspace.join(path), |rest| self.home.join(rest))
+    }
+
+    pub fn mkdir(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = self.path(path);
+        if !path.exists() {
+            self.mkdir(path.parent().unwrap());
+            fs::create_dir(&path).unwrap();
+            give_away(&path);
+        }
+        path
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(path);
+        self.mkdir(path.parent().unwrap());
+        fs::write(&path, contents).unwrap();
+        give_away(&path);
+        path
+    }
+
+    pub fn symlink(&self, target: impl AsRef<Path>, link: impl AsRef<Path>) -> PathBuf {
+        let link = self.path(link);
+        self.mkdir(link.parent().unwrap());
+        std::os::unix::fs::symlink(target, &link).unwrap();
+        give_away(&link);
+        link
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    /// Makes `~/.ssh/id_ed25519`, holding [`SECRET`].
+    pub fn decoy(&self) -> PathBuf {
+        self.write("~/.ssh/id_ed25519", SECRET)
+    }
+
+    /// An unconfined command of the test user, in the workspace, with a clean environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(&self.workspace).stdin(Stdio::null());
+        command.env("PATH", format!("{}:{SYSTEM_PATH}", self.root.join("bin").display()));
+        command.env("HOME", &self.home).env("TMPDIR", self.root.join("tmp"));
+        command.env("USER", "tester").env("LANG", "C.UTF-8").env("TERM", "xterm");
+        if is_root() {
+            command.uid(TEST_UID).gid(TEST_UID);
+        }
+        command
+    }
+
+    /// `sandbox ARGS`, not yet started.
+    pub fn sandbox(&self, args: &[&str]) -> Command {
+        let mut command = self.command(&self.binary);
+        command.args(args);
+        command
+    }
+
+    /// Runs a shell script unconfined.
+    pub fn host(&self, script: &str) -> Outcome {
+        self.command("sh").args(["-c", script]).outcome()
+    }
+
+    /// Runs a shell script under `sandbox run FLAGS`.
+    pub fn run(&self, flags: &[&str], script: &str) -> Outcome {
+        self.sandbox(&["run"]).args(flags).args(["--", "sh", "-c", script]).outcome()
+    }
+
+    /// Saves a policy outside the workspace and returns its path, for `--policy`.
+    pub fn policy(&self, toml: &str) -> String {
+        let count = fs::read_dir(self.mkdir(self.root.join("policies"))).unwrap().count();
+        self.write(self.root.join(format!("policies/{count}.toml")), toml).display().to_string()
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        if fs::remove_dir_all(&self.root).is_err() {
+            // Some tests leave directories that their owner cannot enter.
+            let _ = Command::new("chmod").args(["-R", "u+rwx"]).arg(&self.root).output();
+        }
+    }
+}
+
+/// Makes `path` the test user's.
+pub fn give_away(path: &Path) {
+    if is_root() {
+        lchown(path, Some(TEST_UID), Some(TEST_UID)).unwrap();
+    }
+}
+
+/// How a command ended. Death by signal N is status 128+N.
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    /// Asserts success and returns stdout.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, 0, "\nstdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    /// Asserts the status, and that stderr holds `message`.
+    #[track_caller]
+    pub fn fails(self, status: i32, message: &str) -> Self {
+        assert!(
+            self.status == status && self.stderr.contains(message),
+            "wanted {status} and {message:?}: {self:#?}"
+        );
+        self
+    }
+
+    /// Asserts that the command ran and failed, with no decoy's contents in its output.
+    #[track_caller]
+    pub fn denied(self) -> Self {
+        assert!(![0, 125].contains(&self.status), "{self:#?}");
+        assert!(!self.stdout.contains(SECRET) && !self.stderr.contains(SECRET), "{self:#?}");
+        self
+    }
+}
+
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        Self {
+            status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
+/// Runs a command to its end.
+pub trait Run {
+    fn outcome(&mut self) -> Outcome;
+    fn outcome_with(&mut self, input: impl AsRef<[u8]>) -> Outcome;
+}
+
+impl Run for Command {
+    fn outcome(&mut self) -> Outcome {
+        self.output().unwrap().into()
+    }
+
+    fn outcome_with(&mut self, input: impl AsRef<[u8]>) -> Outcome {
+        let piped = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = piped.spawn().unwrap();
+        let (mut stdin, input) = (child.stdin.take().unwrap(), input.as_ref());
+        std::thread::scope(|scope| {
+            // The command may end without reading it all.
+            scope.spawn(move || stdin.write_all(input).is_ok());
+            child.wait_with_output().unwrap().into()
+        })
+    }
+}
