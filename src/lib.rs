@@ -1,5 +1,6 @@
 //! A rootless Linux sandbox for AI agents.
 
+pub mod audit;
 pub mod pattern;
 pub mod text;
 
