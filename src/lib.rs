@@ -8,4 +8,6 @@ pub mod text;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
+mod net;
+#[cfg(feature = "cli")]
 mod sys;

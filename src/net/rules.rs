@@ -1,0 +1,380 @@
+//! Hosts, ports, ranges and URLs. Policies and the child's requests go through the same parse.
+
+use std::fmt::{self, Display};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+/// The ports of a rule that names none.
+const WEB_PORTS: [u16; 2] = [80, 443];
+
+/// Why a text is not a host, range or URL, and what to write instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(String);
+
+fn invalid<T>(message: impl Into<String>) -> Result<T, ParseError> {
+    Err(ParseError(message.into()))
+}
+
+/// A DNS name in lower case, without a final dot, that no resolver would read as an address.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostName(String);
+
+impl HostName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    fn is_below(&self, parent: &Self) -> bool {
+        self.0.strip_suffix(&parent.0).is_some_and(|labels| labels.ends_with('.'))
+    }
+}
+
+impl FromStr for HostName {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        match name.chars().find(|c| !c.is_ascii_alphanumeric() && !"-_.".contains(*c)) {
+            Some('*') => return invalid("`*` can only start an allowed host, as in *.example.com"),
+            Some(c) if c.is_alphabetic() => {
+                return invalid("a host name must be ASCII; write it in its xn-- form");
+            }
+            Some(c) => {
+                return invalid(format!(
+                    "a host name cannot hold {c:?}; use letters, digits, `-`, `_` and dots"
+                ));
+            }
+            None => {}
+        }
+        if name.split('.').any(str::is_empty) {
+            return invalid("the host name has an empty part; write example.com or *.example.com");
+        }
+        if name.len() > 253 || name.split('.').any(|label| label.len() > 63) {
+            return invalid("a host name has at most 253 characters, and 63 between dots");
+        }
+        // The C library reads 2130706433, 0x7f.1 and 0177.0.0.1 as addresses.
+        let last = name.rsplit('.').next().unwrap_or_default();
+        let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if last.bytes().all(|byte| byte.is_ascii_digit())
+            || last.strip_prefix("0x").is_some_and(is_hex)
+        {
+            return invalid(
+                "a host name cannot end in a number; an address is written like 192.0.2.1",
+            );
+        }
+        Ok(Self(name))
+    }
+}
+
+impl Display for HostName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A name or an address.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Host {
+    Name(HostName),
+    Address(IpAddr),
+}
+
+impl Host {
+    /// Whether this is the name `localhost`, which always means the host's own loopback.
+    pub fn is_localhost(&self) -> bool {
+        matches!(self, Self::Name(name) if name.0 == "localhost")
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.is_localhost() || matches!(self, Self::Address(address) if address.is_loopback())
+    }
+}
+
+impl FromStr for Host {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        if let Some(rest) = text.strip_prefix('[') {
+            return match rest.strip_suffix(']').map(Ipv6Addr::from_str) {
+                Some(Ok(address)) => Ok(Self::Address(address.to_canonical())),
+                _ => invalid("not an IPv6 address; write one like [2001:db8::1]"),
+            };
+        }
+        match Ipv4Addr::from_str(text) {
+            Ok(address) => Ok(Self::Address(address.into())),
+            Err(_) => text.parse().map(Self::Name),
+        }
+    }
+}
+
+impl Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Address(IpAddr::V4(address)) => address.fmt(f),
+            Self::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
+        }
+    }
+}
+
+/// Splits `HOST[:PORT]`.
+fn split_port(text: &str) -> Result<(&str, Option<u16>), ParseError> {
+    if text.contains('/') {
+        return invalid("write only HOST or HOST:PORT, with no scheme, path or address range");
+    }
+    if text.parse::<Ipv6Addr>().is_ok() {
+        return invalid("an IPv6 address needs brackets, as in [2001:db8::1]:443");
+    }
+    let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
+        return Ok((text, None));
+    };
+    match port.parse() {
+        Ok(number @ 1..) if !port.starts_with('+') => Ok((host, Some(number))),
+        _ => invalid("a port is one number from 1 to 65535, as in example.com:8443"),
+    }
+}
+
+/// A host and port, as a client asked for them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Destination {
+    pub host: Host,
+    pub port: u16,
+}
+
+impl Destination {
+    /// Parses `HOST[:PORT]`.
+    pub fn parse(text: &str, default_port: u16) -> Result<Self, ParseError> {
+        let (host, port) = split_port(text)?;
+        Ok(Self { host: host.parse()?, port: port.unwrap_or(default_port) })
+    }
+
+    /// The rule that a user would add to allow this.
+    pub fn rule(&self) -> HostRule {
+        let port = Some(self.port).filter(|port| !WEB_PORTS.contains(port));
+        HostRule { hosts: Hosts::One(self.host.clone()), port }
+    }
+}
+
+impl From<SocketAddr> for Destination {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: Host::Address(address.ip().to_canonical()), port: address.port() }
+    }
+}
+
+/// Without a port, 443.
+impl FromStr for Destination {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text, 443)
+    }
+}
+
+impl Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// An entry of `network.allow`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostRule {
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Hosts {
+    One(Host),
+    /// `*.NAME`: every name that ends in these labels, but not the name itself.
+    Below(HostName),
+}
+
+impl HostRule {
+    pub fn allows(&self, destination: &Destination) -> bool {
+        self.covers(&destination.host) && self.ports().contains(&destination.port)
+    }
+
+    /// Whether the rule allows `host` on some port.
+    pub fn covers(&self, host: &Host) -> bool {
+        match (&self.hosts, host) {
+            (Hosts::One(own), Host::Address(address)) if own.is_localhost() => {
+                *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST
+            }
+            (Hosts::One(own), _) => own == host,
+            (Hosts::Below(parent), Host::Name(name)) => name.is_below(parent),
+            (Hosts::Below(_), Host::Address(_)) => false,
+        }
+    }
+
+    /// The one host that the rule names, unless it is a wildcard.
+    pub fn host(&self) -> Option<&Host> {
+        match &self.hosts {
+            Hosts::One(host) => Some(host),
+            Hosts::Below(_) => None,
+        }
+    }
+
+    pub fn ports(&self) -> &[u16] {
+        if self.port.is_some() { self.port.as_slice() } else { &WEB_PORTS }
+    }
+}
+
+impl FromStr for HostRule {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (host, port) = split_port(text)?;
+        let hosts = match host.strip_prefix("*.") {
+            Some(parent) => Hosts::Below(parent.parse()?),
+            None if host == "*" => {
+                return invalid("to allow every host, set `unrestricted = true` under [network]");
+            }
+            None => Hosts::One(host.parse()?),
+        };
+        if matches!(hosts, Hosts::One(Host::Address(address)) if address.is_unspecified()) {
+            return invalid("this address names no host; for this machine write localhost:PORT");
+        }
+        Ok(Self { hosts, port })
+    }
+}
+
+impl Display for HostRule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.hosts {
+            Hosts::One(host) => write!(f, "{host}")?,
+            Hosts::Below(parent) => write!(f, "*.{parent}")?,
+        }
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+/// An entry of `network.private`: `ADDRESS/BITS`, or one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IpRange {
+    first: IpAddr,
+    bits: u8,
+}
+
+impl IpRange {
+    /// The range of the addresses that share their first `bits` with `address`.
+    pub const fn around(address: IpAddr, bits: u8) -> Self {
+        let first = match address {
+            IpAddr::V4(v4) if bits < 32 => {
+                IpAddr::V4(Ipv4Addr::from_bits(v4.to_bits() & !(u32::MAX >> bits)))
+            }
+            IpAddr::V6(v6) if bits < 128 => {
+                IpAddr::V6(Ipv6Addr::from_bits(v6.to_bits() & !(u128::MAX >> bits)))
+            }
+            whole => whole,
+        };
+        Self { first, bits }
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        Self::around(address, self.bits) == *self
+    }
+}
+
+impl FromStr for IpRange {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (address, bits) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let Ok(address) = IpAddr::from_str(address) else {
+            return invalid("not an address range; write one like 10.0.0.0/8 or fd00::/8");
+        };
+        let width = if address.is_ipv4() { 32 } else { 128 };
+        let range = match bits.map_or(Ok(width), u8::from_str) {
+            Ok(bits) if bits <= width => Self::around(address, bits),
+            _ => return invalid(format!("after the `/` comes a number from 0 to {width}")),
+        };
+        if range.first != address {
+            return invalid(format!("the range does not start at this address; write {range}"));
+        }
+        Ok(range)
+    }
+}
+
+impl Display for IpRange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.first, self.bits)
+    }
+}
+
+/// The URL that a credential is sent to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Upstream {
+    pub tls: bool,
+    pub destination: Destination,
+    /// Empty, or segments that each start with `/`. Requests must stay beneath it.
+    pub path: String,
+}
+
+impl Upstream {
+    /// The value of a `Host` header: the port is left out where the scheme implies it.
+    pub fn authority(&self) -> String {
+        match (self.tls, self.destination.port) {
+            (true, 443) | (false, 80) => self.destination.host.to_string(),
+            _ => self.destination.to_string(),
+        }
+    }
+}
+
+impl FromStr for Upstream {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (tls, rest) = match text.split_once("://") {
+            Some(("https", rest)) => (true, rest),
+            Some(("http", rest)) => (false, rest),
+            _ => return invalid("an upstream is a URL like https://api.example.com"),
+        };
+        if rest.contains(['@', '?', '#']) {
+            return invalid("an upstream has no user, query or fragment; end it after the path");
+        }
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let destination = Destination::parse(authority, if tls { 443 } else { 80 })?;
+        if !tls && !destination.host.is_loopback() {
+            return invalid("http would expose the credential; use https, or a loopback address");
+        }
+        let path = path.trim_end_matches('/');
+        let is_plain = |segment: &str| {
+            !["", ".", ".."].contains(&segment)
+                && segment.chars().all(|c| c.is_ascii_alphanumeric() || "-._~:+,=".contains(c))
+        };
+        if !path.split('/').skip(1).all(is_plain) {
+            return invalid("an upstream's path is plain names between slashes, as in /openai/v1");
+        }
+        Ok(Self { tls, destination, path: path.to_owned() })
+    }
+}
+
+impl Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let scheme = if self.tls { "https" } else { "http" };
+        write!(f, "{scheme}://{}{}", self.authority(), self.path)
+    }
+}
+
+macro_rules! serde_as_text {
+    ($($type:ty),*) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+
+serde_as_text!(HostName, Destination, HostRule, IpRange, Upstream);
+
+#[cfg(test)]
+mod tests;
