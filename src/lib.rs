@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod pattern;
 pub mod text;
+pub mod workspace;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -1,0 +1,3 @@
+//! Confined file operations.
+
+pub mod patch;

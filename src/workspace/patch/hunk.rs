@@ -1,0 +1,110 @@
+//! One hunk, and the ways in which its empty lines can be read.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Context,
+    Removed,
+    Added,
+    /// A line with no sign at all. No reading contains one.
+    Empty,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Line<'a> {
+    pub kind: Kind,
+    /// Without sign and line ending.
+    pub text: &'a str,
+    /// Whether the patch spells out a CRLF ending.
+    pub crlf: bool,
+}
+
+impl Line<'_> {
+    pub fn is_old(&self) -> bool {
+        matches!(self.kind, Kind::Context | Kind::Removed)
+    }
+}
+
+/// Lines on the old and on the new side.
+pub type Counts = (usize, usize);
+
+#[derive(Debug, Default)]
+pub struct Hunk<'a> {
+    pub header: &'a str,
+    /// The header's first old line, from 1. For an empty old side, the line before.
+    pub start: Option<usize>,
+    /// What the header claims. It only ever decides between readings of the body.
+    pub counts: Option<Counts>,
+    pub lines: Vec<Line<'a>>,
+    /// Whether `\ No newline at end of file` ends the old side.
+    pub old_unterminated: bool,
+    pub new_unterminated: bool,
+}
+
+impl<'a> Hunk<'a> {
+    /// A hunk without a body yet, from `@@ -1,2 +3,4 @@`, `@@`, or anything between.
+    pub fn new(header: &'a str) -> Self {
+        let mut words =
+            header.trim_start_matches('@').split('@').next().unwrap_or("").split_whitespace();
+        let mut range = |sign| {
+            let range = words.next()?.strip_prefix(sign)?;
+            let (start, count) = range.split_once(',').unwrap_or((range, "1"));
+            Some((start.parse::<u32>().ok()? as usize, count.parse::<u32>().ok()? as usize))
+        };
+        let (old, new) = (range('-'), range('+'));
+        let counts = old.zip(new).map(|(old, new)| (old.1, new.1));
+        Hunk { header, start: old.map(|old| old.0), counts, ..Hunk::default() }
+    }
+
+    /// What the body can mean, the likeliest first.
+    ///
+    /// An empty line is usually context that lost its space, but may be a gap between the parts
+    /// of a message, or an added line that lost its `+`.
+    pub fn readings(&self, file_is_empty: bool) -> Vec<Vec<Line<'a>>> {
+        let is_signed = |line: &Line| line.kind != Kind::Empty;
+        let end = self.lines.iter().rposition(is_signed).map_or(0, |last| last + 1);
+        let start = self.lines.iter().position(is_signed).unwrap_or(0);
+        let (body, core) = (&self.lines[..end], &self.lines[start..end]);
+        let fits = |lines: &[Line]| self.counts == Some(count(lines));
+
+        let plain = read_empty_as(Some(Kind::Context), body);
+        let mut readings = Vec::new();
+        let missing = self.counts.map_or(0, |(old, _)| old.saturating_sub(count(&plain).0));
+        if (1..=self.lines.len() - end).contains(&missing) {
+            readings.push(read_empty_as(Some(Kind::Context), &self.lines[..end + missing]));
+            readings.retain(|longer| fits(longer));
+        }
+        readings.push(plain);
+        if start > 0 {
+            readings.push(read_empty_as(Some(Kind::Context), core));
+        }
+        if !core.iter().all(is_signed) {
+            let (dropped, added) =
+                (read_empty_as(None, core), read_empty_as(Some(Kind::Added), core));
+            let could_be_added = core.windows(2).any(|pair| {
+                matches!(
+                    (pair[0].kind, pair[1].kind),
+                    (Kind::Added, Kind::Empty) | (Kind::Empty, Kind::Added)
+                )
+            });
+            if fits(&dropped) || !could_be_added {
+                readings.push(dropped);
+            } else if fits(&added) || file_is_empty {
+                readings.push(added);
+            }
+        }
+        readings
+    }
+}
+
+fn read_empty_as<'a>(kind: Option<Kind>, lines: &[Line<'a>]) -> Vec<Line<'a>> {
+    let read = |line: &Line<'a>| match line.kind {
+        Kind::Empty => kind.map(|kind| Line { kind, ..*line }),
+        _ => Some(*line),
+    };
+    lines.iter().filter_map(read).collect()
+}
+
+fn count(lines: &[Line]) -> Counts {
+    let without = |kind| lines.iter().filter(|line| line.kind != kind).count();
+    (without(Kind::Added), without(Kind::Removed))
+}

@@ -1,0 +1,85 @@
+//! Tells the author of a hunk that does not match what the file holds instead.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+
+use super::excerpt;
+use super::hunk::Hunk;
+use super::locate::{Lines, old_side};
+
+/// How many of a hunk's lines are looked for.
+const SAMPLE: usize = 32;
+/// Lines shown on each side of the first difference.
+const AROUND: usize = 5;
+
+pub fn explain(file: &Lines, hunk: &Hunk) -> String {
+    if file.len() == 0 {
+        return "does not match: the file is empty".into();
+    }
+    let old = old_side(&hunk.readings(false)[0]);
+    let at = best_alignment(file, &old)
+        .or_else(|| most_alike(file, &old))
+        .or(hunk.start.map(|n| n.saturating_sub(1)));
+    let at = at.unwrap_or(0).min(file.len() - 1);
+    let difference = (at..)
+        .zip(&old)
+        .find(|&(line, expected)| line >= file.len() || file.text(line) != *expected);
+    let (focus, mut message) = match difference {
+        Some((line, expected)) => (
+            line,
+            format!("does not match. At line {} it expects:\n{}", line + 1, excerpt(expected)),
+        ),
+        None => (
+            at,
+            "has `\\ No newline at end of file`, but does not reach the end of the file.".into(),
+        ),
+    };
+    message.push_str("\nThe nearest text in the file is:");
+    for line in focus.saturating_sub(AROUND)..file.len().min(focus + AROUND + 1) {
+        let _ = write!(message, "\n{:>6} | {}", line + 1, excerpt(file.text(line)));
+    }
+    if file.span(0, 1).starts_with(b"\xff\xfe") || file.span(0, 1).starts_with(b"\xfe\xff") {
+        message.push_str(
+            "\nThe file is UTF-16; only UTF-8 and other ASCII-based encodings can be patched.",
+        );
+    }
+    message
+}
+
+/// The start at which most of the hunk's text agrees with the file, indentation aside.
+fn best_alignment(file: &Lines, old: &[&[u8]]) -> Option<usize> {
+    let mut offsets = HashMap::new();
+    for (offset, line) in
+        old.iter().enumerate().filter(|(_, line)| !line.trim_ascii().is_empty()).take(SAMPLE)
+    {
+        offsets.entry(line.trim_ascii()).or_insert(offset);
+    }
+    let mut votes = vec![0u16; file.len()];
+    for line in 0..file.len() {
+        let text = file.text(line).trim_ascii();
+        if let Some(&offset) = offsets.get(text) {
+            let votes = &mut votes[line.saturating_sub(offset)];
+            *votes = votes.saturating_add(text.len().min(40) as u16);
+        }
+    }
+    best(votes.into_iter().map(usize::from))
+}
+
+/// The line that shares the longest start and end with the hunk's first.
+fn most_alike(file: &Lines, old: &[&[u8]]) -> Option<usize> {
+    let wanted = old.first()?.trim_ascii();
+    best((0..file.len()).map(|line| {
+        let text = file.text(line).trim_ascii();
+        let start = text.iter().zip(wanted).take_while(|(a, b)| a == b).count();
+        start + text.iter().rev().zip(wanted.iter().rev()).take_while(|(a, b)| a == b).count()
+    }))
+}
+
+/// The first position with the highest score above zero.
+fn best(scores: impl Iterator<Item = usize>) -> Option<usize> {
+    scores
+        .enumerate()
+        .filter(|&(_, score)| score > 0)
+        .min_by_key(|&(_, score)| std::cmp::Reverse(score))
+        .map(|(at, _)| at)
+}

@@ -1,0 +1,142 @@
+//! Placing hunks in one file.
+
+use crate::{patched, refused};
+
+const ABC: &str = "a\nb\nc\n";
+
+#[test]
+fn the_body_counts_and_not_the_header() {
+    for header in [
+        "@@ -1,3 +1,3 @@",
+        "@@ -1,9 +1,9 @@",
+        "@@ -1 +1 @@",
+        "@@ -70,2 +4,1 @@ fn x()",
+        "@@",
+        "@@ ... @@",
+    ] {
+        assert_eq!(patched(ABC, &format!("{header}\n a\n-b\n+B\n c")), "a\nB\nc\n", "{header}");
+    }
+    assert_eq!(patched(ABC, "--- a/x\n+++ b/x\n a\n-b\n+B\n"), "a\nB\nc\n");
+}
+
+#[test]
+fn prose_fences_and_mail_are_skipped() {
+    for (before, after) in [
+        ("Plan:\n- fix b\n\n```diff\n", "```\n\nDone:\n- fixed b\n"),
+        ("```\n", ""),
+        ("Subject: x\n\n---\n f | 2 +-\n\n", "-- \n2.43.0\n\n"),
+        ("\u{feff}", "\n\nThat is all.\n"),
+    ] {
+        let text = format!("{before}--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n a\n-b\n+B\n{after}");
+        assert_eq!(patched(ABC, &text), "a\nB\nc\n", "{text}");
+        assert_eq!(patched(ABC, &text.replace('\n', "\r\n")), "a\nB\nc\n", "{text}");
+    }
+    assert_eq!(patched("```\nx\n```\n", "```diff\n@@\n ```\n-x\n+y\n ```\n```"), "```\ny\n```\n");
+}
+
+#[test]
+fn empty_lines_are_context_gaps_or_additions_as_the_evidence_says() {
+    assert_eq!(patched("a\n\nb\n", "@@\n a\n\n-b\n+B\n\n\n"), "a\n\nB\n");
+    assert_eq!(patched(ABC, "@@ -1,3 +1,3 @@\n\n a\n\n-b\n\n+B\n\n c\n\n"), "a\nB\nc\n");
+    assert_eq!(patched(ABC, "@@ -1,2 +1,5 @@\n a\n+x\n\n+y\n b\n"), "a\nx\n\ny\nb\nc\n");
+    assert_eq!(patched("", "@@\n+x\n\n+y\n\n"), "x\n\ny\n");
+    refused(ABC, "@@\n a\n+x\n\n+y\n b\n", "does not match");
+}
+
+#[test]
+fn untouched_bytes_stay_and_new_lines_match_the_file() {
+    let text = "@@\n a\n-b\n+B\n+C\n";
+    assert_eq!(patched("a\r\nb\r\n", text), "a\r\nB\r\nC\r\n");
+    assert_eq!(patched("x\na\nb\r\ny\n", text), "x\na\nB\r\nC\r\ny\n");
+    assert_eq!(patched("\u{feff}a\r\nb", text), "\u{feff}a\r\nB\r\nC");
+    assert_eq!(patched("\u{feff}a\n", "@@\n+top\n a\n"), "\u{feff}top\na\n");
+    assert_eq!(patched("a\r\nb", "@@\n b\n+c\n"), "a\r\nb\r\nc");
+}
+
+#[test]
+fn a_patch_that_spells_out_endings_changes_them() {
+    assert_eq!(patched("a\r\n", "@@ -1 +1 @@\n-a\r\n+a\n"), "a\n");
+    assert_eq!(patched("a\n", "@@ -1 +1 @@\n-a\n+a\r\n"), "a\r\n");
+    assert_eq!(patched("\u{feff}a\n", "@@ -1 +1 @@\n-\u{feff}a\n+a\n"), "a\n");
+    assert_eq!(patched("a", "@@\n-a\n\\ No newline at end of file\n+a\n"), "a\n");
+    assert_eq!(patched("a\na\n", "@@\n-a\n+a\n\\ No newline at end of file\n"), "a\na");
+}
+
+#[test]
+fn only_line_numbers_that_are_all_right_decide_between_matches() {
+    let file = "x\na\nx\nb\n";
+    assert_eq!(patched(file, "@@ -3 +3 @@\n-x\n+y\n"), "x\na\ny\nb\n");
+    refused(file, "@@\n-x\n+y\n", "matches at line 1 and at line 3");
+    refused(file, "@@ -4 +4 @@\n-x\n+y\n", "ambiguous");
+    refused(file, "@@ -1 +1 @@\n-x\n+y\n@@ -2 +2 @@\n-b\n+c\n", "ambiguous");
+}
+
+#[test]
+fn an_insertion_without_context_needs_an_exact_header() {
+    assert_eq!(patched(ABC, "@@ -2,0 +3 @@\n+x\n"), "a\nb\nx\nc\n");
+    for header in ["@@", "@@ -2 +2,2 @@", "@@ -9,0 +10 @@"] {
+        refused(ABC, &format!("{header}\n+x\n"), "no context");
+    }
+    refused(ABC, "@@ -0,0 +1 @@\n+x\n", "this one has contents");
+}
+
+#[test]
+fn hunks_may_come_in_any_order_and_share_context_but_not_changes() {
+    assert_eq!(patched(ABC, "@@\n b\n-c\n+C\n@@\n-a\n+A\n b\n"), "A\nb\nC\n");
+    refused(ABC, "@@\n-b\n+B\n@@\n-b\n+X\n", "hunks 1 and 2");
+    refused(ABC, "@@\n a\n+x\n@@\n a\n+x\n", "hunks 1 and 2");
+}
+
+#[test]
+fn nothing_is_never_a_success() {
+    for text in ["", "I fixed it.", "--- a/f\n+++ b/f\n", "```diff\n```"] {
+        refused(ABC, text, "no hunks");
+    }
+    refused(ABC, "@@\n a\n b\n", "changes nothing");
+    refused(ABC, "@@\n-a\n+a\n", "changes nothing");
+    refused(
+        ABC,
+        "*** Begin Patch\n*** Update File: f\n@@\n-a\n+A\n*** End Patch\n",
+        "not a unified diff",
+    );
+}
+
+#[test]
+fn half_a_hunk_is_never_applied() {
+    refused(ABC, "@@\n-a\n+A\nb\n-c\n+C\n", "line 4 of the patch");
+    refused(ABC, "@@ -1 +1 @@\n-a\n+A\nb\n-c\n+C\n", "line 5 of the patch");
+    refused(ABC, "```\n@@\n-a\n+A\nlost its sign\n```\n", "line 5 of the patch");
+    refused(ABC, "@@ -1 +1,2 @@\n-a\n+A\nlost its sign\n", "line 4 of the patch");
+    refused(ABC, "-a\n+A\n@@\n-c\n+C\n", "line 1 of the patch");
+    refused(ABC, "```\n@@\n-a\n+A\n```\nand\n```\n-c\n+C\n```\n", "line 8 of the patch");
+}
+
+#[test]
+fn lines_that_look_like_headers_can_be_changed() {
+    let text = "@@ -1 +1 @@\n--- old\n+++ new\n@@ -3 +3 @@\n-c\n+C\n";
+    assert_eq!(patched("-- old\nb\nc\n", text), "++ new\nb\nC\n");
+}
+
+#[test]
+fn a_mismatch_shows_the_nearest_text_inertly() {
+    let file = format!("{}fn main() {{\n    run(\x1b1);\n}}\n", "filler\n".repeat(50));
+    let text = "@@ -1,3 +1,3 @@\n fn main() {\n-    run(2);\n+    run(3);\n }\n";
+    refused(
+        &file,
+        text,
+        "hunk 1 of 1 (@@ -1,3 +1,3 @@) does not match. At line 52 it expects:\n    run(2);",
+    );
+    refused(&file, text, "52 |     run(\\u{1b}1);");
+    refused(&file, "@@\n-fn main(x) {\n", "51 | fn main() {");
+}
+
+#[test]
+fn searching_is_bounded() {
+    let line = format!("{}\n", "x".repeat(1000));
+    let file = format!("{}y\n", line.repeat(999)).repeat(4);
+    refused(&file, &format!("@@\n{}+z\n", format!(" {line}").repeat(1000)), "too much searching");
+
+    let file: String = (0..20_000).map(|n| format!("{n}\n")).collect();
+    let text: String = (0..20_000).rev().map(|n| format!("@@\n-{n}\n+{n}!\n")).collect();
+    assert_eq!(patched(&file, &text), file.replace('\n', "!\n"));
+}
