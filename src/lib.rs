@@ -9,6 +9,10 @@ pub mod workspace;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
-mod net;
+#[doc(hidden)]
+pub mod net;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod policy;
 #[cfg(feature = "cli")]
 mod sys;

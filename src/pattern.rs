@@ -107,10 +107,19 @@ impl Patterns {
 
     /// The cursor for the subdirectory `name` of the directory at `cursor`.
     pub fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+        self.step(cursor, name, true)
+    }
+
+    /// Like [`Self::descend`] for a link, which a pattern passes only by naming it, never by `**`.
+    pub fn follow(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+        self.step(cursor, name, false)
+    }
+
+    fn step(&self, cursor: &Cursor, name: &[u8], any_depth: bool) -> Cursor {
         let mut below = Cursor::default();
         for &(index, part) in &cursor.0 {
             let parts = &self.0[index].parts;
-            if parts[part] == Part::AnyDepth {
+            if any_depth && parts[part] == Part::AnyDepth {
                 self.expect(&mut below, index, part);
             } else if part + 1 < parts.len() && parts[part].matches(name) {
                 self.expect(&mut below, index, part + 1);
@@ -119,6 +128,11 @@ impl Patterns {
         below.0.sort_unstable();
         below.0.dedup();
         below
+    }
+
+    /// The index of some pattern that can match below `cursor`, or 0 if none can.
+    pub fn any_wanted(&self, cursor: &Cursor) -> usize {
+        cursor.0.iter().map(|&(index, _)| index).rfind(|&index| !self.0[index].negated).unwrap_or(0)
     }
 
     /// Whether anything in or below the directory at `cursor` can match.

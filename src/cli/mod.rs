@@ -1,6 +1,8 @@
 //! The command line: one file a subcommand, parsing and printing only.
 
 mod completions;
+pub mod flags;
+mod policy;
 
 use std::process::ExitCode;
 
@@ -16,6 +18,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write, check, show and trust policies
+    Policy(policy::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -23,6 +27,7 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }
 }

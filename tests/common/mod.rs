@@ -30,7 +30,8 @@ pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test cannot run: {reason}");
     // Written past the harness's capture, so that a skip is seen.
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("?")).unwrap();
+    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("?"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Whether one of `programs` is not installed; if so the test is skipped and should return.

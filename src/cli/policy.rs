@@ -1,0 +1,156 @@
+//! `sandbox policy`
+
+use std::fmt::Write as _;
+use std::fs::{self, OpenOptions};
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::flags::PolicyFlags;
+use crate::policy::{
+    Error, Plan, Policy, WORKSPACE_POLICY, builtin, dirs, file, show, template, trust,
+};
+use crate::text::{plain, plain_path, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Write a commented sandbox.toml for this project, and trust it
+    Init(Place),
+    /// Check a policy file, and that the paths which it grants exist
+    Check {
+        #[arg(default_value = WORKSPACE_POLICY)]
+        file: PathBuf,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Print the policy that would apply, and where each entry comes from
+    Show {
+        /// The same as --policy
+        #[arg(value_name = "NAME|FILE")]
+        named: Vec<PathBuf>,
+        #[command(flatten)]
+        flags: Box<PolicyFlags>,
+    },
+    /// List the built-in policies and your own
+    List,
+    /// Approve the workspace's sandbox.toml as it is now, and print what it grants
+    Trust(Place),
+    /// Print the JSON Schema of a policy file
+    Schema,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    /// The workspace [default: the current directory]
+    #[arg(short, long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    let output = match args.verb {
+        Verb::Init(place) => init(&place),
+        Verb::Check { file, place } => check(file, place),
+        Verb::Show { named, mut flags } => {
+            flags.policy.extend(named);
+            flags.policy(None).and_then(|policy| shown(&policy))
+        }
+        Verb::List => Ok(list()),
+        Verb::Trust(place) => approve(&place),
+        Verb::Schema => Ok(file::schema()),
+    };
+    match output {
+        Ok(text) => std::io::stdout()
+            .write_all(text.as_bytes())
+            .map_or(ExitCode::from(2), |()| ExitCode::SUCCESS),
+        Err(error) => {
+            say(&error);
+            ExitCode::from(if error.unreadable { 2 } else { 1 })
+        }
+    }
+}
+
+impl Place {
+    fn directory(&self) -> Result<PathBuf, Error> {
+        let path = self.workspace.as_deref().unwrap_or(Path::new("."));
+        path.canonicalize().map_err(|error| {
+            Error::unreadable(format!("cannot use {} as the workspace: {error}", plain_path(path)))
+        })
+    }
+}
+
+fn init(place: &Place) -> Result<String, Error> {
+    let workspace = place.directory()?;
+    let path = workspace.join(WORKSPACE_POLICY);
+    let name = plain_path(&path);
+    let created = OpenOptions::new().write(true).create_new(true).open(&path);
+    created.and_then(|mut file| file.write_all(template::starter().as_bytes())).map_err(
+        |error| match error.kind() {
+            std::io::ErrorKind::AlreadyExists => {
+                Error::new(format!("{name} already exists; edit it, or remove it first"))
+            }
+            _ => Error::unreadable(format!("cannot write {name}: {error}")),
+        },
+    )?;
+    trust::approve(&workspace)?;
+    Ok(format!("Wrote and trusted {name}\n"))
+}
+
+fn check(file: PathBuf, place: Place) -> Result<String, Error> {
+    let name = plain_path(&file);
+    let file = if file.is_relative() && file.is_file() { Path::new(".").join(file) } else { file };
+    let flags =
+        PolicyFlags { policy: vec![file], workspace: place.workspace, ..PolicyFlags::default() };
+    Plan::new(&flags.policy(None)?.for_checking())?.warnings.iter().for_each(say);
+    Ok(format!("{name} is valid\n"))
+}
+
+fn shown(policy: &Policy) -> Result<String, Error> {
+    let plan = Plan::new(&policy.for_checking())?;
+    let mut text = format!(
+        "# The workspace is {}\n{}",
+        plain_path(&plan.workspace.root),
+        show::as_toml(policy)
+    );
+    for (path, guard) in &plan.guards {
+        let _ = write!(text, "\n# {} now: {} ({})", guard.kind, plain_path(path), guard.origin);
+    }
+    Ok(if plan.guards.is_empty() { text } else { text + "\n" })
+}
+
+fn approve(place: &Place) -> Result<String, Error> {
+    let policy = trust::approve(&place.directory()?)?;
+    let mut text = show::as_toml(&policy);
+    for source in policy.sources.iter().filter(|source| source.path.is_some()) {
+        let _ = write!(
+            text,
+            "\n# Trusted {} (SHA-256 {})",
+            source.name,
+            trust::sha256(source.text.as_bytes())
+        );
+    }
+    Ok(text + "\n")
+}
+
+fn list() -> String {
+    let row = |name: &str, about: &str| format!("{:<12} {about}\n", plain(name));
+    let summary =
+        |text: &'static str| text.lines().next().unwrap_or_default().trim_start_matches("# ");
+    let mut rows: Vec<_> =
+        builtin::POLICIES.iter().map(|(name, text)| row(name, summary(text))).collect();
+    let entries = dirs::policies().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let mut own: Vec<_> = entries
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|end| end == "toml"))
+        .collect();
+    own.sort();
+    rows.extend(own.iter().map(|path| {
+        row(&path.file_stem().unwrap_or_default().to_string_lossy(), &plain_path(path))
+    }));
+    rows.concat()
+}

@@ -1,0 +1,32 @@
+//! The directories that hold what the user keeps with us.
+
+use std::env;
+use std::path::PathBuf;
+
+use super::Error;
+
+/// `$HOME`, if it is an absolute path.
+pub fn home() -> Option<PathBuf> {
+    absolute("HOME")
+}
+
+/// Trust records and pending reviews.
+pub fn state() -> Result<PathBuf, Error> {
+    ours("XDG_STATE_HOME", ".local/state")
+}
+
+/// The user's own named policies.
+pub fn policies() -> Result<PathBuf, Error> {
+    ours("XDG_CONFIG_HOME", ".config").map(|config| config.join("policies"))
+}
+
+fn ours(variable: &str, fallback: &str) -> Result<PathBuf, Error> {
+    let base = absolute(variable).or_else(|| Some(home()?.join(fallback)));
+    let base =
+        base.ok_or_else(|| Error::new(format!("set HOME or {variable} to an absolute path")))?;
+    Ok(base.join("sandbox"))
+}
+
+fn absolute(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}

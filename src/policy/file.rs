@@ -1,0 +1,261 @@
+//! The shape of a policy file. The comments on its keys are the descriptions in the JSON Schema.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
+
+use super::{Confirm, Git, Isolation, RpcAccess, WorkspaceAccess};
+
+/// A policy for `sandbox`. Every key is optional; an empty file is the default policy.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "sandbox policy")]
+pub struct File {
+    /// Policies that apply first: names, or paths from this file's directory.
+    pub extends: Vec<At<String>>,
+    /// Which layers confine the command.
+    pub isolation: Option<At<Isolation>>,
+    pub workspace: Workspace,
+    pub filesystem: Filesystem,
+    pub network: Network,
+    pub env: Env,
+    pub exec: Exec,
+    pub rpc: Rpc,
+    pub limits: Limits,
+    pub syscalls: Syscalls,
+    pub audit: Audit,
+}
+
+/// The directory that the command works in.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Workspace {
+    /// Default: the current directory.
+    pub path: Option<At<String>>,
+    /// What the command may do to the workspace directly.
+    pub access: Option<At<WorkspaceAccess>>,
+    /// What the command may do to git repositories.
+    pub git: Option<At<Git>>,
+    /// Patterns in gitignore syntax: readable, never changed or created.
+    pub protect: Vec<At<String>>,
+    /// Like `protect`, but only for what exists when the run starts.
+    pub protect_existing: Vec<At<String>>,
+    /// Patterns in gitignore syntax: neither read nor changed.
+    pub hide: Vec<At<String>>,
+}
+
+/// Paths beyond the workspace. They take `~` and `$VAR`; relative ones start at the workspace.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Filesystem {
+    /// May be read and executed.
+    pub read: Vec<At<PathEntry>>,
+    /// May be read, executed and changed.
+    pub write: Vec<At<PathEntry>>,
+    /// UNIX sockets of the host that may be reached.
+    pub sockets: Vec<At<PathEntry>>,
+    /// Device files that may be used; the last component may hold `*`.
+    pub devices: Vec<At<PathEntry>>,
+    /// Paths inside a grant that are never changed or created.
+    pub protect: Vec<At<PathEntry>>,
+    /// Paths inside a grant that are neither read nor changed.
+    pub hide: Vec<At<PathEntry>>,
+}
+
+/// With nothing listed there is no network, only a private loopback.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Network {
+    /// `HOST` (ports 80 and 443) or `HOST:PORT`; `*.` in front admits subdomains.
+    pub allow: Vec<At<String>>,
+    /// Fixed addresses, used instead of DNS and trusted even if private.
+    pub hosts: BTreeMap<String, At<String>>,
+    /// Private ranges that allowed names may resolve to.
+    pub private: Vec<At<String>>,
+    /// The command's ports to offer on the host's loopback.
+    pub publish: Vec<At<u16>>,
+    /// Share the host's network.
+    pub unrestricted: Option<At<bool>>,
+    /// Secrets that stay outside and are added to requests on the way out.
+    pub credentials: Vec<Credential>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Credential {
+    /// The variable that holds the secret; the command gets a stand-in value.
+    pub env: At<String>,
+    /// The header that carries the secret.
+    pub header: At<String>,
+    /// The header's value, with `{}` for the secret.
+    pub format: Option<At<String>>,
+    /// The only server that gets the secret; `http` only for loopback.
+    pub upstream: At<String>,
+    /// A variable to set to the local address that the command should call.
+    pub url_env: Option<At<String>>,
+}
+
+/// The command's environment.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Env {
+    /// Variables to pass on; `*` stands for any text.
+    pub pass: Vec<At<String>>,
+    /// Variables to set.
+    pub set: BTreeMap<String, At<String>>,
+}
+
+/// The programs that `sandbox exec` may run.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Exec {
+    /// Added to the whitelist.
+    pub allow: Vec<At<String>>,
+    /// Replaces the whitelist.
+    pub only: Option<Vec<At<String>>>,
+}
+
+/// File operations that the supervisor does for the command.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Rpc {
+    /// Default: as `workspace.access`.
+    pub access: Option<At<RpcAccess>>,
+    /// Operations that need a yes.
+    pub confirm: Vec<At<Confirm>>,
+    /// A program that asks: the question is its last argument, and status 0 is yes.
+    pub confirm_command: Option<At<Vec<String>>>,
+}
+
+/// Bounds on what the command uses.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Limits {
+    /// Wall-clock time, such as "10m".
+    pub timeout: Option<At<Quantity>>,
+    /// Memory, such as "4GiB".
+    pub memory: Option<At<Quantity>>,
+    /// Processes and threads.
+    pub processes: Option<At<u32>>,
+    /// Open descriptors of each process.
+    pub open_files: Option<At<u32>>,
+    /// The size of each file that is written.
+    pub file_size: Option<At<Quantity>>,
+    /// The captured output of `sandbox exec`.
+    pub output: Option<At<Quantity>>,
+}
+
+/// Changes to the seccomp filter, by name of system call.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Syscalls {
+    /// Calls to allow, such as "ptrace".
+    pub allow: Vec<At<String>>,
+    /// Calls to refuse; wins over `allow`.
+    pub deny: Vec<At<String>>,
+}
+
+/// A record of runs, operations and refusals.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Audit {
+    /// The JSON Lines file to append to.
+    pub log: Option<At<String>>,
+}
+
+/// A value and its place in the file.
+pub struct At<T> {
+    pub value: T,
+    pub span: Range<usize>,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = toml::Spanned::<T>::deserialize(deserializer)?;
+        Ok(Self { span: spanned.span(), value: spanned.into_inner() })
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for At<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<T>()
+    }
+}
+
+/// Text with a unit, or a bare number of bytes or seconds.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected text with a unit, such as \"30s\" or \"4GiB\"")]
+pub enum Quantity {
+    Text(String),
+    Number(u64),
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+/// A path, alone or with options.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum PathEntry {
+    Plain(String),
+    Table(PathTable),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PathTable {
+    pub path: String,
+    /// Leave the entry out when the path or its variable is missing.
+    #[serde(default)]
+    pub optional: bool,
+}
+
+// Written out, because an untagged enum would not name a mistyped key.
+impl<'de> Deserialize<'de> for PathEntry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = PathEntry;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a path, or { path = \"...\", optional = true }")
+            }
+
+            fn visit_str<E: de::Error>(self, path: &str) -> Result<PathEntry, E> {
+                Ok(PathEntry::Plain(path.to_owned()))
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<PathEntry, M::Error> {
+                PathTable::deserialize(MapAccessDeserializer::new(map)).map(PathEntry::Table)
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+/// The JSON Schema of a policy file.
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(File).as_value())
+}

@@ -1,0 +1,63 @@
+//! Resolves a path and keeps every link on the way, since who could have made a link matters.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Clone)]
+pub struct Resolved {
+    /// Free of links, `.` and `..`.
+    pub path: PathBuf,
+    /// Each link that was followed, with its contents.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// `None` if nothing is there.
+    pub metadata: Option<Metadata>,
+}
+
+/// Resolves the absolute `path`. Its missing parts are kept as they are written.
+pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    let mut resolved = Resolved { path: "/".into(), links: Vec::new(), metadata: None };
+    resolved.follow(path)?;
+    if resolved.metadata.is_none() {
+        resolved.metadata = lookup(&resolved.path)?;
+    }
+    Ok(resolved)
+}
+
+impl Resolved {
+    fn follow(&mut self, path: &Path) -> io::Result<()> {
+        for component in path.components() {
+            self.metadata = None;
+            match component {
+                Component::RootDir => self.path = "/".into(),
+                Component::ParentDir => drop(self.path.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    self.path.push(name);
+                    self.metadata = lookup(&self.path)?;
+                    if self.metadata.as_ref().is_some_and(Metadata::is_symlink) {
+                        if self.links.len() == MAX_LINKS {
+                            return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                        }
+                        let target = fs::read_link(&self.path)?;
+                        self.links.push((self.path.clone(), target.clone()));
+                        self.path.pop();
+                        self.follow(&target)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lookup(path: &Path) -> io::Result<Option<Metadata>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match fs::symlink_metadata(path) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}

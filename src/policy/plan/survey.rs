@@ -1,0 +1,370 @@
+//! Finds what `protect` and `hide` patterns match below one directory, in a single walk.
+//!
+//! The walk enters only directories in which a pattern can still match, and lists only those in
+//! which a wildcard can. Later it can be repeated for just the directories that changed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::io::Errno;
+
+use super::resolve::resolve;
+use super::{Guard, GuardKind};
+use crate::pattern::{Cursor, Patterns};
+use crate::policy::{Error, Sourced};
+use crate::text::plain_path;
+
+const MAX_DEPTH: usize = 512;
+
+/// Patterns of one kind, with their origins.
+#[derive(Debug, Clone)]
+pub struct Rules {
+    pub kind: GuardKind,
+    /// Whether paths that appear after the start are covered too.
+    pub lasting: bool,
+    pub list: Vec<Sourced<String>>,
+    patterns: Patterns,
+}
+
+/// Sets of rules below one root, and the directories that they were applied to.
+#[derive(Debug, Clone)]
+pub struct Survey {
+    pub root: PathBuf,
+    /// Those that hide come first.
+    pub rules: Vec<Rules>,
+    visited: BTreeMap<PathBuf, Visit>,
+    /// Seconds since the epoch, early enough for any file system's coarse clock.
+    began: i64,
+}
+
+#[derive(Debug, Clone)]
+struct Visit {
+    cursors: Vec<Cursor>,
+    inode: u64,
+    /// The link through which the walk came here, if any.
+    through: Option<PathBuf>,
+}
+
+/// An existing path that a pattern matches.
+#[derive(Debug, Clone)]
+pub struct Match {
+    /// Canonical up to its last component.
+    pub path: PathBuf,
+    pub guard: Guard,
+    pub lasting: bool,
+    pub is_link: bool,
+    /// The link through which the pattern reaches `path`, if any.
+    pub through: Option<PathBuf>,
+}
+
+impl Rules {
+    pub fn new(kind: GuardKind, lasting: bool, list: Vec<Sourced<String>>) -> Result<Self, Error> {
+        let patterns =
+            Patterns::new(list.iter().map(|pattern| &pattern.value)).map_err(Error::new)?;
+        Ok(Self { kind, lasting, list, patterns })
+    }
+}
+
+impl Survey {
+    /// Walks the canonical `root` once.
+    pub fn run(root: &Path, mut rules: Vec<Rules>) -> Result<(Self, Vec<Match>), Error> {
+        rules.retain(|rules| !rules.list.is_empty());
+        rules.sort_by_key(|rules| std::cmp::Reverse(rules.kind));
+        let cursors = rules.iter().map(|rules| rules.patterns.root()).collect();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let mut survey = Self {
+            root: root.into(),
+            rules,
+            visited: BTreeMap::new(),
+            began: now.as_secs() as i64 - 2,
+        };
+        let mut walk = Walk::new(&mut survey, false);
+        walk.enter(CWD, root, root, Visit { cursors, inode: 0, through: None }, 0)?;
+        let matches = walk.matches;
+        Ok((survey, matches))
+    }
+
+    /// The directories in which a new entry could matter.
+    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+        self.visited.keys().map(PathBuf::as_path)
+    }
+
+    /// Whether a new entry `name` in `directory` could match, or lead to a match.
+    pub fn concerns(&self, directory: &Path, name: &OsStr, is_dir: bool) -> bool {
+        let Some(visit) = self.visited.get(directory) else { return false };
+        self.rules.iter().zip(&visit.cursors).any(|(Rules { patterns, lasting, .. }, cursor)| {
+            let name = name.as_bytes();
+            let below =
+                if is_dir { patterns.descend(cursor, name) } else { patterns.follow(cursor, name) };
+            *lasting
+                && (patterns.matching(cursor, name, true).is_some() || patterns.can_match(&below))
+        })
+    }
+
+    /// Looks again at `directory`, and at all that is new below it.
+    pub fn revisit(&mut self, directory: &Path) -> Result<Vec<Match>, Error> {
+        let Some(visit) = self.visited.get(directory).cloned() else { return Ok(Vec::new()) };
+        let mut walk = Walk::new(self, true);
+        walk.enter(CWD, directory, directory, visit, 0)?;
+        Ok(walk.matches)
+    }
+
+    /// The directories that may have gained a protected entry since the walk, parents first.
+    pub fn changed(&self) -> Vec<PathBuf> {
+        let is_protected = |visit: &Visit| {
+            let mut rules = self.rules.iter().zip(&visit.cursors);
+            rules.any(|(rules, cursor)| {
+                rules.lasting
+                    && rules.kind == GuardKind::Protect
+                    && rules.patterns.can_match(cursor)
+            })
+        };
+        let is_same = |path: &Path, visit: &Visit| {
+            visit.through.is_none()
+                && path
+                    .symlink_metadata()
+                    .is_ok_and(|now| now.ino() == visit.inode && now.ctime() < self.began)
+        };
+        let changed = self
+            .visited
+            .iter()
+            .filter(|(path, visit)| is_protected(visit) && !is_same(path, visit));
+        changed.map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The guard that the patterns ask for at the canonical `path`, whether or not it exists.
+    pub fn covering(&self, path: &Path, is_dir: bool) -> Option<Guard> {
+        let relative = path.strip_prefix(&self.root).ok()?;
+        let mut lasting = self.rules.iter().filter(|rules| rules.lasting);
+        lasting.find_map(|rules| Some(rules.guard(rules.patterns.covering(relative, is_dir)?)))
+    }
+}
+
+impl Rules {
+    fn guard(&self, index: usize) -> Guard {
+        Guard { kind: self.kind, origin: self.list[index].origin.clone() }
+    }
+}
+
+struct Walk<'a> {
+    rules: &'a [Rules],
+    visited: &'a mut BTreeMap<PathBuf, Visit>,
+    /// Whether the command has had its turn, and may have closed directories to us.
+    again: bool,
+    matches: Vec<Match>,
+    buffer: Box<[MaybeUninit<u8>]>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(survey: &'a mut Survey, again: bool) -> Self {
+        let buffer = Box::new_uninit_slice(32 << 10);
+        Self {
+            rules: &survey.rules,
+            visited: &mut survey.visited,
+            again,
+            matches: Vec::new(),
+            buffer,
+        }
+    }
+
+    /// Applies the rules in the directory `path`, which is `name` from `parent`.
+    fn enter(
+        &mut self,
+        parent: BorrowedFd,
+        name: &Path,
+        path: &Path,
+        mut visit: Visit,
+        depth: usize,
+    ) -> Result<(), Error> {
+        let live = || {
+            self.rules
+                .iter()
+                .zip(&visit.cursors)
+                .filter(|(rules, cursor)| rules.patterns.can_match(cursor))
+        };
+        let Some((first, cursor)) = live().next() else { return Ok(()) };
+        let list = live().any(|(rules, cursor)| rules.patterns.needs_listing(cursor));
+        let read = |walk: &mut Self| {
+            let flags = if list { OFlags::RDONLY } else { OFlags::PATH }
+                | OFlags::DIRECTORY
+                | OFlags::CLOEXEC;
+            let directory =
+                fs::openat2(parent, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+            let entries = walk.entries(&directory, &visit.cursors, list)?;
+            Ok((directory, entries))
+        };
+        if self.again {
+            reopen(path);
+        }
+        let (directory, entries) = match if depth < MAX_DEPTH {
+            read(self)
+        } else {
+            Err(Errno::NAMETOOLONG)
+        } {
+            Ok(found) => found,
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
+            // What cannot be searched is guarded whole: the command might be able to open it up.
+            Err(Errno::ACCESS) => {
+                let guard = first.guard(first.patterns.any_wanted(cursor));
+                self.matches.push(Match {
+                    path: path.into(),
+                    guard,
+                    lasting: false,
+                    is_link: false,
+                    through: visit.through,
+                });
+                return Ok(());
+            }
+            Err(error) => {
+                let error = io::Error::from(error);
+                return Err(Error::new(format!(
+                    "cannot search {} for protected and hidden files: {error}; anchor the patterns with a leading `/`",
+                    plain_path(path)
+                )));
+            }
+        };
+        for (name, kind) in entries {
+            self.apply(
+                &directory,
+                &path.join(OsStr::from_bytes(&name)),
+                &name,
+                kind,
+                &visit,
+                depth,
+            )?;
+        }
+        visit.inode = fs::fstat(&directory).map_or(0, |stat| stat.st_ino);
+        self.visited.insert(path.into(), visit);
+        Ok(())
+    }
+
+    /// The entries that match or may lead to a match.
+    fn entries(
+        &mut self,
+        directory: &OwnedFd,
+        cursors: &[Cursor],
+        list: bool,
+    ) -> Result<Vec<(Vec<u8>, FileType)>, Errno> {
+        let rules = || self.rules.iter().zip(cursors);
+        let mut entries = Vec::new();
+        if list {
+            let mut listing = RawDir::new(directory, &mut self.buffer);
+            while let Some(entry) = listing.next() {
+                let entry = entry?;
+                let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
+                let matters = kind != FileType::RegularFile
+                    || rules().any(|(rules, cursor)| {
+                        rules.patterns.matching(cursor, name, false).is_some()
+                    });
+                if matters && !matches!(name, b"." | b"..") {
+                    entries.push((name.to_vec(), kind));
+                }
+            }
+        } else {
+            entries.extend(
+                rules()
+                    .flat_map(|(rules, cursor)| rules.patterns.names(cursor))
+                    .map(|name| (name.to_vec(), FileType::Unknown)),
+            );
+            entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            entries.dedup();
+        }
+        let mut existing = Vec::with_capacity(entries.len());
+        for (name, kind) in entries {
+            let look = || {
+                fs::statat(directory, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW)
+                    .map(|stat| FileType::from_raw_mode(stat.st_mode))
+            };
+            match if kind == FileType::Unknown { look() } else { Ok(kind) } {
+                Ok(kind) => existing.push((name, kind)),
+                Err(Errno::NOENT) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(existing)
+    }
+
+    fn apply(
+        &mut self,
+        directory: &OwnedFd,
+        path: &Path,
+        name: &[u8],
+        kind: FileType,
+        visit: &Visit,
+        depth: usize,
+    ) -> Result<(), Error> {
+        let is_link = kind == FileType::Symlink;
+        let mut cursors = Vec::with_capacity(self.rules.len());
+        for (rules, cursor) in self.rules.iter().zip(&visit.cursors) {
+            let patterns = &rules.patterns;
+            // A link named like a protected directory stands for that directory.
+            let found = patterns.matching(cursor, name, kind == FileType::Directory || is_link);
+            if let Some(index) = found {
+                let (guard, through) = (rules.guard(index), visit.through.clone());
+                self.matches.push(Match {
+                    path: path.into(),
+                    guard,
+                    lasting: rules.lasting,
+                    is_link,
+                    through,
+                });
+                if rules.kind == GuardKind::Hide {
+                    return Ok(());
+                }
+            }
+            cursors.push(match kind {
+                FileType::Directory if found.is_none() => patterns.descend(cursor, name),
+                FileType::Symlink if found.is_none() => patterns.follow(cursor, name),
+                _ => Cursor::default(),
+            });
+        }
+        let mut below = Visit { cursors, inode: 0, through: visit.through.clone() };
+        if is_link && below.cursors.iter().any(|cursor| *cursor != Cursor::default()) {
+            let Ok(target) = resolve(path) else { return Ok(()) };
+            below.through.get_or_insert(path.into());
+            // The target may have a visit of its own, with other cursors, which must survive.
+            let own = self.visited.remove(&target.path);
+            self.enter(CWD, &target.path, &target.path, below, depth + 1)?;
+            self.visited.extend(own.map(|own| (target.path, own)));
+        } else if kind == FileType::Directory && !(self.again && self.is_known(path)) {
+            self.enter(
+                directory.as_fd(),
+                Path::new(OsStr::from_bytes(name)),
+                path,
+                below,
+                depth + 1,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn is_known(&self, path: &Path) -> bool {
+        self.visited
+            .get(path)
+            .is_some_and(|visit| path.symlink_metadata().is_ok_and(|now| now.ino() == visit.inode))
+    }
+}
+
+/// Lets us back into a directory of ours that the command closed to hide what it put there.
+fn reopen(directory: &Path) {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(handle) = fs::openat2(CWD, directory, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    else {
+        return;
+    };
+    if let Ok(stat) = fs::fstat(&handle)
+        && stat.st_mode & 0o500 != 0o500
+    {
+        let by_handle = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle));
+        let _ =
+            std::fs::set_permissions(by_handle, PermissionsExt::from_mode(stat.st_mode | 0o500));
+    }
+}
