@@ -1,0 +1,176 @@
+//! An open directory: all that the workspace asks of the system.
+//!
+//! Every call takes one name, never a path, and follows no link. Another platform replaces this
+//! module and nothing else.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::entry::{EntryType, Stat};
+
+#[derive(Debug)]
+pub struct Dir(cap_std::fs::Dir);
+
+/// Held while the workspace is being changed.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough if another thread has forked meanwhile.
+        let _ = self.0.unlock();
+    }
+}
+
+impl Dir {
+    /// Opens the root of a workspace, and says where it really is.
+    pub fn open_root(path: &Path) -> io::Result<(Self, PathBuf)> {
+        let path = path.canonicalize()?;
+        Ok((Self(cap_std::fs::Dir::open_ambient_dir(&path, cap_std::ambient_authority())?), path))
+    }
+
+    fn open(&self, name: &OsStr, flags: OFlags, mode: u32) -> io::Result<File> {
+        // Should a FIFO take a file's place after the check, opening it must not hang.
+        let always = OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        Ok(rustix::fs::openat(&self.0, name, flags | always, Mode::from_raw_mode(mode))?.into())
+    }
+
+    /// Fails with `NotADirectory` on a link.
+    pub fn open_dir(&self, name: &OsStr) -> io::Result<Self> {
+        let file = self.open(name, OFlags::PATH | OFlags::DIRECTORY, 0)?;
+        Ok(Self(cap_std::fs::Dir::from_std_file(file)))
+    }
+
+    pub fn open_to_read(&self, name: &OsStr) -> io::Result<(File, Stat)> {
+        with_stat(self.open(name, OFlags::RDONLY, 0)?)
+    }
+
+    pub fn open_to_append(&self, name: &OsStr) -> io::Result<(File, Stat)> {
+        with_stat(self.open(name, OFlags::WRONLY | OFlags::APPEND, 0)?)
+    }
+
+    /// Makes a new file with `mode`, less the umask.
+    pub fn create(&self, name: &OsStr, mode: u32) -> io::Result<File> {
+        self.open(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode & 0o777)
+    }
+
+    pub fn create_dir(&self, name: &OsStr, mode: u32) -> io::Result<()> {
+        Ok(rustix::fs::mkdirat(&self.0, name, Mode::from_raw_mode(mode & 0o777))?)
+    }
+
+    pub fn stat(&self, name: &OsStr) -> io::Result<Stat> {
+        Ok(convert(rustix::fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?))
+    }
+
+    /// Replacing a file needs no right to it, so a read-only one is asked about first.
+    pub fn check_writable(&self, name: &OsStr) -> io::Result<()> {
+        Ok(rustix::fs::accessat(&self.0, name, Access::WRITE_OK, AtFlags::EACCESS)?)
+    }
+
+    pub fn names(&self) -> io::Result<impl Iterator<Item = io::Result<OsString>>> {
+        Ok(self.0.entries()?.map(|entry| Ok(entry?.file_name())))
+    }
+
+    /// Fails with `InvalidInput` on anything but a link.
+    pub fn read_link(&self, name: &OsStr) -> io::Result<PathBuf> {
+        self.0.read_link_contents(name)
+    }
+
+    pub fn symlink(&self, target: &Path, name: &OsStr) -> io::Result<()> {
+        self.0.symlink_contents(target, name)
+    }
+
+    pub fn hard_link(&self, name: &OsStr, new_name: &OsStr) -> io::Result<()> {
+        self.0.hard_link(name, &self.0, new_name)
+    }
+
+    pub fn rename(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> io::Result<()> {
+        self.0.rename(name, &to.0, new_name)
+    }
+
+    /// Like [`Self::rename`], but replaces nothing.
+    pub fn rename_new(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> io::Result<()> {
+        match rustix::fs::renameat_with(&self.0, name, &to.0, new_name, RenameFlags::NOREPLACE) {
+            // Network filesystems lack the flag.
+            Err(Errno::INVAL) if to.stat(new_name).is_err() => self.rename(name, to, new_name),
+            result => Ok(result?),
+        }
+    }
+
+    pub fn remove_file(&self, name: &OsStr) -> io::Result<()> {
+        self.0.remove_file(name)
+    }
+
+    pub fn remove_dir(&self, name: &OsStr) -> io::Result<()> {
+        self.0.remove_dir(name)
+    }
+
+    pub fn remove_tree(&self, name: &OsStr) -> io::Result<()> {
+        self.0.remove_dir_all(name)
+    }
+
+    /// Makes changes to this directory's entries survive a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        self.open(".".as_ref(), OFlags::RDONLY, 0)?.sync_all()
+    }
+
+    /// Takes the lock that all processes changing this tree share, unless one has it.
+    pub fn try_lock(&self) -> io::Result<Option<Lock>> {
+        let file = self.open(".".as_ref(), OFlags::RDONLY, 0)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl std::os::fd::AsFd for Dir {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Gives `file` the permissions in `mode`, and never a setuid, setgid or sticky bit.
+pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(mode & 0o777))
+}
+
+/// Gives `file` the owner and group of `old`, as far as this user may.
+pub fn keep_owner(file: &File, old: &Stat) {
+    use std::os::unix::fs::fchown;
+    let (user, group) = old.owner;
+    let _ = fchown(file, Some(user), Some(group)).or_else(|_| fchown(file, None, Some(group)));
+}
+
+fn with_stat(file: File) -> io::Result<(File, Stat)> {
+    let stat = convert(rustix::fs::fstat(&file)?);
+    Ok((file, stat))
+}
+
+fn convert(stat: rustix::fs::Stat) -> Stat {
+    let seconds = Duration::new(stat.st_mtime.unsigned_abs(), 0);
+    let second = match stat.st_mtime {
+        0.. => UNIX_EPOCH.checked_add(seconds),
+        _ => UNIX_EPOCH.checked_sub(seconds),
+    };
+    Stat {
+        kind: match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => EntryType::File,
+            FileType::Directory => EntryType::Directory,
+            FileType::Symlink => EntryType::Symlink,
+            _ => EntryType::Other,
+        },
+        size: stat.st_size.unsigned_abs(),
+        modified: second.unwrap_or(UNIX_EPOCH) + Duration::from_nanos(stat.st_mtime_nsec as _),
+        mode: stat.st_mode & 0o7777,
+        owner: (stat.st_uid, stat.st_gid),
+        has_other_names: stat.st_nlink > 1,
+    }
+}

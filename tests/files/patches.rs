@@ -1,0 +1,77 @@
+//! Patches on real files. What a patch's text means is tested with the engine.
+
+use sandbox::workspace::ErrorKind::*;
+
+use crate::{kind, mode, snapshot, with_workspace};
+
+fn edit(path: &str, old: &str, new: &str) -> String {
+    format!("--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-{old}\n+{new}\n")
+}
+
+fn create(path: &str) -> String {
+    format!("--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+new\n")
+}
+
+fn rename(from: &str, to: &str) -> String {
+    format!("diff --git a/{from} b/{to}\nrename from {from}\nrename to {to}\n")
+}
+
+#[test]
+fn one_patch_changes_creates_renames_and_deletes() {
+    with_workspace(|fixture, workspace| {
+        fixture.write("dos", "\u{feff}a\r\nb");
+        fixture.host("echo x > script; chmod 750 script; echo x > kept; ln -s kept gone").ok();
+        let patch = [
+            edit("dos", "a", "A"),
+            "diff --git a/new/tool b/new/tool\nnew file mode 100755\n".into(),
+            create("new/tool"),
+            rename("script", "bin/script"),
+            "diff --git a/gone b/gone\n--- a/gone\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n".into(),
+        ];
+        assert_eq!(workspace.patch(&patch.concat(), None).unwrap().len(), 5);
+        assert_eq!(fixture.read("dos"), "\u{feff}A\r\nb");
+        assert_eq!(mode(fixture, "new/tool") & 0o100, 0o100);
+        assert_eq!(mode(fixture, "bin/script"), 0o750);
+        assert_eq!(fixture.host("ls -A").ok(), "bin\ndos\nkept\nnew\n");
+    });
+}
+
+#[test]
+fn a_patch_that_fails_anywhere_changes_nothing() {
+    with_workspace(|fixture, workspace| {
+        for path in ["one", "two", "three", "closed/file"] {
+            fixture.write(path, "the old line\n");
+        }
+        fixture.symlink("one", "alias");
+        fixture.host("chmod 555 closed").ok();
+        let before = snapshot(fixture);
+        let good = |path| edit(path, "the old line", "new");
+        let delete = |path| format!("--- a/{path}\n+++ /dev/null\n@@\n-the old line\n");
+        for (middle, expected) in [
+            (edit("two", "the odd line", "new"), PatchFailed),
+            (good("alias"), PatchFailed),
+            (good("none"), NotFound),
+            (create("two"), AlreadyExists),
+            (rename("two", "closed/file"), AlreadyExists),
+            (create("../escaped"), OutsideRoot),
+            // These fail only when files are being written, or put in place.
+            (good("closed/file"), PermissionDenied),
+            (delete("two") + &delete("closed/file"), PermissionDenied),
+            (create("made"), AlreadyExists),
+        ] {
+            let patch = good("one") + &create("made/deep/file") + &middle + &good("three");
+            assert_eq!(kind(workspace.patch(&patch, None)), expected, "{middle}");
+            assert_eq!(snapshot(fixture), before, "{middle}");
+        }
+    });
+}
+
+#[test]
+fn a_failure_shows_the_nearest_text_but_the_history_does_not() {
+    with_workspace(|fixture, workspace| {
+        fixture.write("file", "the old line\n");
+        let error = workspace.patch(&edit("file", "the odd line", "new"), None).unwrap_err();
+        assert!(error.to_string().contains("the old line"), "{error}");
+        assert_eq!(workspace.history()[0].error.as_deref(), Some("patch failed"));
+    });
+}
