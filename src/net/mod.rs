@@ -1,6 +1,39 @@
 //! The child's way to the network: only the listed hosts, with keys kept outside.
+//!
+//! The child has nothing but a loopback. [`Setup`] decides, before the fork, what it will find there;
+//! [`Service`] then accepts on those addresses from the supervisor. Every connection enters at
+//! `Gateway::serve` and leaves through `Outside::open`.
 
-// Until the policy loader and the session use it.
-#![allow(dead_code)]
-
+mod addresses;
+mod company;
+mod credentials;
+mod dns;
+mod gateway;
+mod http;
+mod layout;
+mod outside;
+mod publish;
+pub mod refusals;
 pub mod rules;
+mod service;
+mod setup;
+mod sniff;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod tunnel;
+
+pub use service::{Namespace, Service};
+pub use setup::Setup;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Why the network could not be set up, and what to change.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// A panic ends one connection's task; the others go on with the shared tables.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

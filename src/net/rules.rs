@@ -25,7 +25,7 @@ impl HostName {
         &self.0
     }
 
-    fn is_below(&self, parent: &Self) -> bool {
+    pub fn is_below(&self, parent: &Self) -> bool {
         self.0.strip_suffix(&parent.0).is_some_and(|labels| labels.ends_with('.'))
     }
 }
@@ -88,6 +88,11 @@ impl Host {
 
     pub fn is_loopback(&self) -> bool {
         self.is_localhost() || matches!(self, Self::Address(address) if address.is_loopback())
+    }
+
+    /// Whether a request sent to this host may call it `named`.
+    pub fn agrees_with(&self, named: &Self) -> bool {
+        self == named || (self.is_loopback() && named.is_loopback())
     }
 }
 

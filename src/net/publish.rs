@@ -1,0 +1,53 @@
+//! The child's ports, offered on the host's loopback.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::Error;
+use super::gateway::Gateway;
+use super::layout::LOOPBACKS;
+use super::service::lacks_ipv6;
+use super::stream::Stream;
+
+pub fn offer(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
+    for address in LOOPBACKS.map(|ip| SocketAddr::from((ip, port))) {
+        let listening = TcpListener::bind(address).and_then(|listener| {
+            gateway.accept(listener.into(), move |gateway, client| async move {
+                gateway
+                    .bounded(Stream::new(client), |client| relay(&gateway, client, address))
+                    .await;
+            })
+        });
+        if let Some(error) = listening.err().filter(|error| !lacks_ipv6(address.ip(), error)) {
+            let advice = "stop what is using the port, or publish another above 1023";
+            return Err(Error(format!("cannot publish {address}: {error}; {advice}")));
+        }
+    }
+    Ok(())
+}
+
+async fn relay(gateway: &Gateway, client: Stream, asked: SocketAddr) {
+    // A server that listens on `localhost` may have taken either family.
+    let mut inside = LOOPBACKS;
+    inside.sort_by_key(|&ip| ip != asked.ip());
+    for ip in inside {
+        if let Ok(server) = connect_inside(gateway, ip, asked.port()).await {
+            return client.join(Stream::new(server), &gateway.pipes).await;
+        }
+    }
+    client.reset();
+}
+
+async fn connect_inside(gateway: &Gateway, ip: IpAddr, port: u16) -> io::Result<TcpStream> {
+    let socket = gateway.namespace.tcp((ip, 0).into())?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    let socket = TcpSocket::from_std_stream(socket.into());
+    // A socket that was given this very port would connect to itself.
+    if socket.local_addr()?.port() == port {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    socket.connect((ip, port).into()).await
+}

@@ -1,0 +1,149 @@
+//! The supervisor's one network thread, from the first listener to the end of the run.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd as _, OwnedFd};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::gateway::{Gateway, Limits};
+use super::layout::{LOOPBACKS, RESOLVER, RESOLVER_IP};
+use super::outside::System;
+use super::refusals::Refusals;
+use super::{Error, Setup, dns, publish};
+use crate::audit::Audit;
+
+/// How long what the child sent last may take to get out after it has ended.
+const GRACE: Duration = Duration::from_secs(1);
+/// Look-ups block, so each takes a thread for as long as it lasts.
+const LOOKUP_THREADS: usize = 16;
+/// With no address of a family but its loopback, glibc takes it to be off and fails some look-ups.
+const SIGNS_OF_LIFE: [IpAddr; 2] =
+    [IpAddr::V4(RESOLVER_IP), IpAddr::V6(Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, 1))];
+
+/// The child's network namespace.
+pub trait Namespace: Send + Sync {
+    /// A TCP socket in it, bound to `address`.
+    fn tcp(&self, address: SocketAddr) -> io::Result<OwnedFd>;
+    /// A UDP socket in it, bound to `address`.
+    fn udp(&self, address: SocketAddr) -> io::Result<OwnedFd>;
+
+    /// Gives its loopback interface `address` too; `number` tells such addresses apart.
+    fn claim(&self, address: IpAddr, number: usize) -> io::Result<()> {
+        let socket = self.udp((LOOPBACKS[usize::from(address.is_ipv6())], 0).into())?;
+        crate::sys::net::add_loopback_address(socket.as_fd(), address, number)?;
+        // The kernel makes an IPv6 address usable a moment later.
+        for _ in 0..1000 {
+            if self.udp((address, 0).into()).is_ok() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+}
+
+/// A network that is being served.
+pub struct Service {
+    gateway: Arc<Gateway>,
+    /// Dropping it tells the thread that the child has ended.
+    running: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Service {
+    /// Starts a thread, so it must follow the fork. All is listening when it returns.
+    pub fn start(setup: Setup, namespace: Box<dyn Namespace>, audit: Audit) -> Result<Self, Error> {
+        // Each connection takes two descriptors, and the usual soft limit is 1024.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let publish = setup.network.publish.iter().copied().collect();
+        let system = Arc::new(System);
+        let gateway =
+            Gateway::new(setup, namespace, (system.clone(), system), audit, Limits::default());
+        Self::serve(gateway, publish)
+    }
+
+    pub(super) fn serve(gateway: Arc<Gateway>, publish: BTreeSet<u16>) -> Result<Self, Error> {
+        let failed = |error| Error(format!("cannot start the network: {error}"));
+        // Read now, before the child could change a file of authorities that it can write.
+        if gateway.credentials.iter().any(|credential| credential.upstream.tls) {
+            gateway.outside.connector().map_err(Error)?;
+        }
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime =
+            builder.enable_all().max_blocking_threads(LOOKUP_THREADS).build().map_err(failed)?;
+        {
+            let _context = runtime.enter();
+            listen_inside(&gateway).map_err(failed)?;
+            publish.into_iter().try_for_each(|port| publish::offer(&gateway, port))?;
+        }
+        let (running, ended) = oneshot::channel();
+        let served = gateway.clone();
+        let work = move || {
+            // Signals are the main thread's business, and `splice` raises SIGPIPE.
+            let _ = nix::sys::signal::SigSet::all().thread_block();
+            runtime.block_on(async {
+                let _ = ended.await;
+                let _ = timeout(GRACE, drained(&served)).await;
+            });
+            runtime.shutdown_background();
+        };
+        let thread =
+            std::thread::Builder::new().name("network".into()).spawn(work).map_err(failed)?;
+        Ok(Self { gateway, running, thread })
+    }
+
+    /// Stops serving once the child has ended, and returns what it was refused.
+    pub fn finish(self) -> Refusals {
+        drop(self.running);
+        let _ = self.thread.join();
+        self.gateway.journal.refusals()
+    }
+}
+
+fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
+    let addresses = gateway.layout.routes.keys();
+    let foreign = addresses.clone().map(SocketAddr::ip).filter(|ip| !ip.is_loopback());
+    let foreign: BTreeSet<_> = foreign.chain(SIGNS_OF_LIFE).collect();
+    for (number, &ip) in foreign.iter().enumerate() {
+        let claimed = gateway.namespace.claim(ip, number);
+        if let Some(error) = claimed.err().filter(|error| !lacks_ipv6(ip, error)) {
+            return Err(io::Error::other(format!("{ip}: {error}")));
+        }
+    }
+    for &address in addresses {
+        if let Some(error) = gateway.listen(address).err().filter(|e| !lacks_ipv6(address.ip(), e))
+        {
+            return Err(io::Error::other(format!("{address}: {error}")));
+        }
+    }
+    let socket = gateway.namespace.udp(RESOLVER)?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    let socket = tokio::net::UdpSocket::from_std(socket.into())?;
+    tokio::spawn(dns::serve_datagrams(gateway.clone(), socket));
+    Ok(())
+}
+
+/// Whether binding `address` failed only because this machine has IPv6 switched off.
+pub(super) fn lacks_ipv6(address: IpAddr, error: &io::Error) -> bool {
+    address.is_ipv6()
+        && matches!(Errno::from_io_error(error), Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL))
+}
+
+async fn drained(gateway: &Gateway) {
+    // The first pause lets in the connections that the child made in its last moment.
+    loop {
+        sleep(Duration::from_millis(1)).await;
+        if gateway.is_idle() {
+            return;
+        }
+    }
+}
