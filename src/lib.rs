@@ -10,9 +10,15 @@ pub mod workspace;
 pub mod cli;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod launch;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod net;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod policy;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod session;
 #[cfg(feature = "cli")]
 mod sys;

@@ -3,10 +3,14 @@
 mod completions;
 pub mod flags;
 mod policy;
+mod run;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use crate::launch::FAILED;
+use crate::text::say;
 
 /// Confine a program to its workspace.
 #[derive(Parser)]
@@ -17,7 +21,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "one value is ever made")]
 enum Command {
+    /// Run a command confined to its workspace
+    Run(run::Args),
     /// Write, check, show and trust policies
     Policy(policy::Args),
     /// Print a completion script for a shell
@@ -26,8 +33,24 @@ enum Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_usage(&error),
+    };
+    match cli.command {
+        Command::Run(args) => run::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }
+}
+
+/// Where the status is the command's own, a bad flag must not look like one of those.
+fn refuse_usage(error: &clap::Error) -> ExitCode {
+    let text = error.render().to_string();
+    let Some(problem) = text.strip_prefix("error: ") else { error.exit() };
+    say(problem.trim_end());
+    let runs_a_command = std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "run" || word == "exec" || word == "learn");
+    ExitCode::from(if runs_a_command { FAILED } else { 2 })
 }

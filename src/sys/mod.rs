@@ -2,4 +2,11 @@
 
 #![allow(unsafe_code)]
 
+pub mod confine;
 pub mod net;
+pub mod process;
+
+/// Turns the -1 of a failed call into its error.
+fn checked<T: From<i8> + PartialEq>(result: T) -> std::io::Result<T> {
+    if result == T::from(-1) { Err(std::io::Error::last_os_error()) } else { Ok(result) }
+}

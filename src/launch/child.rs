@@ -1,0 +1,108 @@
+//! The process that becomes the command. Each step takes something away; any failure is the end.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+
+use caps::CapSet;
+use nix::sys::signal::{SigSet, Signal};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+
+use super::channel::{Channel, Order, Report};
+use super::error::{Context, Error, FAILED};
+use super::{Layer, Level, OWN_DIRECTORY, Setup, landlock, limits, mounts, namespaces, program};
+use crate::sys::confine::install_filter;
+use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
+
+/// Out of the way of the low numbers that scripts use.
+const RPC_DESCRIPTOR: i32 = 60;
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub fn main(setup: &Setup, init: &Channel) -> i32 {
+    let report = match confine(setup, init) {
+        Ok(Some(env)) => Report::CannotExecute(program::execute(setup.job.command, &env) as i32),
+        Ok(None) => return FAILED.into(),
+        Err(error) => Report::Failed(error),
+    };
+    let _ = init.send(&report, &[]);
+    FAILED.into()
+}
+
+/// Returns the command's environment, or `None` if init has given up.
+fn confine(setup: &Setup, init: &Channel) -> Result<Option<BTreeMap<OsString, OsString>>, Error> {
+    let plan = setup.plan;
+    if setup.has_private_network() {
+        namespaces::private_network()?;
+    }
+    rustix::process::setpgid(None, None).step("start a process group")?;
+    init.send(&Report::Ready, &[]).step("report to init")?;
+    let mut env = environment(setup);
+    let Some((Order::Start, _)) = init.receive().step("hear from init")? else { return Ok(None) };
+
+    std::env::set_current_dir(&plan.directory)
+        .step(format_args!("enter {}", plan.directory.display()))?;
+    if Layer::ClosedDescriptors.is_on() {
+        close_others_on_exec().step("close inherited descriptors")?;
+    }
+    if let Some(rpc) = &setup.rpc {
+        let number = bequeath(rpc.as_fd(), RPC_DESCRIPTOR)
+            .or_else(|_| bequeath(rpc.as_fd(), 3))
+            .step("pass on the RPC's socket")?;
+        env.insert("SANDBOX_RPC_FD".into(), number.to_string().into());
+        env.insert("SANDBOX_RPC_SOCKET".into(), mounts::rpc_socket().into());
+    }
+    rustix::thread::set_no_new_privs(true).step("set no_new_privs")?;
+    if Layer::NoCapabilities.is_on() {
+        drop_capabilities().step("drop the capabilities")?;
+    }
+    if Layer::Landlock.is_on() {
+        landlock::restrict(setup)?;
+    }
+    if Layer::Limits.is_on() {
+        limits::apply(setup)?;
+    }
+    // Rust ignores SIGPIPE, and the supervisor blocks what it forwards.
+    reset_signal(Signal::SIGPIPE).step("reset the signals")?;
+    SigSet::empty().thread_set_mask().step("reset the signals")?;
+    if Layer::Seccomp.is_on() {
+        install_filter(&setup.filter, false).step("install the seccomp filter")?;
+    }
+    Ok(Some(env))
+}
+
+fn environment(setup: &Setup) -> BTreeMap<OsString, OsString> {
+    let plan = setup.plan;
+    let mut env = plan.env.clone();
+    if !Layer::FilteredEnvironment.is_on() {
+        env.extend(std::env::vars_os());
+    }
+    // Those of an outer sandbox lead nowhere in here.
+    env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"SANDBOX_RPC_"));
+    env.entry("HOME".into()).or_insert(plan.home.clone().into());
+    let path = env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
+    if plan.launcher.is_some() {
+        *path = OsString::from_iter([OWN_DIRECTORY.as_ref(), "/bin:".as_ref(), path.as_os_str()]);
+    }
+    env
+}
+
+fn drop_capabilities() -> std::io::Result<()> {
+    // Without this one the bounding set cannot shrink, but no_new_privs keeps it out of reach.
+    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        caps::clear(None, CapSet::Bounding).map_err(std::io::Error::other)?;
+    }
+    // The ambient set empties with these.
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?)
+}
+
+impl Setup<'_> {
+    pub(super) fn has_private_network(&self) -> bool {
+        self.job.level == Level::Full
+            && !self.plan.network.unrestricted
+            && Layer::NetNamespace.is_on()
+    }
+}

@@ -1,0 +1,94 @@
+//! A launch that failed: which step, why, and what would mend it.
+
+use std::fmt::{self, Display};
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+/// The exit status when the sandbox failed or refused.
+pub const FAILED: u8 = 125;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Error {
+    pub problem: String,
+    pub remedy: Option<String>,
+    /// The exit status to end with.
+    pub status: u8,
+    /// The machine refuses something that only `full` isolation needs.
+    pub needs_namespaces: bool,
+}
+
+impl Error {
+    pub fn new(problem: impl Display) -> Self {
+        Self { problem: problem.to_string(), remedy: None, status: FAILED, needs_namespaces: false }
+    }
+
+    pub fn with_remedy(self, remedy: impl Display) -> Self {
+        Self { remedy: Some(remedy.to_string()), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.problem)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, ". {remedy}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<crate::policy::Error> for Error {
+    fn from(error: crate::policy::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+/// Names the step that a failed call belongs to.
+pub trait Context<T> {
+    fn step(self, step: impl Display) -> Result<T, Error>;
+    /// For the steps at which a machine that restricts user namespaces refuses.
+    fn namespace_step(self, step: impl Display) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn step(self, step: impl Display) -> Result<T, Error> {
+        self.map_err(|error| {
+            let error = error.into();
+            let remedy = match error.raw_os_error() {
+                Some(libc::EMFILE | libc::ENFILE) => "Raise the limit on open files (`ulimit -n`)",
+                Some(libc::EAGAIN | libc::ENOMEM) => "The machine is short of memory or processes (`ulimit -u`)",
+                Some(libc::ENOSPC) => "A disk is full, or there are more mounts than fs.mount-max allows; guard directories, not each file",
+                Some(libc::ELOOP) => "A symbolic link has just taken the place of a directory; check the path",
+                _ => "`sandbox doctor` shows what this machine can enforce",
+            };
+            Error::new(format!("cannot {step}: {error}")).with_remedy(remedy)
+        })
+    }
+
+    fn namespace_step(self, step: impl Display) -> Result<T, Error> {
+        use libc::{EACCES, EINVAL, ENODEV, ENOENT, ENOSPC, ENOSYS, EPERM, EROFS, EUSERS};
+        match self.map_err(Into::into) {
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(
+                        EPERM
+                            | EACCES
+                            | ENOSYS
+                            | EINVAL
+                            | ENOSPC
+                            | EUSERS
+                            | EROFS
+                            | ENOENT
+                            | ENODEV
+                    )
+                ) =>
+            {
+                let error = Error::new(format!("cannot {step}: {error}"))
+                    .with_remedy(super::namespaces::remedy());
+                Err(Error { needs_namespaces: true, ..error })
+            }
+            other => other.step(step),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What the sandbox promises, and where a machine or a policy falls short of that.
+//!
+//! `doctor`, `test`, the status file and docs/security.md all take their answers from here.
+
+use serde::Serialize;
+
+use super::Level;
+use crate::policy::{Plan, word};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Guarantee {
+    Read,
+    Write,
+    Metadata,
+    Protect,
+    Hide,
+    Sockets,
+    SocketsInGrants,
+    Network,
+    Descriptors,
+    Environment,
+    Terminal,
+    Processes,
+    Invisibility,
+    Lifetime,
+    Privilege,
+    Limits,
+}
+
+/// What decides which guarantees hold.
+#[derive(Debug, Clone, Copy)]
+pub struct Conditions {
+    pub level: Level,
+    pub landlock_abi: u32,
+    pub is_root: bool,
+    /// Whether a cgroup limits the run, or could.
+    pub has_cgroup: bool,
+}
+
+/// A guarantee that does not hold.
+#[derive(Debug, Clone, Serialize)]
+pub struct Gap {
+    pub guarantee: Guarantee,
+    pub problem: &'static str,
+    pub fix: &'static str,
+}
+
+impl Guarantee {
+    pub const ALL: [Self; 16] = {
+        use Guarantee::*;
+        [
+            Read,
+            Write,
+            Metadata,
+            Protect,
+            Hide,
+            Sockets,
+            SocketsInGrants,
+            Network,
+            Descriptors,
+            Environment,
+            Terminal,
+            Processes,
+            Invisibility,
+            Lifetime,
+            Privilege,
+            Limits,
+        ]
+    };
+
+    pub fn name(self) -> String {
+        word(self)
+    }
+
+    pub fn promise(self) -> &'static str {
+        match self {
+            Self::Read => "Nothing outside the grants can be read or listed",
+            Self::Write => "Nothing outside the writable grants can be changed",
+            Self::Metadata => {
+                "Modes, owners, times and attributes outside the writable grants stay as they are"
+            }
+            Self::Protect => "Protected paths cannot be changed, moved or removed",
+            Self::Hide => "Hidden paths cannot be read",
+            Self::Sockets => {
+                "The host's UNIX sockets outside the grants, abstract ones too, are out of reach"
+            }
+            Self::SocketsInGrants => "The host's UNIX sockets inside the grants are out of reach",
+            Self::Network => "No address is reached unless the policy lists it",
+            Self::Descriptors => "No descriptor is inherited but the standard streams and the RPC",
+            Self::Environment => "No variable is passed on unless the policy lists it",
+            Self::Terminal => "Nothing can be typed into the user's terminal",
+            Self::Processes => {
+                "The host's processes and their shared memory cannot be signalled, traced or changed"
+            }
+            Self::Invisibility => {
+                "The host's command lines, and the names and sizes of its other files, cannot be seen"
+            }
+            Self::Lifetime => "Nothing outlives the run",
+            Self::Privilege => "No capability or namespace can be gained",
+            Self::Limits => "The number of processes is bounded",
+        }
+    }
+
+    /// Why this guarantee does not hold under `conditions`, if it does not.
+    pub fn gap(self, conditions: &Conditions) -> Option<Gap> {
+        const USE_FULL: &str = "use `full` isolation";
+        let basic = conditions.level == Level::Basic;
+        let (problem, fix) = match self {
+            Self::Protect if basic => {
+                ("changes to protected paths are only reported after the run", USE_FULL)
+            }
+            Self::Hide if basic => ("hidden files in the workspace can be read", USE_FULL),
+            Self::Invisibility if basic => {
+                ("the host's command lines and file names can be seen", USE_FULL)
+            }
+            Self::SocketsInGrants if !basic && conditions.landlock_abi < 9 => (
+                "a socket that a host program listens on inside a grant can be reached",
+                "boot Linux 7.1 or later (Landlock ABI 9), or `hide` the socket",
+            ),
+            Self::Limits if conditions.is_root && !conditions.has_cgroup => (
+                "root is exempt from the limit on processes",
+                "run as another user, or set `limits.processes` where a cgroup v2 is delegated",
+            ),
+            _ => return None,
+        };
+        Some(Gap { guarantee: self, problem, fix })
+    }
+
+    /// Why this guarantee does not hold for `plan`, which may also give it up on purpose.
+    pub fn gap_in(self, plan: &Plan, conditions: &Conditions) -> Option<Gap> {
+        let allows =
+            |names: &[&str]| plan.syscalls.allow.iter().any(|call| names.contains(&call.name()));
+        let (basic, unrestricted) = (conditions.level == Level::Basic, plan.network.unrestricted);
+        const REMOVE_CALL: &str = "remove the call from `syscalls.allow`";
+        let (problem, fix) = match self {
+            Self::Network if unrestricted => {
+                ("the policy shares the host's network", "replace `unrestricted` by `allow`")
+            }
+            Self::Sockets if unrestricted && !basic && conditions.landlock_abi < 6 => (
+                "the host's abstract sockets are shared with its network",
+                "boot Linux 6.12 or later (Landlock ABI 6), or replace `unrestricted` by `allow`",
+            ),
+            Self::Network if allows(&["socket", "io_uring_setup"]) => {
+                ("the policy allows sockets of every kind", REMOVE_CALL)
+            }
+            Self::Privilege if allows(&["clone", "clone3", "unshare"]) => {
+                ("the policy allows new namespaces", REMOVE_CALL)
+            }
+            Self::Terminal if allows(&["ioctl"]) => ("the policy allows every ioctl", REMOVE_CALL),
+            _ => return self.gap(conditions),
+        };
+        Some(Gap { guarantee: self, problem, fix })
+    }
+}
+
+/// Every guarantee that does not hold for `plan` under `conditions`.
+pub fn gaps(plan: &Plan, conditions: &Conditions) -> Vec<Gap> {
+    Guarantee::ALL.iter().filter_map(|guarantee| guarantee.gap_in(plan, conditions)).collect()
+}
+
+/// Whether this process could put a run in a cgroup of its own.
+pub fn can_use_cgroup() -> bool {
+    super::cgroup::place().is_some()
+}

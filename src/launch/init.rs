@@ -1,0 +1,279 @@
+//! The first process of the sandbox: builds it, starts the child, and ends everything after it.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::sched::CloneFlags;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::PollFlags;
+use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, WaitOptions};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
+
+use super::channel::{Channel, Order, Report};
+use super::error::{Context, Error, FAILED};
+use super::events::Events;
+use super::mounts::{self, Guards};
+use super::{Outcome, Setup, child, inside, namespaces};
+use crate::policy::plan::GuardKind;
+use crate::sys::process::{exit_after, kill};
+
+/// How long a command that timed out has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub fn main(setup: Setup, supervisor: &Channel) -> i32 {
+    let ended = Init::start(setup, supervisor).and_then(|mut init| init.supervise());
+    end_all();
+    let report = ended.map_or_else(Report::Failed, |report| match report {
+        Report::Ended(outcome) => Report::Ended(with_usage(outcome)),
+        other => other,
+    });
+    supervisor.send(&report, &[]).map_or(FAILED.into(), |()| 0)
+}
+
+struct Init<'a> {
+    supervisor: &'a Channel,
+    child: Pid,
+    /// Open until the child has become the command.
+    to_child: Option<Channel>,
+    sockets: Option<Channel>,
+    guards: Guards<'a>,
+    /// Our own handle on the command's terminal.
+    terminal: Option<OwnedFd>,
+    timeout: Option<Duration>,
+    started: Instant,
+    deadline: Option<Instant>,
+    timed_out: bool,
+}
+
+enum Event {
+    Mounts,
+    FromChild,
+    Order,
+    Sockets,
+    ChildChanged,
+}
+
+impl<'a> Init<'a> {
+    fn start(mut setup: Setup<'a>, supervisor: &'a Channel) -> Result<Self, Error> {
+        // The supervisor's death also closes our channel, but we may be busy mounting.
+        process::set_parent_process_death_signal(Some(process::Signal::KILL))
+            .step("tie init to the supervisor")?;
+        SigSet::all().thread_block().step("block signals in init")?;
+        process::setsid().step("start a session")?;
+        namespaces::map_ids(setup.uid, setup.gid)?;
+        let terminals = mounts::terminals()?;
+        let pty = setup
+            .terminal
+            .as_ref()
+            .map(|request| request.open(&terminals))
+            .transpose()
+            .step("open a terminal")?;
+        let (master, terminal) = pty.unzip();
+        set_streams(&setup, terminal.as_ref()).step("set the standard streams")?;
+
+        let (to_child, to_init) = Channel::pair().step("make a channel to the child")?;
+        let Some(child) = setup.only_thread.fork(CloneFlags::empty()).step("start the child")?
+        else {
+            drop(to_child);
+            exit_after(|| child::main(&setup, &to_init));
+        };
+        drop(to_init);
+        let child =
+            Pid::from_raw(child.as_raw()).ok_or(Error::new("the child has no process id"))?;
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .step("close init's memory")?;
+        let (guards, listener) = mounts::build(&setup, terminals)?;
+        match to_child.receive().step("hear from the child")? {
+            Some((Report::Ready, _)) => {}
+            Some((Report::Failed(error), _)) => return Err(error),
+            _ => return Err(Error::new("the child ended during the set-up")),
+        }
+        if setup.has_private_network() {
+            let handle = process::pidfd_open(child, PidfdFlags::empty());
+            let joined = handle.and_then(|handle| {
+                move_into_thread_name_spaces(handle.as_fd(), ThreadNameSpaceType::NETWORK)
+            });
+            joined.step("join the network namespace")?;
+        }
+        let init = Self {
+            supervisor,
+            child,
+            to_child: Some(to_child),
+            sockets: setup.sockets.take(),
+            guards,
+            terminal,
+            timeout: setup.plan.limits.timeout.as_ref().map(|timeout| timeout.value),
+            started: Instant::now(),
+            deadline: None,
+            timed_out: false,
+        };
+        if setup.terminal.as_ref().is_some_and(|request| request.interactive) {
+            init.bring_to_foreground();
+        }
+        let handles: Vec<_> =
+            master.iter().map(AsFd::as_fd).chain(listener.iter().map(AsFd::as_fd)).collect();
+        supervisor.send(&Report::Ready, &handles).step("report to the supervisor")?;
+        Ok(init)
+    }
+
+    /// Serves until the command ends, and returns the last report.
+    fn supervise(&mut self) -> Result<Report, Error> {
+        let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC)
+            .step("watch for children")?;
+        let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
+        loop {
+            let mut events = Events::new();
+            events.add(Some(mounts.as_fd()), PollFlags::PRI, Event::Mounts);
+            events.readable(self.to_child.as_ref(), Event::FromChild);
+            events.readable(Some(self.supervisor), Event::Order);
+            events.readable(self.sockets.as_ref(), Event::Sockets);
+            events.readable(Some(&children), Event::ChildChanged);
+            for event in events.wait(self.deadline).step("wait in init")? {
+                let last = match event {
+                    Event::Mounts => self.obey(Order::Recheck).map(|()| None)?,
+                    Event::FromChild => self.last_words()?,
+                    Event::Order => {
+                        let (order, _) = self
+                            .supervisor
+                            .receive()
+                            .step("hear from the supervisor")?
+                            .ok_or(Error::new("the supervisor is gone"))?;
+                        self.obey(order).map(|()| None)?
+                    }
+                    Event::Sockets => {
+                        self.sockets.take_if(|channel| !inside::serve(channel).unwrap_or(false));
+                        None
+                    }
+                    Event::ChildChanged => {
+                        children.read_signal().step("watch for children")?;
+                        self.reap()?
+                    }
+                };
+                if let Some(report) = last {
+                    return Ok(report);
+                }
+            }
+            // The clock is here and not in the supervisor, which stops when the command does.
+            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                self.signal(if self.timed_out { libc::SIGKILL } else { libc::SIGTERM }, true);
+                self.signal(libc::SIGCONT, true);
+                (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) -> Result<(), Error> {
+        let mut guarded = Vec::new();
+        match order {
+            Order::Start => {
+                self.started = Instant::now();
+                self.deadline = self.timeout.map(|timeout| self.started + timeout);
+                // A child that is gone shows when it is reaped.
+                let _ = self.to_child.as_ref().map(|child| child.send(&order, &[]));
+            }
+            // A terminal sends these to the whole job.
+            Order::Signal(number) => self.signal(
+                number,
+                matches!(number, libc::SIGINT | libc::SIGQUIT | libc::SIGHUP | libc::SIGTSTP),
+            ),
+            Order::Continue { foreground } => {
+                if foreground {
+                    self.bring_to_foreground();
+                }
+                self.signal(libc::SIGCONT, true);
+            }
+            Order::Recheck => guarded = self.guards.restore()?,
+            Order::Hide(path) => guarded.extend(
+                self.guards.add(path.clone().into(), GuardKind::Hide)?.then(|| path.into()),
+            ),
+        }
+        guarded
+            .into_iter()
+            .try_for_each(|path| self.supervisor.send(&Report::Guarded(path.into()), &[]))
+            .step("report to the supervisor")
+    }
+
+    fn signal(&self, number: i32, whole_group: bool) {
+        let child = self.child.as_raw_pid();
+        // The command may have left its group; it must get the signal all the same.
+        let is_in_group = process::getpgid(Some(self.child)) == Ok(self.child);
+        let _ = kill(if whole_group && is_in_group { -child } else { child }, number);
+    }
+
+    /// Hands the terminal over, unless the command has it already or has passed it on.
+    fn bring_to_foreground(&self) {
+        if let Some(terminal) = &self.terminal
+            && rustix::termios::tcgetpgrp(terminal) == Ok(process::getpid())
+        {
+            let _ = rustix::termios::tcsetpgrp(terminal, self.child);
+        }
+    }
+
+    /// What the child said if it could not become the command.
+    fn last_words(&mut self) -> Result<Option<Report>, Error> {
+        let Some(channel) = self.to_child.take() else { return Ok(None) };
+        Ok(channel.receive().step("hear from the child")?.map(|(report, _)| report))
+    }
+
+    fn reap(&mut self) -> Result<Option<Report>, Error> {
+        while let Ok(Some((pid, status))) =
+            process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            match status.stopping_signal() {
+                _ if pid != self.child => {}
+                Some(number) => self
+                    .supervisor
+                    .send(&Report::Stopped(number), &[])
+                    .step("report to the supervisor")?,
+                None => {
+                    let outcome = Outcome {
+                        exit_code: status.exit_status(),
+                        signal: status.terminating_signal(),
+                        timed_out: self.timed_out,
+                        wall_seconds: self.started.elapsed().as_secs_f64(),
+                        ..Outcome::default()
+                    };
+                    return Ok(self.last_words()?.or(Some(Report::Ended(outcome))));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Puts the job's streams in place, with the private terminal instead of a real one.
+fn set_streams(setup: &Setup, terminal: Option<&OwnedFd>) -> std::io::Result<()> {
+    let copy = |stream: std::os::fd::BorrowedFd| match terminal {
+        Some(terminal) if rustix::termios::isatty(stream) => terminal.try_clone(),
+        _ => stream.try_clone_to_owned(),
+    };
+    let [stdin, stdout, stderr] = setup.job.streams.map(copy);
+    dup2_stdin(stdin?)?;
+    dup2_stdout(stdout?)?;
+    Ok(dup2_stderr(stderr?)?)
+}
+
+/// Kills whatever is left, and waits until it is gone.
+fn end_all() {
+    // Only in a pid namespace of our own does -1 mean just the sandbox.
+    if process::getpid().is_init() {
+        let _ = kill(-1, libc::SIGKILL);
+    }
+    while process::wait(WaitOptions::from_bits_retain(libc::__WALL as u32)).is_ok() {}
+}
+
+fn with_usage(outcome: Outcome) -> Outcome {
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return outcome };
+    let seconds =
+        |time: nix::sys::time::TimeVal| time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6;
+    Outcome {
+        user_seconds: seconds(usage.user_time()),
+        system_seconds: seconds(usage.system_time()),
+        peak_memory_bytes: usage.max_rss() as u64 * 1024,
+        ..outcome
+    }
+}

@@ -1,0 +1,168 @@
+//! The command gets a private terminal, and the supervisor relays between it and the real one.
+//!
+//! In the foreground, with the terminal as both stdin and stdout, the relay takes the real
+//! terminal at once. In a pipeline or the background, the command starts in the background of its
+//! own terminal, and the relay takes the real one only when the command stops for want of it.
+
+mod filter;
+mod relay;
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::event::PollFlags;
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
+use rustix::termios::{
+    self, OptionalActions, OutputModes, QueueSelector, Termios, Winsize, isatty,
+};
+
+use self::relay::Relay;
+
+/// Undoes what could hide or garble a question: colours, character sets, a hidden cursor, held
+/// updates, margins and special key codes.
+const PLAIN_SCREEN: &[u8] =
+    b"\x18\x1b[0m\x1b(B\x0f\x1b[?25h\x1b[?7h\x1b[?2026l\x1b7\x1b[r\x1b8\x1b[>0u\r\n\x1b[J";
+const SCREEN_BACK: &[u8] = b"\x1b[<u";
+
+/// The terminal that init must make: a likeness of the real one.
+#[derive(Clone)]
+pub struct Request {
+    modes: Termios,
+    size: Winsize,
+    /// Whether the command starts in the foreground.
+    pub interactive: bool,
+}
+
+impl Request {
+    /// `None` if no stream is a terminal.
+    pub(super) fn new(streams: &[BorrowedFd; 3]) -> Option<Self> {
+        let (terminal, modes) =
+            streams.iter().find_map(|stream| Some((stream, termios::tcgetattr(stream).ok()?)))?;
+        let interactive = isatty(streams[0]) && isatty(streams[1]) && is_foreground(*terminal);
+        let size = termios::tcgetwinsize(terminal).unwrap_or(Winsize {
+            ws_row: 24,
+            ws_col: 80,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        });
+        Some(Self { modes, size, interactive })
+    }
+
+    /// Opens a terminal through the `ptmx` in `directory`, and makes it this session's.
+    /// Returns its master and its slave.
+    pub(super) fn open(&self, directory: impl AsFd) -> io::Result<(OwnedFd, OwnedFd)> {
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let master = rustix::fs::openat(directory, "ptmx", flags, Mode::empty())?;
+        unlockpt(&master)?;
+        let slave = ioctl_tiocgptpeer(
+            &master,
+            OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC,
+        )?;
+        let mut modes = self.modes.clone();
+        if !self.interactive {
+            // The real terminal goes on translating line ends, for the rest of the pipeline too.
+            modes.output_modes.remove(OutputModes::OPOST);
+        }
+        termios::tcsetattr(&slave, OptionalActions::Now, &modes)?;
+        termios::tcsetwinsize(&slave, self.size)?;
+        rustix::process::ioctl_tiocsctty(&slave)?;
+        Ok((master, slave))
+    }
+}
+
+/// A terminal that is not our controlling one has no job control to wait for.
+fn is_foreground(terminal: BorrowedFd) -> bool {
+    termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+}
+
+/// The user's real terminal. The default is that of a process that relays none.
+#[derive(Clone, Default)]
+pub struct Console {
+    relay: Option<Arc<Relay>>,
+    asking: Arc<Mutex<()>>,
+}
+
+/// The real terminal, in its ordinary mode, and cut off from the command until this is dropped.
+pub struct Pause<'a> {
+    pub terminal: File,
+    relay: Option<&'a Relay>,
+    _asking: MutexGuard<'a, ()>,
+}
+
+impl Console {
+    /// Takes the terminal for a question, from any thread. Fails if there is none.
+    pub fn pause(&self) -> io::Result<Pause<'_>> {
+        let asking = self.asking.lock().unwrap_or_else(PoisonError::into_inner);
+        let terminal = match &self.relay {
+            Some(relay) => relay.keyboard().ok_or(io::ErrorKind::NotFound)?.try_clone()?,
+            None => controlling_terminal()?,
+        };
+        let mut pause = Pause { terminal, relay: self.relay.as_deref(), _asking: asking };
+        if let Some(relay) = pause.relay {
+            relay.set_paused(true);
+            pause.terminal.write_all(PLAIN_SCREEN)?;
+        }
+        // What was typed before, or what the command had the terminal type, is no answer.
+        termios::tcflush(&pause.terminal, QueueSelector::IFlush)?;
+        Ok(pause)
+    }
+
+    pub(super) fn relay(
+        request: Request,
+        master: OwnedFd,
+        streams: &[BorrowedFd; 3],
+    ) -> io::Result<Self> {
+        Ok(Self {
+            relay: Some(Arc::new(Relay::new(request.interactive, master, streams)?)),
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn has_terminal(&self) -> bool {
+        self.relay.is_some()
+    }
+
+    pub(super) fn sources(&self) -> Vec<(BorrowedFd<'_>, PollFlags)> {
+        self.relay.as_deref().map(Relay::sources).unwrap_or_default()
+    }
+
+    /// Moves what is waiting, both ways. Returns false, once, when the real terminal has hung up.
+    pub(super) fn pump(&self) -> bool {
+        self.relay.as_deref().is_none_or(Relay::pump)
+    }
+
+    pub(super) fn resize(&self) {
+        self.relay.as_deref().map(Relay::resize);
+    }
+
+    /// Takes the real terminal if the command wants it and we may. Says whether we have it.
+    pub(super) fn resume(&self, wanted: bool) -> bool {
+        self.relay.as_deref().is_some_and(|relay| relay.resume(wanted))
+    }
+
+    /// Gives the real terminal back. Says whether the user had pressed the suspend key.
+    pub(super) fn suspend(&self) -> bool {
+        self.relay.as_deref().is_some_and(Relay::suspend)
+    }
+
+    /// Shows the last output, and restores the real terminal for good.
+    pub(super) fn finish(&self) {
+        self.relay.as_deref().map(Relay::finish);
+    }
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        if let Some(relay) = self.relay {
+            let _ = self.terminal.write_all(SCREEN_BACK);
+            relay.set_paused(false);
+        }
+    }
+}
+
+fn controlling_terminal() -> io::Result<File> {
+    OpenOptions::new().read(true).write(true).open("/dev/tty")
+}

@@ -1,0 +1,244 @@
+//! Moves bytes between the real terminal and the private one, and keeps the real one's modes.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, PollFlags, eventfd};
+use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios, isatty};
+
+use super::filter::Filter;
+use super::{controlling_terminal, is_foreground};
+use crate::launch::events::Events;
+
+const CHUNK: usize = 16 << 10;
+
+pub struct Relay {
+    master: File,
+    keyboard: Option<File>,
+    screen: File,
+    /// Wakes the supervisor's loop when a pause begins or ends.
+    wake: OwnedFd,
+    /// Whether the private terminal translates line ends, so that the real one must not.
+    interactive: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Whether the command has asked for the keyboard.
+    wanted: bool,
+    /// The real terminal's own modes, while ours are in force.
+    saved: Option<Termios>,
+    paused: bool,
+    /// The real terminal has hung up, or the run is over.
+    closed: bool,
+    suspend_pressed: bool,
+    /// Keys that the private terminal has had no room for yet.
+    typed: Vec<u8>,
+    filter: Filter,
+}
+
+impl Relay {
+    pub fn new(interactive: bool, master: OwnedFd, streams: &[BorrowedFd; 3]) -> io::Result<Self> {
+        let copy = |stream: &BorrowedFd| stream.try_clone_to_owned().map(File::from);
+        let screen = [&streams[1], &streams[2], &streams[0]]
+            .into_iter()
+            .find(|stream| isatty(stream))
+            .ok_or(ErrorKind::NotFound)?;
+        // `< /dev/tty` gives a terminal that is open for reading only.
+        let is_usable = isatty(streams[0])
+            && rustix::fs::fcntl_getfl(streams[0])?.contains(rustix::fs::OFlags::RDWR);
+        let keyboard = if is_usable { copy(&streams[0]) } else { controlling_terminal() };
+        let relay = Self {
+            master: master.into(),
+            keyboard: keyboard
+                .ok()
+                .or_else(|| copy(&streams[0]).ok().filter(|stream| isatty(stream))),
+            screen: copy(screen)?,
+            wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            interactive,
+            state: Mutex::default(),
+        };
+        relay.resume(interactive);
+        Ok(relay)
+    }
+
+    pub fn keyboard(&self) -> Option<&File> {
+        self.keyboard.as_ref()
+    }
+
+    pub fn sources(&self) -> Vec<(BorrowedFd<'_>, PollFlags)> {
+        let state = self.state();
+        let mut sources = vec![(self.wake.as_fd(), PollFlags::IN)];
+        if !state.paused {
+            let room = if state.typed.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+            sources.push((self.master.as_fd(), PollFlags::IN | room));
+        }
+        if state.saved.is_some() && state.typed.is_empty() {
+            sources.extend(self.keyboard.iter().map(|keyboard| (keyboard.as_fd(), PollFlags::IN)));
+        }
+        sources
+    }
+
+    pub fn pump(&self) -> bool {
+        let _ = rustix::io::read(&self.wake, &mut [0; 8]);
+        let mut state = self.state();
+        if state.paused {
+            return true;
+        }
+        self.show(&mut state);
+        let is_alive = self.read_keys(&mut state);
+        if let Ok(count) = (&self.master).write(&state.typed) {
+            state.typed.drain(..count);
+        }
+        is_alive
+    }
+
+    pub fn resize(&self) {
+        if let Ok(size) = termios::tcgetwinsize(&self.screen) {
+            let _ = termios::tcsetwinsize(&self.master, size);
+        }
+    }
+
+    pub fn resume(&self, wanted: bool) -> bool {
+        self.resize();
+        let mut state = self.state();
+        state.wanted |= wanted;
+        self.take(&mut state)
+    }
+
+    pub fn suspend(&self) -> bool {
+        let mut state = self.state();
+        if !state.paused {
+            self.show(&mut state);
+        }
+        self.give_back(&mut state);
+        std::mem::take(&mut state.suspend_pressed)
+    }
+
+    pub fn set_paused(&self, paused: bool) {
+        let mut state = self.state();
+        state.paused = paused;
+        if paused {
+            self.give_back(&mut state);
+        } else {
+            self.take(&mut state);
+        }
+        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+    }
+
+    pub fn finish(&self) {
+        let mut state = self.state();
+        while self.show(&mut state) {}
+        self.give_back(&mut state);
+        state.closed = true;
+    }
+
+    /// Shows some of the command's output, and says whether there was any.
+    fn show(&self, state: &mut State) -> bool {
+        let mut bytes = [0; CHUNK];
+        let count = (&self.master).read(&mut bytes).unwrap_or(0);
+        let mut shown = Vec::with_capacity(count);
+        state.filter.pass(&bytes[..count], &mut shown);
+        let mut rest = shown.as_slice();
+        while !rest.is_empty() {
+            match (&self.screen).write(rest) {
+                Ok(written) => rest = &rest[written..],
+                // Another program may have made the terminal non-blocking.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    has_event(&self.screen, PollFlags::OUT, None);
+                }
+                Err(_) => break,
+            }
+        }
+        count > 0
+    }
+
+    /// Returns false if the real terminal has hung up.
+    fn read_keys(&self, state: &mut State) -> bool {
+        let (Some(mut keyboard), Some(modes)) = (self.keyboard.as_ref(), &state.saved) else {
+            return true;
+        };
+        if !state.typed.is_empty() || !has_event(keyboard, PollFlags::IN, Some(Instant::now())) {
+            return true;
+        }
+        let mut bytes = [0; CHUNK];
+        match keyboard.read(&mut bytes) {
+            Ok(count @ 1..) => {
+                state.suspend_pressed =
+                    bytes[..count].contains(&modes.special_codes[SpecialCodeIndex::VSUSP]);
+                state.typed.extend(&bytes[..count]);
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Ok(0) | Err(_) => (state.saved, state.closed) = (None, true),
+        }
+        !state.closed
+    }
+
+    /// Puts the real terminal in raw mode, if it is wanted and ours to take.
+    fn take(&self, state: &mut State) -> bool {
+        let Some(keyboard) = self.keyboard.as_ref().filter(|_| state.wanted && !state.closed)
+        else {
+            return false;
+        };
+        if !is_foreground(keyboard.as_fd()) {
+            state.saved = None;
+            return false;
+        }
+        if let Some(modes) = state
+            .saved
+            .clone()
+            .or_else(|| termios::tcgetattr(keyboard).ok())
+            .filter(|_| !state.paused)
+        {
+            if state.saved.is_none() {
+                self.take_typed_lines(keyboard, &modes, state);
+            }
+            let mut raw = modes.clone();
+            raw.make_raw();
+            if !self.interactive {
+                raw.output_modes = modes.output_modes;
+            }
+            state.saved =
+                termios::tcsetattr(keyboard, OptionalActions::Now, &raw).ok().map(|()| modes);
+        }
+        true
+    }
+
+    /// An end-of-file that was typed ahead would turn into a NUL when the mode changes.
+    fn take_typed_lines(&self, mut keyboard: &File, modes: &Termios, state: &mut State) {
+        let mut line = [0; 4096];
+        while modes.local_modes.contains(termios::LocalModes::ICANON)
+            && state.typed.len() < CHUNK
+            && has_event(keyboard, PollFlags::IN, Some(Instant::now()))
+        {
+            let Ok(count) = keyboard.read(&mut line) else { return };
+            state.typed.extend(&line[..count]);
+            if !line[..count].ends_with(b"\n") {
+                state.typed.push(modes.special_codes[SpecialCodeIndex::VEOF]);
+            }
+        }
+    }
+
+    fn give_back(&self, state: &mut State) {
+        if let (Some(keyboard), Some(modes)) = (&self.keyboard, state.saved.take()) {
+            let _ = termios::tcsetattr(keyboard, OptionalActions::Now, &modes);
+            // Replies that the command drew from the terminal must not reach the user's shell.
+            let _ = termios::tcflush(keyboard, QueueSelector::IFlush);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn has_event(file: &File, flags: PollFlags, deadline: Option<Instant>) -> bool {
+    let mut events = Events::new();
+    events.add(Some(file.as_fd()), flags, ());
+    events.wait(deadline).is_ok_and(|events| !events.is_empty())
+}

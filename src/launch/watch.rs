@@ -1,0 +1,256 @@
+//! Notices protected and hidden paths that appear during a run.
+//!
+//! A mount cannot cover what does not exist, and a placeholder would litter the user's tree. So a
+//! protected path that appears is renamed, and a hidden one is covered as soon as it is seen.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use rustix::fs::{self, Mode, RenameFlags};
+use rustix::io::Errno;
+
+use super::channel::Order;
+use super::error::Error;
+use super::mounts::open_resolved;
+use crate::policy::Plan;
+use crate::policy::plan::GuardKind;
+use crate::policy::plan::survey::{Match, Survey};
+use crate::text::{plain_path, say};
+
+/// Closing an inotify instance takes longer than a short run, which the last look covers anyway.
+const START_AFTER: Duration = Duration::from_millis(20);
+/// How often to look where inotify is not to be had.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// The shallowest directories are watched; the rest wait for the last look.
+const MAX_WATCHES: usize = 1024;
+const MAX_MESSAGES: usize = 20;
+
+pub struct Watch<'a> {
+    plan: &'a Plan,
+    surveys: Vec<Survey>,
+    inotify: Option<Inotify>,
+    watched: HashMap<WatchDescriptor, PathBuf>,
+    deadline: Option<Instant>,
+    blocked: Vec<String>,
+    messages: usize,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let deadline = Some(Instant::now() + START_AFTER);
+        Self {
+            plan,
+            surveys: plan.surveys.clone(),
+            inotify: None,
+            watched: HashMap::new(),
+            deadline,
+            blocked: Vec::new(),
+            messages: 0,
+        }
+    }
+
+    pub fn events(&self) -> Option<&Inotify> {
+        self.inotify.as_ref()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Deals with what has appeared, and returns what init must do about it.
+    pub fn update(&mut self) -> Result<Vec<Order>, Error> {
+        let (mut recheck, mut directories) = (false, BTreeSet::new());
+        let mut look_everywhere = self.inotify.is_none();
+        for event in
+            self.inotify.iter().flat_map(|inotify| inotify.read_events().unwrap_or_default())
+        {
+            look_everywhere |= event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW);
+            let (Some(directory), Some(name)) = (self.watched.get(&event.wd), event.name) else {
+                continue;
+            };
+            let path = directory.join(&name);
+            recheck |= self
+                .plan
+                .guards
+                .range(path.clone()..)
+                .next()
+                .is_some_and(|(guarded, _)| guarded.starts_with(&path));
+            let is_dir = event.mask.contains(AddWatchFlags::IN_ISDIR);
+            if self.surveys.iter().any(|survey| survey.concerns(directory, &name, is_dir)) {
+                directories.insert(directory.clone());
+            }
+        }
+        if look_everywhere {
+            self.inotify = self
+                .inotify
+                .take()
+                .or_else(|| Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok());
+            self.deadline = self.inotify.is_none().then(|| Instant::now() + LOOK_EVERY);
+            self.watched.clear();
+            directories.extend(self.watch_more());
+            recheck = true;
+        }
+        let mut orders = Vec::from_iter(recheck.then_some(Order::Recheck));
+        for directory in &directories {
+            self.look(directory, &mut orders)?;
+        }
+        // What was made in a new directory before its watch began is found by a second look.
+        if !directories.is_empty() && self.inotify.is_some() {
+            self.watch_more().iter().try_for_each(|directory| self.look(directory, &mut orders))?;
+        }
+        Ok(orders)
+    }
+
+    /// The last look, when nothing runs any more. Returns all the paths that were renamed.
+    pub fn finish(mut self) -> Result<Vec<String>, Error> {
+        let changed: BTreeSet<_> = self.surveys.iter().flat_map(Survey::changed).collect();
+        // One failure must not spare the other directories.
+        let results: Vec<_> =
+            changed.iter().map(|directory| self.look(directory, &mut Vec::new())).collect();
+        results.into_iter().collect::<Result<(), _>>().map(|()| self.blocked)
+    }
+
+    pub fn report_guarded(&mut self, path: &Path) {
+        let message = match self.plan.guards.get(path) {
+            Some(guard) => format!(
+                "{} was replaced from outside; it is {} again",
+                plain_path(path),
+                guard.kind
+            ),
+            None => format!("{} has appeared; it is hidden from now on", plain_path(path)),
+        };
+        self.tell(&message);
+    }
+
+    /// Starts watching the directories that are not watched yet, and returns them.
+    fn watch_more(&mut self) -> Vec<PathBuf> {
+        if self.watched.len() >= MAX_WATCHES {
+            return Vec::new();
+        }
+        let known: BTreeSet<_> = self.watched.values().map(PathBuf::as_path).collect();
+        let guarded = self
+            .plan
+            .guards
+            .keys()
+            .flat_map(|path| path.ancestors().skip(1).filter(|parent| self.plan.shows(parent)));
+        let wanted: BTreeSet<_> =
+            self.surveys.iter().flat_map(Survey::directories).chain(guarded).collect();
+        let mut new: Vec<_> = wanted.difference(&known).map(PathBuf::from).collect();
+        new.sort_by_cached_key(|path| path.components().count());
+        new.truncate(MAX_WATCHES - known.len());
+        let flags = AddWatchFlags::IN_CREATE
+            | AddWatchFlags::IN_MOVED_TO
+            | AddWatchFlags::IN_ONLYDIR
+            | AddWatchFlags::IN_DONT_FOLLOW
+            | AddWatchFlags::IN_DELETE_SELF;
+        for directory in &new {
+            if let Some(Ok(watch)) =
+                self.inotify.as_ref().map(|inotify| inotify.add_watch(directory, flags))
+            {
+                self.watched.insert(watch, directory.clone());
+            }
+        }
+        new
+    }
+
+    fn look(&mut self, directory: &Path, orders: &mut Vec<Order>) -> Result<(), Error> {
+        let mut matches = Vec::new();
+        for survey in &mut self.surveys {
+            matches.extend(survey.revisit(directory)?);
+        }
+        for Match { path, guard, lasting, through, .. } in matches {
+            let is_guarded = |path: &Path| {
+                self.plan.guard_over(path).is_some_and(|(_, over)| over.kind >= guard.kind)
+            };
+            match guard.kind {
+                _ if !lasting => {}
+                GuardKind::Hide if is_guarded(&path) || !self.plan.shows(&path) => {}
+                GuardKind::Hide => orders.push(Order::Hide(path.into())),
+                GuardKind::Protect => {
+                    // A new link that leads to a match is itself the intruder.
+                    let intruder =
+                        through.filter(|link| !self.plan.guards.contains_key(link)).unwrap_or(path);
+                    if !is_guarded(&intruder) && self.plan.lets_write(&intruder) {
+                        self.block(&intruder, &guard.origin)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, path: &Path, reason: &crate::policy::Origin) -> Result<(), Error> {
+        let shown = plain_path(path);
+        match rename_aside(path) {
+            Ok(name) => self.tell(&format!(
+                "{shown} is protected ({reason}) but appeared during the run; renamed to {}",
+                plain_path(name)
+            )),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(error) => {
+                let problem = format!(
+                    "{shown} is protected but appeared during the run, and cannot be renamed: {error}"
+                );
+                return Err(Error::new(problem).with_remedy("Check it and remove it yourself"));
+            }
+        }
+        if self.blocked.len() < MAX_WATCHES {
+            self.blocked.push(shown);
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, message: &str) {
+        self.messages += 1;
+        match self.messages {
+            ..MAX_MESSAGES => say(message),
+            MAX_MESSAGES => {
+                say(format_args!("{message} (further paths are dealt with in silence)"))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Renames `path` to `NAME.sandbox-blocked`, replacing nothing, and returns the new name.
+fn rename_aside(path: &Path) -> io::Result<std::ffi::OsString> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(Errno::INVAL.into());
+    };
+    let directory = open_resolved(parent)?;
+    let stem = &name.as_encoded_bytes()[..name.len().min(200)];
+    let mut suffix = String::new();
+    let mut reopened = false;
+    loop {
+        let aside = <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(
+            [stem, suffix.as_bytes(), b".sandbox-blocked"].concat(),
+        );
+        match fs::renameat_with(&directory, name, &directory, &aside, RenameFlags::NOREPLACE) {
+            // Random, so that the command cannot take every name in advance.
+            Err(Errno::EXIST) => {
+                suffix = format!(
+                    ".{:08x}",
+                    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as u32
+                )
+            }
+            Err(Errno::ACCESS) if !std::mem::replace(&mut reopened, true) => {
+                make_writable(&directory)?
+            }
+            other => return Ok(other.map(|()| aside)?),
+        }
+    }
+}
+
+/// The command may have locked the directory behind what it put there.
+fn make_writable(directory: &OwnedFd) -> io::Result<()> {
+    let mode = Mode::from_raw_mode(fs::fstat(directory)?.st_mode) | Mode::RWXU;
+    Ok(fs::chmod(format!("/proc/self/fd/{}", directory.as_raw_fd()), mode)?)
+}

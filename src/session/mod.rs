@@ -1,0 +1,57 @@
+//! One `sandbox run`: the launch, and the services that the supervisor offers meanwhile.
+
+mod level;
+mod status;
+
+use std::ffi::OsString;
+
+pub use self::level::at_best_level;
+pub use self::status::StatusFile;
+use crate::audit::{Audit, Record};
+use crate::launch::guarantee::{Conditions, Gap, gaps};
+use crate::launch::{self, Error, Job, Layer, Level, Outcome};
+use crate::policy::Plan;
+use crate::text::{plain_path, say};
+
+/// A run that has ended.
+pub struct Ended {
+    pub outcome: Outcome,
+    pub conditions: Conditions,
+    pub layers: Vec<Layer>,
+    pub gaps: Vec<Gap>,
+}
+
+/// Runs `command` under `plan` to its end. The process must not have started threads.
+pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
+    let audit = Audit::open_if(plan.audit_log.as_ref()).map_err(|error| {
+        Error::new(format!(
+            "cannot open the audit log {}: {error}",
+            plain_path(plan.audit_log.clone().unwrap_or_default())
+        ))
+    })?;
+    plan.warnings.iter().for_each(say);
+    audit.record(&Record::new("run").command(command));
+    let ended = at_best_level(plan, |level| supervise(plan, command, level));
+    let record = Record::new("exit").command(command);
+    audit.record(&match &ended {
+        Ok(ended) => {
+            for path in &ended.outcome.blocked {
+                audit.record(&Record::new("create").path(path).failed("protected; renamed"));
+            }
+            record.exit_code(ended.outcome.status().into())
+        }
+        Err(error) => record.exit_code(error.status.into()).failed(error),
+    });
+    ended
+}
+
+fn supervise(plan: &Plan, command: &[OsString], level: Level) -> Result<Ended, Error> {
+    let job = Job::new(command, level);
+    let mut running = launch::start(plan, &job)?;
+    let conditions = running.conditions;
+    let gaps = gaps(plan, &conditions);
+    level::report_weakenings(plan, &conditions);
+    drop(running.rpc.take());
+    let outcome = running.wait(Vec::new())?;
+    Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps })
+}

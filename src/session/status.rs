@@ -1,0 +1,64 @@
+//! `--status-file`: how the run ended, as JSON.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::Path;
+
+use serde_json::json;
+
+use super::Ended;
+use crate::launch::Error;
+use crate::policy::{Origin, Plan};
+use crate::text::plain_path;
+
+/// Opened before the command starts, so that the command cannot redirect it.
+pub struct StatusFile(File);
+
+impl StatusFile {
+    /// With a `plan`, the file is also protected from the command.
+    pub fn create(path: &Path, plan: Option<&mut Plan>) -> Result<Self, Error> {
+        use rustix::fs::{Mode, OFlags, open};
+        let mut flags =
+            OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC | OFlags::NOCTTY;
+        let mut path = path.to_owned();
+        match plan {
+            Some(plan) => {
+                path = plan.output_path(&path, &Origin::Flag("--status-file"))?;
+                plan.guard_output(&path);
+            }
+            // With no plan to say which links can be trusted, only those of descriptors are.
+            None => {
+                flags.set(OFlags::NOFOLLOW, !path.starts_with("/dev") && !path.starts_with("/proc"))
+            }
+        }
+        let file = open(&path, flags, Mode::from_raw_mode(0o666));
+        file.map(|file| Self(file.into())).map_err(|error| {
+            Error::new(format!("cannot write the status file {}: {error}", plain_path(&path)))
+        })
+    }
+
+    pub fn write(mut self, result: &Result<Ended, Error>) -> io::Result<()> {
+        let status = match result {
+            Ok(ended) => {
+                let mut status = json!({
+                    "status": ended.outcome.status(),
+                    "isolation": ended.conditions.level,
+                    "landlock_abi": ended.conditions.landlock_abi,
+                    "cgroup": ended.conditions.has_cgroup,
+                    "layers": ended.layers,
+                    "gaps": ended.gaps,
+                });
+                if let (Some(status), serde_json::Value::Object(outcome)) =
+                    (status.as_object_mut(), json!(ended.outcome))
+                {
+                    status.extend(outcome);
+                }
+                status
+            }
+            Err(error) => json!({ "status": error.status, "error": error.to_string() }),
+        };
+        // It may be a stream that the command has written to as well.
+        let _ = self.0.seek(io::SeekFrom::End(0));
+        self.0.write_all(format!("{status}\n").as_bytes())
+    }
+}

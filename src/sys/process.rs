@@ -1,0 +1,72 @@
+//! Forking, and the process-wide state that a launch changes.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::unistd::Pid;
+
+use super::checked;
+
+/// Proof that the process has one thread, which is what makes a fork safe.
+#[derive(Clone, Copy)]
+pub struct OnlyThread(());
+
+impl OnlyThread {
+    /// Holds in this process and its forks for as long as they start no thread.
+    pub fn check() -> io::Result<Self> {
+        // The directory has two links, and one more for each thread.
+        match std::fs::metadata("/proc/self/task")?.nlink() {
+            3 => Ok(Self(())),
+            _ => Err(io::Error::other("the process has already started threads")),
+        }
+    }
+
+    /// Forks into new `namespaces`. Returns `None` in the child, which must end in [`exit_after`].
+    pub fn fork(self, namespaces: CloneFlags) -> io::Result<Option<Pid>> {
+        let flags = (namespaces.bits() | libc::SIGCHLD) as libc::c_ulong;
+        // SAFETY: with no stack given and no memory shared this is fork(2). No other thread can
+        // hold a lock, so the child may go on to run any code.
+        let pid = checked(unsafe {
+            libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize)
+        })?;
+        Ok((pid != 0).then(|| Pid::from_raw(pid as i32)))
+    }
+}
+
+/// Ends a forked process with the status from `body`, never returning into its parent's code.
+pub fn exit_after(body: impl FnOnce() -> i32) -> ! {
+    let status = catch_unwind(AssertUnwindSafe(body)).unwrap_or(125);
+    // SAFETY: `_exit` takes a plain number and runs nothing on the way out.
+    unsafe { libc::_exit(status) }
+}
+
+/// Gives `which` its default action.
+pub fn reset_signal(which: Signal) -> io::Result<()> {
+    // SAFETY: the default action involves no handler of ours.
+    Ok(unsafe { signal(which, SigHandler::SigDfl) }.map(drop)?)
+}
+
+/// Marks every descriptor after the standard streams to be closed by `execve`.
+pub fn close_others_on_exec() -> io::Result<()> {
+    // SAFETY: with this flag nothing is closed now, so no owner loses its descriptor.
+    checked(unsafe {
+        libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
+    })
+    .map(drop)
+}
+
+/// Leaves a copy of `fd` to the next program, at `lowest` or the first free number above it.
+pub fn bequeath(fd: BorrowedFd, lowest: RawFd) -> io::Result<RawFd> {
+    // SAFETY: F_DUPFD takes a free number, so it replaces no descriptor.
+    checked(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD, lowest) })
+}
+
+/// Sends the signal with any `number` to a process or, for a negative `pid`, to a group.
+pub fn kill(pid: i32, number: i32) -> io::Result<()> {
+    // SAFETY: `kill` takes plain numbers.
+    checked(unsafe { libc::kill(pid, number) }).map(drop)
+}
