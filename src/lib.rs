@@ -18,6 +18,8 @@ pub mod net;
 #[doc(hidden)]
 pub mod policy;
 #[cfg(feature = "cli")]
+mod review;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod session;
 #[cfg(feature = "cli")]

@@ -3,6 +3,7 @@
 mod completions;
 pub mod flags;
 mod policy;
+mod review;
 mod run;
 
 use std::process::ExitCode;
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Run a command confined to its workspace
     Run(run::Args),
+    /// List, show, apply or discard what `run --review` changed
+    Review(review::Args),
     /// Write, check, show and trust policies
     Policy(policy::Args),
     /// Print a completion script for a shell
@@ -39,6 +42,7 @@ pub fn main() -> ExitCode {
     };
     match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Review(args) => review::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::flags::PolicyFlags;
+use super::review::run::ReviewFlags;
 use crate::launch::{Error, FAILED};
+use crate::policy::Plan;
 use crate::session::{self, StatusFile};
 use crate::text::say;
 
@@ -18,16 +20,22 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
+    review: ReviewFlags,
+    #[command(flatten)]
     policy: PolicyFlags,
 }
 
 pub fn main(args: Args) -> ExitCode {
-    let mut plan =
-        args.policy.plan(args.command.first().map(OsString::as_os_str)).map_err(Error::from);
-    let status_file =
-        args.status_file.map(|path| StatusFile::create(&path, plan.as_mut().ok())).transpose();
+    let policy = args.policy.policy(args.command.first().map(OsString::as_os_str));
+    let mut plan = policy.and_then(|policy| Ok((Plan::new(&policy)?, policy))).map_err(Error::from);
+    let create =
+        |path: PathBuf| StatusFile::create(&path, plan.as_mut().ok().map(|(plan, _)| plan));
+    let status_file = args.status_file.map(create).transpose();
+    let run = |(plan, policy)| {
+        args.review.around(&policy, plan, &args.command, |plan| session::run(plan, &args.command))
+    };
     let (result, status_file) = match status_file {
-        Ok(file) => (plan.and_then(|plan| session::run(&plan, &args.command)), file),
+        Ok(file) => (plan.and_then(run), file),
         Err(error) => (Err(plan.err().unwrap_or(error)), None),
     };
     let status = result

@@ -1,0 +1,116 @@
+//! `sandbox run --review`: before the launch, and the question after it.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+
+use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
+
+use super::{Outcome, apply, is_broken_pipe, print, recover};
+use crate::launch::Error;
+use crate::policy::{Plan, Policy};
+use crate::review::{Change, Overlay, Request, Review, Store};
+use crate::session::Ended;
+use crate::text::say;
+
+#[derive(clap::Args)]
+pub struct ReviewFlags {
+    /// Work on a copy-on-write overlay; afterwards apply or discard the changes
+    #[arg(long)]
+    review: bool,
+    /// Continue a pending review [default: this workspace's newest]
+    #[arg(long = "continue", value_name = "ID", require_equals = true, num_args = 0..=1)]
+    pending: Option<Option<String>>,
+}
+
+impl ReviewFlags {
+    /// Calls `run`, on an overlay if one is asked for.
+    pub fn around(
+        &self,
+        policy: &Policy,
+        mut plan: Plan,
+        command: &[OsString],
+        run: impl FnOnce(&Plan) -> Result<Ended, Error>,
+    ) -> Result<Ended, Error> {
+        if !self.review && self.pending.is_none() {
+            return run(&plan);
+        }
+        let overlay = self.begin(policy, &mut plan, command).map_err(Error::new)?;
+        let result = run(&plan);
+        match (end(overlay, result.is_ok()), &result) {
+            (Err(error), Ok(ended)) if ended.outcome.status() == 0 => {
+                return Err(Error::new(error));
+            }
+            (Err(error), _) => say(error),
+            (Ok(()), _) => {}
+        }
+        result
+    }
+
+    fn begin(&self, policy: &Policy, plan: &mut Plan, command: &[OsString]) -> Outcome<Overlay> {
+        let store = Store::open()?;
+        let id = self
+            .pending
+            .clone()
+            .map(|id| id.map_or_else(|| store.newest(&plan.workspace.root), Ok));
+        recover(&store)?;
+        let pending = id.map(|id| store.review(&id?)).transpose()?;
+        let mut overlay = Overlay::enter(&store, plan, pending)?;
+        if self.pending.is_some() {
+            // Earlier runs may have added or removed what the guards cover.
+            *plan = Plan::new(policy)?;
+        }
+        overlay.adopt(plan, command)?;
+        Ok(overlay)
+    }
+}
+
+/// Sums up the changes, and on a terminal asks what to do with them.
+fn end(overlay: Overlay, has_run: bool) -> Outcome {
+    let Some((review, changes)) = overlay.leave()? else {
+        if has_run {
+            say("review: nothing changed");
+        }
+        return Ok(());
+    };
+    let id = review.id().to_owned();
+    say(format_args!("review {id}: {}", print::summary(&changes)));
+    let is_foreground =
+        tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
+    if is_foreground && io::stderr().is_terminal() && ask(review, &changes)? {
+        return Ok(());
+    }
+    say(format_args!(
+        "the changes are kept, and the workspace is as it was. Next:\n  \
+         sandbox review diff {id}\n  sandbox review apply {id}\n  sandbox review discard {id}\n  \
+         sandbox run --continue={id} -- COMMAND"
+    ));
+    Ok(())
+}
+
+/// Returns whether the review was applied or discarded.
+fn ask(review: Review, changes: &[Change]) -> Outcome<bool> {
+    loop {
+        // Keys meant for the command, and replies that it provoked from the terminal, are no answer.
+        tcflush(io::stdin(), QueueSelector::IFlush)?;
+        write!(io::stderr(), "sandbox: [a]pply, [d]iff, [k]eep or discard? ")?;
+        let mut answer = String::new();
+        if io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
+            return Ok(false);
+        }
+        match answer.trim() {
+            "a" | "apply" => return apply(review, &Request::default()).map(|()| true),
+            "d" | "diff" => print::diff(&review, changes)
+                .err()
+                .filter(|error| !is_broken_pipe(&**error))
+                .map_or((), say),
+            "k" | "keep" => return Ok(false),
+            // Only the whole word, as this cannot be undone.
+            "discard" => {
+                review.discard()?;
+                say("discarded");
+                return Ok(true);
+            }
+            _ => {}
+        }
+    }
+}

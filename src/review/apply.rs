@@ -1,0 +1,358 @@
+//! Moves a review's changes into the real tree, so that a kill or a full disk loses nothing.
+//!
+//! 1. An empty journal is written, and every new entry is copied into a staging directory beside its
+//!    destination. The tree is untouched so far, and removing that directory rolls everything back.
+//! 2. The steps are written to the journal and carried out. Each is a rename, an unlink or a chmod
+//!    that checks what it replaces, so all can be repeated after an interruption.
+//! 3. The review is compared with the tree again, and keeps whatever did not arrive.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{File, FileTimes};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, Mode};
+use serde::{Deserialize, Serialize};
+
+use super::scan::Change;
+use super::stored_path::StoredPath;
+use super::tree::{Kind, Layer, Node, Tree};
+use super::{Context, Error, Result, Review, Store};
+use crate::text::plain_path;
+
+pub(super) const JOURNAL: &str = "journal.json";
+pub(super) const STAGING_PREFIX: &str = ".sandbox-apply-";
+/// Up to this many steps are synced one by one, which does not wait for other programs' writes.
+const FEW: usize = 64;
+
+#[derive(Default)]
+pub struct Request {
+    /// Files or directories, named from the workspace. None means everything.
+    pub paths: Vec<PathBuf>,
+    /// Whether to overwrite the user's own edits.
+    pub force: bool,
+}
+
+pub struct Applied {
+    pub changes: Vec<Change>,
+    pub refused: Vec<Change>,
+    /// How many changes still wait. If none do, the review is gone.
+    pub pending: usize,
+}
+
+/// How an interrupted apply was ended.
+pub enum Recovered {
+    RolledBack,
+    Finished { pending: usize },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Step {
+    layer: usize,
+    path: StoredPath,
+    old: Option<Node>,
+    new: Option<Node>,
+}
+
+impl Store {
+    /// Ends every apply that was interrupted, and returns each review's id with the outcome.
+    pub fn recover(&self) -> Result<Vec<(String, Result<Recovered>)>> {
+        let interrupted =
+            self.ids()?.into_iter().filter(|id| self.has_journal(id) && !self.is_in_use(id));
+        Ok(interrupted.map(|id| (id.clone(), self.review(&id).and_then(Review::recover))).collect())
+    }
+}
+
+impl Review {
+    /// `progress` is told how many of how many changes are ready.
+    pub fn apply(
+        mut self,
+        request: &Request,
+        progress: &mut dyn FnMut(usize, usize),
+    ) -> Result<Applied> {
+        self.refuse_half_applied()?;
+        let chosen = choose(self.changes()?, &request.paths)?;
+        let (changes, refused): (Vec<_>, Vec<_>) =
+            chosen.into_iter().partition(|change| change.refusal.is_none());
+        if !request.force {
+            self.refuse_conflicts(&changes)?;
+        }
+        let step = |change: &Change| Step {
+            layer: change.layer,
+            path: StoredPath(change.path.clone()),
+            old: change.old,
+            new: change.new,
+        };
+        let steps: Vec<_> = changes.iter().map(step).collect();
+        let layers = self.layers()?;
+        self.save(JOURNAL, &[(); 0])?;
+        let ready = self.stage(&layers, &steps, progress).and_then(|()| {
+            // Copying takes time, in which the user may have saved a file.
+            let mut late = changes.clone();
+            late.iter_mut().for_each(|change| {
+                change.conflict = !is_as_scanned(&layers[change.layer].real, change)
+            });
+            self.refuse_conflicts(&late)?;
+            self.save(JOURNAL, &steps)
+        });
+        if let Err(error) = ready {
+            self.clean_up(&layers)?;
+            return Err(Error(format!(
+                "{error}\nNothing was applied, and review {} is kept.",
+                self.id()
+            )));
+        }
+        Ok(Applied { changes, refused, pending: self.commit(&layers, &steps)? })
+    }
+
+    pub(super) fn refuse_half_applied(&self) -> Result<()> {
+        match self.directory.node(JOURNAL.as_ref()).cannot("read", &self.path)? {
+            None => Ok(()),
+            Some(_) => Err(Error(format!(
+                "an apply of review {} is unfinished; `sandbox review list` resumes it",
+                self.id()
+            ))),
+        }
+    }
+
+    fn refuse_conflicts(&self, changes: &[Change]) -> Result<()> {
+        let conflicts = changes.iter().filter(|change| change.conflict);
+        let list: String =
+            conflicts.map(|change| format!("  {}\n", plain_path(&change.name))).collect();
+        if list.is_empty() {
+            return Ok(());
+        }
+        let id = self.id();
+        Err(Error(format!(
+            "conflict: nothing was applied, because these also changed outside the sandbox:\n{list}\
+             Choose other paths with `sandbox review apply {id} -- PATH...`, or overwrite them with `--force`."
+        )))
+    }
+
+    fn recover(self) -> Result<Recovered> {
+        let layers = self.layers()?;
+        let steps: Vec<Step> = self.load(JOURNAL)?.unwrap_or_default();
+        if steps.iter().any(|step| step.layer >= layers.len()) {
+            return Err(Error(format!("the journal in {} is damaged", plain_path(&self.path))));
+        }
+        if steps.is_empty() {
+            return self.clean_up(&layers).map(|()| Recovered::RolledBack);
+        }
+        self.commit(&layers, &steps).map(|pending| Recovered::Finished { pending })
+    }
+
+    fn staging_name(&self) -> OsString {
+        format!("{STAGING_PREFIX}{}", self.id()).into()
+    }
+
+    /// Copies the new entry of step N to the name N in its layer's staging directory.
+    fn stage(
+        &self,
+        layers: &[Layer],
+        steps: &[Step],
+        progress: &mut dyn FnMut(usize, usize),
+    ) -> Result<()> {
+        let name = self.staging_name();
+        for (index, layer) in layers
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| steps.iter().any(|step| step.layer == *index))
+        {
+            fs::mkdirat(&layer.real, &name, Mode::RWXU).cannot("write in", &layer.root)?;
+            let staging = layer.real.subtree(&name).cannot("write in", &layer.root)?;
+            for (number, step) in steps.iter().enumerate().filter(|(_, step)| step.layer == index) {
+                progress(number, steps.len());
+                let staged = step.stage(layer, &staging, &number.to_string(), steps.len() <= FEW);
+                staged.cannot("write", &layer.root.join(&step.path.0))?;
+            }
+            let synced = if steps.len() <= FEW {
+                fs::fsync(&staging).and(fs::fsync(&layer.real))
+            } else {
+                fs::syncfs(&staging)
+            };
+            synced.cannot("sync", &layer.root)?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many changes the review still holds.
+    fn commit(mut self, layers: &[Layer], steps: &[Step]) -> Result<usize> {
+        let staging: Vec<_> =
+            layers.iter().map(|layer| layer.real.subtree(self.staging_name()).ok()).collect();
+        let mut failure = Ok(());
+        let mut attempt = |step: &Step, action: &dyn Fn(&Tree) -> io::Result<()>| {
+            let (layer, id) = (&layers[step.layer], self.id());
+            let result = action(&layer.real);
+            let is_full = result.as_ref().is_err_and(|error| {
+                matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            });
+            match result.cannot("change", &layer.root.join(&step.path.0)) {
+                Err(error) if is_full => {
+                    return Err(Error(format!(
+                        "{error}\nFree some space; the next `sandbox review` command finishes applying {id}."
+                    )));
+                }
+                Err(error) if failure.is_ok() => failure = Err(error),
+                _ => {}
+            }
+            Ok(())
+        };
+        for step in steps.iter().rev() {
+            attempt(step, &|real| step.clear(real))?;
+        }
+        for (number, step) in steps.iter().enumerate() {
+            if let Some(staging) = &staging[step.layer] {
+                attempt(step, &|real| step.place(real, staging, &number.to_string()))?;
+            }
+        }
+        for step in steps.iter().rev() {
+            attempt(step, &|real| step.set_directory_mode(real))?;
+        }
+        sync(layers, steps)?;
+        let pending = self.settle_without(layers)?;
+        match failure {
+            Err(error) if pending > 0 => {
+                Err(Error(format!("{error}\nReview {} keeps what was not applied.", self.id())))
+            }
+            _ if pending == 0 => self.discard().map(|()| 0),
+            _ => Ok(pending),
+        }
+    }
+
+    /// Counts what is left. The journal goes last, so that a finished review is never found empty.
+    fn settle_without(&mut self, layers: &[Layer]) -> Result<usize> {
+        self.remove_staging(layers)?;
+        let pending = self.settle()?.iter().filter(|change| change.refusal.is_none()).count();
+        if pending > 0 {
+            self.clean_up(layers)?;
+        }
+        Ok(pending)
+    }
+
+    fn remove_staging(&self, layers: &[Layer]) -> Result<()> {
+        let name = self.staging_name();
+        layers.iter().try_for_each(|layer| {
+            layer.real.remove_all(&name).cannot("remove", &layer.root.join(&name))
+        })
+    }
+
+    fn clean_up(&self, layers: &[Layer]) -> Result<()> {
+        self.remove_staging(layers)?;
+        self.directory.remove(JOURNAL.as_ref()).cannot("remove", &self.path.join(JOURNAL))
+    }
+}
+
+impl Step {
+    fn stage(&self, layer: &Layer, staging: &Tree, name: &str, sync: bool) -> io::Result<()> {
+        let (path, Some(new)) = (&self.path.0, self.new) else { return Ok(()) };
+        match new.kind {
+            Kind::Directory if self.old.is_some_and(|old| old.is_dir()) => {}
+            Kind::Directory => {
+                fs::mkdirat(staging, name, Mode::RWXU)?;
+                inherit_owner(&staging.file(name)?, &layer.upper.file(path)?)?;
+            }
+            Kind::Link => {
+                let mut target = Vec::new();
+                layer.upper.contents(path, Kind::Link)?.read_to_end(&mut target)?;
+                fs::symlinkat(target, staging, name)?;
+            }
+            _ => {
+                let (mut source, mut copy) = (layer.upper.file(path)?, staging.create(name)?);
+                io::copy(&mut source, &mut copy)?;
+                if !Node::is_untouched(Some(new), Some(fs::fstat(&source)?.into())) {
+                    return Err(io::Error::other("it changed while it was copied"));
+                }
+                inherit_owner(&copy, &source)?;
+                fs::fchmod(&copy, Mode::from_raw_mode(new.mode))?;
+                // Build tools compare the times of sources and outputs.
+                copy.set_times(FileTimes::new().set_modified(source.metadata()?.modified()?))?;
+                if sync {
+                    copy.sync_all()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn clear(&self, real: &Tree) -> io::Result<()> {
+        let path = &self.path.0;
+        if Change::clears(self.old, self.new) && Node::is_untouched(self.old, look(real, path)) {
+            real.remove(path)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn place(&self, real: &Tree, staging: &Tree, staged: &str) -> io::Result<()> {
+        if staging.node(staged.as_ref())?.is_none() {
+            return Ok(());
+        }
+        let (parent, name) = real.parent(&self.path.0)?;
+        let expected = self.old.filter(|_| !Change::clears(self.old, self.new));
+        if !Node::is_untouched(expected, parent.node(name)?) {
+            return Err(io::Error::other("it changed outside the sandbox during the apply"));
+        }
+        Ok(fs::renameat(staging, staged, parent, name)?)
+    }
+
+    /// Comes last, since the mode may forbid adding entries.
+    fn set_directory_mode(&self, real: &Tree) -> io::Result<()> {
+        let Some(new) = self.new.filter(Node::is_dir) else { return Ok(()) };
+        let directory = real.subtree(&self.path.0)?;
+        let inherited = fs::fstat(&directory)?.st_mode & 0o7000;
+        Ok(fs::fchmod(directory, Mode::from_raw_mode(inherited | new.mode))?)
+    }
+}
+
+/// Keeps a file its owner's when root applies. Others may not give files away, and need not.
+fn inherit_owner(copy: &File, source: &File) -> io::Result<()> {
+    let source = source.metadata()?;
+    let _ = fchown(copy, Some(source.uid()), Some(source.gid()));
+    Ok(())
+}
+
+fn look(tree: &Tree, path: &Path) -> Option<Node> {
+    tree.parent(path).and_then(|(parent, name)| parent.node(name)).ok().flatten()
+}
+
+fn is_as_scanned(real: &Tree, change: &Change) -> bool {
+    Node::is_untouched(change.old, look(real, &change.path))
+}
+
+/// The review is about to forget these changes, so they must be on the disk.
+fn sync(layers: &[Layer], steps: &[Step]) -> Result<()> {
+    if steps.len() > FEW {
+        return layers
+            .iter()
+            .try_for_each(|layer| fs::syncfs(&layer.real).cannot("sync", &layer.root));
+    }
+    steps.iter().try_for_each(|step| match layers[step.layer].real.parent(&step.path.0) {
+        Ok((parent, _)) => fs::fsync(parent).cannot("sync", &layers[step.layer].root),
+        Err(_) => Ok(()),
+    })
+}
+
+/// The changes at and below `paths`, and the new directories that lead to them.
+fn choose(mut changes: Vec<Change>, paths: &[PathBuf]) -> Result<Vec<Change>> {
+    for path in paths {
+        match changes.iter().find(|change| change.name.starts_with(path)) {
+            None => return Err(Error(format!("the review does not change {}", plain_path(path)))),
+            Some(Change { name, refusal: Some(reason), .. }) if name == path => {
+                return Err(Error(format!("cannot apply {}: {reason}", plain_path(path))));
+            }
+            Some(_) => {}
+        }
+    }
+    let above: HashSet<_> = paths.iter().flat_map(|path| path.ancestors()).collect();
+    let chosen: HashSet<_> = paths.iter().map(PathBuf::as_path).collect();
+    changes.retain(|change| {
+        let is_new_directory = change.new.is_some_and(|new| new.is_dir())
+            && !change.old.is_some_and(|old| old.is_dir());
+        paths.is_empty()
+            || change.name.ancestors().any(|name| chosen.contains(name))
+            || (is_new_directory && above.contains(change.name.as_path()))
+    });
+    Ok(changes)
+}

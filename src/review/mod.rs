@@ -1,0 +1,50 @@
+//! Copy-on-write runs: the command works on an overlay, and the user applies or discards its changes.
+//!
+//! `overlay` mounts, `store` keeps reviews between commands, `scan` compares what the command left
+//! with the real tree, `baseline` tells the user's own edits apart, and `apply` moves changes over.
+
+mod apply;
+mod baseline;
+pub mod diff;
+mod git_index;
+mod overlay;
+mod remove;
+mod rules;
+mod scan;
+mod store;
+mod stored_path;
+mod tree;
+
+use std::path::Path;
+
+pub use apply::{Applied, Recovered, Request};
+pub use overlay::{Overlay, gain_access_to_own_files};
+pub use scan::{Change, Status, relative};
+pub use store::{Review, Store};
+pub use tree::{Kind, Node};
+
+use crate::text::plain_path;
+
+/// What went wrong and what to do about it, as inert text.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<crate::policy::Error> for Error {
+    fn from(error: crate::policy::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+trait Context<T> {
+    /// Words a failure as "cannot VERB PATH: cause".
+    fn cannot(self, verb: &str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<std::io::Error>> Context<T> for std::result::Result<T, E> {
+    fn cannot(self, verb: &str, path: &Path) -> Result<T> {
+        self.map_err(|error| Error(format!("cannot {verb} {}: {}", plain_path(path), error.into())))
+    }
+}

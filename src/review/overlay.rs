@@ -1,0 +1,273 @@
+//! Puts the supervisor into a mount namespace in which an overlay covers the workspace.
+//!
+//! Everything that the supervisor then starts or opens sees the overlay at the workspace's own path,
+//! so the launcher, the RPC and `exec` need not know about reviews.
+
+use std::ffi::{CString, OsString};
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{Mode, fchmod, mkdirat};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
+};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use super::store::now;
+use super::tree::Tree;
+use super::{Change, Context, Error, Result, Review, Store, git_index};
+use crate::audit::Audit;
+use crate::policy::{Isolation, Plan};
+use crate::text::{plain_path, shell_word};
+
+/// A review whose overlay is mounted in this process.
+pub struct Overlay {
+    review: Review,
+    is_new: bool,
+}
+
+impl Overlay {
+    /// Starts a review of `plan`'s workspace, or continues `pending`. The process must have one thread.
+    pub fn enter(store: &Store, plan: &Plan, pending: Option<Review>) -> Result<Self> {
+        if *plan.isolation == Isolation::Basic {
+            return Err(Error(
+                "a review needs `full` isolation, but the policy asks for `basic`".into(),
+            ));
+        }
+        let roots = roots(plan);
+        if let Some(root) = roots.iter().find(|root| store.path.starts_with(root)) {
+            return Err(Error(format!(
+                "cannot review {}: it holds the directory in which reviews are kept. Set XDG_STATE_HOME to a directory outside it",
+                plain_path(root)
+            )));
+        }
+        if let Some(review) = &pending
+            && review.workspace() != plan.workspace.root
+        {
+            let (id, workspace) = (review.id(), shell_word(review.workspace()));
+            return Err(Error(format!(
+                "review {id} is of another workspace; add `--workspace {workspace}`"
+            )));
+        }
+        enter_namespace().map_err(|error| {
+            Error(format!("a review needs user namespaces, and this machine refuses them ({error}); see `sandbox doctor`"))
+        })?;
+        let is_new = pending.is_none();
+        let mut review = pending.map_or_else(|| store.create(&plan.workspace.root, &roots), Ok)?;
+        if !is_new {
+            review.refuse_half_applied()?;
+            review.settle()?;
+        }
+        review.record.running_since = Some(now());
+        review.record.protected.add(plan);
+        review.index = git_index::hold(
+            review.workspace(),
+            review.record.roots.iter().map(|root| root.0.as_path()),
+        );
+        let overlay = Self { review, is_new };
+        if let Err(error) = overlay.mount_all(plan.audit_log.as_deref()) {
+            if is_new {
+                overlay.review.discard()?;
+            }
+            return Err(error);
+        }
+        // Only root is meant to have capabilities; others get theirs back to unmount.
+        if !geteuid().is_root() {
+            use_capabilities(false).cannot("drop privileges for", &plan.workspace.root)?;
+        }
+        Ok(overlay)
+    }
+
+    /// Records what the run must not change, and makes `plan` one for a review. Call before the launch.
+    pub fn adopt(&mut self, plan: &mut Plan, command: &[OsString]) -> Result<()> {
+        let record = &mut self.review.record;
+        if let Some(root) = roots(plan)
+            .iter()
+            .find(|root| !record.roots.iter().any(|known| root.starts_with(&known.0)))
+        {
+            return Err(Error(format!(
+                "the review does not cover {}; start a new one",
+                plain_path(root)
+            )));
+        }
+        record.protected.add(plan);
+        if record.roots.len() > 1 {
+            // Each overlay is a file system of its own, at whose edge git would stop looking upwards.
+            plan.env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert("1".into());
+        }
+        plan.isolation = crate::policy::Origin::Flag("--review").with(Isolation::Full);
+        // What appears at a protected path is kept out by the apply, so it need not be watched for.
+        plan.surveys
+            .retain(|survey| !record.roots.iter().any(|root| survey.root.starts_with(&root.0)));
+        self.review.set_command(command);
+        if self.is_new { self.review.write_first_record() } else { self.review.save_record() }
+    }
+
+    /// Unmounts, once every process of the run is dead. A review without changes is removed.
+    pub fn leave(self) -> Result<Option<(Review, Vec<Change>)>> {
+        let mut review = self.review;
+        use_capabilities(true).cannot("regain privileges for", review.workspace())?;
+        for root in &review.record.roots {
+            let here = std::env::current_dir();
+            unmount(&root.0, UnmountFlags::DETACH).cannot("unmount the overlay on", &root.0)?;
+            // The command may have deleted this directory, or made it.
+            let _ = here
+                .and_then(std::env::set_current_dir)
+                .or_else(|_| std::env::set_current_dir(review.workspace()));
+        }
+        let changes = review.settle()?;
+        if changes.is_empty() {
+            review.discard().map(|()| None)
+        } else {
+            Ok(Some((review, changes)))
+        }
+    }
+
+    fn mount_all(&self, audit_log: Option<&Path>) -> Result<()> {
+        let here = std::env::current_dir();
+        // Descriptors from before the new namespace belong to mounts that an overlay may not use.
+        let directory = Tree::open(&self.review.path).cannot("open", &self.review.path)?;
+        for (index, root) in self.review.record.roots.iter().enumerate() {
+            let lower = Tree::open(&root.0).cannot("open", &root.0)?;
+            let log = audit_log.and_then(|log| Some((log, log.strip_prefix(&root.0).ok()?)));
+            if let Some((log, _)) = log {
+                Audit::open(log).map_err(|error| Error(error.to_string()))?;
+            }
+            self.mount(&directory, index, &root.0, &lower)?;
+            if let Some((log, relative)) = log {
+                // The log is a record of the run, not one of its changes.
+                let bind = || -> io::Result<()> {
+                    let (real, covered) =
+                        (lower.file(relative)?, Tree::open(&root.0)?.file(relative)?);
+                    Ok(mount_bind(by_descriptor(&real), by_descriptor(&covered))?)
+                };
+                bind().cannot("keep writing to", log)?;
+            }
+        }
+        // The working directory would stay on the real tree, beneath the overlay.
+        here.and_then(std::env::set_current_dir)
+            .or_else(|_| std::env::set_current_dir("/"))
+            .cannot("enter", self.review.workspace())
+    }
+
+    fn mount(&self, directory: &Tree, index: usize, root: &Path, lower: &Tree) -> Result<()> {
+        let (upper, work) = (format!("upper{index}"), format!("work{index}"));
+        let prepare = || -> io::Result<()> {
+            if self.is_new {
+                mkdirat(directory, &upper, Mode::RWXU)?;
+                // The overlay's top directory shows the upper one's mode and owner.
+                let (top, stat) = (directory.subtree(&upper)?, rustix::fs::fstat(lower)?);
+                let _ = std::os::unix::fs::fchown(&top, Some(stat.st_uid), Some(stat.st_gid));
+                fchmod(top, Mode::from_raw_mode(stat.st_mode))?;
+            } else {
+                // A volatile overlay's work directory serves only once.
+                directory.remove_all(work.as_ref())?;
+            }
+            Ok(mkdirat(directory, &work, Mode::RWXU)?)
+        };
+        prepare().cannot("write in", &self.review.path)?;
+
+        // Named by descriptor, as commas and colons in paths would be read as options. Without
+        // `volatile`, every run would end by syncing a whole file system.
+        let (lower, base) = (by_descriptor(lower), by_descriptor(directory));
+        let options = format!(
+            "lowerdir={lower},upperdir={base}/{upper},workdir={base}/{work},userxattr,volatile"
+        );
+        let options = CString::new(options).cannot("mount", root)?;
+        mount(
+            "overlay",
+            root,
+            "overlay",
+            MountFlags::NODEV | MountFlags::NOSUID,
+            options.as_c_str(),
+        )
+        .map_err(|error| cannot_mount(root, &self.review.path, error.into()))?;
+        // The kernel falls back to a read-only mount, or to one that cannot record deletions of directories.
+        let mounted = rustix::fs::statvfs(root).cannot("open", root)?;
+        let has_attributes = rustix::fs::fgetxattr(directory, "user.sandbox", &mut [0u8; 0])
+            != Err(rustix::io::Errno::NOTSUP);
+        if mounted.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) || !has_attributes {
+            return Err(cannot_mount(
+                root,
+                &self.review.path,
+                io::Error::other("the changes cannot be stored"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn by_descriptor(file: &impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
+
+/// The workspace and the writable git directories outside it, without those inside another.
+fn roots(plan: &Plan) -> Vec<PathBuf> {
+    let writable = plan
+        .grants
+        .iter()
+        .filter(|(_, grant)| grant.is_writable_host() && grant.is_dir)
+        .map(|(path, _)| path);
+    let is_git_dir = |path: &&PathBuf| path.join("HEAD").is_file();
+    let mut roots: Vec<_> =
+        writable.filter(is_git_dir).chain([&plan.workspace.root]).cloned().collect();
+    roots.sort();
+    roots.dedup_by(|inner, outer| inner.starts_with(outer));
+    roots.sort_by_key(|root| !plan.workspace.root.starts_with(root));
+    roots
+}
+
+fn cannot_mount(root: &Path, state: &Path, error: io::Error) -> Error {
+    let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let points = table
+        .lines()
+        .filter_map(|line| line.split(' ').nth(1))
+        .map(|point| PathBuf::from(point.replace("\\040", " ")));
+    let advice = match points.into_iter().find(|point| point.starts_with(root) && point != root) {
+        Some(point) => {
+            format!("Another file system is mounted inside it, at {}", plain_path(point))
+        }
+        None => format!(
+            "This needs Linux 5.11, and {} on a local file system with extended attributes, not on an overlay; XDG_STATE_HOME moves it",
+            plain_path(state.parent().unwrap_or(state))
+        ),
+    };
+    Error(format!(
+        "cannot mount an overlay on {}: {error}. {advice}. The command was not run",
+        plain_path(root)
+    ))
+}
+
+fn enter_namespace() -> io::Result<()> {
+    // Root keeps its view of all owners if it can.
+    if !geteuid().is_root() || unshare(CloneFlags::CLONE_NEWNS).is_err() {
+        enter_user_namespace(CloneFlags::CLONE_NEWNS)?;
+    }
+    Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
+}
+
+fn enter_user_namespace(more: CloneFlags) -> io::Result<()> {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    unshare(CloneFlags::CLONE_NEWUSER | more)?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}
+
+/// Lets this process read and replace the user's own files whatever their modes, as a command may
+/// leave directories that their owner cannot enter. Where that is refused, those few fail later.
+pub fn gain_access_to_own_files() {
+    if !geteuid().is_root() {
+        let _ = enter_user_namespace(CloneFlags::empty());
+    }
+}
+
+fn use_capabilities(effective: bool) -> rustix::io::Result<()> {
+    let mut sets = capabilities(None)?;
+    sets.effective = if effective { sets.permitted } else { CapabilitySet::empty() };
+    set_capabilities(None, sets)
+}

@@ -1,0 +1,190 @@
+//! A directory tree that is reached by descriptor, and in which no link is followed.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    File,
+    Directory,
+    Link,
+    /// A FIFO, socket or device.
+    Special,
+    /// The overlay's mark for a deleted entry.
+    Whiteout,
+}
+
+/// Seconds and nanoseconds since the epoch.
+pub type Time = (i64, i64);
+
+/// What an entry looked like at one moment.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Node {
+    pub kind: Kind,
+    /// Without setuid, setgid and sticky bits.
+    pub mode: u32,
+    pub size: u64,
+    inode: u64,
+    links: u64,
+    pub(super) modified: Time,
+    pub(super) changed: Time,
+}
+
+impl From<Stat> for Node {
+    // The fields' types differ between architectures.
+    #[allow(clippy::unnecessary_cast)]
+    fn from(stat: Stat) -> Self {
+        Self {
+            kind: match FileType::from_raw_mode(stat.st_mode) {
+                FileType::RegularFile => Kind::File,
+                FileType::Directory => Kind::Directory,
+                FileType::Symlink => Kind::Link,
+                FileType::CharacterDevice if stat.st_rdev == 0 => Kind::Whiteout,
+                _ => Kind::Special,
+            },
+            mode: stat.st_mode & 0o777,
+            size: stat.st_size as u64,
+            inode: stat.st_ino as u64,
+            links: stat.st_nlink as u64,
+            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as i64),
+            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as i64),
+        }
+    }
+}
+
+impl Node {
+    pub fn is_dir(&self) -> bool {
+        self.kind == Kind::Directory
+    }
+
+    /// Whether the entry seen as `then` is still as it was. A directory's entries do not count.
+    pub(super) fn is_untouched(then: Option<Node>, now: Option<Node>) -> bool {
+        let (Some(then), Some(now)) = (then, now) else { return then.is_none() && now.is_none() };
+        let identity = |node: Node| (node.inode, node.size, node.modified);
+        // Replacing one name of a file moves the change time that its other names see.
+        let is_same_file =
+            identity(then) == identity(now) && (then.changed == now.changed || then.links > 1);
+        (then.kind, then.mode) == (now.kind, now.mode) && (then.is_dir() || is_same_file)
+    }
+}
+
+pub struct Tree(OwnedFd);
+
+impl AsFd for Tree {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<Tree> for OwnedFd {
+    fn from(tree: Tree) -> Self {
+        tree.0
+    }
+}
+
+impl Tree {
+    /// `path` must be canonical.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::openat2(
+            CWD,
+            path,
+            DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        )?))
+    }
+
+    fn open_beneath(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        Ok(fs::openat2(
+            self,
+            path,
+            flags | OFlags::CLOEXEC,
+            mode,
+            ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH,
+        )?)
+    }
+
+    pub fn subtree(&self, path: impl AsRef<Path>) -> io::Result<Self> {
+        self.open_beneath(path.as_ref(), DIRECTORY, Mode::empty()).map(Self)
+    }
+
+    /// The directory that holds `path`, and the name in it.
+    pub fn parent<'a>(&self, path: &'a Path) -> io::Result<(Self, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.subtree(parent)?, name))
+    }
+
+    pub fn own_node(&self) -> io::Result<Node> {
+        Ok(fs::fstat(self)?.into())
+    }
+
+    /// The entry called `name` in the top directory.
+    pub fn node(&self, name: &OsStr) -> io::Result<Option<Node>> {
+        match fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            stat => Ok(Some(stat?.into())),
+        }
+    }
+
+    pub fn names(&self) -> io::Result<Vec<OsString>> {
+        let name = |entry: fs::DirEntry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned();
+        let mut names = fs::Dir::read_from(self)?
+            .map(|entry| entry.map(name))
+            .collect::<Result<Vec<_>, _>>()?;
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
+    }
+
+    /// Opens without waiting, in case a FIFO has taken the file's place.
+    pub fn file(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        self.open_beneath(
+            path.as_ref(),
+            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY,
+            Mode::empty(),
+        )
+        .map(File::from)
+    }
+
+    /// Makes or empties a file that only the user can read.
+    pub fn create(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+        self.open_beneath(path.as_ref(), flags, Mode::RUSR | Mode::WUSR).map(File::from)
+    }
+
+    /// A file's contents, or a link's target.
+    pub fn contents(&self, path: &Path, kind: Kind) -> io::Result<Box<dyn Read>> {
+        if kind != Kind::Link {
+            return Ok(Box::new(self.file(path)?));
+        }
+        let (parent, name) = self.parent(path)?;
+        Ok(Box::new(io::Cursor::new(fs::readlinkat(parent, name, Vec::new())?.into_bytes())))
+    }
+
+    /// Removes one entry, which must be empty if it is a directory.
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        let (parent, name) = self.parent(path)?;
+        Ok(match fs::unlinkat(&parent, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => fs::unlinkat(&parent, name, AtFlags::REMOVEDIR),
+            other => other,
+        }?)
+    }
+}
+
+/// A real directory and the overlay's upper directory for it.
+pub struct Layer {
+    pub root: PathBuf,
+    pub real: Tree,
+    pub upper: Tree,
+}

@@ -1,0 +1,148 @@
+//! Apply writes what was shown, and nothing else.
+
+use crate::common::{SECRET, lacks};
+use crate::{assert_nothing_is_stored, project, review, reviewed, snapshot};
+
+#[test]
+fn chosen_paths_are_applied_and_the_rest_waits() {
+    let fixture = project();
+    reviewed(
+        &fixture,
+        "mkdir -p new/deep; echo a >new/deep/a; echo b >new/b; rm -r dir/sub; echo x >one",
+    );
+    review(&fixture, &["apply", "--", "two"]).fails(1, "does not change two");
+    fixture.host("cd dir && sandbox review apply -- ../new/deep/a sub/").ok();
+    assert_eq!(fixture.host("find dir new -type f; cat one").ok(), "dir/three\nnew/deep/a\n1\n");
+
+    fixture.host("echo mine >>new/deep/a").ok();
+    review(&fixture, &["apply"]).ok();
+    assert_eq!(fixture.host("cat new/deep/a new/b one").ok(), "a\nmine\nb\nx\n");
+    assert_nothing_is_stored(&fixture);
+}
+
+#[test]
+fn links_are_replaced_and_never_followed() {
+    let fixture = project();
+    let decoy = fixture.write(fixture.outside.join("decoy"), SECRET);
+    fixture.symlink(&decoy, "file-link");
+    fixture.symlink(&fixture.outside, "dir-link");
+    assert_eq!(fixture.host("cat file-link dir-link/decoy").ok(), SECRET.repeat(2));
+    let outside = fixture.outside.display();
+    reviewed(
+        &fixture,
+        &format!(
+            "rm *-link; echo x >file-link; mkdir dir-link; echo x >dir-link/decoy; rm -r dir; ln -s {outside} dir"
+        ),
+    );
+    assert!(!review(&fixture, &["diff"]).ok().contains(SECRET));
+    review(&fixture, &["apply"]).ok();
+    assert_eq!(fixture.read(&decoy), SECRET);
+    assert_eq!(
+        fixture.host("cat file-link dir-link/decoy; readlink dir").ok(),
+        format!("x\nx\n{outside}\n")
+    );
+}
+
+#[test]
+fn a_directory_swapped_for_a_link_meanwhile_is_not_entered() {
+    let fixture = project();
+    reviewed(&fixture, "echo x >dir/planted");
+    fixture.host(&format!("rm -r dir; ln -s {} dir", fixture.outside.display())).ok();
+    review(&fixture, &["apply"]).fails(1, "conflict");
+    review(&fixture, &["apply", "--force"]).ok();
+    assert!(!fixture.outside.join("planted").exists());
+}
+
+#[test]
+fn setuid_bits_and_special_files_are_dropped() {
+    let fixture = project();
+    assert!(
+        reviewed(&fixture, "echo x >tool; chmod 755 tool; mkfifo pipe")
+            .contains("pipe: not applied")
+    );
+    // Set from outside, in case the system call filter refuses it.
+    fixture.host("chmod 6755 ~/.local/state/sandbox/reviews/*/upper0/tool").ok();
+    review(&fixture, &["apply", "--force"]).ok();
+    assert_eq!(fixture.host("stat -c %a tool; ls").ok(), "755\ndir\none\ntool\ntwo\n");
+}
+
+#[test]
+fn protected_paths_that_did_not_exist_are_refused() {
+    let script = "echo x >locked; mkdir real; echo x >real/rc; ln -s real conf; echo x >dir/key.pem; echo x >free";
+    let open = project();
+    reviewed(&open, script);
+    review(&open, &["apply"]).ok();
+    open.host("cat locked conf/rc dir/key.pem").ok();
+
+    let fixture = project();
+    let flags = ["--review", "--protect", "/locked", "--protect", "/conf/rc", "--hide", "*.pem"];
+    fixture.run(&flags, script).fails(0, "locked: not applied, because it is protected");
+    // A later run with a weaker policy does not lift the rules.
+    fixture.run(&["--continue"], "true").ok();
+    review(&fixture, &["apply", "--", "locked"]).fails(1, "it is protected");
+    review(&fixture, &["apply", "--force"]).ok();
+    assert_eq!(
+        fixture.host("ls -A . dir").ok(),
+        ".:\ndir\nfree\none\nreal\ntwo\n\ndir:\nsub\nthree\n"
+    );
+}
+
+#[test]
+fn git_cannot_be_redirected() {
+    if lacks(&["git"]) {
+        return;
+    }
+    let fixture = project();
+    fixture.host("git init -q").ok();
+    assert!(
+        reviewed(&fixture, "echo ../dir >.git/commondir; echo x >free")
+            .contains("commondir: not applied")
+    );
+    review(&fixture, &["apply"]).ok();
+    assert!(fixture.path("free").exists() && !fixture.path(".git/commondir").exists());
+}
+
+#[test]
+fn hidden_files_stay_hidden_and_in_place() {
+    let fixture = project();
+    fixture.write(".env", SECRET);
+    let outcome = fixture.run(&["--review"], "cat .env; rm -rf .env *");
+    assert!(!outcome.stdout.contains(SECRET) && !review(&fixture, &["diff"]).ok().contains(SECRET));
+    review(&fixture, &["apply"]).ok();
+    assert_eq!(fixture.host("ls -A").ok(), ".env\n");
+}
+
+#[test]
+fn closed_directories_are_applied_and_discarded() {
+    let script = "mkdir -p shut/in; echo x >shut/in/f; chmod 0 shut/in/f shut/in; chmod 500 shut";
+    let fixture = project();
+    let before = snapshot(&fixture);
+    reviewed(&fixture, script);
+    review(&fixture, &["discard"]).ok();
+    assert_eq!(snapshot(&fixture), before);
+    reviewed(&fixture, script);
+    review(&fixture, &["apply"]).ok();
+    assert_eq!(
+        fixture.host("stat -c %a shut shut/in; chmod -R u+rwx shut; cat shut/in/f").ok(),
+        "500\n0\nx\n"
+    );
+    assert_nothing_is_stored(&fixture);
+}
+
+#[test]
+fn a_bottomless_tree_is_cut_off_and_removed() {
+    let fixture = project();
+    let script = "p=$(printf 'd/%.0s' $(seq 1500)); mkdir -p a/$p b/$p; mv b a/$p";
+    assert!(reviewed(&fixture, script).contains("its path is too long"));
+    fixture.host("ulimit -n 128; sandbox review discard").ok();
+    assert_nothing_is_stored(&fixture);
+}
+
+#[test]
+fn hard_links_in_the_tree_are_no_conflict_with_each_other() {
+    let fixture = project();
+    fixture.host("ln one twin").ok();
+    reviewed(&fixture, "echo a >one; echo b >twin");
+    review(&fixture, &["apply"]).ok();
+    assert_eq!(fixture.host("cat one twin").ok(), "a\nb\n");
+}

@@ -1,0 +1,88 @@
+//! The user's own edits are never overwritten.
+
+use crate::common::Fixture;
+use crate::common::terminal::Terminal;
+use crate::{project, review, reviewed, snapshot};
+
+/// What the command does, what the user does, and the file that they disagree on.
+const CLASHES: [(&str, &str, &str); 8] = [
+    ("echo agent >>one", "echo user >>one", "one"),
+    (
+        "sed -i s/1/a/ one",
+        "cp -p one ../time; echo u >one; touch -r ../time one; rm ../time",
+        "one",
+    ),
+    ("echo agent >>one", "mv two one", "one"),
+    ("echo agent >>one", "rm one", "one"),
+    ("echo agent >new", "echo user >new", "new"),
+    ("rm one", "echo user >>one", "one"),
+    ("rm -r dir", "echo user >dir/sub/new", "dir/sub/new"),
+    ("echo agent >dir/sub/new", "rm -r dir/sub", "dir/sub"),
+];
+
+/// Runs `user` on the host while the sandbox is still running.
+fn during(fixture: &Fixture, agent: &str, user: &str) {
+    let script = format!("{agent}; echo ready; read line");
+    let mut terminal =
+        Terminal::start(fixture, &["sandbox", "run", "--review", "--", "sh", "-c", &script]);
+    terminal.expect("ready");
+    // File times lag the clock by up to a tick.
+    fixture.host(&format!("sleep 0.02; {user}")).ok();
+    terminal.send("\n");
+    terminal.expect("or discard? ");
+    terminal.send("k\n");
+    assert_eq!(terminal.wait(), 0);
+}
+
+fn after(fixture: &Fixture, agent: &str, user: &str) {
+    reviewed(fixture, agent);
+    fixture.host(user).ok();
+}
+
+#[test]
+fn a_clash_applies_nothing_and_names_the_file() {
+    for (agent, user, file) in CLASHES {
+        for when in [during, after] {
+            let fixture = project();
+            when(&fixture, &format!("echo x >harmless; {agent}"), user);
+            let before = snapshot(&fixture);
+            review(&fixture, &["apply"]).fails(1, &format!("\n  {file}\n"));
+            assert_eq!(snapshot(&fixture), before, "{agent} / {user}");
+        }
+    }
+}
+
+#[test]
+fn edits_to_other_files_are_kept() {
+    for when in [during, after] {
+        let fixture = project();
+        when(
+            &fixture,
+            "echo agent >>one; mv dir/three moved; echo same >both",
+            "echo user >>two; touch new dir/new; echo same >both",
+        );
+        review(&fixture, &["apply"]).ok();
+        assert_eq!(
+            fixture.host("cat one two moved new dir/new both").ok(),
+            "1\nagent\n2\nuser\n3\nsame\n"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_was_only_opened_is_the_users_to_edit() {
+    let fixture = project();
+    after(&fixture, "touch two new", "echo user >two");
+    review(&fixture, &["apply"]).ok();
+    assert_eq!(fixture.read("two"), "user\n");
+}
+
+#[test]
+fn a_conflict_outlasts_later_runs_and_yields_to_force() {
+    let fixture = project();
+    after(&fixture, "echo agent >one", "echo user >one");
+    fixture.run(&["--continue"], "true").fails(0, "one: conflict");
+    review(&fixture, &["apply"]).fails(1, "--force");
+    review(&fixture, &["apply", "--force"]).ok();
+    assert_eq!(fixture.read("one"), "agent\n");
+}

@@ -1,0 +1,85 @@
+//! An apply that is killed, or finds the disk full, at each of its system calls in turn.
+
+use crate::common::{Fixture, Outcome, Run, lacks};
+use crate::{assert_nothing_is_stored, project, review, reviewed, snapshot};
+
+const EDITS: &str = "echo more >>one; rm two; mkdir two; ln -s ../one two/link; rm -r dir/sub; echo x >dir/sub; chmod 700 dir";
+
+/// Applies with `fault` injected into the `nth` call of `call`, if there are that many.
+fn apply_with(fixture: &Fixture, call: &str, fault: &str, nth: usize) -> Option<Outcome> {
+    let log = fixture.root.join("tmp/trace");
+    let mut strace = fixture.command("strace");
+    strace
+        .arg("-o")
+        .arg(&log)
+        .args([format!("-etrace={call}"), format!("-einject={call}:{fault}:when={nth}")]);
+    let outcome = strace.args(["sandbox", "review", "apply"]).outcome();
+    let log = fixture.read(log);
+    (log.contains("INJECTED") || log.contains("killed by SIGKILL")).then_some(outcome)
+}
+
+/// Returns how often the next command rolled back, and how often it finished.
+fn interrupt_everywhere(calls: &[&str], fault: &str) -> (usize, usize) {
+    let direct = project();
+    let before = snapshot(&direct);
+    direct.host(EDITS).ok();
+    let after = snapshot(&direct);
+    let (mut rolled_back, mut finished) = (0, 0);
+    for call in calls {
+        for nth in 1.. {
+            let fixture = project();
+            reviewed(&fixture, EDITS);
+            let Some(outcome) = apply_with(&fixture, call, fault, nth) else { break };
+            assert!(
+                outcome.status != 0 || snapshot(&fixture) == after,
+                "{call} {nth}: a false success"
+            );
+            if review(&fixture, &["list"]).ok().is_empty() {
+                finished += 1;
+            } else {
+                rolled_back += 1;
+                assert_eq!(snapshot(&fixture), before, "{call} {nth}: {outcome:?}");
+                review(&fixture, &["apply"]).ok();
+            }
+            assert_eq!(snapshot(&fixture), after, "{call} {nth}: {outcome:?}");
+            assert_nothing_is_stored(&fixture);
+        }
+    }
+    (rolled_back, finished)
+}
+
+const NEED_SPACE: [&str; 6] =
+    ["write", "copy_file_range", "mkdirat", "symlinkat", "/^rename", "fsync"];
+
+#[test]
+fn after_a_kill_the_next_command_finishes_or_rolls_back() {
+    if !lacks(&["strace"]) {
+        let (rolled_back, finished) = interrupt_everywhere(
+            &[&NEED_SPACE[..], &["unlinkat", "fchmod"]].concat(),
+            "signal=KILL",
+        );
+        assert!(rolled_back > 5 && finished > 5, "{rolled_back} {finished}");
+    }
+}
+
+#[test]
+fn after_a_full_disk_the_next_command_finishes_or_rolls_back() {
+    if !lacks(&["strace"]) {
+        let (rolled_back, finished) = interrupt_everywhere(&NEED_SPACE, "error=ENOSPC");
+        assert!(rolled_back > 5 && finished > 5, "{rolled_back} {finished}");
+    }
+}
+
+#[test]
+fn finishing_spares_what_the_user_saved_since_the_kill() {
+    if lacks(&["strace"]) {
+        return;
+    }
+    let fixture = project();
+    reviewed(&fixture, "rm two; echo agent >one; touch new");
+    apply_with(&fixture, "unlinkat", "signal=KILL", 1).unwrap();
+    fixture.host("echo user >one; echo user >two").ok();
+    review(&fixture, &["apply"]).fails(1, "conflict");
+    assert_eq!(fixture.host("cat new one two").ok(), "user\nuser\n");
+    assert!(review(&fixture, &["diff"]).ok().contains("+agent"));
+}
