@@ -1,6 +1,8 @@
 //! A rootless Linux sandbox for AI agents.
 
 pub mod audit;
+#[cfg(target_os = "linux")]
+mod command;
 pub mod pattern;
 pub mod text;
 pub mod workspace;
@@ -24,3 +26,8 @@ mod review;
 pub mod session;
 #[cfg(feature = "cli")]
 mod sys;
+
+#[cfg(target_os = "linux")]
+pub use command::Command;
+#[cfg(feature = "cli")]
+pub use command::init;

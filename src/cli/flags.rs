@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
+use crate::command::VALUE_PREFIX;
 use crate::net::rules::HostRule;
 use crate::pattern::Patterns;
 use crate::policy::units::parse_duration;
@@ -15,7 +16,7 @@ use crate::policy::{
 use crate::text::say;
 
 #[derive(clap::Args, Default, Clone)]
-#[command(next_help_heading = "Policy")]
+#[command(next_help_heading = "Policy", args_override_self = true)]
 pub struct PolicyFlags {
     /// Apply this policy, instead of the workspace's sandbox.toml
     #[arg(short, long, value_name = "NAME|FILE")]
@@ -125,8 +126,9 @@ impl PolicyFlags {
             let mut halves = variable.as_bytes().splitn(2, |&byte| byte == b'=');
             let name = String::from_utf8_lossy(halves.next().unwrap_or_default()).into_owned();
             let name = variable_name(name).map_err(|error| Error::at(&origin, error))?;
-            match halves.next() {
-                Some(value) => drop(policy.env.set.insert(name, OsStr::from_bytes(value).into())),
+            let given = halves.next().map(|value| OsStr::from_bytes(value).into());
+            match given.or_else(|| std::env::var_os(format!("{VALUE_PREFIX}{name}"))) {
+                Some(value) => drop(policy.env.set.insert(name, value)),
                 None => policy.env.pass.push(origin.with(name)),
             }
         }

@@ -1,0 +1,229 @@
+//! Runs a program in a sandbox, from any thread.
+//!
+//! Namespaces can be entered only by a process with one thread, so each run starts a fresh
+//! launcher process, and no Rust runs between its fork and exec.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Child, ExitStatus, Output, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+/// The launcher takes `--env NAME` from the variable with this prefix, if there is one. So a
+/// value neither shows in the process list nor, like `LD_PRELOAD`, acts on the launcher itself.
+pub(crate) const VALUE_PREFIX: &str = "SANDBOX_VALUE_OF_";
+const LAUNCHER: &str = "sandbox";
+
+static IS_OWN_LAUNCHER: AtomicBool = AtomicBool::new(false);
+
+/// Makes this program its own launcher, so that no `sandbox` binary need be installed.
+///
+/// Call it first in `main`. When the program has been started as a launcher, under the name
+/// `sandbox`, it does not return.
+#[cfg(feature = "cli")]
+pub fn init() {
+    if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(LAUNCHER)) {
+        let status = crate::cli::main();
+        process::exit(
+            (0..=u8::MAX)
+                .find(|&code| process::ExitCode::from(code) == status)
+                .map_or(1, i32::from),
+        );
+    }
+    IS_OWN_LAUNCHER.store(true, Ordering::Relaxed);
+}
+
+/// A program to run confined, built like a [`std::process::Command`].
+///
+/// The exit status is that of `sandbox run`: the program's own, 124 after a timeout, 125 if the
+/// sandbox failed or refused, 126 or 127 if the program could not be run, 128+N for signal N.
+///
+/// ```no_run
+/// let output = sandbox::Command::new("make").arg("test").workspace("project").hide("*.pem").output()?;
+/// assert!(output.status.success());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Command {
+    words: Vec<OsString>,
+    flags: Vec<OsString>,
+    values: Vec<(OsString, OsString)>,
+    directory: Option<PathBuf>,
+    streams: [Option<Stdio>; 3],
+    launcher: Option<PathBuf>,
+}
+
+impl Command {
+    /// Starts building a run of `program`, under the policy that `sandbox run` would choose.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        let words = vec![program.as_ref().into()];
+        Self {
+            words,
+            flags: Vec::new(),
+            values: Vec::new(),
+            directory: None,
+            streams: Default::default(),
+            launcher: None,
+        }
+    }
+
+    /// Adds an argument.
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
+        self.words.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self
+    }
+
+    /// Applies a policy: the name of one, or the path of a file.
+    pub fn policy(&mut self, policy: impl AsRef<Path>) -> &mut Self {
+        self.flag("policy", policy.as_ref())
+    }
+
+    /// Sets the workspace. The default is the current directory.
+    pub fn workspace(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.flag("workspace", directory.as_ref())
+    }
+
+    /// Lets nothing change the workspace.
+    pub fn read_only(&mut self) -> &mut Self {
+        self.flags.push("--read-only".into());
+        self
+    }
+
+    /// Allows reading and executing `path`.
+    pub fn read(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.flag("read", path.as_ref())
+    }
+
+    /// Allows changing `path`.
+    pub fn write(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.flag("write", path.as_ref())
+    }
+
+    /// Keeps what matches the gitignore `pattern` from changing.
+    pub fn protect(&mut self, pattern: &str) -> &mut Self {
+        self.flag("protect", pattern)
+    }
+
+    /// Keeps what matches the gitignore `pattern` from being read or changed.
+    pub fn hide(&mut self, pattern: &str) -> &mut Self {
+        self.flag("hide", pattern)
+    }
+
+    /// Allows connections to `HOST` or `HOST:PORT`.
+    pub fn allow_host(&mut self, host: &str) -> &mut Self {
+        self.flag("allow-host", host)
+    }
+
+    /// Ends the program, and all that it started, after `duration`.
+    pub fn timeout(&mut self, duration: Duration) -> &mut Self {
+        self.flag("timeout", duration.as_secs_f64().to_string())
+    }
+
+    /// Sets a variable for the program.
+    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.values.push((
+            OsString::from_iter([VALUE_PREFIX.as_ref(), name.as_ref()]),
+            value.as_ref().into(),
+        ));
+        self.flag("env", name)
+    }
+
+    /// Gives any other flag of `sandbox run` its value, as in `flag("isolation", "full")`.
+    pub fn flag(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+        self.flags.push(OsString::from_iter([format!("--{name}=").as_ref(), value.as_ref()]));
+        self
+    }
+
+    /// Sets the directory that the program starts in, and that relative paths start at.
+    pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+        self.directory = Some(directory.as_ref().into());
+        self
+    }
+
+    /// Sets the standard input of the next run.
+    pub fn stdin(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[0] = Some(stream.into());
+        self
+    }
+
+    /// Sets the standard output of the next run.
+    pub fn stdout(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[1] = Some(stream.into());
+        self
+    }
+
+    /// Sets the standard error of the next run.
+    pub fn stderr(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[2] = Some(stream.into());
+        self
+    }
+
+    /// Names the `sandbox` binary. The default is this program after `init`, otherwise
+    /// `$SANDBOX_BIN`, otherwise `sandbox` on `PATH`.
+    pub fn launcher(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.launcher = Some(path.as_ref().into());
+        self
+    }
+
+    /// Starts the run. Killing the returned process ends everything in the sandbox.
+    pub fn spawn(&mut self) -> io::Result<Child> {
+        self.prepare()?.spawn()
+    }
+
+    /// Runs the program to its end.
+    pub fn status(&mut self) -> io::Result<ExitStatus> {
+        self.prepare()?.status()
+    }
+
+    /// Runs the program to its end, and collects its output.
+    pub fn output(&mut self) -> io::Result<Output> {
+        self.prepare()?.output()
+    }
+
+    fn prepare(&mut self) -> io::Result<process::Command> {
+        let mut command = launcher(self.launcher.as_deref())?;
+        command.arg("run").args(&self.flags).arg("--").args(&self.words).envs(self.values.clone());
+        self.directory.iter().for_each(|directory| _ = command.current_dir(directory));
+        let [stdin, stdout, stderr] = std::mem::take(&mut self.streams);
+        stdin.map(|stream| command.stdin(stream));
+        stdout.map(|stream| command.stdout(stream));
+        stderr.map(|stream| command.stderr(stream));
+        Ok(command)
+    }
+}
+
+/// The launcher, with no arguments yet.
+pub(crate) fn launcher(named: Option<&Path>) -> io::Result<process::Command> {
+    if named.is_none() && IS_OWN_LAUNCHER.load(Ordering::Relaxed) {
+        return Ok(ourselves());
+    }
+    // A relative entry of PATH could lead into the workspace.
+    let on_path = || {
+        let path = std::env::var_os("PATH")?;
+        std::env::split_paths(&path)
+            .map(|directory| directory.join(LAUNCHER))
+            .find(|file| file.is_absolute() && file.is_file())
+    };
+    let path = named
+        .map(PathBuf::from)
+        .or_else(|| std::env::var_os("SANDBOX_BIN").map(PathBuf::from))
+        .or_else(on_path);
+    let missing = "the `sandbox` binary is not on PATH; install it, set SANDBOX_BIN, or call sandbox::init() first in main";
+    Ok(process::Command::new(std::path::absolute(
+        path.ok_or(io::Error::new(io::ErrorKind::NotFound, missing))?,
+    )?))
+}
+
+/// A fresh copy of the running launcher, even if its file has been replaced since.
+pub(crate) fn ourselves() -> process::Command {
+    let mut command = process::Command::new("/proc/self/exe");
+    command.arg0(LAUNCHER);
+    command
+}
