@@ -121,10 +121,13 @@ impl Overlay {
         }
         let changes = review.settle()?;
         if changes.is_empty() {
-            review.discard().map(|()| None)
-        } else {
-            Ok(Some((review, changes)))
+            return review.discard().map(|()| None);
         }
+        // The kernel leaves these closed even to their owner, which would trip backups and `rm -r`.
+        for index in 0..review.record.roots.len() {
+            let _ = review.directory.remove_all(format!("work{index}").as_ref());
+        }
+        Ok(Some((review, changes)))
     }
 
     fn mount_all(&self, audit_log: Option<&Path>) -> Result<()> {
