@@ -9,6 +9,9 @@ pub mod workspace;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod ask;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -21,6 +24,9 @@ pub mod net;
 pub mod policy;
 #[cfg(feature = "cli")]
 mod review;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod rpc;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod session;

@@ -2,8 +2,10 @@
 
 mod completions;
 pub mod flags;
+mod fs;
 mod policy;
 mod review;
+mod rpc;
 mod run;
 
 use std::process::ExitCode;
@@ -28,6 +30,10 @@ enum Command {
     Run(run::Args),
     /// List, show, apply or discard what `run --review` changed
     Review(review::Args),
+    /// Read and change files, confined to the workspace
+    Fs(fs::Args),
+    /// Serve the file operations as JSON-RPC on stdin and stdout
+    Rpc(rpc::Args),
     /// Write, check, show and trust policies
     Policy(policy::Args),
     /// Print a completion script for a shell
@@ -43,6 +49,8 @@ pub fn main() -> ExitCode {
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Review(args) => review::main(args),
+        Command::Fs(args) => fs::main(args),
+        Command::Rpc(args) => rpc::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }

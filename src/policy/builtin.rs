@@ -7,7 +7,7 @@ macro_rules! policies {
 }
 
 /// Each policy's name and text.
-pub const POLICIES: &[(&str, &str)] = policies!["default", "strict", "read-only"];
+pub const POLICIES: &[(&str, &str)] = policies!["default", "strict", "read-only", "brokered"];
 
 pub fn find(name: &str) -> Option<&'static str> {
     POLICIES.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)

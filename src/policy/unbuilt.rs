@@ -6,17 +6,13 @@ use super::file::File;
 use super::{Error, Origin};
 
 pub fn refuse(file: &File, at: &dyn Fn(Range<usize>) -> Origin) -> Result<(), Error> {
-    let (network, rpc, exec) = (&file.network, &file.rpc, &file.exec);
+    let (network, exec) = (&file.network, &file.exec);
     let unbuilt = [
         network.allow.first().map(|key| &key.span),
         network.hosts.values().next().map(|key| &key.span),
         network.private.first().map(|key| &key.span),
         network.publish.first().map(|key| &key.span),
         network.credentials.first().map(|key| &key.env.span),
-        //
-        rpc.confirm.first().map(|key| &key.span),
-        rpc.confirm_command.as_ref().map(|key| &key.span),
-        file.audit.log.as_ref().map(|key| &key.span),
         //
         exec.allow.iter().chain(exec.only.iter().flatten()).next().map(|key| &key.span),
         file.limits.output.as_ref().map(|key| &key.span),

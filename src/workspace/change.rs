@@ -1,14 +1,16 @@
 //! The steps that every change takes: lock, plan, confirm, apply, record.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::confirm::{Operation, Request};
 use super::dir::Lock;
 use super::error::{At as _, Error, Result};
-use super::{Workspace, locked};
+use super::{Shared, Workspace, locked};
 use crate::audit::Record;
 
 /// How long a change waits for other processes.
@@ -42,6 +44,7 @@ impl Workspace {
         named: &[&Path],
         plan: impl Fn() -> Result<C>,
     ) -> Result<Vec<PathBuf>> {
+        let _under_way = self.shared.under_way.read();
         let mut approved = None;
         let result = self.attempt(operation, plan, &mut approved);
         let record = Record::new(operation.name()).approved(approved);
@@ -99,19 +102,16 @@ impl Workspace {
     }
 
     /// Waits until no other thread or process is changing the workspace.
-    fn take_turn(&self) -> Result<(Lock, MutexGuard<'_, bool>)> {
+    fn take_turn(&self) -> Result<(Lock, MutexGuard<'_, ()>)> {
         let shared = &self.shared;
+        let turn = locked(&shared.turn);
         let deadline = Instant::now() + LOCK_PATIENCE;
         loop {
-            let is_closed = locked(&shared.is_closed);
-            if *is_closed {
-                return Err(Error::Cancelled { reason: "the workspace is closed" });
-            }
+            shared.check_open()?;
             // Whoever can read the root can hold its lock, so this never waits in the kernel.
             if let Some(lock) = shared.dir.try_lock().at(&shared.root)? {
-                return Ok((lock, is_closed));
+                return Ok((lock, turn));
             }
-            drop(is_closed);
             if Instant::now() > deadline {
                 let held = io::Error::other("another process keeps this directory locked");
                 return Err(held).at(&shared.root);
@@ -120,8 +120,27 @@ impl Workspace {
         }
     }
 
-    /// Lets a change that is under way finish, and refuses later ones on every clone.
+    /// Refuses further changes on every clone, and waits until those under way are done or
+    /// taken back, and recorded.
     pub fn close(&self) {
-        *locked(&self.shared.is_closed) = true;
+        self.shared.is_closed.store(true, Ordering::Relaxed);
+        drop(self.shared.under_way.write());
+    }
+}
+
+impl Shared {
+    pub(super) fn check_open(&self) -> Result<()> {
+        match self.is_closed.load(Ordering::Relaxed) {
+            true => Err(Error::Cancelled { reason: "the workspace is closed" }),
+            false => Ok(()),
+        }
+    }
+
+    /// Copies in pieces, so that a huge file does not hold up [`Workspace::close`].
+    pub(super) fn copy_contents(&self, from: &File, to: &mut File) -> io::Result<()> {
+        while io::copy(&mut from.take(16 << 20), to)? > 0 {
+            self.check_open().map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 }

@@ -104,6 +104,18 @@ pub enum Answer {
     Nobody,
 }
 
+impl Answer {
+    pub(crate) fn into_result(self) -> Result<()> {
+        match self {
+            Self::Yes | Self::Always => Ok(()),
+            Self::No => Err(Error::Cancelled { reason: "the answer was no" }),
+            Self::Nobody => {
+                Err(Error::Cancelled { reason: "this needs a yes, and there is nobody to ask" })
+            }
+        }
+    }
+}
+
 impl From<bool> for Answer {
     fn from(yes: bool) -> Self {
         if yes { Self::Yes } else { Self::No }
@@ -152,12 +164,6 @@ impl Workspace {
         if answer == Answer::Always {
             locked(&consent.always).insert(request.operation);
         }
-        match answer {
-            Answer::Yes | Answer::Always => Ok(()),
-            Answer::No => Err(Error::Cancelled { reason: "the answer was no" }),
-            Answer::Nobody => {
-                Err(Error::Cancelled { reason: "this needs a yes, and there is nobody to ask" })
-            }
-        }
+        answer.into_result()
     }
 }

@@ -31,7 +31,8 @@ mod write;
 use std::collections::VecDeque;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 pub use confirm::{Answer, Operation, Request};
 use confirm::{Callback, Consent};
@@ -62,8 +63,11 @@ struct Shared {
     rules: Rules,
     standing: Arc<Standing>,
     is_read_only: bool,
-    /// Held for the length of a change.
-    is_closed: Mutex<bool>,
+    is_closed: AtomicBool,
+    /// Shared by the changes under way, so that closing can wait for them.
+    under_way: RwLock<()>,
+    /// Held by the one change that is touching files.
+    turn: Mutex<()>,
     consent: Consent,
     audit: Audit,
     history: Mutex<VecDeque<Record>>,
@@ -201,7 +205,9 @@ impl Builder {
             standing: Arc::new(self.rules.root()),
             rules: self.rules,
             is_read_only: self.is_read_only,
-            is_closed: Mutex::new(false),
+            is_closed: AtomicBool::new(false),
+            under_way: RwLock::default(),
+            turn: Mutex::default(),
             consent: self.consent,
             audit: self.audit,
             history: Mutex::default(),

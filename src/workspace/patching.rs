@@ -11,7 +11,7 @@ use super::error::{Error, Result};
 use super::patch::{self, Failure};
 use super::resolve::{LastLink, Place};
 use super::transaction::Transaction;
-use super::write::{preview, stage_file};
+use super::write::{PREVIEW_LIMIT, preview, stage_file};
 use super::{Workspace, read};
 use crate::text::plain_path;
 
@@ -28,10 +28,16 @@ impl Workspace {
         // Each file is written in the very place that it was read from.
         let mut places = HashMap::new();
         let mut dirs = HashMap::new();
+        let mut loaded = 0_u64;
         let read = |name: &str| {
+            self.shared.check_open()?;
             let mut place = self.shared.resolve(name.as_ref(), LastLink::Follow)?;
             let dir = place.path.ancestors().nth(place.missing.len() + 1).map(PathBuf::from);
             place.dir = dirs.entry(dir).or_insert(place.dir).clone();
+            loaded = loaded.saturating_add(place.stat.map_or(0, |stat| stat.size));
+            if loaded > read::READ_LIMIT {
+                return Err(Error::TooLarge { reason: "the patch's files hold over 1 GiB".into() });
+            }
             let contents = place.stat.map(|_| read::contents(&place, 0, None)).transpose();
             places.insert(name.to_owned(), place);
             contents
@@ -118,7 +124,15 @@ impl Change for Patch {
                         _ => "",
                     };
                     steps.push(format!("{verb} '{}'{mode}", plain_path(&place.path)));
-                    diff += &preview(origin.as_deref().unwrap_or(place), &place.path, contents)?;
+                    diff += &match diff.len() as u64 {
+                        ..PREVIEW_LIMIT => {
+                            preview(origin.as_deref().unwrap_or(place), &place.path, contents)?
+                        }
+                        _ => format!(
+                            "'{}' is not shown; the diff is too long\n",
+                            plain_path(&place.path)
+                        ),
+                    };
                 }
                 Edit::Delete(place) if renamed.contains(place.path.as_path()) => {}
                 Edit::Delete(place) => steps.push(format!("delete '{}'", plain_path(&place.path))),

@@ -4,15 +4,15 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Workspace;
 use super::change::Change;
 use super::confirm::Operation;
 use super::dir::{self, Dir};
 use super::entry::{EntryType, Stat};
 use super::error::{At as _, Error, Result};
 use super::resolve::{DEPTH_LIMIT, LastLink, Place, check_regular, optional};
-use super::rules::{Rules, Standing};
+use super::rules::Standing;
 use super::transaction::Transaction;
+use super::{Shared, Workspace};
 use crate::text::plain_path;
 
 impl Workspace {
@@ -33,10 +33,10 @@ impl Workspace {
 
     /// Deletes a file, a link itself or an empty directory; with `recursive`, a full one too.
     pub fn delete(&self, path: impl AsRef<Path>, recursive: bool) -> Result<()> {
-        let (path, rules) = (path.as_ref(), &self.shared.rules);
+        let path = path.as_ref();
         let plan = || {
             let place = self.shared.resolve(path, LastLink::Keep)?;
-            let node = Node::at(&place, rules, place.is_dir());
+            let node = Node::at(&place, &self.shared, place.is_dir());
             node.check_changeable()?;
             let stat = removable(&place)?;
             let mut inside = 0;
@@ -60,7 +60,7 @@ impl Workspace {
             shared.resolve(from, if is_move { LastLink::Keep } else { LastLink::Follow })?;
         let mut destination = shared.resolve(to, LastLink::Follow)?;
         let is_dir = source.is_dir();
-        let old = Node::at(&source, rules, is_dir);
+        let old = Node::at(&source, shared, is_dir);
         if is_move {
             old.check_changeable()?;
             removable(&source)?;
@@ -74,7 +74,7 @@ impl Workspace {
         if source.is_root() || destination.path.starts_with(&source.path) {
             return Err(Error::invalid(from, "cannot be put onto or into itself"));
         }
-        let new = Node::at(&destination, rules, is_dir);
+        let new = Node::at(&destination, shared, is_dir);
         if source.existing()?.kind == EntryType::Symlink {
             destination.standing(rules, true).check_changeable(&destination.path)?;
         }
@@ -107,22 +107,23 @@ fn removable(place: &Place) -> Result<Stat> {
 
 /// A path in a tree, as the rules see it.
 struct Node<'a> {
-    rules: &'a Rules,
+    shared: &'a Shared,
     path: PathBuf,
     standing: Standing,
     depth: usize,
 }
 
 impl<'a> Node<'a> {
-    fn at(place: &Place, rules: &'a Rules, is_dir: bool) -> Self {
-        Self { rules, path: place.path.clone(), standing: place.standing(rules, is_dir), depth: 0 }
+    fn at(place: &Place, shared: &'a Shared, is_dir: bool) -> Self {
+        let standing = place.standing(&shared.rules, is_dir);
+        Self { shared, path: place.path.clone(), standing, depth: 0 }
     }
 
     fn child(&self, name: &OsStr, stat: &Stat) -> Self {
-        let mut standing = self.rules.child(&self.standing, name, stat.is_dir());
+        let mut standing = self.shared.rules.child(&self.standing, name, stat.is_dir());
         // A link can stand in for a directory.
         standing.is_protected |= stat.kind == EntryType::Symlink
-            && self.rules.child(&self.standing, name, true).is_protected;
+            && self.shared.rules.child(&self.standing, name, true).is_protected;
         Self { path: self.path.join(name), standing, depth: self.depth + 1, ..*self }
     }
 
@@ -147,6 +148,7 @@ impl<'a> Node<'a> {
         let dir = parent.open_dir(name).at(&self.path)?;
         let names: io::Result<Vec<_>> = dir.names().and_then(Iterator::collect);
         for name in names.at(&self.path)? {
+            self.shared.check_open()?;
             if let Some(stat) = optional(dir.stat(&name)).at(&self.path)? {
                 visit(self.child(&name, &stat), &dir, &name, stat)?;
             }
@@ -192,11 +194,11 @@ impl<'a> Node<'a> {
             });
         }
         check_regular(&stat, &self.path)?;
-        let (mut original, stat) = from.0.open_to_read(from.1).at(&self.path)?;
+        let (original, stat) = from.0.open_to_read(from.1).at(&self.path)?;
         check_regular(&stat, &self.path)?;
-        let mut fill = || {
+        let fill = || {
             let mut copy = to.0.create(to.1, 0o600)?;
-            io::copy(&mut original, &mut copy)?;
+            self.shared.copy_contents(&original, &mut copy)?;
             dir::set_mode(&copy, stat.mode)?;
             copy.set_modified(stat.modified)?;
             copy.sync_all()

@@ -10,13 +10,13 @@ use super::entry::Stat;
 use super::error::{At as _, Error, Result};
 use super::resolve::{LastLink, Place, check_regular};
 use super::transaction::Transaction;
-use super::{Workspace, dir, patch, read};
+use super::{Shared, Workspace, dir, patch, read};
 use crate::text::{plain_lines, plain_path};
 
 /// Appends up to this size go into the file itself; larger ones replace it.
 const IN_PLACE_LIMIT: usize = 4096;
 /// A question shows no diff of more than this.
-const PREVIEW_LIMIT: u64 = 8 << 20;
+pub(super) const PREVIEW_LIMIT: u64 = 8 << 20;
 
 impl Workspace {
     /// Creates or replaces a file in one step, making its parents. A replaced file keeps its mode.
@@ -32,7 +32,7 @@ impl Workspace {
         let plan = || {
             let place = self.writable(path)?;
             place.existing()?;
-            Ok(Append { place, contents })
+            Ok(Append { shared: &self.shared, place, contents })
         };
         self.change(Operation::Append, &[path], plan).map(drop)
     }
@@ -85,6 +85,7 @@ impl Change for Write<'_> {
 }
 
 struct Append<'a> {
+    shared: &'a Shared,
     place: Place,
     contents: &'a [u8],
 }
@@ -103,17 +104,17 @@ impl Change for Append<'_> {
     }
 
     fn apply(self) -> Result<()> {
-        let Self { place, contents } = self;
+        let Self { shared, place, contents } = self;
         let (file, stat) = place.dir.open_to_append(&place.name).at(&place.path)?;
         check_regular(&stat, &place.path)?;
         // Another name for the file may be protected or outside, and a setuid bit must go.
         if contents.len() <= IN_PLACE_LIMIT && !stat.has_other_names && stat.mode <= 0o777 {
             return append_in_place(file, contents).at(&place.path);
         }
-        let (mut old, _) = place.open()?;
+        let (old, _) = place.open()?;
         let mut transaction = Transaction::default();
         stage_file(&mut transaction, &place, Some(stat), None, |file| {
-            io::copy(&mut old, file)?;
+            shared.copy_contents(&old, file)?;
             file.write_all(contents)
         })?;
         transaction.commit()

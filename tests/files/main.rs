@@ -3,16 +3,21 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod cli;
 mod confinement;
 mod confirmation;
+mod durability;
 mod operations;
 mod patches;
+mod prompts;
+mod protocol;
 
 use std::fmt::Debug;
 use std::os::unix::fs::PermissionsExt;
 
-use common::{Fixture, unprivileged};
+use common::{Fixture, Outcome, Run, unprivileged};
 use sandbox::workspace::{ErrorKind, Result, Workspace};
+use serde_json::{Value, json};
 
 /// Runs `body` without privilege, on a fresh workspace with no rules.
 fn with_workspace(body: impl FnOnce(&Fixture, Workspace)) {
@@ -35,4 +40,18 @@ fn mode(fixture: &Fixture, path: &str) -> u32 {
 fn snapshot(fixture: &Fixture) -> String {
     let list = "find home outside -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort";
     fixture.host(&format!("cd ../..; {list}")).ok()
+}
+
+/// Runs `sandbox fs ARGS` with no terminal, whatever the tests were started on.
+fn fs(fixture: &Fixture, args: &[&str], input: impl AsRef<[u8]>) -> Outcome {
+    fixture.command("setsid").args(["--wait", "sandbox", "fs"]).args(args).outcome_with(input)
+}
+
+/// One line of the RPC.
+fn request(method: &str, params: Value) -> String {
+    format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }))
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

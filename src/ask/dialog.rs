@@ -1,0 +1,86 @@
+//! `rpc.confirm_command`. It runs unconfined, so nothing about it may come from the workspace.
+
+use std::env;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd as _, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::{excerpt, wait};
+use crate::policy::plan::resolve::resolve;
+use crate::policy::{Error, Plan};
+use crate::text::{plain, plain_path, say};
+use crate::workspace::{Answer, Request};
+
+pub struct Dialog {
+    program: PathBuf,
+    arguments: Vec<String>,
+    /// `PATH` without the directories that a command could have written.
+    search_path: OsString,
+}
+
+impl Dialog {
+    pub fn find(command: &[String], plan: &Plan) -> Result<Self, Error> {
+        let is_trusted = |path: &Path| {
+            let is_clean = |path: &Path| !plan.distrusts(&path.join("_"));
+            path.is_absolute()
+                && resolve(path).is_ok_and(|to| {
+                    is_clean(&to.path) && to.links.iter().all(|(link, _)| is_clean(link))
+                })
+        };
+        let path = env::var_os("PATH").unwrap_or_default();
+        let directories: Vec<_> = env::split_paths(&path).filter(|dir| is_trusted(dir)).collect();
+        let (name, arguments) = command.split_first().ok_or_else(|| Error::new("no program"))?;
+        let candidates = match name.contains('/') {
+            true => vec![PathBuf::from(name)],
+            false => directories.iter().map(|directory| directory.join(name)).collect(),
+        };
+        let program = candidates.into_iter().find(|path| path.is_file() && is_trusted(path));
+        let program = program.ok_or_else(|| {
+            Error::new(format!(
+                "rpc.confirm_command: no program `{}` outside the workspace and the writable \
+                 paths; install it, or give its absolute path",
+                plain(name)
+            ))
+        })?;
+        let search_path = env::join_paths(directories).map_err(Error::new)?;
+        Ok(Self { program, arguments: arguments.into(), search_path })
+    }
+
+    pub fn ask(&self, request: &Request, withdrawn: Option<BorrowedFd>) -> Answer {
+        match self.run(&question(request), withdrawn) {
+            Ok(status) => status.success().into(),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Answer::Nobody,
+            Err(error) => {
+                say(format_args!("cannot run {}: {error}", plain_path(&self.program)));
+                Answer::Nobody
+            }
+        }
+    }
+
+    fn run(&self, question: &str, withdrawn: Option<BorrowedFd>) -> io::Result<ExitStatus> {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).arg(question).current_dir("/").env("PWD", "/");
+        // An empty `PATH` would mean the current directory, which is `/` here.
+        command.env("PATH", &self.search_path).stdin(Stdio::null()).stdout(Stdio::null());
+        let mut child = command.spawn()?;
+        let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty());
+        if let Err(error) =
+            ended.map_err(io::Error::from).and_then(|it| wait(it.as_fd(), withdrawn))
+        {
+            let _ = (child.kill(), child.wait());
+            return Err(error);
+        }
+        child.wait()
+    }
+}
+
+/// Starts with our own words, so that it is never taken for an option.
+fn question(request: &Request) -> String {
+    let (diff, is_whole) = excerpt(&request.diff, 30, 160);
+    let rest = if is_whole { "" } else { "(The change is longer than what is shown.)" };
+    format!("Allow the sandbox to {}?\n\n{diff}{rest}", request.summary).trim_end().into()
+}

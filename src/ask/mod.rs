@@ -1,0 +1,92 @@
+//! Putting a question to the user, on the terminal or with `rpc.confirm_command`.
+
+mod dialog;
+pub mod terminal;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+
+use crate::policy::{self, Plan};
+use crate::workspace::{Answer, Request};
+use dialog::Dialog;
+
+/// Lends the user's terminal to the closure, with nothing else writing to it or reading from it.
+/// Where there is no terminal it gives [`Answer::Nobody`].
+type Lender = Box<dyn Fn(&dyn Fn(&File) -> Answer) -> Answer + Send + Sync>;
+
+/// Whoever answers for the user under one plan.
+pub struct Asker {
+    dialog: Option<Dialog>,
+    lend_terminal: Lender,
+    /// Readable once questions are withdrawn.
+    withdrawn: OwnedFd,
+}
+
+impl Asker {
+    /// Asks with the plan's `confirm_command`, or else on this process's terminal.
+    pub fn new(plan: &Plan) -> Result<Self, policy::Error> {
+        Ok(Self {
+            dialog: plan
+                .rpc
+                .confirm_command
+                .as_ref()
+                .map(|it| Dialog::find(it, plan))
+                .transpose()?,
+            lend_terminal: Box::new(|ask| terminal::open().map_or(Answer::Nobody, |tty| ask(&tty))),
+            withdrawn: eventfd(0, EventfdFlags::CLOEXEC).map_err(policy::Error::new)?,
+        })
+    }
+
+    /// Gets the terminal from `lend`, for when a command is using it.
+    pub fn on_terminal(
+        self,
+        lend: impl Fn(&dyn Fn(&File) -> Answer) -> Answer + Send + Sync + 'static,
+    ) -> Self {
+        Self { lend_terminal: Box::new(lend), ..self }
+    }
+
+    /// Waits for the answer. It may start a program, so the calling thread must not be confined.
+    pub fn ask(&self, request: &Request) -> Answer {
+        let withdrawn = Some(self.withdrawn.as_fd());
+        match &self.dialog {
+            _ if self.is_withdrawn() => Answer::Nobody,
+            Some(dialog) => dialog.ask(request, withdrawn),
+            None => (self.lend_terminal)(&|tty| terminal::ask(tty, request, withdrawn)),
+        }
+    }
+
+    /// Ends the open question, and all later ones, with a no.
+    pub fn withdraw(&self) {
+        let _ = rustix::io::write(&self.withdrawn, &1_u64.to_ne_bytes());
+    }
+
+    fn is_withdrawn(&self) -> bool {
+        let mut event = [PollFd::new(&self.withdrawn, PollFlags::IN)];
+        poll(&mut event, Some(&Default::default())) == Ok(1)
+    }
+}
+
+/// Waits until `source` is readable, and fails if the question is withdrawn first.
+fn wait(source: BorrowedFd, withdrawn: Option<BorrowedFd>) -> io::Result<()> {
+    let watch = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
+    let mut events: Vec<_> = [source].into_iter().chain(withdrawn).map(watch).collect();
+    rustix::io::retry_on_intr(|| poll(&mut events, None))?;
+    match events.get(1) {
+        Some(event) if !event.revents().is_empty() => Err(io::ErrorKind::Interrupted.into()),
+        _ => Ok(()),
+    }
+}
+
+/// The start of `diff`, and whether that is all of it.
+fn excerpt(diff: &str, lines: usize, width: usize) -> (String, bool) {
+    let cut = |line: &str| match line.char_indices().nth(width) {
+        Some((end, _)) => format!("{}…\n", &line[..end]),
+        None => format!("{line}\n"),
+    };
+    let start: String = diff.lines().take(lines).map(cut).collect();
+    let is_whole = start == diff;
+    (start, is_whole)
+}

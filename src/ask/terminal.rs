@@ -1,0 +1,127 @@
+//! The question on a terminal, which a hostile command may just have used.
+
+use std::fs::File;
+use std::io::{self, IsTerminal as _, Read as _, Write as _};
+use std::os::fd::{AsFd as _, BorrowedFd};
+
+use anstyle::{AnsiColor, Style};
+use rustix::termios::{
+    InputModes, LocalModes, OptionalActions, OutputModes, QueueSelector, SpecialCodeIndex, tcflush,
+    tcgetattr, tcsetattr,
+};
+
+use super::{excerpt, wait};
+use crate::workspace::{Answer, Request};
+
+/// Undoes whatever could swallow, hide or disguise the text that follows.
+const RESET: &str = concat!(
+    "\x18\x1b\\",                           // an unfinished sequence
+    "\x1b[?2026l\x1b[?25h\x1b[?7h\x1b[4l",  // held output, cursor, wrapping, insertion
+    "\x1b7\x1b[?69l\x1b[r\x1b8",            // margins
+    "\x1b(B\x0f\x1b[0m",                    // character set and attributes
+    "\x1b]104\x07\x1b]110\x07\x1b]111\x07", // redefined colours
+    "\x1b[>0u",                             // keys sent as sequences, until `RESTORE`
+    "\n\x1b[J",                             // anything drawn below
+);
+const RESTORE: &str = "\x1b[<u";
+const INTERRUPT: u8 = 3;
+
+/// This process's terminal, if it has one.
+pub fn open() -> Option<File> {
+    let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    let tty = File::options().read(true).write(true).open("/dev/tty").or_else(|_| stdin());
+    tty.ok().filter(File::is_terminal)
+}
+
+/// Shows `request` and reads one line. Anything but a plain yes is a no.
+pub fn ask(tty: &File, request: &Request, withdrawn: Option<BorrowedFd>) -> Answer {
+    let Ok(saved) = tcgetattr(tty) else { return Answer::Nobody };
+    let mut modes = saved.clone();
+    modes.local_modes |= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ECHOE;
+    modes.local_modes |= LocalModes::ECHOCTL;
+    modes.input_modes |= InputModes::ICRNL;
+    modes.output_modes |= OutputModes::OPOST | OutputModes::ONLCR;
+    // Ctrl-C ends the line, and so says no.
+    modes.local_modes -= LocalModes::ISIG;
+    modes.special_codes[SpecialCodeIndex::VEOL] = INTERRUPT;
+    let changed = tcsetattr(tty, OptionalActions::Now, &modes).map_err(io::Error::from);
+    let answer = changed.and_then(|()| converse(tty, request, withdrawn));
+    let end = if answer.is_ok() { "" } else { "\n" };
+    let _ = show(tty, &format!("{end}{}", if is_dumb() { "" } else { RESTORE }));
+    let _ = tcsetattr(tty, OptionalActions::Now, &saved);
+    answer.unwrap_or(Answer::Nobody)
+}
+
+fn converse(
+    mut tty: &File,
+    request: &Request,
+    withdrawn: Option<BorrowedFd>,
+) -> io::Result<Answer> {
+    let (mut diff, mut is_whole) = excerpt(&request.diff, 200, 400);
+    show(tty, if is_dumb() { "\n" } else { RESET })?;
+    loop {
+        show(tty, &diff.lines().map(colour).collect::<String>())?;
+        // What was typed before the question was visible is not an answer to it.
+        tcflush(tty, QueueSelector::IFlush)?;
+        let question = paint(Style::new().bold(), &format!("sandbox: {}?", request.summary));
+        let more = if is_whole { "" } else { "The diff is cut short; v shows all of it.\n" };
+        let operation = request.operation;
+        show(tty, &format!("{more}{question}\n[y]es, [N]o, [a]lways {operation} in this run: "))?;
+        wait(tty.as_fd(), withdrawn)?;
+        let mut line = [0; 4096];
+        let length = tty.read(&mut line)?;
+        let Some(line) = line[..length].strip_suffix(b"\n") else {
+            return show(tty, "\n").map(|()| Answer::No);
+        };
+        match without_reports(line).trim().to_lowercase().as_str() {
+            "y" | "yes" => return Ok(Answer::Yes),
+            "a" | "always" => return Ok(Answer::Always),
+            "v" if !is_whole => (diff, is_whole) = (request.diff.clone(), true),
+            _ => return Ok(Answer::No),
+        }
+    }
+}
+
+/// Drops the control sequences by which a terminal reports focus, the mouse or its own state.
+fn without_reports(line: &[u8]) -> String {
+    let line = String::from_utf8_lossy(line);
+    let mut parts = line.split("\x1b[");
+    let first = parts.next().unwrap_or_default();
+    let after_end =
+        |part| str::split_once(part, |c| ('@'..='~').contains(&c)).map(|(_, rest)| rest);
+    [first].into_iter().chain(parts.filter_map(after_end)).collect()
+}
+
+/// The terminal may have been left non-blocking for the relay.
+fn show(mut tty: &File, text: &str) -> io::Result<()> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut rest = text.as_bytes();
+    while !rest.is_empty() {
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(tty, PollFlags::OUT)], None))?;
+        match tty.write(rest) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            written => rest = &rest[written?..],
+        }
+    }
+    Ok(())
+}
+
+/// One line of a diff, which must be inert already, in its colour.
+pub fn colour(line: &str) -> String {
+    let style = match line.as_bytes().first() {
+        Some(b'+') => AnsiColor::Green.on_default(),
+        Some(b'-') => AnsiColor::Red.on_default(),
+        Some(b'@') => AnsiColor::Cyan.on_default(),
+        _ => Style::new(),
+    };
+    paint(style, line) + "\n"
+}
+
+fn paint(style: Style, text: &str) -> String {
+    let is_plain = is_dumb() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    if is_plain { text.into() } else { format!("{style}{text}{style:#}") }
+}
+
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+}

@@ -1,0 +1,176 @@
+//! `sandbox fs`: a client of the RPC, whose server is the supervisor inside a sandbox and this
+//! very process outside one.
+
+mod print;
+mod shell;
+mod verb;
+
+use std::collections::{HashSet, VecDeque};
+use std::fs::File;
+use std::io::{self, BufRead as _, BufReader, IsTerminal as _, Read as _, Write as _};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::flags::PolicyFlags;
+use crate::ask::{Asker, terminal};
+use crate::audit::Audit;
+use crate::rpc::{self, Client, Failure, Server};
+use crate::text::say;
+use crate::workspace::{Answer, ErrorKind, Operation, READ_LIMIT};
+use verb::Verb;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask before a change, unless the policy's rpc.confirm demands it
+    #[arg(short = 'y', long, global = true)]
+    auto_confirm: bool,
+    /// Report each operation on stderr
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// Print the result, or the failure, as JSON
+    #[arg(short, long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: PolicyFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Verb(Verb),
+    /// Type these commands at a prompt, with history and completion
+    Shell,
+}
+
+/// Gives the text or patch that a command line left out.
+type Input<'a> = &'a mut dyn FnMut() -> io::Result<Vec<u8>>;
+
+struct Files {
+    client: Client,
+    /// The operations that we ask about ourselves, because the server is not ours.
+    unconfirmed: HashSet<Operation>,
+    /// Holds the history that a new process lacks.
+    audit_log: Option<PathBuf>,
+    is_verbose: bool,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    let outcome = Files::open(&args).and_then(|mut files| match &args.command {
+        Command::Verb(verb) => files.run(verb, args.json, &mut read_stdin),
+        Command::Shell => shell::run(Files { audit_log: None, ..files }, args.json).map(|()| true),
+    });
+    ExitCode::from(match outcome.inspect_err(|failure| report(failure, args.json)) {
+        Ok(is_true) => u8::from(!is_true),
+        Err(failure) => match failure.kind() {
+            ErrorKind::NotFound => 1,
+            ErrorKind::OutsideRoot | ErrorKind::PermissionDenied | ErrorKind::ReadOnly => 2,
+            ErrorKind::Cancelled => 3,
+            ErrorKind::Io => 5,
+            _ => 4,
+        },
+    })
+}
+
+fn report(failure: &Failure, as_json: bool) {
+    const HINT: &str = "; use a terminal, or -y for what `rpc.confirm` does not list";
+    let needs_flag = failure.to_string().contains("nobody to ask");
+    say(format_args!("{failure}{}", if needs_flag { HINT } else { "" }));
+    if as_json {
+        let error = json!({ "error": { "kind": failure.kind(), "message": failure.to_string() } });
+        let _ = io::stdout().write_all(print::json(&error).as_bytes());
+    }
+}
+
+fn read_stdin() -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match io::stdin().take(READ_LIMIT + 1).read_to_end(&mut bytes)? as u64 {
+        ..=READ_LIMIT => Ok(bytes),
+        _ => Err(io::Error::other("the input is over 1 GiB")),
+    }
+}
+
+impl Files {
+    fn open(args: &Args) -> Result<Self, Failure> {
+        let (asked, is_verbose) =
+            (if args.auto_confirm { &[] } else { Operation::ALL }, args.verbose);
+        let socket = std::env::var_os("SANDBOX_RPC_SOCKET").filter(|socket| !socket.is_empty());
+        if let Some(socket) = socket.filter(|_| !narrows(&args.flags)) {
+            let (client, unconfirmed) = (Client::connect(socket.as_ref())?, asked.iter().copied());
+            return Ok(Self {
+                client,
+                unconfirmed: unconfirmed.collect(),
+                audit_log: None,
+                is_verbose,
+            });
+        }
+        let refused = |error| Failure::new(ErrorKind::Invalid, error);
+        let plan = args.flags.plan(None).map_err(refused)?;
+        let audit = Audit::open_if(plan.audit_log.as_ref())?;
+        let workspace = rpc::workspace(&plan, audit).map_err(refused)?.confirm(asked);
+        let client = Client::Local(Server::new(workspace, Asker::new(&plan).map_err(refused)?)?);
+        Ok(Self { client, unconfirmed: HashSet::new(), audit_log: plan.audit_log, is_verbose })
+    }
+
+    /// Carries out `verb` and prints its result. False is the answer of an `exists` that found nothing.
+    fn run(&mut self, verb: &Verb, as_json: bool, input: Input) -> Result<bool, Failure> {
+        let outcome = self.carry_out(verb, as_json, input);
+        if self.is_verbose {
+            let end = outcome.as_ref().map_or_else(|it| it.kind().to_string(), |_| "done".into());
+            say(format_args!("{}: {end}", verb.summary()));
+        }
+        outcome
+    }
+
+    fn carry_out(&mut self, verb: &Verb, as_json: bool, input: Input) -> Result<bool, Failure> {
+        let mut stdout = print::Stdout;
+        let result = match (verb, &self.audit_log) {
+            (Verb::Read { path, offset, length }, _) if !as_json && !io::stdout().is_terminal() => {
+                return self.client.read_into(path, *offset, *length, &mut stdout).map(|()| true);
+            }
+            (Verb::History, Some(log)) => json!({ "records": last_records(log)? }),
+            _ => {
+                let params = verb.params(input)?;
+                self.confirm(verb)?;
+                self.client.call(&format!("fs.{}", verb.name()), params)?
+            }
+        };
+        let is_true = result["exists"] != false;
+        stdout.write_all(print::result(verb, result, as_json)?.as_bytes())?;
+        Ok(is_true)
+    }
+
+    fn confirm(&mut self, verb: &Verb) -> Result<(), Failure> {
+        let operation = verb.name().parse().ok().filter(|it| self.unconfirmed.contains(it));
+        let Some(operation) = operation else { return Ok(()) };
+        let request = crate::workspace::Request::new(operation, &verb.summary());
+        let ask = |tty| terminal::ask(&tty, &request, None);
+        let answer = terminal::open().map_or(Answer::Nobody, ask);
+        if answer == Answer::Always {
+            self.unconfirmed.remove(&operation);
+        }
+        Ok(answer.into_result()?)
+    }
+}
+
+/// Whether a flag bears on file operations. The supervisor would know nothing of it.
+fn narrows(flags: &PolicyFlags) -> bool {
+    flags.read_only
+        || flags.workspace.is_some()
+        || flags.audit_log.is_some()
+        || !(flags.policy.is_empty() && flags.hide.is_empty() && flags.protect.is_empty())
+}
+
+fn last_records(log: &Path) -> io::Result<VecDeque<Value>> {
+    let mut lines = VecDeque::new();
+    for line in BufReader::new(File::open(log)?).split(b'\n') {
+        lines.push_back(line?);
+        if lines.len() > 100 {
+            lines.pop_front();
+        }
+    }
+    Ok(lines.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect())
+}

@@ -1,0 +1,36 @@
+//! `sandbox rpc`
+
+use std::error::Error;
+use std::io;
+use std::process::ExitCode;
+
+use super::flags::PolicyFlags;
+use crate::ask::Asker;
+use crate::audit::Audit;
+use crate::policy::RpcAccess;
+use crate::rpc::{self, Server};
+use crate::text::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: PolicyFlags,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    serve(&args).inspect_err(|error| say(error)).map_or(ExitCode::from(125), |()| ExitCode::SUCCESS)
+}
+
+fn serve(args: &Args) -> Result<(), Box<dyn Error>> {
+    let plan = args.flags.plan(None)?;
+    if plan.rpc.access == RpcAccess::Off {
+        return Err(r#"the policy turns the RPC off; set `access = "read-write"` in [rpc]"#.into());
+    }
+    plan.warnings.iter().for_each(say);
+    let workspace = rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
+    let server = Server::new(workspace, Asker::new(&plan)?)?;
+    match server.serve(io::stdin(), io::stdout().lock()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

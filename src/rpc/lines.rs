@@ -1,0 +1,76 @@
+//! Reading lines from a client without letting it decide how much memory we use.
+
+use std::io::{self, BufRead, Read as _};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::MESSAGE_LIMIT;
+use crate::workspace::{Error, Result};
+
+/// What one request may hold without drawing on the budget, so that small ones always work.
+const ALLOWANCE: usize = 256 << 10;
+const BUDGET: usize = 4 * MESSAGE_LIMIT;
+
+/// The bytes of large messages that all clients have in hand.
+#[derive(Default)]
+pub struct Budget(AtomicUsize);
+
+/// One request's part of the [`Budget`], given back when dropped.
+pub struct Lease<'a> {
+    budget: &'a Budget,
+    size: usize,
+}
+
+impl Budget {
+    pub fn lease(&self) -> Lease<'_> {
+        Lease { budget: self, size: 0 }
+    }
+}
+
+impl Lease<'_> {
+    pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        let more = (self.size + bytes).saturating_sub(ALLOWANCE) - self.drawn();
+        let add = |used: usize| Some(used + more).filter(|&used| used <= BUDGET);
+        if more > 0 && self.budget.0.fetch_update(Relaxed, Relaxed, add).is_err() {
+            let reason = "other large messages are under way; try again, or in smaller pieces";
+            return Err(Error::TooLarge { reason: reason.into() });
+        }
+        self.size += bytes;
+        Ok(())
+    }
+
+    fn drawn(&self) -> usize {
+        self.size.saturating_sub(ALLOWANCE)
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.budget.0.fetch_sub(self.drawn(), Relaxed);
+    }
+}
+
+pub enum Line<'a> {
+    Whole(Vec<u8>, Lease<'a>),
+    /// What was read of it is dropped, and the rest is still to be skipped.
+    Refused(Error),
+    End,
+}
+
+pub fn read<'a>(input: &mut impl BufRead, budget: &'a Budget) -> io::Result<Line<'a>> {
+    let (mut line, mut lease) = (Vec::new(), budget.lease());
+    loop {
+        let room = (MESSAGE_LIMIT + 1 - line.len()).min(ALLOWANCE / 4);
+        if room == 0 {
+            let reason = format!("a message may have at most {} MiB", MESSAGE_LIMIT >> 20);
+            return Ok(Line::Refused(Error::TooLarge { reason }));
+        }
+        if let Err(error) = lease.grow(room) {
+            return Ok(Line::Refused(error));
+        }
+        match input.take(room as u64).read_until(b'\n', &mut line)? {
+            0 if line.is_empty() => return Ok(Line::End),
+            count if count < room || line.ends_with(b"\n") => return Ok(Line::Whole(line, lease)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! JSON-RPC 2.0, one message a line: a thin front end over the workspace.
+
+mod client;
+mod confine;
+mod lines;
+mod message;
+mod methods;
+mod server;
+
+pub use client::Client;
+pub use confine::{Unconfined, confine_thread};
+pub use message::{Content, Failure};
+pub use server::Server;
+
+use crate::audit::Audit;
+use crate::pattern::Patterns;
+use crate::policy::{self, Confirm, Plan, RpcAccess, Sourced, WorkspaceAccess};
+use crate::workspace::{Builder, Operation, Workspace};
+
+/// The longest request, and the most that one `fs.read` returns.
+pub const MESSAGE_LIMIT: usize = 64 << 20;
+
+/// The workspace as `plan` rules it, for every front end. Somebody to ask is still to be added.
+pub fn workspace(plan: &Plan, audit: Audit) -> Result<Builder, policy::Error> {
+    let patterns = |list: &[Sourced<String>]| {
+        Patterns::new(list.iter().map(|pattern| &pattern.value)).map_err(policy::Error::new)
+    };
+    let is_read_only = match (plan.rpc.access, *plan.workspace.access) {
+        (RpcAccess::Off, WorkspaceAccess::None) => {
+            return Err(policy::Error::new(
+                "the policy gives no access to the workspace; set `rpc.access` or `workspace.access`",
+            ));
+        }
+        (RpcAccess::Off, direct) => direct != WorkspaceAccess::ReadWrite,
+        (access, _) => access != RpcAccess::ReadWrite,
+    };
+    let confirm: Vec<_> = plan.rpc.confirm.iter().flat_map(operations).copied().collect();
+    Ok(Workspace::builder(&plan.workspace.root)
+        .read_only(is_read_only)
+        .hide(patterns(&plan.workspace.hide)?)
+        .protect(patterns(&plan.workspace.protect)?)
+        .confirm(&confirm)
+        .audit(audit))
+}
+
+fn operations(confirm: &Confirm) -> &'static [Operation] {
+    match confirm {
+        Confirm::All => Operation::ALL,
+        Confirm::Write => &[Operation::Write],
+        Confirm::Append => &[Operation::Append],
+        Confirm::Patch => &[Operation::Patch],
+        Confirm::Mkdir => &[Operation::Mkdir],
+        Confirm::Copy => &[Operation::Copy],
+        Confirm::Move => &[Operation::Move],
+        Confirm::Delete => &[Operation::Delete],
+        Confirm::Exec => &[Operation::Exec],
+    }
+}
