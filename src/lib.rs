@@ -23,6 +23,9 @@ pub mod net;
 #[doc(hidden)]
 pub mod policy;
 #[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod probe;
+#[cfg(feature = "cli")]
 mod review;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

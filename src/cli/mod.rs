@@ -7,6 +7,8 @@ mod policy;
 mod review;
 mod rpc;
 mod run;
+mod scan;
+mod table;
 
 use std::process::ExitCode;
 
@@ -34,6 +36,8 @@ enum Command {
     Fs(fs::Args),
     /// Serve the file operations as JSON-RPC on stdin and stdout
     Rpc(rpc::Args),
+    /// Report what this process can reach, under any sandbox or none
+    Scan(scan::Args),
     /// Write, check, show and trust policies
     Policy(policy::Args),
     /// Print a completion script for a shell
@@ -51,6 +55,7 @@ pub fn main() -> ExitCode {
         Command::Review(args) => review::main(args),
         Command::Fs(args) => fs::main(args),
         Command::Rpc(args) => rpc::main(args),
+        Command::Scan(args) => scan::main(args),
         Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }

@@ -19,7 +19,7 @@ pub fn expand(text: &str) -> Result<PathBuf, ExpandError> {
     expand_with(text, &|name| std::env::var_os(name)).map(PathBuf::from)
 }
 
-fn expand_with(
+pub fn expand_with(
     text: &str,
     lookup: &dyn Fn(&str) -> Option<OsString>,
 ) -> Result<OsString, ExpandError> {

@@ -2,8 +2,8 @@
 
 pub mod builtin;
 pub mod dirs;
-mod error;
-mod expand;
+pub mod error;
+pub mod expand;
 pub mod file;
 mod load;
 mod merge;

@@ -1,0 +1,116 @@
+//! The user, the kernel, the mounts, and what confines this process.
+
+use std::os::unix::fs::MetadataExt;
+
+use landlock::{AccessFs, Ruleset, RulesetAttr};
+use rustix::process::{getegid, geteuid, getgid, getgroups, getuid};
+use serde_json::{Value, json};
+
+use super::processes::Process;
+use super::{Options, read};
+
+pub fn user() -> Value {
+    let groups: Vec<_> = getgroups().iter().flatten().map(|group| group.as_raw()).collect();
+    json!({
+        "uid": getuid().as_raw(), "gid": getgid().as_raw(),
+        "euid": geteuid().as_raw(), "egid": getegid().as_raw(), "groups": groups,
+    })
+}
+
+pub fn release() -> Value {
+    let os = read("/etc/os-release");
+    let name = os.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or_default();
+    json!({
+        "kernel_release": rustix::system::uname().release().to_string_lossy(),
+        "kernel_version": read("/proc/version").trim(),
+        "os_release": name.trim_matches(['"', '\'']),
+    })
+}
+
+/// The mounts that show a disk or a FUSE file system.
+pub fn volumes(mountinfo: &str) -> Vec<String> {
+    const VIRTUAL: [&str; 7] = ["overlay", "tmpfs", "proc", "sysfs", "cgroup", "cgroup2", "devpts"];
+    let volume = |line: &str| {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let (point, mut words) = (mount.split(' ').nth(4)?, file_system.split(' '));
+        let (kind, source) = (words.next()?, words.next()?);
+        let is_volume =
+            !VIRTUAL.contains(&kind) && (source.starts_with('/') || kind.contains("fuse"));
+        is_volume.then(|| format!("{source} -> {point} ({kind})").replace(r"\040", " "))
+    };
+    mountinfo.lines().filter_map(volume).collect()
+}
+
+/// The value of one line of /proc/self/status.
+pub fn status(key: &str) -> Option<String> {
+    let status = read("/proc/self/status");
+    status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().into()))
+}
+
+pub fn mechanisms() -> Vec<&'static str> {
+    let seccomp = match status("Seccomp").as_deref() {
+        Some("1") => Some("seccomp-strict"),
+        Some("2") => Some("seccomp-filter"),
+        _ => None,
+    };
+    let no_new_privs = rustix::thread::no_new_privs().unwrap_or_default().then_some("no-new-privs");
+    [seccomp, is_landlocked().then_some("landlock"), no_new_privs].into_iter().flatten().collect()
+}
+
+/// The kernel stacks 16 rulesets and does not tell how many it has, so a spare thread uses them up.
+fn is_landlocked() -> bool {
+    let stack = || {
+        (0..16).any(|_| {
+            let ruleset = Ruleset::default().handle_access(AccessFs::MakeBlock);
+            ruleset.and_then(Ruleset::create).is_ok_and(|ruleset| ruleset.restrict_self().is_err())
+        })
+    };
+    std::thread::Builder::new().spawn(stack).is_ok_and(|thread| thread.join().unwrap_or_default())
+}
+
+/// The innermost thing that confines this process, as far as that can be told.
+pub fn runtime(options: &Options, mechanisms: &[&str]) -> Option<&'static str> {
+    if std::env::var_os("SANDBOX_RPC_SOCKET").is_some() && mechanisms.contains(&"landlock") {
+        return Some("sandbox");
+    }
+    let wrapper = Process::ancestors().find_map(|process| match process.name.as_str() {
+        "sandbox" => Some("sandbox"),
+        "bwrap" => Some("bubblewrap"),
+        "firejail" => Some("firejail"),
+        _ => None,
+    });
+    let exists = |path| options.rooted(path).exists();
+    let text = |path| read(options.rooted(path)).to_lowercase();
+    let container = std::env::var("container").unwrap_or_default();
+    let labels = [text("/proc/self/cgroup"), text("/run/systemd/container"), container].concat();
+    let kernel = text("/proc/version");
+    let profile = text("/proc/self/attr/apparmor/current");
+    let root = |path| std::fs::metadata(path).ok().map(|root| (root.dev(), root.ino()));
+    let signs = [
+        ("gvisor", exists("/__runsc_containers__") || kernel.contains("gvisor")),
+        ("podman", exists("/run/.containerenv") || labels.contains("podman")),
+        ("docker", exists("/.dockerenv") || labels.contains("docker")),
+        ("lxc", labels.contains("lxc")),
+        ("nspawn", labels.contains("nspawn")),
+        ("openvz", exists("/proc/vz") && !exists("/proc/bc")),
+        ("landlock", mechanisms.contains(&"landlock")),
+        ("chroot", root("/proc/1/root").is_some_and(|first| Some(first) != root("/"))),
+        ("apparmor", !profile.is_empty() && !profile.starts_with("unconfined")),
+        ("wsl", kernel.contains("microsoft")),
+        ("unknown", !mechanisms.is_empty()),
+    ];
+    wrapper.or(signs.into_iter().find_map(|(name, is_seen)| is_seen.then_some(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_disks_and_fuse_are_volumes() {
+        let mountinfo = "1 0 8:1 / /my\\040disk rw shared:1 - ext4 /dev/sda1 rw\n\
+                         2 1 0:5 / /tmp rw - tmpfs /x rw\n\
+                         3 1 0:6 / /m rw - fuse.sshfs me@host: rw\n\
+                         4 1 0:7 / /q rw - mqueue mqueue rw\n";
+        let expected = ["/dev/sda1 -> /my disk (ext4)", "me@host: -> /m (fuse.sshfs)"];
+        assert_eq!(super::volumes(mountinfo), expected);
+    }
+}
