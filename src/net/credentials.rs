@@ -9,14 +9,10 @@ use super::rules::Upstream;
 use super::setup::Environment;
 use crate::policy;
 
-/// A shorter value turns up inside other text by chance.
-const RECOGNISABLE: usize = 8;
-
 /// Has no `Debug`, so that nothing can print it.
 pub struct Credential {
     pub upstream: Upstream,
     pub stand_in: String,
-    secret: String,
     header: HeaderName,
     value: HeaderValue,
 }
@@ -25,9 +21,7 @@ impl Credential {
     pub fn new(entry: &policy::Credential, caller: Environment) -> Result<Self, Error> {
         let policy::Credential { env, header, format, upstream, .. } = entry;
         let fault = |what: &str| Error(format!("the credential for {upstream} {what}"));
-        let secret = caller(env).unwrap_or_default();
-        // A key pasted from a file often ends in a line break.
-        let secret = secret.to_string_lossy().trim().to_owned();
+        let secret = secret(entry, caller);
         if secret.is_empty() {
             return Err(fault(&format!("needs ${env}, which is not set; export it first")));
         }
@@ -40,11 +34,7 @@ impl Credential {
         getrandom(&mut random, GetRandomFlags::empty())
             .map_err(|error| fault(&format!("cannot get a random stand-in: {error}")))?;
         let stand_in = format!("sandbox-stand-in-{:032x}", u128::from_ne_bytes(random));
-        Ok(Self { upstream: upstream.clone(), stand_in, secret, header, value })
-    }
-
-    pub fn is_revealed_by(&self, value: &[u8]) -> bool {
-        self.secret.len() >= RECOGNISABLE && contains(value, &self.secret)
+        Ok(Self { upstream: upstream.clone(), stand_in, header, value })
     }
 
     /// The path and query to ask the upstream for, or why `request` may not use the key.
@@ -71,6 +61,11 @@ impl Credential {
         }
         headers.insert(&self.header, self.value.clone());
     }
+}
+
+/// The real value; empty if it is not set. A key pasted from a file often ends in a line break.
+pub fn secret(entry: &policy::Credential, caller: Environment) -> String {
+    caller(&entry.env).unwrap_or_default().to_string_lossy().trim().to_owned()
 }
 
 fn contains(bytes: &[u8], part: &str) -> bool {

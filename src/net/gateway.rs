@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::credentials::Credential;
 use super::http::{self, Link, Role};
-use super::layout::{Layout, RESOLVER_IP, Route};
+use super::layout::{BEFORE_NAMES, Layout, Route};
 use super::outside::{Dialler, Outside, Resolver};
 use super::refusals::{Blocked, Failure, Journal, Reason};
 use super::rules::{Destination, Host, HostName, HostRule};
@@ -20,6 +21,7 @@ use super::sniff::{self, Protocol};
 use super::stream::{Pipes, Stream};
 use super::{Namespace, Setup, dns, lock, tunnel};
 use crate::audit::Audit;
+use crate::launch::SocketKind;
 
 /// How long a blocked client has to show that it speaks HTTP, and so can be told why.
 const TIME_TO_ASK: Duration = Duration::from_secs(1);
@@ -123,7 +125,7 @@ impl Gateway {
         if !names.contains_key(name) && names.len() >= self.limits.names {
             return Err(io::Error::other(format!("{} names have one already", names.len())));
         }
-        let next = Ipv4Addr::from_bits(RESOLVER_IP.to_bits() + 1 + names.len() as u32);
+        let next = Ipv4Addr::from_bits(BEFORE_NAMES.to_bits() + 1 + names.len() as u32);
         let address = *names.entry(name.clone()).or_insert(next);
         for &port in ports {
             let at = SocketAddr::from((address, port));
@@ -139,18 +141,16 @@ impl Gateway {
 
     /// Starts serving an address inside the sandbox.
     pub fn listen(self: &Arc<Self>, address: SocketAddr) -> io::Result<()> {
-        let listener = self.namespace.tcp(address)?;
+        let listener = self.namespace.socket(SocketKind::TcpListener, address)?;
         self.accept(listener, move |gateway, client| gateway.serve(client, address))
     }
 
-    /// Listens on a bound socket, and gives each connection a task.
+    /// Gives each connection to a non-blocking listener a task.
     pub fn accept<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
-        socket: std::os::fd::OwnedFd,
+        socket: OwnedFd,
         serve: impl Fn(Arc<Self>, TcpStream) -> F + Send + 'static,
     ) -> io::Result<()> {
-        rustix::io::ioctl_fionbio(&socket, true)?;
-        rustix::net::listen(&socket, 4096)?;
         let (gateway, listener) = (self.clone(), TcpListener::from_std(socket.into())?);
         tokio::spawn(async move {
             loop {

@@ -2,9 +2,9 @@
 
 mod link;
 
-use std::convert::Infallible;
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::io;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncWriteExt as _;
 
 pub use self::link::Link;
-use self::link::{BUFFER_LIMIT, HEADER_COUNT, Target};
+use self::link::{BUFFER_LIMIT, Target};
 use super::gateway::{Gateway, Stage};
 use super::layout::Route;
 use super::lock;
@@ -67,7 +67,6 @@ pub async fn serve(
                 .timer(TokioTimer::new())
                 .header_read_timeout(gateway.limits.header_time)
                 .max_header_size(HEAD_LIMIT)
-                .max_headers(HEADER_COUNT)
                 .max_buf_size(BUFFER_LIMIT)
                 .half_close(true)
                 .preserve_header_case(true)
@@ -93,17 +92,17 @@ pub async fn serve(
 }
 
 impl Conversation<'_> {
-    async fn respond(&self, request: Request<Incoming>) -> Result<Response, Infallible> {
+    async fn respond(&self, request: Request<Incoming>) -> io::Result<Response> {
         let outcome = match &self.role {
             Role::Proxy => self.as_proxy(request).await,
             Role::Host(destination) => self.as_host(request, destination).await,
             Role::Credential(index) => self.as_upstream(request, *index).await,
-            Role::Failed(failure) => Ok(explain(failure)),
+            Role::Failed(failure) => return explain(failure),
         };
-        Ok(outcome.unwrap_or_else(|failure| {
+        outcome.or_else(|failure| {
             self.gateway.journal.failed(&failure);
             explain(&failure)
-        }))
+        })
     }
 
     async fn as_proxy(&self, request: Request<Incoming>) -> Result<Response, Failure> {
@@ -217,12 +216,14 @@ fn check_names<B>(request: &Request<B>, destination: &Destination) -> Result<(),
     Ok(())
 }
 
-fn explain(failure: &Failure) -> Response {
+fn explain(failure: &Failure) -> io::Result<Response> {
     match failure {
-        Failure::Blocked(blocked) => message(StatusCode::FORBIDDEN, blocked),
+        Failure::Blocked(blocked) => Ok(message(StatusCode::FORBIDDEN, blocked)),
         Failure::Unreachable(destination, error) => {
-            message(StatusCode::BAD_GATEWAY, format!("cannot reach {destination}: {error}"))
+            Ok(message(StatusCode::BAD_GATEWAY, format!("cannot reach {destination}: {error}")))
         }
+        // Clients try again when a kept connection closes, but not after a 502.
+        Failure::Stale => Err(io::ErrorKind::ConnectionAborted.into()),
     }
 }
 

@@ -6,9 +6,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::Error;
 use super::rules::{Destination, Host, HostRule};
 
-/// The stub resolver's address. Allowed names get the addresses that follow it.
-pub const RESOLVER_IP: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
-pub const RESOLVER: SocketAddr = SocketAddr::new(IpAddr::V4(RESOLVER_IP), 53);
+/// Where clients look for a resolver even without a `resolv.conf`.
+pub const RESOLVER: SocketAddr = SocketAddr::new(LOOPBACKS[0], 53);
+/// Allowed names get the addresses that follow this one.
+pub const BEFORE_NAMES: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
 pub const LOOPBACKS: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 /// For the proxy and credentials. The child cannot bind ports below 1024, so it loses none.
@@ -33,7 +34,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(allow: &[HostRule], publish: &[u16], credentials: usize) -> Result<Self, Error> {
-        let mut routes = BTreeMap::from([(RESOLVER, Route::Resolver)]);
+        let mut routes = BTreeMap::new();
         // Names are given their addresses when they are first looked up.
         for (rule, host) in allow.iter().filter_map(|rule| Some((rule, rule.host()?))) {
             let addresses = match host {
@@ -54,6 +55,7 @@ impl Layout {
                 }
             }
         }
+        routes.entry(RESOLVER).or_insert(Route::Resolver);
         let mut place = |route| {
             let address = OWN_PORTS
                 .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))

@@ -18,13 +18,14 @@ pub mod rules;
 mod service;
 mod setup;
 mod sniff;
+pub mod sockets;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod tunnel;
 
 pub use service::{Namespace, Service};
-pub use setup::Setup;
+pub use setup::{Setup, withholds};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -11,10 +11,12 @@ use super::gateway::Gateway;
 use super::layout::LOOPBACKS;
 use super::service::lacks_ipv6;
 use super::stream::Stream;
+use crate::launch::SocketKind;
 
 pub fn offer(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
     for address in LOOPBACKS.map(|ip| SocketAddr::from((ip, port))) {
         let listening = TcpListener::bind(address).and_then(|listener| {
+            listener.set_nonblocking(true)?;
             gateway.accept(listener.into(), move |gateway, client| async move {
                 gateway
                     .bounded(Stream::new(client), |client| relay(&gateway, client, address))
@@ -42,12 +44,12 @@ async fn relay(gateway: &Gateway, client: Stream, asked: SocketAddr) {
 }
 
 async fn connect_inside(gateway: &Gateway, ip: IpAddr, port: u16) -> io::Result<TcpStream> {
-    let socket = gateway.namespace.tcp((ip, 0).into())?;
-    rustix::io::ioctl_fionbio(&socket, true)?;
-    let socket = TcpSocket::from_std_stream(socket.into());
-    // A socket that was given this very port would connect to itself.
-    if socket.local_addr()?.port() == port {
+    let address = SocketAddr::from((ip, port));
+    let socket = gateway.namespace.socket(SocketKind::TcpStream, address)?;
+    let server = TcpSocket::from_std_stream(socket.into()).connect(address).await?;
+    // With nothing listening, a socket that is given this very port connects to itself.
+    if server.local_addr()? == address {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    socket.connect((ip, port).into()).await
+    Ok(server)
 }

@@ -97,6 +97,8 @@ pub(super) enum Failure {
     Blocked(Blocked),
     /// It is allowed, but this went wrong.
     Unreachable(Destination, String),
+    /// The server closed a connection that it had kept open, just as it was used again.
+    Stale,
 }
 
 impl From<Blocked> for Failure {
@@ -156,6 +158,7 @@ impl Journal {
         match failure {
             Failure::Blocked(blocked) => self.blocked(blocked),
             Failure::Unreachable(destination, error) => self.unserved(destination, error),
+            Failure::Stale => {}
         }
     }
 

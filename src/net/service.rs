@@ -14,11 +14,12 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::gateway::{Gateway, Limits};
-use super::layout::{LOOPBACKS, RESOLVER, RESOLVER_IP};
+use super::layout::{BEFORE_NAMES, LOOPBACKS, RESOLVER};
 use super::outside::System;
 use super::refusals::Refusals;
 use super::{Error, Setup, dns, publish};
 use crate::audit::Audit;
+use crate::launch::SocketKind;
 
 /// How long what the child sent last may take to get out after it has ended.
 const GRACE: Duration = Duration::from_secs(1);
@@ -26,22 +27,21 @@ const GRACE: Duration = Duration::from_secs(1);
 const LOOKUP_THREADS: usize = 16;
 /// With no address of a family but its loopback, glibc takes it to be off and fails some look-ups.
 const SIGNS_OF_LIFE: [IpAddr; 2] =
-    [IpAddr::V4(RESOLVER_IP), IpAddr::V6(Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, 1))];
+    [IpAddr::V4(BEFORE_NAMES), IpAddr::V6(Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, 1))];
 
 /// The child's network namespace.
 pub trait Namespace: Send + Sync {
-    /// A TCP socket in it, bound to `address`.
-    fn tcp(&self, address: SocketAddr) -> io::Result<OwnedFd>;
-    /// A UDP socket in it, bound to `address`.
-    fn udp(&self, address: SocketAddr) -> io::Result<OwnedFd>;
+    /// A non-blocking socket in it.
+    fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd>;
 
     /// Gives its loopback interface `address` too; `number` tells such addresses apart.
     fn claim(&self, address: IpAddr, number: usize) -> io::Result<()> {
-        let socket = self.udp((LOOPBACKS[usize::from(address.is_ipv6())], 0).into())?;
+        let socket =
+            self.socket(SocketKind::Udp, (LOOPBACKS[usize::from(address.is_ipv6())], 0).into())?;
         crate::sys::net::add_loopback_address(socket.as_fd(), address, number)?;
         // The kernel makes an IPv6 address usable a moment later.
         for _ in 0..1000 {
-            if self.udp((address, 0).into()).is_ok() {
+            if self.socket(SocketKind::Udp, (address, 0).into()).is_ok() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -125,8 +125,7 @@ fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
             return Err(io::Error::other(format!("{address}: {error}")));
         }
     }
-    let socket = gateway.namespace.udp(RESOLVER)?;
-    rustix::io::ioctl_fionbio(&socket, true)?;
+    let socket = gateway.namespace.socket(SocketKind::Udp, RESOLVER)?;
     let socket = tokio::net::UdpSocket::from_std(socket.into())?;
     tokio::spawn(dns::serve_datagrams(gateway.clone(), socket));
     Ok(())

@@ -1,12 +1,12 @@
 //! What is decided before the fork: the child's variables and files, and the supervisor's secrets.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 
 use super::Error;
 use super::company::Company;
-use super::credentials::Credential;
-use super::layout::{Layout, RESOLVER_IP};
+use super::credentials::{self, Credential};
+use super::layout::{Layout, RESOLVER};
 use super::rules::{Host, HostRule};
 use crate::policy::Network;
 
@@ -14,9 +14,28 @@ const NSSWITCH: &str = "/etc/nsswitch.conf";
 const HOSTS: &str = "/etc/hosts";
 /// Loopback stays inside the sandbox; the host's listed ports have listeners there.
 const NOT_PROXIED: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8";
+/// A shorter key turns up inside other text by chance.
+const RECOGNISABLE: usize = 8;
 
 /// The caller's variables.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+fn is_served(network: &Network) -> bool {
+    let Network { allow, publish, credentials, unrestricted, .. } = network;
+    !(*unrestricted || allow.is_empty() && publish.is_empty() && credentials.is_empty())
+}
+
+/// Whether a variable must stay outside although `[env]` passes it: it holds a credential, or leads
+/// to the caller's proxy, perhaps with a password.
+pub fn withholds(network: &Network, caller: Environment, name: &OsStr, value: &OsStr) -> bool {
+    let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+    let is_proxy = name.to_lowercase().ends_with("_proxy") && value.contains(':');
+    (is_proxy && is_served(network))
+        || network.credentials.iter().any(|entry| {
+            let secret = credentials::secret(entry, caller);
+            name == entry.env || (secret.len() >= RECOGNISABLE && value.contains(&secret))
+        })
+}
 
 /// A network that is planned but not yet served. Making one starts no thread and opens no socket.
 pub struct Setup {
@@ -38,7 +57,7 @@ impl Setup {
                     .into(),
             ));
         }
-        if *unrestricted || (allow.is_empty() && publish.is_empty() && credentials.is_empty()) {
+        if !is_served(network) {
             return Ok(None);
         }
         let allow: Vec<_> = allow.iter().map(|rule| rule.value.clone()).collect();
@@ -52,33 +71,21 @@ impl Setup {
         }))
     }
 
-    /// The variables that the child must have, or with `None` must not, whatever `[env]` says.
-    pub fn variables(&self) -> Vec<(String, Option<String>)> {
+    /// The variables that the child must have, whatever `[env]` says.
+    pub fn variables(&self) -> Vec<(String, String)> {
         let proxy = format!("http://{}", self.layout.proxy);
         let mut variables = Vec::new();
-        for (name, value) in [
-            ("http_proxy", Some(proxy.as_str())),
-            ("https_proxy", Some(proxy.as_str())),
-            ("no_proxy", Some(NOT_PROXIED)),
-            // These could hold the password of the caller's own proxy.
-            ("all_proxy", None),
-            ("ftp_proxy", None),
-        ] {
-            let value = value.map(String::from);
-            variables.extend([(name.into(), value.clone()), (name.to_uppercase(), value)]);
+        for (name, value) in [("http", &*proxy), ("https", &*proxy), ("no", NOT_PROXIED)] {
+            let name = format!("{name}_proxy");
+            variables.extend([(name.to_uppercase(), value.into()), (name, value.into())]);
         }
         let entries = self.network.credentials.iter().zip(&self.layout.credentials);
         for ((entry, address), credential) in entries.zip(&self.credentials) {
-            variables.push((entry.env.clone(), Some(credential.stand_in.clone())));
+            variables.push((entry.env.clone(), credential.stand_in.clone()));
             let url_env = entry.url_env.clone().unwrap_or(format!("SANDBOX_{}_URL", entry.env));
-            variables.push((url_env, Some(format!("http://{address}"))));
+            variables.push((url_env, format!("http://{address}")));
         }
         variables
-    }
-
-    /// Whether `value` gives away a credential, and so must not reach the child.
-    pub fn reveals_secret(&self, value: &[u8]) -> bool {
-        self.credentials.iter().any(|credential| credential.is_revealed_by(value))
     }
 
     /// The files that send the child's look-ups to the stub resolver, given a way to `read` the host's.
@@ -86,7 +93,7 @@ impl Setup {
         let switch = read(NSSWITCH);
         let others = switch.lines().filter(|line| !line.trim_start().starts_with("hosts"));
         [
-            ("/etc/resolv.conf", format!("nameserver {RESOLVER_IP}\nsearch .\n")),
+            ("/etc/resolv.conf", format!("nameserver {}\nsearch .\n", RESOLVER.ip())),
             (NSSWITCH, others.chain(["hosts: files dns", ""]).collect::<Vec<_>>().join("\n")),
             (HOSTS, self.loopback_names(&read(HOSTS))),
         ]

@@ -6,14 +6,8 @@ use super::file::File;
 use super::{Error, Origin};
 
 pub fn refuse(file: &File, at: &dyn Fn(Range<usize>) -> Origin) -> Result<(), Error> {
-    let (network, exec) = (&file.network, &file.exec);
+    let exec = &file.exec;
     let unbuilt = [
-        network.allow.first().map(|key| &key.span),
-        network.hosts.values().next().map(|key| &key.span),
-        network.private.first().map(|key| &key.span),
-        network.publish.first().map(|key| &key.span),
-        network.credentials.first().map(|key| &key.env.span),
-        //
         exec.allow.iter().chain(exec.only.iter().flatten()).next().map(|key| &key.span),
         file.limits.output.as_ref().map(|key| &key.span),
     ];

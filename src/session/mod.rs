@@ -1,6 +1,7 @@
 //! One `sandbox run`: the launch, and the services that the supervisor offers meanwhile.
 
 mod level;
+mod net;
 mod status;
 
 use std::ffi::OsString;
@@ -10,6 +11,7 @@ pub use self::status::StatusFile;
 use crate::audit::{Audit, Record};
 use crate::launch::guarantee::{Conditions, Gap, gaps};
 use crate::launch::{self, Error, Job, Layer, Level, Outcome};
+use crate::net::refusals::Refusals;
 use crate::policy::Plan;
 use crate::text::{plain_path, say};
 
@@ -19,6 +21,8 @@ pub struct Ended {
     pub conditions: Conditions,
     pub layers: Vec<Layer>,
     pub gaps: Vec<Gap>,
+    /// What the command was refused on the network.
+    pub refusals: Refusals,
 }
 
 /// Runs `command` under `plan` to its end. The process must not have started threads.
@@ -31,7 +35,7 @@ pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
     })?;
     plan.warnings.iter().for_each(say);
     audit.record(&Record::new("run").command(command));
-    let ended = at_best_level(plan, |level| supervise(plan, command, level));
+    let ended = at_best_level(plan, |level| supervise(plan, command, level, &audit));
     let record = Record::new("exit").command(command);
     audit.record(&match &ended {
         Ok(ended) => {
@@ -45,13 +49,22 @@ pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
     ended
 }
 
-fn supervise(plan: &Plan, command: &[OsString], level: Level) -> Result<Ended, Error> {
-    let job = Job::new(command, level);
+fn supervise(
+    plan: &Plan,
+    command: &[OsString],
+    level: Level,
+    audit: &Audit,
+) -> Result<Ended, Error> {
+    let (plan, network) = net::prepare(plan)?;
+    let plan = &*plan;
+    let job = Job { hold: network.is_some(), ..Job::new(command, level) };
     let mut running = launch::start(plan, &job)?;
     let conditions = running.conditions;
     let gaps = gaps(plan, &conditions);
     level::report_weakenings(plan, &conditions);
     drop(running.rpc.take());
+    let network = network.map(|setup| net::serve(setup, &mut running, audit)).transpose()?;
     let outcome = running.wait(Vec::new())?;
-    Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps })
+    let refusals = network.map(net::finish).unwrap_or_default();
+    Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps, refusals })
 }

@@ -15,8 +15,7 @@ use crate::net::rules::Destination;
 use crate::net::stream::Stream;
 
 /// What a buffer may grow to while a large body flows.
-pub const BUFFER_LIMIT: usize = 256 << 10;
-pub const HEADER_COUNT: usize = 256;
+pub const BUFFER_LIMIT: usize = 1 << 20;
 
 /// Headers that speak of one connection. `Transfer-Encoding` stays, for hyper to frame the body by.
 const HOP_BY_HOP: [&str; 6] = [
@@ -43,6 +42,7 @@ pub struct Target {
 pub struct Link {
     target: Target,
     sender: SendRequest<Incoming>,
+    is_reused: bool,
     /// One task, which ends with the link.
     driver: JoinSet<hyper::Result<Parts<Io>>>,
 }
@@ -71,7 +71,6 @@ impl Link {
         };
         let (sender, connection) = Builder::new()
             .max_buf_size(BUFFER_LIMIT)
-            .max_headers(HEADER_COUNT)
             .preserve_header_case(true)
             .title_case_headers(true)
             .handshake(TokioIo::new(io))
@@ -79,12 +78,13 @@ impl Link {
             .map_err(|error| target.failure(error))?;
         let mut driver = JoinSet::new();
         driver.spawn(connection.without_shutdown());
-        Ok(Self { target, sender, driver })
+        Ok(Self { target, sender, is_reused: false, driver })
     }
 
     /// The `last` link, if it leads to `target` and the server has kept it open.
     pub async fn reuse(last: Option<Self>, target: &Target) -> Option<Self> {
         let mut link = last.filter(|link| link.target == *target)?;
+        link.is_reused = true;
         link.sender.ready().await.is_ok().then_some(link)
     }
 
@@ -124,7 +124,10 @@ impl Link {
         }
 
         let sent = self.sender.send_request(request).await;
-        let mut response = sent.map_err(|error| self.target.failure(error))?;
+        let mut response = sent.map_err(|error| match self.is_reused && !error.is_parse() {
+            true => Failure::Stale,
+            false => self.target.failure(error),
+        })?;
         let upgrade = match response.status() {
             StatusCode::SWITCHING_PROTOCOLS if may_switch => {
                 response.headers().get(header::UPGRADE)

@@ -19,6 +19,7 @@ use super::outside::{Dialler, Dialling, Resolver};
 use super::rules::HostName;
 use super::{Namespace, Service, Setup};
 use crate::audit::Audit;
+use crate::launch::SocketKind;
 use crate::policy::{Network, Origin};
 
 /// Stands for a public address, and is never really dialled.
@@ -61,15 +62,15 @@ impl Dialler for World {
 }
 
 impl Namespace for Arc<World> {
-    fn tcp(&self, address: SocketAddr) -> io::Result<OwnedFd> {
+    fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
+        if kind == SocketKind::Udp {
+            self.stub.set_nonblocking(true)?;
+            return Ok(self.stub.try_clone()?.into());
+        }
         let listener = TcpListener::bind("127.0.0.1:0")?;
+        listener.set_nonblocking(true)?;
         self.inside.lock().unwrap().insert(address, listener.local_addr()?);
         Ok(listener.into())
-    }
-
-    fn udp(&self, address: SocketAddr) -> io::Result<OwnedFd> {
-        assert_eq!(address, RESOLVER);
-        Ok(self.stub.try_clone()?.into())
     }
 
     fn claim(&self, _: IpAddr, _: usize) -> io::Result<()> {

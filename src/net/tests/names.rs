@@ -101,6 +101,7 @@ fn a_request_in_disguise_is_still_checked() {
         " GET / HTTP/1.1",
         "get / http/1.1",
         "GET\t/\tHTTP/1.1",
+        "GET\x1c/\x1cHTTP/1.1",
         "GET /a b HTTP/1.1",
         "SSH-2.0-x / HTTP/1.1",
         "PRI * HTTP/2.0",

@@ -93,6 +93,23 @@ fn a_server_that_closes_between_requests_is_dialled_again() {
 }
 
 #[test]
+fn a_kept_connection_that_closes_unanswered_closes_the_clients_too() {
+    let rig = Rig::new(&["api.test"]);
+    let request = "GET http://api.test/ HTTP/1.1\r\n\r\n";
+    let mut client = rig.ask(request.repeat(2));
+    let mut server = rig.accept();
+    server.head();
+    server.send(NO_CONTENT);
+    server.head();
+    drop(server);
+    assert_eq!(client.rest(), NO_CONTENT);
+
+    let mut client = rig.ask(request);
+    rig.accept().head();
+    client.expect("HTTP/1.1 502");
+}
+
+#[test]
 fn more_slow_readers_than_pipes_each_get_their_own_bytes() {
     let rig = Rig::new(&["api.test"]);
     let data = |seed: u8| (0..=250).map(|byte: u8| byte ^ seed).collect::<Vec<_>>().repeat(40_000);

@@ -18,6 +18,7 @@ use super::{
     Confirm, Error, Exec, Git, Isolation, Limits, Network, Origin, Policy, RpcAccess, Sourced,
     Syscalls, WorkspaceAccess, dirs,
 };
+use crate::net;
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -159,7 +160,12 @@ impl Plan {
             audit_log: None,
             warnings: Vec::new(),
         };
+        plan.env.retain(|name, value| {
+            !net::withholds(&policy.network, &|name| std::env::var_os(name), name, value)
+        });
         plan.add_grants(policy, workspace)?;
+        let sockets = plan.grants.iter().filter(|(_, grant)| grant.access == Access::Socket);
+        plan.warnings.extend(sockets.filter_map(|(path, _)| net::sockets::warning(path)));
         if let Some(log) = &policy.audit_log {
             plan.audit_log =
                 Some(plan.output_path(&plan.workspace.root.join(&log.value), &log.origin)?);

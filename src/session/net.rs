@@ -1,0 +1,59 @@
+//! The network of a run: planned before the fork, and served while the command runs.
+
+use std::borrow::Cow;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use crate::audit::Audit;
+use crate::launch::{Error, Inside, Running, SocketKind};
+use crate::net::refusals::Refusals;
+use crate::net::{Namespace, Service, Setup};
+use crate::policy::Plan;
+use crate::policy::plan::resolve::resolve;
+use crate::text::say;
+
+/// The plan with the variables and files that lead the command to the network, if it has one.
+pub fn prepare(plan: &Plan) -> Result<(Cow<'_, Plan>, Option<Setup>), Error> {
+    let Some(setup) = Setup::new(&plan.network, &|name| std::env::var_os(name))? else {
+        return Ok((Cow::Borrowed(plan), None));
+    };
+    let mut plan = plan.clone();
+    plan.env.extend(setup.variables().into_iter().map(|(name, value)| (name.into(), value.into())));
+    let read =
+        |path: &str| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into();
+    for (path, text) in setup.files(read) {
+        // These are often links, and a mount can only cover where they lead.
+        let file = resolve(Path::new(path))
+            .map_err(|error| Error::new(format!("cannot stand in for {path}: {error}")))?;
+        plan.links.extend(file.links);
+        plan.files.insert(file.path, text.into());
+    }
+    Ok((Cow::Owned(plan), Some(setup)))
+}
+
+/// Starts serving a command that is being held.
+pub fn serve(setup: Setup, running: &mut Running, audit: &Audit) -> Result<Service, Error> {
+    let inside = running.inside.take().ok_or_else(|| Error::new("the command was not held"))?;
+    Ok(Service::start(setup, Box::new(inside), audit.clone())?)
+}
+
+/// Stops serving, and tells the user what was blocked.
+pub fn finish(service: Service) -> Refusals {
+    let refusals = service.finish();
+    refusals.summary().into_iter().for_each(say);
+    refusals
+}
+
+impl Namespace for Inside {
+    fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
+        Inside::socket(self, kind, address)
+    }
+}
+
+impl From<crate::net::Error> for Error {
+    fn from(error: crate::net::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}

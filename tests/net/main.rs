@@ -1,0 +1,13 @@
+//! The network, through the real binary. Every server is one that the test starts on loopback.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod clients;
+mod company;
+mod credentials;
+mod installs;
+mod ports;
+mod refusals;
+mod sharing;
+mod world;
