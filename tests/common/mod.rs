@@ -25,6 +25,19 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// The variables that run the whole suite at a weaker setting, as on an older machine.
+const SETTINGS: [&str; 2] = ["SANDBOX_ISOLATION", "SANDBOX_LANDLOCK_ABI"];
+
+/// Whether this pass of the suite is at `basic` isolation. Tests of what only `full` gives return.
+pub fn is_basic() -> bool {
+    std::env::var("SANDBOX_ISOLATION").is_ok_and(|level| level == "basic")
+}
+
+/// The Landlock ABI that this pass of the suite uses.
+pub fn landlock_abi() -> u32 {
+    sandbox::launch::landlock_abi().unwrap()
+}
+
 /// Says why a test cannot run, which in CI is a failure. Use as `return skip("...")`.
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test cannot run: {reason}");
@@ -160,6 +173,7 @@ impl Fixture {
         command.env("PATH", format!("{}:{SYSTEM_PATH}", self.root.join("bin").display()));
         command.env("HOME", &self.home).env("TMPDIR", self.root.join("tmp"));
         command.env("USER", "tester").env("LANG", "C.UTF-8").env("TERM", "xterm");
+        command.envs(SETTINGS.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         if is_root() {
             command.uid(TEST_UID).gid(TEST_UID);
         }
@@ -243,10 +257,17 @@ impl Outcome {
 
 impl From<std::process::Output> for Outcome {
     fn from(output: std::process::Output) -> Self {
+        // Every run of a weaker pass says that it is weaker, which is not what its tests are about.
+        let is_notice = |line: &&str| {
+            SETTINGS.iter().any(|name| {
+                std::env::var_os(name).is_some() && line.starts_with(&format!("sandbox: {name}"))
+            })
+        };
+        let stderr = String::from_utf8_lossy(&output.stderr);
         Self {
             status: output.status.code().unwrap_or_else(|| 128 + output.status.signal().unwrap()),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+            stderr: stderr.split_inclusive('\n').filter(|line| !is_notice(line)).collect(),
         }
     }
 }
