@@ -112,7 +112,9 @@ def main() -> None:
     def command(kind: str, route: str, count: int) -> list[str]:
         host = "127.0.0.1" if route == "direct" else "api.test"
         words = ["python3", "client.py", "client", kind, route, f"http://{host}:{port}", str(count)]
-        return words if route == "direct" else [bench.sandbox, "run", "-p", str(policy), "--", *words]
+        return (
+            words if route == "direct" else [bench.sandbox, "run", "-p", str(policy), "--", *words]
+        )
 
     routes = {"tunnel": "tunnel (TLS, SSH)", "proxy": "plain HTTP", "credential": "credential"}
 

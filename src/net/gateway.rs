@@ -194,6 +194,13 @@ impl Gateway {
             Some(Route::Resolver) => return dns::serve_stream(self, client).await.ok(),
             Some(Route::Proxy) => Ok(Stage::Http(Role::Proxy, None)),
             Some(Route::Credential(index)) => Ok(Stage::Http(Role::Credential(index), None)),
+            // The family that was asked for comes first, but the server may have taken the other.
+            Some(Route::Host(either)) if either.host.is_localhost() => {
+                match self.open_tunnel(address.into()).await {
+                    Err(_) => self.open_tunnel(either).await,
+                    opened => opened,
+                }
+            }
             Some(Route::Host(destination)) => self.open_tunnel(destination).await,
             None => Err(Blocked::new(&address.into(), Reason::NotAllowed).into()),
         };

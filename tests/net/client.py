@@ -9,7 +9,9 @@ kind, url, *headers = sys.argv[1:]
 url = urllib.parse.urlsplit(url)
 stream = socket.create_connection((url.hostname, url.port), timeout=60)
 if url.scheme == "https":
-    stream = ssl.create_default_context(cafile="ca.pem").wrap_socket(stream, server_hostname=url.hostname)
+    stream = ssl.create_default_context(cafile="ca.pem").wrap_socket(
+        stream, server_hostname=url.hostname
+    )
 reader = stream.makefile("rb")
 
 
@@ -22,7 +24,9 @@ def request(method, *more):
 
 
 if kind == "websocket":
-    request("GET", "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Key: " + "A" * 22 + "==")
+    request(
+        "GET", "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Key: " + "A" * 22 + "=="
+    )
     stream.sendall(b"\x81\x84\0\0\0\0ping")
     print(reader.read(6)[2:].decode())
 elif kind == "chunks":

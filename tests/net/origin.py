@@ -73,7 +73,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
     def websocket(self):
         key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
         accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
-        self.answer(101, None, Connection="Upgrade", Upgrade="websocket", Sec_WebSocket_Accept=accept)
+        self.answer(
+            101, None, Connection="Upgrade", Upgrade="websocket", Sec_WebSocket_Accept=accept
+        )
         length = self.rfile.read(2)[1] & 127
         mask = self.rfile.read(4)
         text = bytes(byte ^ mask[i % 4] for i, byte in enumerate(self.rfile.read(length)))
@@ -98,7 +100,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             "CONTENT_TYPE": self.headers.get("Content-Type", ""),
         }
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        output = subprocess.check_output(["git", "http-backend"], input=body, env=os.environ | variables)
+        output = subprocess.check_output(
+            ["git", "http-backend"], input=body, env=os.environ | variables
+        )
         head, _, body = output.partition(b"\r\n\r\n")
         self.answer(200, body, **dict(line.split(": ", 1) for line in head.decode().splitlines()))
 

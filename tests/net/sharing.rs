@@ -29,16 +29,22 @@ fn only_a_listed_socket_is_reached() {
     let (shown, absent) =
         (fixture.mkdir(world.servers.join("shown")), fixture.mkdir(world.servers.join("run")));
     let listed = [shown.join("listed"), absent.join("listed"), fixture.path("listed")];
-    let unlisted = [shown.join("unlisted"), absent.join("unlisted"), fixture.path("unlisted")];
+    let abi = sandbox::launch::landlock_abi().unwrap();
+    let mut unlisted = vec![absent.join("unlisted")];
+    // Older kernels cannot close a socket inside a grant, and `sandbox doctor` says so.
+    if abi >= 9 {
+        unlisted.extend([shown.join("unlisted"), fixture.path("unlisted")]);
+    }
     let name = fixture.root.display().to_string();
     let nameless =
         UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
     let by_path = |path: &Path| (listen(path), connect(path.display()));
     let open = listed.each_ref().map(|path| by_path(path));
-    let mut closed = Vec::from(unlisted.map(|path| by_path(&path)));
+    let mut closed = Vec::from_iter(unlisted.iter().map(|path| by_path(path)));
     closed.push((nameless, connect(format!("\\0{name}"))));
 
-    for network in ["", r#"allow = ["api.test"]"#, "unrestricted = true"] {
+    let shared = (abi >= 6).then_some("unrestricted = true");
+    for network in ["", r#"allow = ["api.test"]"#].into_iter().chain(shared) {
         let policy = format!("{network}\n[filesystem]\nread = [{shown:?}]\nsockets = {listed:?}");
         for (listener, script) in &open {
             let outcome = world.run(&policy, script);

@@ -100,6 +100,16 @@ fn the_policy_can_vouch_for_private_addresses() {
 }
 
 #[test]
+fn localhost_is_dialled_in_the_family_that_the_child_chose() {
+    let rig = Rig::new(&["localhost:5432"]);
+    for address in ["[::1]:5432", "127.0.0.1:5432"] {
+        let _ends = (rig.connect(address.parse::<SocketAddr>().unwrap()), rig.accept());
+        assert_eq!(rig.dialled(), [address]);
+    }
+    assert!(rig.resolved().is_empty());
+}
+
+#[test]
 fn a_silent_address_does_not_hold_up_the_next() {
     let rig = Rig::new(&["api.test"]);
     rig.answer_with(&["100.0.0.99", PUBLIC]);
