@@ -12,6 +12,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::{excerpt, wait};
 use crate::policy::plan::resolve::resolve;
 use crate::policy::{Error, Plan};
+use crate::sys::process::with_signals_unblocked;
 use crate::text::{plain, plain_path, say};
 use crate::workspace::{Answer, Request};
 
@@ -66,7 +67,7 @@ impl Dialog {
         command.args(&self.arguments).arg(question).current_dir("/").env("PWD", "/");
         // An empty `PATH` would mean the current directory, which is `/` here.
         command.env("PATH", &self.search_path).stdin(Stdio::null()).stdout(Stdio::null());
-        let mut child = command.spawn()?;
+        let mut child = with_signals_unblocked(&mut command).spawn()?;
         let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty());
         if let Err(error) =
             ended.map_err(io::Error::from).and_then(|it| wait(it.as_fd(), withdrawn))

@@ -1,4 +1,4 @@
-//! The question on a terminal, which a hostile command may just have used.
+//! The question on a terminal.
 
 use std::fs::File;
 use std::io::{self, IsTerminal as _, Read as _, Write as _};
@@ -13,17 +13,6 @@ use rustix::termios::{
 use super::{excerpt, wait};
 use crate::workspace::{Answer, Request};
 
-/// Undoes whatever could swallow, hide or disguise the text that follows.
-const RESET: &str = concat!(
-    "\x18\x1b\\",                           // an unfinished sequence
-    "\x1b[?2026l\x1b[?25h\x1b[?7h\x1b[4l",  // held output, cursor, wrapping, insertion
-    "\x1b7\x1b[?69l\x1b[r\x1b8",            // margins
-    "\x1b(B\x0f\x1b[0m",                    // character set and attributes
-    "\x1b]104\x07\x1b]110\x07\x1b]111\x07", // redefined colours
-    "\x1b[>0u",                             // keys sent as sequences, until `RESTORE`
-    "\n\x1b[J",                             // anything drawn below
-);
-const RESTORE: &str = "\x1b[<u";
 const INTERRUPT: u8 = 3;
 
 /// This process's terminal, if it has one.
@@ -46,8 +35,12 @@ pub fn ask(tty: &File, request: &Request, withdrawn: Option<BorrowedFd>) -> Answ
     modes.special_codes[SpecialCodeIndex::VEOL] = INTERRUPT;
     let changed = tcsetattr(tty, OptionalActions::Now, &modes).map_err(io::Error::from);
     let answer = changed.and_then(|()| converse(tty, request, withdrawn));
-    let end = if answer.is_ok() { "" } else { "\n" };
-    let _ = show(tty, &format!("{end}{}", if is_dumb() { "" } else { RESTORE }));
+    if answer.is_err() {
+        let _ = show(
+            tty, "
+",
+        );
+    }
     let _ = tcsetattr(tty, OptionalActions::Now, &saved);
     answer.unwrap_or(Answer::Nobody)
 }
@@ -58,7 +51,6 @@ fn converse(
     withdrawn: Option<BorrowedFd>,
 ) -> io::Result<Answer> {
     let (mut diff, mut is_whole) = excerpt(&request.diff, 200, 400);
-    show(tty, if is_dumb() { "\n" } else { RESET })?;
     loop {
         show(tty, &diff.lines().map(colour).collect::<String>())?;
         // What was typed before the question was visible is not an answer to it.
@@ -118,10 +110,7 @@ pub fn colour(line: &str) -> String {
 }
 
 fn paint(style: Style, text: &str) -> String {
-    let is_plain = is_dumb() || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let is_plain = std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+        || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     if is_plain { text.into() } else { format!("{style}{text}{style:#}") }
-}
-
-fn is_dumb() -> bool {
-    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }

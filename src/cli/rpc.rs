@@ -28,7 +28,7 @@ fn serve(args: &Args) -> Result<(), Box<dyn Error>> {
     }
     plan.warnings.iter().for_each(say);
     let workspace = rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
-    let server = Server::new(workspace, Asker::new(&plan)?)?;
+    let server = Server::new(&workspace.open()?, Asker::new(&plan)?)?;
     match server.serve(io::stdin(), io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

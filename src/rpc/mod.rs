@@ -12,8 +12,11 @@ pub use confine::{Unconfined, confine_thread};
 pub use message::{Content, Failure};
 pub use server::Server;
 
+use std::path::Path;
+
 use crate::audit::Audit;
 use crate::pattern::Patterns;
+use crate::policy::plan::Backing;
 use crate::policy::{self, Confirm, Plan, RpcAccess, Sourced, WorkspaceAccess};
 use crate::workspace::{Builder, Operation, Workspace};
 
@@ -22,8 +25,9 @@ pub const MESSAGE_LIMIT: usize = 64 << 20;
 
 /// The workspace as `plan` rules it, for every front end. Somebody to ask is still to be added.
 pub fn workspace(plan: &Plan, audit: Audit) -> Result<Builder, policy::Error> {
-    let patterns = |list: &[Sourced<String>]| {
-        Patterns::new(list.iter().map(|pattern| &pattern.value)).map_err(policy::Error::new)
+    let patterns = |list: &[Sourced<String>], more: Vec<String>| {
+        let listed = list.iter().map(|pattern| &pattern.value);
+        Patterns::new(listed.chain(&more)).map_err(policy::Error::new)
     };
     let is_read_only = match (plan.rpc.access, *plan.workspace.access) {
         (RpcAccess::Off, WorkspaceAccess::None) => {
@@ -37,10 +41,19 @@ pub fn workspace(plan: &Plan, audit: Audit) -> Result<Builder, policy::Error> {
     let confirm: Vec<_> = plan.rpc.confirm.iter().flat_map(operations).copied().collect();
     Ok(Workspace::builder(&plan.workspace.root)
         .read_only(is_read_only)
-        .hide(patterns(&plan.workspace.hide)?)
-        .protect(patterns(&plan.workspace.protect)?)
+        .hide(patterns(&plan.workspace.hide, unseen(plan))?)
+        .protect(patterns(&plan.workspace.protect, Vec::new())?)
+        .file_size_limit(plan.limits.file_size.as_ref().map_or(u64::MAX, |limit| limit.value))
         .confirm(&confirm)
         .audit(audit))
+}
+
+/// Patterns for the parts of the workspace where a command sees its own directory, not the host's.
+fn unseen(plan: &Plan) -> Vec<String> {
+    let private = plan.grants.iter().filter(|(_, grant)| grant.backing == Backing::Private);
+    let paths = private.map(|(path, _)| path.as_path()).chain(["/proc", "/dev"].map(Path::new));
+    let inside = paths.filter_map(|path| path.strip_prefix(&plan.workspace.root).ok());
+    inside.filter(|path| *path != Path::new("")).map(Patterns::literal).collect()
 }
 
 fn operations(confirm: &Confirm) -> &'static [Operation] {

@@ -14,7 +14,7 @@ use super::lines::{self, Budget, Lease, Line};
 use super::message::{self, Call, Failure};
 use crate::ask::Asker;
 use crate::audit::Record;
-use crate::workspace::{Answer, Builder, Error, Workspace};
+use crate::workspace::{Answer, Error, Workspace};
 
 const CLIENT_LIMIT: usize = 512;
 /// Lower, so that one process cannot shut the others out.
@@ -31,16 +31,16 @@ pub struct Server {
 }
 
 impl Server {
-    /// Opens the workspace. Call it from a thread that is not confined.
-    pub fn new(workspace: Builder, asker: Asker) -> Result<Arc<Self>, Failure> {
+    /// Call it from a thread that is not confined.
+    pub fn new(workspace: &Workspace, asker: Asker) -> io::Result<Arc<Self>> {
         let (unconfined, asker) = (Unconfined::start()?, Arc::new(asker));
         let asked = asker.clone();
-        let workspace = workspace.ask(move |request| {
+        let workspace = workspace.asking(move |request| {
             let (asker, request) = (asked.clone(), request.clone());
             unconfined.run(move || asker.ask(&request)).unwrap_or(Answer::Nobody)
         });
         Ok(Arc::new(Self {
-            workspace: workspace.open()?,
+            workspace,
             asker,
             budget: Budget::default(),
             listing: Mutex::default(),

@@ -2,6 +2,7 @@
 
 mod level;
 mod net;
+mod rpc;
 mod status;
 
 use std::ffi::OsString;
@@ -34,6 +35,7 @@ pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
         ))
     })?;
     plan.warnings.iter().for_each(say);
+    rpc::warn_of_bypass(plan);
     audit.record(&Record::new("run").command(command));
     let ended = at_best_level(plan, |level| supervise(plan, command, level, &audit));
     let record = Record::new("exit").command(command);
@@ -58,13 +60,15 @@ fn supervise(
     let (plan, network) = net::prepare(plan)?;
     let plan = &*plan;
     let job = Job { hold: network.is_some(), ..Job::new(command, level) };
+    let rpc = rpc::Service::prepare(plan, audit)?;
     let mut running = launch::start(plan, &job)?;
     let conditions = running.conditions;
     let gaps = gaps(plan, &conditions);
     level::report_weakenings(plan, &conditions);
-    drop(running.rpc.take());
+    let triggers = rpc.triggers(&mut running);
     let network = network.map(|setup| net::serve(setup, &mut running, audit)).transpose()?;
-    let outcome = running.wait(Vec::new())?;
+    let outcome = running.wait(triggers)?;
+    drop(rpc);
     let refusals = network.map(net::finish).unwrap_or_default();
     Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps, refusals })
 }

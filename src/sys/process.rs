@@ -70,3 +70,10 @@ pub fn kill(pid: i32, number: i32) -> io::Result<()> {
     // SAFETY: `kill` takes plain numbers.
     checked(unsafe { libc::kill(pid, number) }).map(drop)
 }
+
+/// Keeps the program from inheriting the signals that a supervisor blocks.
+pub fn with_signals_unblocked(command: &mut std::process::Command) -> &mut std::process::Command {
+    use std::os::unix::process::CommandExt as _;
+    // SAFETY: setting the signal mask is async-signal-safe, and nothing is allocated.
+    unsafe { command.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) }
+}

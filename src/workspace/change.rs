@@ -136,6 +136,15 @@ impl Shared {
         }
     }
 
+    pub(super) fn check_size(&self, path: &Path, size: u64) -> Result<()> {
+        match self.file_size_limit {
+            limit if size <= limit => Ok(()),
+            limit => {
+                Err(Error::too_large(path, format!("would be over the limit of {limit} bytes")))
+            }
+        }
+    }
+
     /// Copies in pieces, so that a huge file does not hold up [`Workspace::close`].
     pub(super) fn copy_contents(&self, from: &File, to: &mut File) -> io::Result<()> {
         while io::copy(&mut from.take(16 << 20), to)? > 0 {

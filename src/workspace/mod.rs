@@ -63,6 +63,7 @@ struct Shared {
     rules: Rules,
     standing: Arc<Standing>,
     is_read_only: bool,
+    file_size_limit: u64,
     is_closed: AtomicBool,
     /// Shared by the changes under way, so that closing can wait for them.
     under_way: RwLock<()>,
@@ -80,6 +81,7 @@ pub struct Builder {
     root: PathBuf,
     rules: Rules,
     is_read_only: bool,
+    file_size_limit: u64,
     consent: Consent,
     callback: Option<Callback>,
     audit: Audit,
@@ -98,6 +100,7 @@ impl Workspace {
             root: root.as_ref().into(),
             rules: Rules::default(),
             is_read_only: false,
+            file_size_limit: u64::MAX,
             consent: Consent::default(),
             callback: None,
             audit: Audit::default(),
@@ -160,6 +163,11 @@ impl Builder {
         Self { is_read_only, ..self }
     }
 
+    /// The largest file that a change may leave, in bytes.
+    pub fn file_size_limit(self, file_size_limit: u64) -> Self {
+        Self { file_size_limit, ..self }
+    }
+
     /// What can be neither read nor changed.
     pub fn hide(mut self, patterns: Patterns) -> Self {
         self.rules.hide = patterns;
@@ -205,6 +213,7 @@ impl Builder {
             standing: Arc::new(self.rules.root()),
             rules: self.rules,
             is_read_only: self.is_read_only,
+            file_size_limit: self.file_size_limit,
             is_closed: AtomicBool::new(false),
             under_way: RwLock::default(),
             turn: Mutex::default(),

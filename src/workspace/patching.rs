@@ -60,6 +60,7 @@ impl Workspace {
             edits.push(match change {
                 patch::Change::Write { contents, executable, renamed_from, .. } => {
                     place.check_writable(&self.shared.rules)?;
+                    self.shared.check_size(&place.path, contents.len() as u64)?;
                     let origin = renamed_from.map(|name| &places[&name]);
                     let like = origin.unwrap_or(&place).stat;
                     let origin = origin.map(|origin| Box::new(origin.clone()));

@@ -196,6 +196,7 @@ impl<'a> Node<'a> {
         check_regular(&stat, &self.path)?;
         let (original, stat) = from.0.open_to_read(from.1).at(&self.path)?;
         check_regular(&stat, &self.path)?;
+        self.shared.check_size(&new.path, stat.size)?;
         let fill = || {
             let mut copy = to.0.create(to.1, 0o600)?;
             self.shared.copy_contents(&original, &mut copy)?;

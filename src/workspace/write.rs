@@ -22,7 +22,10 @@ impl Workspace {
     /// Creates or replaces a file in one step, making its parents. A replaced file keeps its mode.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
         let (path, contents) = (path.as_ref(), contents.as_ref());
-        let plan = || Ok(Write { place: self.writable(path)?, contents });
+        let plan = || {
+            self.shared.check_size(path, contents.len() as u64)?;
+            Ok(Write { place: self.writable(path)?, contents })
+        };
         self.change(Operation::Write, &[path], plan).map(drop)
     }
 
@@ -31,7 +34,7 @@ impl Workspace {
         let (path, contents) = (path.as_ref(), contents.as_ref());
         let plan = || {
             let place = self.writable(path)?;
-            place.existing()?;
+            self.shared.check_size(path, place.existing()?.size + contents.len() as u64)?;
             Ok(Append { shared: &self.shared, place, contents })
         };
         self.change(Operation::Append, &[path], plan).map(drop)
@@ -52,7 +55,7 @@ impl Workspace {
         self.change(Operation::Mkdir, &[path], plan).map(drop)
     }
 
-    pub(super) fn writable(&self, path: &Path) -> Result<Place> {
+    fn writable(&self, path: &Path) -> Result<Place> {
         let place = self.shared.resolve(path, LastLink::Follow)?;
         place.check_writable(&self.shared.rules)?;
         Ok(place)

@@ -3,14 +3,17 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod brokered;
 mod cli;
 mod confinement;
 mod confirmation;
+mod crowd;
 mod durability;
 mod operations;
 mod patches;
 mod prompts;
 mod protocol;
+mod supervisor_prompts;
 
 use std::fmt::Debug;
 use std::os::unix::fs::PermissionsExt;

@@ -1,7 +1,7 @@
 //! Questions on the terminal and through `confirm_command`, outside a sandbox.
 
-use crate::common::Fixture;
 use crate::common::terminal::Terminal;
+use crate::common::{Fixture, Run};
 use crate::fs;
 
 #[test]
@@ -65,7 +65,7 @@ fn confirm_command_gets_the_question_and_decides() {
     let yes = policy(&fixture, r#"['sh', '-c', 'pwd > ~/asked; printf %s "$0" >> ~/asked']"#);
     let write =
         crate::request("fs.write", serde_json::json!({ "path": "file", "content": "\x1b\n" }));
-    crate::Run::outcome_with(&mut fixture.sandbox(&["rpc", "-p", &yes]), write).ok();
+    fixture.sandbox(&["rpc", "-p", &yes]).outcome_with(write).ok();
     assert_eq!(
         fixture.read("~/asked"),
         "/\nAllow the sandbox to create 'file' with 2 bytes?\n\n--- file\n+++ file\n@@ -0,0 +1 @@\n+\\u{1b}"

@@ -110,8 +110,8 @@ impl Files {
         let refused = |error| Failure::new(ErrorKind::Invalid, error);
         let plan = args.flags.plan(None).map_err(refused)?;
         let audit = Audit::open_if(plan.audit_log.as_ref())?;
-        let workspace = rpc::workspace(&plan, audit).map_err(refused)?.confirm(asked);
-        let client = Client::Local(Server::new(workspace, Asker::new(&plan).map_err(refused)?)?);
+        let workspace = rpc::workspace(&plan, audit).map_err(refused)?.confirm(asked).open()?;
+        let client = Client::Local(Server::new(&workspace, Asker::new(&plan).map_err(refused)?)?);
         Ok(Self { client, unconfirmed: HashSet::new(), audit_log: plan.audit_log, is_verbose })
     }
 
