@@ -157,7 +157,9 @@ impl<'a> Running<'a> {
                     .flat_map(|trigger| &trigger.descriptors)
                     .for_each(|fd| events.readable(Some(fd), Event::Trigger(index)));
             }
-            let mut events = events.wait(watch.deadline()).step("wait for the command")?;
+            let deadline = watch.deadline().into_iter().chain(self.console.deadline()).min();
+            let mut events = events.wait(deadline).step("wait for the command")?;
+            events.extend(events.is_empty().then_some(Event::Terminal));
             events.extend(watch.is_due().then_some(Event::Watch));
             for event in events {
                 match event {

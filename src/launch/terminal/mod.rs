@@ -11,6 +11,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::fs::{Mode, OFlags};
@@ -127,6 +128,14 @@ impl Console {
 
     pub(super) fn sources(&self) -> Vec<(BorrowedFd<'_>, PollFlags)> {
         self.relay.as_deref().map(Relay::sources).unwrap_or_default()
+    }
+
+    /// When [`Self::pump`] is due even without an event.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.relay
+            .as_deref()
+            .filter(|relay| relay.is_waiting())
+            .map(|_| Instant::now() + Duration::from_millis(100))
     }
 
     /// Moves what is waiting, both ways. Returns false, once, when the real terminal has hung up.

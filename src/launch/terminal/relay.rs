@@ -83,11 +83,20 @@ impl Relay {
         sources
     }
 
+    /// A shell's `fg` tells a running job nothing, so one that wants the keyboard must look.
+    pub fn is_waiting(&self) -> bool {
+        let state = self.state();
+        state.wanted && state.saved.is_none() && !state.paused && !state.closed
+    }
+
     pub fn pump(&self) -> bool {
         let _ = rustix::io::read(&self.wake, &mut [0; 8]);
         let mut state = self.state();
         if state.paused {
             return true;
+        }
+        if state.saved.is_none() {
+            self.take(&mut state);
         }
         self.show(&mut state);
         let is_alive = self.read_keys(&mut state);

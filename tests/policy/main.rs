@@ -1,0 +1,8 @@
+//! Policy files and `sandbox policy`.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod files;
+mod patterns;
+mod trust;

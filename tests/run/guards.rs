@@ -1,0 +1,295 @@
+//! `protect` and `hide`, which need mounts and so `full` isolation.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::common::{Fixture, Run, SECRET, eventually, is_basic};
+
+fn project(fixture: &Fixture) {
+    fixture.write("Makefile", "all:");
+    fixture.write("ci/jobs/build.yml", "steps");
+    fixture.write(".env", SECRET);
+    fixture.write("a/b/key.pem", SECRET);
+    fixture.write("a/b/public.pem", "public");
+    fixture.write("secrets/token", SECRET);
+}
+
+const FLAGS: [&str; 10] = [
+    "--protect",
+    "/Makefile",
+    "--protect",
+    "/ci/jobs/",
+    "--hide",
+    "*.pem",
+    "--hide",
+    "!public.pem",
+    "--hide",
+    "secrets/",
+];
+
+fn listing(fixture: &Fixture) -> String {
+    fixture.host("find ~ | sort").ok()
+}
+
+#[test]
+fn guarded_paths_and_their_parents_stay_as_they_are() {
+    if is_basic() {
+        return;
+    }
+    for script in [
+        "echo x >> Makefile",
+        "rm Makefile",
+        "mv Makefile M",
+        "chmod +x Makefile",
+        "ln Makefile M",
+        "touch ci/jobs/new.yml",
+        "mv ci/jobs ci/old",
+        "mv ci old",
+        "echo x > .env",
+        "rm .env",
+        "mv .env e",
+        "chmod 644 .env",
+        "ln .env e",
+        "mv a/b a/c",
+        "mv a z",
+        "touch secrets/new",
+    ] {
+        Fixture::refuses_change(project, &FLAGS, script);
+    }
+}
+
+#[test]
+fn hidden_files_refuse_to_open_and_the_rest_is_readable() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    project(&fixture);
+    fixture.symlink(".env", "link");
+    for script in ["cat .env", "cat link", "cat a/b/key.pem", "ls secrets", "cat secrets/token"] {
+        assert!(fixture.refuses(&FLAGS, script).stderr.contains("Permission denied"), "{script}");
+    }
+    fixture.refuses(&FLAGS, "grep -r decoy- .");
+    assert_eq!(
+        fixture.run(&FLAGS, "cat Makefile a/b/public.pem ci/jobs/build.yml").ok(),
+        "all:publicsteps"
+    );
+    assert_eq!(fixture.run(&["--hide", "!/.env"], "cat .env").ok(), SECRET);
+}
+
+#[test]
+fn a_guard_on_a_link_covers_the_link_and_its_target() {
+    if is_basic() {
+        return;
+    }
+    let setup = |fixture: &Fixture| {
+        fixture.write("config/real", SECRET);
+        fixture.symlink("config/real", ".env");
+        fixture.write("editor/tasks.json", "{}");
+        fixture.symlink("editor", ".vscode");
+    };
+    for script in
+        ["cat .env", "cat config/real", "rm .env", "echo x > editor/tasks.json", "rm .vscode"]
+    {
+        Fixture::refuses_change(setup, &[], script);
+    }
+}
+
+#[test]
+fn a_directory_that_cannot_be_searched_is_hidden_whole() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.write("closed/key.pem", SECRET);
+    let script = "chmod 700 closed && cat closed/key.pem";
+    fixture.host(&format!("chmod 0 closed && {script} && chmod 0 closed")).ok();
+    fixture.run(&["--hide", "*.pem"], script).denied();
+}
+
+#[test]
+fn a_protected_path_that_appears_is_renamed() {
+    if is_basic() {
+        return;
+    }
+    for (pattern, script, planted) in [
+        (
+            "/.claude/settings.json",
+            "mkdir .claude && echo x > .claude/settings.json",
+            ".claude/settings.json",
+        ),
+        (
+            "/.claude/settings.json",
+            "mkdir d && echo x > d/settings.json && ln -s d .claude",
+            ".claude",
+        ),
+        (
+            "/.claude/settings.json",
+            "mkdir d && echo x > d/settings.json && chmod 0 d && mv d .claude",
+            ".claude/settings.json",
+        ),
+        ("/hook", "mkdir hook.sandbox-blocked && echo x > hook && chmod 555 .", "hook"),
+        ("*.sh", "mkdir -p a/new && echo x > a/new/run.sh", "a/new/run.sh"),
+    ] {
+        let fixture = Fixture::new();
+        fixture.mkdir("a");
+        let outcome = fixture.run(&["--protect", pattern], script);
+        assert!(outcome.stderr.contains("sandbox-blocked"), "{script}: {outcome:#?}");
+        assert!(fixture.path(planted).symlink_metadata().is_err(), "{script}");
+    }
+}
+
+#[test]
+fn what_appears_is_dealt_with_while_the_command_still_runs() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    let mut shell = fixture.shell(&["--protect", "/x/y/z"]);
+    shell.ask("mkdir -p x/y; echo planted > x/y/z");
+    eventually("the rename", || fixture.path("x/y/z.sandbox-blocked").exists());
+    fixture.write(".env", SECRET);
+    eventually("the mask", || shell.ask("cat .env").contains("Permission denied"));
+    assert!(shell.finish().stderr.contains(".env has appeared"));
+}
+
+#[test]
+fn a_guard_comes_back_when_the_host_replaces_its_file() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    project(&fixture);
+    fixture.write("~/granted", "old");
+    let mut shell = fixture.shell(&["--protect", "/Makefile", "--read", "~/granted"]);
+    for save in [
+        "cp $f $f.new && mv $f.new $f",
+        "mv $f $f~ && cp $f~ $f",
+        "cp $f $f.new && rm $f && sleep 0.1 && cp $f.new $f",
+    ] {
+        fixture.host(&format!("for f in .env Makefile ../granted; do {save}; done")).ok();
+        eventually("the mask", || shell.ask("cat .env").contains("Permission denied"));
+        eventually("the protection", || shell.ask("true >> Makefile").contains("Read-only"));
+        assert_eq!(shell.ask("cat ../granted"), "old");
+    }
+    assert!(shell.finish().stderr.contains(".env was replaced from outside; it is hidden again"));
+    assert_eq!(fixture.read("Makefile"), "all:");
+}
+
+#[test]
+fn nothing_is_left_in_the_tree_even_by_a_killed_run() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    project(&fixture);
+    let before = listing(&fixture);
+    let mut shell = fixture.shell(&["--protect", "/missing/file", "--hide", "/absent"]);
+    assert_eq!(listing(&fixture), before);
+    shell.signal(Signal::KILL);
+    shell.finish();
+    assert_eq!(listing(&fixture), before);
+}
+
+#[test]
+fn twenty_runs_at_once_do_not_disturb_each_other() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    project(&fixture);
+    let before = listing(&fixture);
+    let mut long_lived = fixture.shell(&FLAGS);
+    std::thread::scope(|scope| {
+        for _ in 0..20 {
+            scope.spawn(|| {
+                assert_eq!(
+                    fixture.run(&FLAGS, "! cat .env 2> /dev/null && cat Makefile").ok(),
+                    "all:"
+                )
+            });
+        }
+    });
+    assert!(long_lived.ask("cat .env").contains("Permission denied"));
+    assert!(long_lived.ask("rm Makefile").contains("busy"));
+    assert_eq!(long_lived.finish().stderr, "");
+    assert_eq!(listing(&fixture), before);
+}
+
+#[test]
+fn thousands_of_matches_are_all_hidden() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    (0..5000).for_each(|index| drop(fixture.write(format!("d{}/{index}.pem", index % 50), SECRET)));
+    let script = "cat d*/*.pem 2>&1 | grep -c 'Permission denied'";
+    assert_eq!(fixture.run(&["--hide", "*.pem"], script).ok(), "5000\n");
+}
+
+#[test]
+fn patterns_cost_one_walk_and_anchored_ones_none() {
+    if is_basic() || crate::common::lacks(&["strace"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    (0..40).for_each(|index| drop(fixture.write(format!("d{index}/file"), "")));
+    let listings = |flags: &str| {
+        fixture.host(&format!("strace -o ../trace -e getdents64 sandbox run {flags} -- true")).ok();
+        fixture.read("~/trace").matches("getdents64(").count()
+    };
+    let anchored = listings("--hide /d1/file --protect /d2/");
+    assert!(anchored <= 4, "{anchored}");
+    // Two calls a directory: one for the entries, one to see the end.
+    assert_eq!(listings("--hide *.a --hide *.b --hide c/ --hide **/d/e"), 2 * 41);
+}
+
+#[test]
+fn another_hard_link_is_pointed_out() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    fs::hard_link(fixture.write(".env", SECRET), fixture.path("copy")).unwrap();
+    fixture.run(&[], "true").fails(0, "hard links");
+}
+
+#[test]
+fn what_decides_the_next_run_cannot_be_changed() {
+    if is_basic() {
+        return;
+    }
+    let setup = |fixture: &Fixture| {
+        fixture.write("conf/mine.toml", "extends = ['./base.toml']");
+        fixture.write("conf/base.toml", "");
+        fixture.mkdir("~/.local/state/sandbox");
+        fixture.mkdir("~/.config/sandbox/policies");
+    };
+    for script in ["echo >> conf/mine.toml", "echo >> conf/base.toml", "mv conf old"] {
+        Fixture::refuses_change(setup, &["-p", "conf/mine.toml"], script);
+    }
+    for script in [
+        "touch ~/.local/state/sandbox/x",
+        "touch ~/.config/sandbox/policies/x.toml",
+        "mv ~/.local ~/old",
+    ] {
+        Fixture::refuses_change(setup, &["--write", "~"], script);
+    }
+    let fixture = Fixture::new();
+    fixture
+        .run(
+            &["--write", "~"],
+            "mkdir -p ~/.config/sandbox/policies && touch ~/.config/sandbox/policies/x.toml",
+        )
+        .denied();
+    fixture.run(&["--write", "~/.local/state/sandbox"], "true").fails(125, "own state");
+
+    let launcher = fixture.host(
+        "mkdir target && cp ../../bin/sandbox target && target/sandbox run -- rm target/sandbox",
+    );
+    assert!(launcher.denied().stderr.contains("busy"));
+    let forge =
+        fixture.sandbox(&["run", "--status-file", "status", "--", "rm", "status"]).outcome();
+    assert!(forge.denied().stderr.contains("busy"));
+}
