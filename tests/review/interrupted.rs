@@ -83,3 +83,14 @@ fn finishing_spares_what_the_user_saved_since_the_kill() {
     assert_eq!(fixture.host("cat new one two").ok(), "user\nuser\n");
     assert!(review(&fixture, &["diff"]).ok().contains("+agent"));
 }
+
+#[test]
+fn a_slow_apply_shows_progress() {
+    if !lacks(&["strace"]) {
+        let fixture = project();
+        reviewed(&fixture, "touch a b");
+        let mut strace = fixture.command("strace");
+        strace.args(["-etrace=fchmod", "-einject=fchmod:delay_enter=1100000:when=1"]);
+        strace.args(["sandbox", "review", "apply"]).outcome().fails(0, "of 2 changes copied");
+    }
+}
