@@ -140,3 +140,11 @@ fn searching_is_bounded() {
     let text: String = (0..20_000).rev().map(|n| format!("@@\n-{n}\n+{n}!\n")).collect();
     assert_eq!(patched(&file, &text), file.replace('\n', "!\n"));
 }
+
+#[test]
+fn invisible_differences_are_forgiven_or_named() {
+    assert_eq!(patched(ABC, "@@ -1 +1 @@\n-a\n+A\n   \n"), "A\nb\nc\n");
+    assert_eq!(patched("", "@@\n+a\n  \n"), "a\n");
+    refused(ABC, "@@\n-a \n+A\n", "differs only in the white space");
+    refused(ABC, "--- f\r+++ f\r@@\r-a\r+A\r", "lone CR");
+}

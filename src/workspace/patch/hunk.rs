@@ -92,6 +92,15 @@ impl<'a> Hunk<'a> {
                 readings.push(added);
             }
         }
+        // Lines of spaces after the hunk look like context, but the counts leave no room for them.
+        let is_blank = |line: &Line| {
+            matches!(line.kind, Kind::Context | Kind::Empty) && line.text.trim().is_empty()
+        };
+        let last = body.iter().rposition(|line| !is_blank(line)).map_or(0, |last| last + 1);
+        let trimmed = read_empty_as(Some(Kind::Context), &body[..last]);
+        if last < end && (fits(&trimmed) || file_is_empty) {
+            readings.push(trimmed);
+        }
         readings
     }
 }

@@ -34,6 +34,11 @@ pub fn explain(file: &Lines, hunk: &Hunk) -> String {
             "has `\\ No newline at end of file`, but does not reach the end of the file.".into(),
         ),
     };
+    if difference.is_some_and(|(line, expected)| {
+        line < file.len() && file.text(line).trim_ascii() == expected.trim_ascii()
+    }) {
+        message.push_str("\nThat line differs only in the white space at its start or end.");
+    }
     message.push_str("\nThe nearest text in the file is:");
     for line in focus.saturating_sub(AROUND)..file.len().min(focus + AROUND + 1) {
         let _ = write!(message, "\n{:>6} | {}", line + 1, excerpt(file.text(line)));

@@ -57,6 +57,9 @@ pub fn parse<'a>(text: &'a str, only_path: Option<&str>) -> Result<Vec<Section<'
     let written =
         Parser { lines, at: 0, fenced: false, after_hunk: false, bullets_are_prose: true }
             .sections()?;
+    if written.is_empty() && text.contains("\r@@") {
+        return Err("the patch's lines end in a lone CR; save it with LF or CRLF".into());
+    }
     if written.is_empty() {
         return Err(
             "the patch has no hunks; send a unified diff, with `@@` at the start of a line".into(),
