@@ -200,3 +200,17 @@ fn the_question_can_be_interrupted() {
     assert_eq!(terminal.wait(), 130);
     assert!(review(&fixture, &["diff"]).ok().contains("b/new"));
 }
+
+#[test]
+fn the_rpc_works_on_the_overlay() {
+    let script = "sandbox fs -y write dir/new text && sandbox fs -y delete two && sandbox fs read dir/new && cat dir/new";
+    for policy in ["", "[workspace]\naccess = 'read-only'\n[rpc]\naccess = 'read-write'"] {
+        let fixture = project();
+        let before = snapshot(&fixture);
+        let shown = fixture.run(&["--review", "--policy", &fixture.policy(policy)], script).ok();
+        assert!(shown.ends_with("texttext"), "{shown}");
+        assert_eq!(snapshot(&fixture), before);
+        review(&fixture, &["apply"]).ok();
+        assert_eq!(fixture.host("cat dir/new; ls").ok(), "textdir\none\n");
+    }
+}
