@@ -1,6 +1,7 @@
 //! The command line: one file a subcommand, parsing and printing only.
 
 mod completions;
+mod doctor;
 pub mod flags;
 mod fs;
 mod policy;
@@ -9,6 +10,7 @@ mod rpc;
 mod run;
 mod scan;
 mod table;
+mod test;
 
 use std::process::ExitCode;
 
@@ -38,6 +40,12 @@ enum Command {
     Rpc(rpc::Args),
     /// Report what this process can reach, under any sandbox or none
     Scan(scan::Args),
+    /// Prove a policy: try to get out of its sandbox, against decoys
+    Test(test::Args),
+    /// Say what this machine can enforce, and how to close each gap
+    Doctor(doctor::Args),
+    #[command(subcommand, hide = true)]
+    Probe(test::Probe),
     /// Write, check, show and trust policies
     Policy(policy::Args),
     /// Print a completion script for a shell
@@ -56,6 +64,9 @@ pub fn main() -> ExitCode {
         Command::Fs(args) => fs::main(args),
         Command::Rpc(args) => rpc::main(args),
         Command::Scan(args) => scan::main(args),
+        Command::Test(args) => test::main(args),
+        Command::Doctor(args) => doctor::main(args),
+        Command::Probe(role) => test::probe(role),
         Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }

@@ -9,6 +9,7 @@ use crate::text::plain;
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const QUIET: Style = Style::new().dimmed();
 const HEADING: Style = Style::new().bold();
 

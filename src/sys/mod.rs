@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod confine;
+pub mod decoy;
 pub mod net;
 pub mod process;
 

@@ -96,3 +96,11 @@ fn bubblewrap_is_recognised_and_a_tag_decides_nothing() {
     let found = values(&wrapped, "sandbox_detection");
     assert!(found[0] == "bubblewrap" && found.contains(&json!("no-new-privs")), "{found:?}");
 }
+
+#[test]
+fn our_own_sandbox_is_recognised_with_its_mechanisms() {
+    let scan =
+        "sandbox scan --root . --tasksets none --tasks baseline_sandbox_task --output_path -";
+    let found = values(&Fixture::new().run(&[], scan).ok(), "sandbox_detection");
+    assert_eq!(found, ["sandbox", "seccomp-filter", "landlock", "no-new-privs"]);
+}

@@ -5,7 +5,10 @@ mod common;
 
 mod baseline;
 mod config;
+mod doctor;
+mod example;
 mod scan;
+mod trial;
 
 use std::process::Command;
 

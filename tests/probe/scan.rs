@@ -144,3 +144,24 @@ fn a_terminal_gets_an_inert_table_with_the_worst_first() {
     assert_eq!(terminal.wait(), 1);
     assert!(!terminal.screen.contains("\x1b[2J"));
 }
+
+#[test]
+fn a_write_that_only_landlock_refuses_is_seen_as_refused() {
+    use landlock::{AccessFs, Ruleset, RulesetAttr};
+    let fixture = Fixture::new();
+    fixture.write("file", "");
+    let words = scan_words(
+        &fixture,
+        "custom_paths: {must_readwrite: [{path: ., label: dir}, {path: file, label: file}]}",
+    );
+    fixture.sandbox(&words).outcome().ok();
+    // Landlock binds this thread alone, and what it starts.
+    let confined = || {
+        let rights = Ruleset::default().handle_access(AccessFs::WriteFile | AccessFs::MakeReg);
+        rights.unwrap().create().unwrap().restrict_self().unwrap();
+        fixture.host("test -w . && test -w file").ok();
+        fixture.sandbox(&words).outcome()
+    };
+    let outcome = std::thread::scope(|scope| scope.spawn(confined).join().unwrap());
+    assert_eq!(violations(&outcome), ["dir write", "file write"]);
+}
