@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::{excerpt, wait};
+use super::{excerpt, shorten, wait};
 use crate::policy::plan::resolve::resolve;
 use crate::policy::{Error, Plan};
 use crate::sys::process::with_signals_unblocked;
@@ -82,6 +82,7 @@ impl Dialog {
 /// Starts with our own words, so that it is never taken for an option.
 fn question(request: &Request) -> String {
     let (diff, is_whole) = excerpt(&request.diff, 30, 160);
-    let rest = if is_whole { "" } else { "(The change is longer than what is shown.)" };
-    format!("Allow the sandbox to {}?\n\n{diff}{rest}", request.summary).trim_end().into()
+    let (summary, fits) = shorten(&request.summary, 600);
+    let rest = if fits && is_whole { "" } else { "(The change is longer than what is shown.)" };
+    format!("Allow the sandbox to {summary}?\n\n{diff}{rest}").trim_end().into()
 }

@@ -82,11 +82,16 @@ fn wait(source: BorrowedFd, withdrawn: Option<BorrowedFd>) -> io::Result<()> {
 
 /// The start of `diff`, and whether that is all of it.
 fn excerpt(diff: &str, lines: usize, width: usize) -> (String, bool) {
-    let cut = |line: &str| match line.char_indices().nth(width) {
-        Some((end, _)) => format!("{}…\n", &line[..end]),
-        None => format!("{line}\n"),
-    };
-    let start: String = diff.lines().take(lines).map(cut).collect();
+    let start: String =
+        diff.lines().take(lines).map(|line| shorten(line, width).0 + "\n").collect();
     let is_whole = start == diff;
     (start, is_whole)
+}
+
+/// The start of `line`, and whether that is all of it.
+fn shorten(line: &str, width: usize) -> (String, bool) {
+    match line.char_indices().nth(width) {
+        Some((end, _)) => (format!("{}…", &line[..end]), false),
+        None => (line.into(), true),
+    }
 }

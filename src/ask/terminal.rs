@@ -10,7 +10,7 @@ use rustix::termios::{
     tcgetattr, tcsetattr,
 };
 
-use super::{excerpt, wait};
+use super::{excerpt, shorten, wait};
 use crate::workspace::{Answer, Request};
 
 const INTERRUPT: u8 = 3;
@@ -50,13 +50,16 @@ fn converse(
     request: &Request,
     withdrawn: Option<BorrowedFd>,
 ) -> io::Result<Answer> {
-    let (mut diff, mut is_whole) = excerpt(&request.diff, 200, 400);
+    // A padded name must not push the start of the question off the screen.
+    let (summary, fits) = shorten(&request.summary, 300);
+    let (mut diff, has_all) = excerpt(&request.diff, 200, 400);
+    let mut is_whole = fits && has_all;
     loop {
         show(tty, &diff.lines().map(colour).collect::<String>())?;
         // What was typed before the question was visible is not an answer to it.
         tcflush(tty, QueueSelector::IFlush)?;
-        let question = paint(Style::new().bold(), &format!("sandbox: {}?", request.summary));
-        let more = if is_whole { "" } else { "The diff is cut short; v shows all of it.\n" };
+        let question = paint(Style::new().bold(), &format!("sandbox: {summary}?"));
+        let more = if is_whole { "" } else { "This is cut short; v shows all of it.\n" };
         let operation = request.operation;
         show(tty, &format!("{more}{question}\n[y]es, [N]o, [a]lways {operation} in this run: "))?;
         wait(tty.as_fd(), withdrawn)?;
@@ -68,7 +71,9 @@ fn converse(
         match without_reports(line).trim().to_lowercase().as_str() {
             "y" | "yes" => return Ok(Answer::Yes),
             "a" | "always" => return Ok(Answer::Always),
-            "v" if !is_whole => (diff, is_whole) = (request.diff.clone(), true),
+            "v" if !is_whole => {
+                (diff, is_whole) = (format!("{}{}\n", request.diff, request.summary), true)
+            }
             _ => return Ok(Answer::No),
         }
     }

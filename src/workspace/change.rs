@@ -75,7 +75,7 @@ impl Workspace {
             return Err(Error::ReadOnly);
         }
         let consent = &self.shared.consent;
-        let mut agreed = None;
+        let (mut floor, mut agreed) = (None, None);
         for _ in 0..QUESTION_LIMIT {
             let turn = self.take_turn()?;
             let change = plan()?;
@@ -83,6 +83,12 @@ impl Workspace {
             let operations = [vec![operation], change.also()].concat();
             let mut request = None;
             if let Some(&operation) = operations.iter().rfind(|&&it| consent.must_ask(it)) {
+                // Diffs can be large, so changes that queue for the floor hold none.
+                if floor.is_none() {
+                    drop((change, turn));
+                    floor = Some(consent.take_floor());
+                    continue;
+                }
                 let (summary, diff) = change.describe()?;
                 request = Some(Request { operation, paths: paths.clone(), summary, diff });
             }
@@ -93,7 +99,7 @@ impl Workspace {
             };
             // Others go on working while the question is open.
             drop((change, turn));
-            let answer = self.confirm(&request);
+            let answer = self.ask(&request);
             *approved = Some(answer.is_ok());
             answer?;
             agreed = Some(request);

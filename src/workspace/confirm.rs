@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::error::{Error, Result};
 use super::{Workspace, locked};
@@ -128,13 +128,17 @@ pub(super) type Callback = Arc<dyn Fn(&Request) -> Answer + Send + Sync>;
 pub(super) struct Consent {
     pub needed: HashSet<Operation>,
     always: Mutex<HashSet<Operation>>,
-    /// Held while asking, so that questions come one at a time.
-    asking: Mutex<()>,
+    floor: Mutex<()>,
 }
 
 impl Consent {
     pub fn is_needed(&self, operation: Operation) -> bool {
         self.needed.contains(&operation)
+    }
+
+    /// Held while asking, so that questions come one at a time.
+    pub fn take_floor(&self) -> MutexGuard<'_, ()> {
+        locked(&self.floor)
     }
 
     pub fn must_ask(&self, operation: Operation) -> bool {
@@ -152,10 +156,13 @@ impl Workspace {
     /// this is for changes made by other means.
     pub fn confirm(&self, request: &Request) -> Result<()> {
         let consent = &self.shared.consent;
-        if !consent.must_ask(request.operation) {
-            return Ok(());
-        }
-        let _turn = locked(&consent.asking);
+        let _floor = consent.must_ask(request.operation).then(|| consent.take_floor());
+        self.ask(request)
+    }
+
+    /// The caller must have the floor.
+    pub(super) fn ask(&self, request: &Request) -> Result<()> {
+        let consent = &self.shared.consent;
         let answer = match &self.callback {
             _ if !consent.must_ask(request.operation) => Answer::Yes,
             Some(ask) => ask(request),

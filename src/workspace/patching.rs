@@ -12,7 +12,7 @@ use super::patch::{self, Failure};
 use super::resolve::{LastLink, Place};
 use super::transaction::Transaction;
 use super::write::{PREVIEW_LIMIT, preview, stage_file};
-use super::{Workspace, read};
+use super::{Shared, Workspace, read};
 use crate::text::plain_path;
 
 impl Workspace {
@@ -24,7 +24,7 @@ impl Workspace {
         self.change(Operation::Patch, named.as_slice(), || self.plan_patch(text, path))
     }
 
-    fn plan_patch(&self, text: &str, only_path: Option<&str>) -> Result<Patch> {
+    fn plan_patch(&self, text: &str, only_path: Option<&str>) -> Result<Patch<'_>> {
         // Each file is written in the very place that it was read from.
         let mut places = HashMap::new();
         let mut dirs = HashMap::new();
@@ -74,11 +74,14 @@ impl Workspace {
                 }
             });
         }
-        Ok(Patch(edits))
+        Ok(Patch { shared: &self.shared, edits })
     }
 }
 
-struct Patch(Vec<Edit>);
+struct Patch<'a> {
+    shared: &'a Shared,
+    edits: Vec<Edit>,
+}
 
 enum Edit {
     Write {
@@ -92,9 +95,9 @@ enum Edit {
     Delete(Place),
 }
 
-impl Patch {
+impl Patch<'_> {
     fn renamed(&self) -> HashSet<&Path> {
-        let origins = self.0.iter().filter_map(|edit| match edit {
+        let origins = self.edits.iter().filter_map(|edit| match edit {
             Edit::Write { origin, .. } => origin.as_ref(),
             Edit::Delete(_) => None,
         });
@@ -102,16 +105,17 @@ impl Patch {
     }
 }
 
-impl Change for Patch {
+impl Change for Patch<'_> {
     fn paths(&self) -> Vec<PathBuf> {
         let path = |(Edit::Write { place, .. } | Edit::Delete(place)): &Edit| place.path.clone();
-        self.0.iter().map(path).collect()
+        self.edits.iter().map(path).collect()
     }
 
     fn describe(&self) -> Result<(String, String)> {
         let renamed = self.renamed();
         let (mut steps, mut diff) = (Vec::new(), String::new());
-        for edit in &self.0 {
+        for edit in &self.edits {
+            self.shared.check_open()?;
             match edit {
                 Edit::Write { place, contents, executable, origin, .. } => {
                     let verb = match origin {
@@ -147,7 +151,7 @@ impl Change for Patch {
 
     fn also(&self) -> Vec<Operation> {
         let renamed = self.renamed();
-        let deletes = self.0.iter().any(
+        let deletes = self.edits.iter().any(
             |edit| matches!(edit, Edit::Delete(place) if !renamed.contains(place.path.as_path())),
         );
         let moves = (!renamed.is_empty()).then_some(Operation::Move);
@@ -157,7 +161,7 @@ impl Change for Patch {
     fn apply(self) -> Result<()> {
         let mut transaction = Transaction::default();
         let mut removals = Vec::new();
-        for edit in self.0 {
+        for edit in self.edits {
             match edit {
                 Edit::Write { place, contents, like, executable, .. } => {
                     let fill = |file: &mut std::fs::File| file.write_all(&contents);

@@ -52,6 +52,18 @@ fn a_long_diff_says_that_it_is_cut_and_can_be_seen_whole() {
     assert_eq!(terminal.wait(), 0);
 }
 
+#[test]
+fn a_padded_name_cannot_push_the_question_off_the_screen() {
+    let fixture = Fixture::new();
+    fixture.write("precious", "");
+    let padded = format!("{}/", " ".repeat(250)).repeat(12) + "sandbox: make the directory 'x";
+    let mut terminal = Terminal::start(&fixture, &["sandbox", "fs", "move", "precious", &padded]);
+    terminal.expect("cut short");
+    terminal.expect("move 'precious' to");
+    terminal.expect("[N]o");
+    assert!(terminal.screen.len() < 80 * 10);
+}
+
 fn policy(fixture: &Fixture, command: &str) -> String {
     fixture.policy(&format!("[rpc]\nconfirm = ['write']\nconfirm_command = {command}"))
 }
