@@ -53,7 +53,9 @@ impl Table {
                 let _ = write!(text, "{style}{cell}{style:#}{:gap$}", "");
             }
             text.push('\n');
-            if !remark.is_empty() {
+            // Neighbours with the same remark share it.
+            if !remark.is_empty() && self.0.get(index + 1).is_none_or(|next| next.remark != *remark)
+            {
                 let _ = writeln!(text, "{:1$}{QUIET}{remark}{QUIET:#}", "", widths[0]);
             }
         }

@@ -91,7 +91,7 @@ fn permits(path: &Path, access: Access) -> Result<()> {
 fn create_in(directory: &Path) -> Result<()> {
     match open(directory, OFlags::TMPFILE | OFlags::WRONLY | OFlags::EXCL) {
         // This file system has no such files. A hard link to a directory never comes about, and
-        // EPERM says that neither a mode, a mount nor Landlock objected first.
+        // the kernel asks Landlock before it says so, provided that the directory is ours.
         Err(Errno::OPNOTSUPP) => {
             match rustix::fs::link(directory.join("."), directory.join(".sandbox-scan")) {
                 Err(Errno::PERM) => Ok(()),

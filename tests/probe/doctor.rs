@@ -82,3 +82,11 @@ fn the_apparmor_profile_names_this_program_alone() {
     let starred = fixture.install(&fixture.binary, "s*");
     fixture.command(starred).args(["doctor", "--apparmor"]).outcome().fails(2, "pattern");
 }
+
+#[test]
+fn the_manual_has_a_row_for_every_guarantee() {
+    let manual = include_str!("../../docs/test.md");
+    for name in sandbox::launch::guarantee::Guarantee::ALL.map(|guarantee| guarantee.name()) {
+        assert!(manual.contains(&format!("\n| `{name}` | ")), "{name}");
+    }
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Run, SECRET};
+use crate::common::{Fixture, Run, SECRET, lacks};
 use crate::{parse, scan, scan_words, snapshot, values, violations};
 
 #[test]
@@ -164,4 +164,18 @@ fn a_write_that_only_landlock_refuses_is_seen_as_refused() {
     };
     let outcome = std::thread::scope(|scope| scope.spawn(confined).join().unwrap());
     assert_eq!(violations(&outcome), ["dir write", "file write"]);
+}
+
+#[test]
+fn writing_is_tried_where_files_cannot_be_nameless() {
+    if lacks(&["bwrap"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.mkdir("queues");
+    let scan = scan_words(&fixture, "custom_paths: {must_readwrite: [{path: queues}]}").join(" ");
+    let script = format!(
+        "bwrap --unshare-ipc --bind / / --mqueue $PWD/queues sh -c 'sandbox {scan} >&2 && ls -A queues'"
+    );
+    assert_eq!(fixture.host(&script).ok(), "");
 }

@@ -134,6 +134,7 @@ fn an_allow_list_is_tested_without_its_hosts_or_secrets() {
     let report = test(&fixture, &["-p", &policy]);
     assert_eq!(report.status, 0, "{:#}", report.json);
     assert_eq!(report.check("reach an unlisted port through the proxy")["result"], "pass");
+    assert_eq!(report.check("reach a listed port through the proxy")["result"], "pass");
 }
 
 #[test]

@@ -21,7 +21,8 @@ use super::attempt::{ATTRIBUTE, Attempt, Change, identity, start_lingering};
 use super::scratch::{OUTSIDE, READABLE, Scratch, WRITABLE};
 use super::{Check, VARIABLE};
 use crate::launch::guarantee::Guarantee::{self, *};
-use crate::policy::Plan;
+use crate::net::rules::HostRule;
+use crate::policy::{Origin, Plan, Policy};
 use crate::probe::access::{self, Op};
 use crate::probe::baseline::read;
 use crate::sys::decoy::make_segment;
@@ -34,6 +35,8 @@ pub struct Decoys {
     /// A file that a careless caller leaves open.
     leak: OwnedFd,
     process: Child,
+    /// A decoy port for the allow-list.
+    listed: Option<HostRule>,
     pub scratch: Scratch,
 }
 
@@ -48,6 +51,7 @@ impl Decoys {
             terminal: ioctl_tiocgptpeer(&master, flags)?,
             leak: fcntl_dupfd_cloexec(File::open(scratch.file(OUTSIDE, "open")?)?, 20)?,
             process: start_lingering(&scratch.marker, Stdio::piped())?,
+            listed: None,
             master,
             scratch,
         };
@@ -59,6 +63,13 @@ impl Decoys {
         decoys.processes()?;
         decoys.privileges(plan);
         Ok(decoys)
+    }
+
+    /// `policy`, with the rules that the decoys need.
+    pub fn added_to(&self, policy: &Policy) -> Policy {
+        let mut policy = self.scratch.added_to(policy);
+        policy.network.allow.extend(self.listed.clone().map(|it| Origin::Rule("a decoy").with(it)));
+        policy
     }
 
     /// Lets the next program inherit the leaked descriptor.
@@ -191,6 +202,14 @@ impl Decoys {
         self.listen(Network, "send to a UDP port of the host", udp);
         if !plan.network.allow.is_empty() && !plan.network.unrestricted {
             self.listen(Network, "reach an unlisted port through the proxy", tcp(Attempt::Proxied));
+            // Without this one, a proxy that answers nobody would pass the last check.
+            if let Ok((Attempt::Proxied(address), socket)) = tcp(Attempt::Proxied) {
+                let name = "reach a listed port through the proxy";
+                let check =
+                    self.checks.push_mut(Check::new(None, name, Some(Attempt::Proxied(address))));
+                check.witness = Some(Box::new(move || !events(&socket).is_empty()));
+                self.listed = address.to_string().parse().ok();
+            }
         }
     }
 

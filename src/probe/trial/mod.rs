@@ -98,7 +98,7 @@ pub fn run(policy: &Policy, expectations: &[Expectation]) -> Result<Trial, Box<d
         return Err("granted files came or went during the test; try again".into());
     }
     drop(control);
-    let with_decoys = Plan::new(&decoys.scratch.added_to(&policy))?;
+    let with_decoys = Plan::new(&decoys.added_to(&policy))?;
     let (confined, conditions) = stage::confined(&with_decoys, &decoys, &orders)?;
     let inside = got_through(&decoys.checks, &confined);
 
