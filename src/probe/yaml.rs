@@ -23,8 +23,20 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        message.trim_start_matches("error: ").trim_end().to_owned()
+        message.trim_start_matches("error: ").trim_end().to_owned() + &paste_hint(text)
     })
+}
+
+/// The parser blames a later line for what a paste from a web page brings along.
+fn paste_hint(text: &str) -> String {
+    let hint = |(number, line): (usize, &str)| match line {
+        _ if line.starts_with("```") => Some(format!("\nRemove the code fence on line {number}")),
+        _ if line.contains('\u{a0}') => Some(format!(
+            "\nLine {number} has a no-break space, which YAML does not take for a space"
+        )),
+        _ => None,
+    };
+    (1..).zip(text.lines()).find_map(hint).unwrap_or_default()
 }
 
 /// A struct that is read from a mapping.

@@ -41,6 +41,8 @@ fn a_mistake_is_refused_with_its_line() {
         ("label: 007", "label: a: b", "line 4"),
         ("      label", "\tlabel", "found a tab"),
         ("label: 007", "severity: Critical", "probe.yaml:3: the severity is `Critical`"),
+        ("path: .", "path:\u{a0}.", "Line 3 has a no-break space"),
+        ("custom_paths", "```yaml\ncustom_paths", "code fence on line 1"),
         ("path: .", "path: ~", "probe.yaml:3: the entry needs a `path`"),
         ("path: .", "path: \"a\\0\"", "NUL"),
     ] {
