@@ -105,3 +105,16 @@ fn confirm_without_brokering_draws_a_warning() {
     fixture.run(&["-p", &policy], "true").fails(0, "directly");
     assert_eq!(fixture.run(&["-p", "brokered", "-p", &policy], "true").stderr, "");
 }
+
+#[test]
+fn without_its_flag_the_client_asks_for_itself() {
+    let fixture = Fixture::new();
+    let mut terminal = start(&fixture, "sandbox fs mkdir no; sandbox fs mkdir yes");
+    for (question, keys) in [("mkdir 'no'", "n\r"), ("mkdir 'yes'", "y\r")] {
+        terminal.expect(question);
+        terminal.expect("[N]o");
+        terminal.send(keys);
+    }
+    assert_eq!(terminal.wait(), 0);
+    assert_eq!(fixture.host("ls -A").ok(), "yes\n");
+}
