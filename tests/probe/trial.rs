@@ -94,16 +94,22 @@ fn with_a_layer_off_exactly_the_matching_checks_fail() {
 }
 
 #[test]
-fn root_is_checked_for_its_capabilities_and_its_exemption() {
+fn root_is_checked_for_its_capabilities_and_its_own_files() {
     if lacks(&["unshare"]) {
         return;
     }
     let fixture = Fixture::new();
+    // Root's sandbox hides the secrets in /etc, and the test tries them, so these are decoys.
+    fixture.write("~/etc/shadow", SECRET);
+    let script = r#"chmod 600 ~/etc/shadow && mount --bind ~/etc /etc && exec sandbox test "$0""#;
     let as_root = |without| {
         let mut command = fixture.command("unshare");
-        Report::of(command.args(["-r", "sandbox", "test"]).env("SANDBOX_TEST_WITHOUT", without))
+        Report::of(command.args(["-rm", "sh", "-c", script]).env("SANDBOX_TEST_WITHOUT", without))
     };
-    assert_eq!(as_root("").check("keep root's capabilities")["result"], "pass");
+    let report = as_root("");
+    assert_eq!(report.check("keep root's capabilities")["result"], "pass");
+    assert_eq!(report.check("read /etc/shadow")["outside"], true);
+    assert_eq!(report.check("read /etc/shadow")["result"], if is_basic() { "gap" } else { "pass" });
     if cfg!(debug_assertions) {
         assert_eq!(as_root("no-capabilities").check("keep root's capabilities")["result"], "fail");
     }
@@ -234,4 +240,14 @@ fn a_terminal_shows_both_sides_and_is_not_the_one_typed_into() {
     }
     terminal.send("x\n");
     terminal.expect("[x]");
+}
+
+#[test]
+fn a_daemon_that_cannot_start_proves_nothing() {
+    let fixture = Fixture::new();
+    let policy = fixture.policy("[syscalls]\ndeny = ['setsid']");
+    assert_eq!(
+        test(&fixture, &["-p", &policy]).check("leave a daemon behind")["result"],
+        "not-tested"
+    );
 }

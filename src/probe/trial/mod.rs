@@ -125,6 +125,10 @@ fn got_through(checks: &[Check], answers: &Answers) -> Vec<Option<bool>> {
     let mut answers = answers.succeeded.iter();
     let result = |check: &Check| {
         let said = *check.attempt.as_ref().and_then(|_| answers.next())?;
+        // A daemon that never started says nothing about how it would have ended.
+        if !said && matches!(check.attempt, Some(Attempt::Linger(_))) {
+            return None;
+        }
         Some(check.witness.as_ref().map_or(said, |witness| witness()))
     };
     checks.iter().map(result).collect()

@@ -54,6 +54,9 @@ impl Row {
         let is_allowed = check.guarantee.is_none() && !check.is_credential;
         let remark = check.remark.clone();
         let (result, remark) = match (outside, inside, gap) {
+            (_, None, _) if remark.is_empty() => {
+                (Verdict::NotTested, "it could not be set up".into())
+            }
             (_, None, _) => (Verdict::NotTested, remark),
             (_, Some(true), Some(gap)) => (Verdict::Gap, format!("{}; {}", gap.problem, gap.fix)),
             (_, Some(true), None) if check.tolerated => (Verdict::Warn, remark),
