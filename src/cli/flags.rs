@@ -10,8 +10,8 @@ use crate::net::rules::HostRule;
 use crate::pattern::Patterns;
 use crate::policy::units::parse_duration;
 use crate::policy::{
-    Error, Isolation, Origin, PathEntry, Plan, Policy, RpcAccess, WorkspaceAccess, dirs,
-    variable_name,
+    Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Plan, Policy, RpcAccess,
+    WorkspaceAccess, dirs, variable_name,
 };
 use crate::text::say;
 
@@ -103,6 +103,14 @@ impl PolicyFlags {
         }
         if let Some(level) = self.isolation {
             policy.isolation = Origin::Flag("--isolation").with(level);
+        } else if let Some(level) =
+            std::env::var_os(ISOLATION_VARIABLE).filter(|level| !level.is_empty())
+            && *policy.isolation == Isolation::Auto
+        {
+            let origin = Origin::Flag(ISOLATION_VARIABLE);
+            let level = clap::ValueEnum::from_str(&level.to_string_lossy(), false);
+            policy.isolation =
+                origin.with(level.map_err(|_| Error::at(&origin, "write auto, full or basic"))?);
         }
         let lists = &mut policy.filesystem;
         for (flag, paths, list) in

@@ -39,6 +39,8 @@ pub enum Order {
 pub enum Report {
     /// From init it carries the terminal's master and the RPC's listener, where they exist.
     Ready,
+    /// Carries the descriptor on which the filter asks the broker.
+    Filtered,
     Failed(Error),
     /// `execve` failed with this error number.
     CannotExecute(i32),
@@ -58,13 +60,29 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        self.transmit(message, descriptors, SendFlags::empty())
+    }
+
+    /// Like [`Self::send`], but fails if the other side has fallen behind.
+    pub fn offer(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+        self.transmit(message, descriptors, SendFlags::DONTWAIT)
+    }
+
+    fn transmit(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd],
+        flags: SendFlags,
+    ) -> io::Result<()> {
         let bytes = serde_json::to_vec(message)?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut extra = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() && !extra.push(SendAncillaryMessage::ScmRights(descriptors)) {
             return Err(Errno::TOOMANYREFS.into());
         }
-        retry_on_intr(|| sendmsg(self, &[IoSlice::new(&bytes)], &mut extra, SendFlags::NOSIGNAL))?;
+        retry_on_intr(|| {
+            sendmsg(self, &[IoSlice::new(&bytes)], &mut extra, flags | SendFlags::NOSIGNAL)
+        })?;
         Ok(())
     }
 

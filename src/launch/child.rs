@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use caps::CapSet;
 use nix::sys::signal::{SigSet, Signal};
@@ -10,7 +11,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
-use super::{Layer, Level, OWN_DIRECTORY, Setup, landlock, limits, mounts, namespaces, program};
+use super::{Layer, OWN_DIRECTORY, Setup, landlock, limits, namespaces, program};
 use crate::sys::confine::install_filter;
 use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
 
@@ -49,7 +50,10 @@ fn confine(setup: &Setup, init: &Channel) -> Result<Option<BTreeMap<OsString, Os
             .or_else(|_| bequeath(rpc.as_fd(), 3))
             .step("pass on the RPC's socket")?;
         env.insert("SANDBOX_RPC_FD".into(), number.to_string().into());
-        env.insert("SANDBOX_RPC_SOCKET".into(), mounts::rpc_socket().into());
+        // With neither Landlock nor the broker to judge `connect`, the command has no UNIX sockets.
+        if setup.scratch.is_none() || setup.abi >= 9 || !plan.network.unrestricted {
+            env.insert("SANDBOX_RPC_SOCKET".into(), setup.rpc_socket().into());
+        }
     }
     rustix::thread::set_no_new_privs(true).step("set no_new_privs")?;
     if Layer::NoCapabilities.is_on() {
@@ -61,13 +65,29 @@ fn confine(setup: &Setup, init: &Channel) -> Result<Option<BTreeMap<OsString, Os
     if Layer::Limits.is_on() {
         limits::apply(setup)?;
     }
+    // Without a pid namespace, nothing else ends the command if init is killed.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+        .step("tie the command to init")?;
     // Rust ignores SIGPIPE, and the supervisor blocks what it forwards.
     reset_signal(Signal::SIGPIPE).step("reset the signals")?;
     SigSet::empty().thread_set_mask().step("reset the signals")?;
     if Layer::Seccomp.is_on() {
-        install_filter(&setup.filter, false).step("install the seccomp filter")?;
+        let listener =
+            install_filter(&setup.filter, setup.scratch.is_some()).map_err(filter_error)?;
+        listener
+            .iter()
+            .try_for_each(|listener| init.send(&Report::Filtered, &[listener.as_fd()]))
+            .step("report to init")?;
     }
     Ok(Some(env))
+}
+
+fn filter_error(error: std::io::Error) -> Error {
+    if error.raw_os_error() != Some(libc::EBUSY) {
+        return Error::failed_to("install the seccomp filter", error);
+    }
+    Error::new("cannot install the seccomp filter: an outer sandbox already answers for this process's system calls, and the kernel allows only one")
+        .with_remedy("Give the outer sandbox `full` isolation, or run outside it")
 }
 
 fn environment(setup: &Setup) -> BTreeMap<OsString, OsString> {
@@ -81,12 +101,16 @@ fn environment(setup: &Setup) -> BTreeMap<OsString, OsString> {
     env.entry("HOME".into()).or_insert(plan.home.clone().into());
     let path = env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
     if plan.launcher.is_some() {
-        *path = OsString::from_iter([OWN_DIRECTORY.as_ref(), "/bin:".as_ref(), path.as_os_str()]);
+        let ours = setup
+            .scratch
+            .map_or(Path::new(OWN_DIRECTORY).join("bin"), |scratch| scratch.top.clone());
+        *path = OsString::from_iter([ours.as_os_str(), ":".as_ref(), path]);
     }
+    env.extend(setup.scratch.into_iter().flat_map(|scratch| scratch.env.clone()));
     env
 }
 
-fn drop_capabilities() -> std::io::Result<()> {
+pub fn drop_capabilities() -> std::io::Result<()> {
     // Without this one the bounding set cannot shrink, but no_new_privs keeps it out of reach.
     if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
         caps::clear(None, CapSet::Bounding).map_err(std::io::Error::other)?;
@@ -97,12 +121,4 @@ fn drop_capabilities() -> std::io::Result<()> {
         None,
         CapabilitySets { effective: none, permitted: none, inheritable: none },
     )?)
-}
-
-impl Setup<'_> {
-    pub(super) fn has_private_network(&self) -> bool {
-        self.job.level == Level::Full
-            && !self.plan.network.unrestricted
-            && Layer::NetNamespace.is_on()
-    }
 }

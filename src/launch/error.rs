@@ -23,6 +23,23 @@ impl Error {
         Self { problem: problem.to_string(), remedy: None, status: FAILED, needs_namespaces: false }
     }
 
+    pub fn failed_to(step: impl Display, error: io::Error) -> Self {
+        let remedy = match error.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE) => "Raise the limit on open files (`ulimit -n`)",
+            Some(libc::EAGAIN | libc::ENOMEM) => {
+                "The machine is short of memory or processes (`ulimit -u`)"
+            }
+            Some(libc::ENOSPC) => {
+                "A disk is full, or there are more mounts than fs.mount-max allows; guard directories, not each file"
+            }
+            Some(libc::ELOOP) => {
+                "A symbolic link has just taken the place of a directory; check the path"
+            }
+            _ => "`sandbox doctor` shows what this machine can enforce",
+        };
+        Error::new(format!("cannot {step}: {error}")).with_remedy(remedy)
+    }
+
     pub fn with_remedy(self, remedy: impl Display) -> Self {
         Self { remedy: Some(remedy.to_string()), ..self }
     }
@@ -52,17 +69,7 @@ pub trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T, Error> {
-        self.map_err(|error| {
-            let error = error.into();
-            let remedy = match error.raw_os_error() {
-                Some(libc::EMFILE | libc::ENFILE) => "Raise the limit on open files (`ulimit -n`)",
-                Some(libc::EAGAIN | libc::ENOMEM) => "The machine is short of memory or processes (`ulimit -u`)",
-                Some(libc::ENOSPC) => "A disk is full, or there are more mounts than fs.mount-max allows; guard directories, not each file",
-                Some(libc::ELOOP) => "A symbolic link has just taken the place of a directory; check the path",
-                _ => "`sandbox doctor` shows what this machine can enforce",
-            };
-            Error::new(format!("cannot {step}: {error}")).with_remedy(remedy)
-        })
+        self.map_err(|error| Error::failed_to(step, error.into()))
     }
 
     fn namespace_step(self, step: impl Display) -> Result<T, Error> {

@@ -28,6 +28,10 @@ pub enum Guarantee {
     Limits,
 }
 
+/// Landlock keeps these inside the sandbox by itself.
+const DEBUGGING: [&str; 5] =
+    ["ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "kcmp"];
+
 /// What decides which guarantees hold.
 #[derive(Debug, Clone, Copy)]
 pub struct Conditions {
@@ -141,6 +145,10 @@ impl Guarantee {
                 "the host's abstract sockets are shared with its network",
                 "boot Linux 6.12 or later (Landlock ABI 6), or replace `unrestricted` by `allow`",
             ),
+            Self::Privilege | Self::SocketsInGrants if *plan.nested => (
+                "the command may make namespaces and mounts, and only the mounts confine its files",
+                "remove `nested = true`",
+            ),
             Self::Network if allows(&["socket", "io_uring_setup"]) => {
                 ("the policy allows sockets of every kind", REMOVE_CALL)
             }
@@ -148,6 +156,15 @@ impl Guarantee {
                 ("the policy allows new namespaces", REMOVE_CALL)
             }
             Self::Terminal if allows(&["ioctl"]) => ("the policy allows every ioctl", REMOVE_CALL),
+            Self::Metadata | Self::Sockets | Self::Network | Self::Processes
+                if basic
+                    && !plan.syscalls.allow.iter().all(|call| DEBUGGING.contains(&call.name())) =>
+            {
+                (
+                    "without namespaces, a call that the policy allows may get round the filter",
+                    REMOVE_CALL,
+                )
+            }
             _ => return self.gap(conditions),
         };
         Some(Gap { guarantee: self, problem, fix })

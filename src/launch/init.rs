@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use nix::sched::CloneFlags;
@@ -13,11 +14,14 @@ use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, WaitOptions};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 
+use super::basic::family;
+use super::basic::scratch::Scratch;
+use super::broker::{Broker, Tcp};
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
 use super::events::Events;
 use super::mounts::{self, Guards};
-use super::{Outcome, Setup, child, inside, namespaces};
+use super::{Level, Outcome, Setup, child, inside, namespaces};
 use crate::policy::plan::GuardKind;
 use crate::sys::process::{exit_after, kill};
 
@@ -25,13 +29,35 @@ use crate::sys::process::{exit_after, kill};
 const GRACE: Duration = Duration::from_secs(1);
 
 pub fn main(setup: Setup, supervisor: &Channel) -> i32 {
-    let ended = Init::start(setup, supervisor).and_then(|mut init| init.supervise());
-    end_all();
+    let ended = run(setup, supervisor);
     let report = ended.map_or_else(Report::Failed, |report| match report {
         Report::Ended(outcome) => Report::Ended(with_usage(outcome)),
         other => other,
     });
     supervisor.send(&report, &[]).map_or(FAILED.into(), |()| 0)
+}
+
+fn run(setup: Setup, supervisor: &Channel) -> Result<Report, Error> {
+    SigSet::all().thread_block().step("block signals in init")?;
+    process::setsid().step("start a session")?;
+    let scratch = match setup.job.level {
+        Level::Full => {
+            // The supervisor's death also closes our channel, but we may be busy mounting.
+            process::set_parent_process_death_signal(Some(process::Signal::KILL))
+                .step("tie init to the supervisor")?;
+            namespaces::map_ids(setup.uid, setup.gid)?;
+            None
+        }
+        // Here init must outlive the supervisor, to end the rest.
+        Level::Basic => {
+            process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
+            Some(Scratch::create(setup.plan).step("make a private temporary directory")?)
+        }
+    };
+    let setup = Setup { scratch: scratch.as_ref(), ..setup };
+    let ended = Init::start(setup, supervisor).and_then(|mut init| init.supervise());
+    end_all();
+    ended
 }
 
 struct Init<'a> {
@@ -40,7 +66,10 @@ struct Init<'a> {
     /// Open until the child has become the command.
     to_child: Option<Channel>,
     sockets: Option<Channel>,
-    guards: Guards<'a>,
+    /// In `full` isolation.
+    guards: Option<Guards<'a>>,
+    /// In `basic` isolation.
+    broker: Option<Broker<'a>>,
     /// Our own handle on the command's terminal.
     terminal: Option<OwnedFd>,
     timeout: Option<Duration>,
@@ -54,18 +83,16 @@ enum Event {
     FromChild,
     Order,
     Sockets,
+    Call,
     ChildChanged,
 }
 
 impl<'a> Init<'a> {
     fn start(mut setup: Setup<'a>, supervisor: &'a Channel) -> Result<Self, Error> {
-        // The supervisor's death also closes our channel, but we may be busy mounting.
-        process::set_parent_process_death_signal(Some(process::Signal::KILL))
-            .step("tie init to the supervisor")?;
-        SigSet::all().thread_block().step("block signals in init")?;
-        process::setsid().step("start a session")?;
-        namespaces::map_ids(setup.uid, setup.gid)?;
-        let terminals = mounts::terminals()?;
+        let terminals = match setup.scratch {
+            None => mounts::terminals()?,
+            Some(_) => mounts::open_resolved("/dev".as_ref()).step("open /dev")?,
+        };
         let pty = setup
             .terminal
             .as_ref()
@@ -86,7 +113,22 @@ impl<'a> Init<'a> {
             Pid::from_raw(child.as_raw()).ok_or(Error::new("the child has no process id"))?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .step("close init's memory")?;
-        let (guards, listener) = mounts::build(&setup, terminals)?;
+        let guards =
+            setup.scratch.is_none().then(|| mounts::build(&setup, terminals)).transpose()?;
+        let listener = setup
+            .rpc
+            .as_ref()
+            .map(|_| UnixListener::bind(setup.rpc_socket()))
+            .transpose()
+            .step("make the RPC's socket")?;
+        guards.iter().try_for_each(Guards::seal)?;
+        let broker = setup.scratch.map(|scratch| {
+            Broker::new(setup.plan, scratch, setup.abi, Tcp::new(setup.connections.take()))
+        });
+        if broker.is_some() {
+            // It acts for the command, and so with no more than the command has.
+            child::drop_capabilities().step("drop the capabilities")?;
+        }
         match to_child.receive().step("hear from the child")? {
             Some((Report::Ready, _)) => {}
             Some((Report::Failed(error), _)) => return Err(error),
@@ -105,6 +147,7 @@ impl<'a> Init<'a> {
             to_child: Some(to_child),
             sockets: setup.sockets.take(),
             guards,
+            broker,
             terminal,
             timeout: setup.plan.limits.timeout.as_ref().map(|timeout| timeout.value),
             started: Instant::now(),
@@ -124,18 +167,27 @@ impl<'a> Init<'a> {
     fn supervise(&mut self) -> Result<Report, Error> {
         let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC)
             .step("watch for children")?;
-        let mounts = File::open("/proc/self/mountinfo").step("watch the mounts")?;
+        let mounts = self
+            .guards
+            .as_ref()
+            .map(|_| File::open("/proc/self/mountinfo"))
+            .transpose()
+            .step("watch the mounts")?;
         loop {
             let mut events = Events::new();
-            events.add(Some(mounts.as_fd()), PollFlags::PRI, Event::Mounts);
+            events.add(mounts.as_ref().map(File::as_fd), PollFlags::PRI, Event::Mounts);
             events.readable(self.to_child.as_ref(), Event::FromChild);
             events.readable(Some(self.supervisor), Event::Order);
             events.readable(self.sockets.as_ref(), Event::Sockets);
+            events.readable(
+                self.broker.as_ref().and_then(|broker| broker.listener.as_ref()),
+                Event::Call,
+            );
             events.readable(Some(&children), Event::ChildChanged);
             for event in events.wait(self.deadline).step("wait in init")? {
                 let last = match event {
                     Event::Mounts => self.obey(Order::Recheck).map(|()| None)?,
-                    Event::FromChild => self.last_words()?,
+                    Event::FromChild => self.hear_child()?,
                     Event::Order => {
                         let (order, _) = self
                             .supervisor
@@ -145,7 +197,13 @@ impl<'a> Init<'a> {
                         self.obey(order).map(|()| None)?
                     }
                     Event::Sockets => {
-                        self.sockets.take_if(|channel| !inside::serve(channel).unwrap_or(false));
+                        self.sockets.take_if(|channel| {
+                            !inside::serve(channel, self.broker.as_mut()).unwrap_or(false)
+                        });
+                        None
+                    }
+                    Event::Call => {
+                        self.broker.iter_mut().for_each(Broker::serve);
                         None
                     }
                     Event::ChildChanged => {
@@ -186,10 +244,16 @@ impl<'a> Init<'a> {
                 }
                 self.signal(libc::SIGCONT, true);
             }
-            Order::Recheck => guarded = self.guards.restore()?,
-            Order::Hide(path) => guarded.extend(
-                self.guards.add(path.clone().into(), GuardKind::Hide)?.then(|| path.into()),
-            ),
+            Order::Recheck => {
+                guarded = self.guards.as_mut().map(Guards::restore).transpose()?.unwrap_or_default()
+            }
+            Order::Hide(path) => {
+                if let Some(guards) = &mut self.guards
+                    && guards.add(path.clone().into(), GuardKind::Hide)?
+                {
+                    guarded.push(path.into());
+                }
+            }
         }
         guarded
             .into_iter()
@@ -213,10 +277,19 @@ impl<'a> Init<'a> {
         }
     }
 
-    /// What the child said if it could not become the command.
-    fn last_words(&mut self) -> Result<Option<Report>, Error> {
+    /// Takes one message from the child. Returns it if the child could not become the command.
+    fn hear_child(&mut self) -> Result<Option<Report>, Error> {
         let Some(channel) = self.to_child.take() else { return Ok(None) };
-        Ok(channel.receive().step("hear from the child")?.map(|(report, _)| report))
+        match (channel.receive().step("hear from the child")?, &mut self.broker) {
+            (Some((Report::Filtered, mut listener)), Some(broker)) => {
+                broker.listener = Some(
+                    listener.pop().ok_or(Error::new("the broker has no room for a descriptor"))?,
+                );
+                self.to_child = Some(channel);
+                Ok(None)
+            }
+            (message, _) => Ok(message.map(|(report, _)| report)),
+        }
     }
 
     fn reap(&mut self) -> Result<Option<Report>, Error> {
@@ -237,7 +310,11 @@ impl<'a> Init<'a> {
                         wall_seconds: self.started.elapsed().as_secs_f64(),
                         ..Outcome::default()
                     };
-                    return Ok(self.last_words()?.or(Some(Report::Ended(outcome))));
+                    let mut last_words = None;
+                    while self.to_child.is_some() {
+                        last_words = self.hear_child()?;
+                    }
+                    return Ok(last_words.or(Some(Report::Ended(outcome))));
                 }
             }
         }
@@ -260,8 +337,8 @@ fn set_streams(setup: &Setup, terminal: Option<&OwnedFd>) -> std::io::Result<()>
 /// Kills whatever is left, and waits until it is gone.
 fn end_all() {
     // Only in a pid namespace of our own does -1 mean just the sandbox.
-    if process::getpid().is_init() {
-        let _ = kill(-1, libc::SIGKILL);
+    if !process::getpid().is_init() || kill(-1, libc::SIGKILL).is_err() {
+        return family::end_all();
     }
     while process::wait(WaitOptions::from_bits_retain(libc::__WALL as u32)).is_ok() {}
 }

@@ -1,21 +1,22 @@
 //! Landlock repeats the grants, with every right that the kernel knows denied elsewhere.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, OFlags};
 use syscalls::Sysno;
 
 use super::error::{Context, Error};
-use super::mounts::{DEVICES, open_resolved, rpc_socket};
-use super::{Level, OWN_DIRECTORY, Setup};
+use super::mounts::{DEVICES, open_resolved};
+use super::{Level, OWN_DIRECTORY, Setup, basic};
 use crate::policy::Plan;
-use crate::policy::plan::{Access, Backing, Grant};
+use crate::policy::plan::{Access, Backing, Grant, GuardKind};
 
 /// The variable that makes us use less of Landlock than the kernel has, as an older kernel would.
 pub const ABI_CAP: &str = "SANDBOX_LANDLOCK_ABI";
@@ -58,48 +59,75 @@ pub fn require(level: Level) -> Result<u32, Error> {
     }
 }
 
-/// Debuggers write to /proc/PID/mem.
+/// Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
 pub fn writes_proc(plan: &Plan) -> bool {
-    plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace)
+    *plan.nested || plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace)
 }
 
 /// Confines this process. Rules are opened here, after the mounts, since they follow the mounts.
 pub fn restrict(setup: &Setup) -> Result<(), Error> {
-    let plan = setup.plan;
-    let mut rules = Rules::new(setup.abi).step("create the Landlock ruleset")?;
-    let allow = |rules: &mut Rules, path: &Path, rights, optional| {
-        let added = open_resolved(path).and_then(|handle| rules.allow(handle, rights));
-        match added {
-            Err(error)
-                if optional && matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ELOOP)) =>
-            {
-                Ok(())
-            }
-            other => other.step(format_args!("add a Landlock rule for {}", path.display())),
-        }
-    };
-    for (path, grant) in &plan.grants {
-        // A guard may cover a whole grant, or the way to it.
-        let optional = grant.backing == Backing::Private || plan.guard_over(path).is_some();
-        allow(&mut rules, path, rights(grant), optional)?;
+    // Any rule on files forbids mounting, so a nested sandbox leaves only the scopes.
+    if *setup.plan.nested && setup.abi < 6 {
+        return Ok(());
     }
-    for path in DEVICES.into_iter().chain(["/dev/pts"]) {
-        allow(&mut rules, Path::new(path), DEVICE, false)?;
+    let mut rules = Rules::new(setup).step("create the Landlock ruleset")?;
+    if !*setup.plan.nested {
+        allow_files(&mut rules, setup)?;
+        rules.allow_streams().step("add Landlock rules for the standard streams")?;
     }
-    for path in plan.files.keys() {
-        allow(&mut rules, path, READ, true)?;
-    }
-    // Only what is granted is mounted, so everything may be listed.
-    allow(&mut rules, Path::new("/"), AccessFs::ReadDir.into(), false)?;
-    let proc =
-        if writes_proc(plan) { READ | AccessFs::WriteFile | AccessFs::Truncate } else { READ };
-    allow(&mut rules, Path::new("/proc"), proc, false)?;
-    allow(&mut rules, Path::new(OWN_DIRECTORY), READ | AccessFs::Execute, false)?;
-    if setup.rpc.is_some() {
-        allow(&mut rules, &rpc_socket(), AccessFs::ResolveUnix.into(), false)?;
-    }
-    rules.allow_streams().step("add Landlock rules for the standard streams")?;
     rules.enforce().step("enforce Landlock")
+}
+
+fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
+    let plan = setup.plan;
+    for path in DEVICES {
+        rules.allow_path(path.as_ref(), DEVICE)?;
+    }
+    if setup.rpc.is_some() {
+        rules.allow_path(&setup.rpc_socket(), AccessFs::ResolveUnix.into())?;
+    }
+    let proc = if writes_proc(plan) && setup.scratch.is_none() {
+        READ | AccessFs::WriteFile | AccessFs::Truncate
+    } else {
+        READ
+    };
+    rules.allow_path("/proc".as_ref(), proc)?;
+    let Some(scratch) = setup.scratch else {
+        for (path, grant) in &plan.grants {
+            // A guard may cover a whole grant, or the way to it.
+            if grant.backing == Backing::Private || plan.guard_over(path).is_some() {
+                rules.allow_if_present(path, rights(grant))?;
+            } else {
+                rules.allow_path(path, rights(grant))?;
+            }
+        }
+        plan.files.keys().try_for_each(|path| rules.allow_if_present(path, READ))?;
+        rules.allow_path("/dev/pts".as_ref(), DEVICE)?;
+        // Only what is granted is mounted, so everything may be listed.
+        rules.allow_path("/".as_ref(), AccessFs::ReadDir.into())?;
+        return rules.allow_path(OWN_DIRECTORY.as_ref(), READ | AccessFs::Execute);
+    };
+
+    let hidden = plan
+        .guards
+        .iter()
+        .filter(|(path, guard)| guard.kind == GuardKind::Hide && basic::can_hide(plan, path));
+    let hidden: BTreeSet<_> = hidden.map(|(path, _)| path.as_path()).collect();
+    for (path, grant) in plan.grants.iter().filter(|(_, grant)| grant.backing == Backing::Host) {
+        if !path.ancestors().any(|above| hidden.contains(above)) {
+            rules.allow_around(path, rights(grant), &hidden)?;
+        }
+    }
+    let is_executable = plan.grants.get(Path::new("/tmp")).is_some_and(|grant| grant.executable);
+    rules.allow_path(
+        &scratch.temporary,
+        if is_executable { WRITE | AccessFs::Execute } else { WRITE },
+    )?;
+    rules.allow_path(&scratch.top, READ)?;
+    rules.allow_if_present(&Path::new("/dev/ptmx").canonicalize().unwrap_or_default(), DEVICE)?;
+    plan.launcher
+        .iter()
+        .try_for_each(|launcher| rules.allow_if_present(launcher, READ | AccessFs::Execute))
 }
 
 fn rights(grant: &Grant) -> Rights {
@@ -118,15 +146,73 @@ struct Rules {
 }
 
 impl Rules {
-    fn new(abi: u32) -> io::Result<Self> {
-        let abi = ABI::from(abi as i32);
-        let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let mut ruleset =
-            ruleset.handle_access(AccessFs::from_all(abi)).map_err(io::Error::other)?;
+    fn new(setup: &Setup) -> io::Result<Self> {
+        let abi = ABI::from(setup.abi as i32);
+        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        if !*setup.plan.nested {
+            ruleset = ruleset.handle_access(AccessFs::from_all(abi)).map_err(io::Error::other)?;
+        }
+        // In a namespace every port is the command's own. Without one, only the broker binds and connects.
+        if setup.scratch.is_some() && !setup.plan.network.unrestricted && abi >= ABI::V4 {
+            ruleset = ruleset.handle_access(AccessNet::from_all(abi)).map_err(io::Error::other)?;
+        }
         if abi >= ABI::V6 {
             ruleset = ruleset.scope(Scope::from_all(abi)).map_err(io::Error::other)?;
         }
         Ok(Self { abi, ruleset: ruleset.create().map_err(io::Error::other)? })
+    }
+
+    fn allow_path(&mut self, path: &Path, rights: Rights) -> Result<(), Error> {
+        self.allow_opened(path, open_resolved(path), rights)
+    }
+
+    fn allow_if_present(&mut self, path: &Path, rights: Rights) -> Result<(), Error> {
+        match open_resolved(path) {
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::ENOENT | libc::ELOOP | libc::EACCES)
+                ) =>
+            {
+                Ok(())
+            }
+            handle => self.allow_opened(path, handle, rights),
+        }
+    }
+
+    fn allow_opened(
+        &mut self,
+        path: &Path,
+        handle: io::Result<OwnedFd>,
+        rights: Rights,
+    ) -> Result<(), Error> {
+        handle
+            .and_then(|handle| self.allow(handle, rights))
+            .step(format_args!("add a Landlock rule for {}", path.display()))
+    }
+
+    /// Allows all of `path` but what is `hidden`. A rule has no exceptions, so each neighbour gets its own.
+    fn allow_around(
+        &mut self,
+        path: &Path,
+        rights: Rights,
+        hidden: &BTreeSet<&Path>,
+    ) -> Result<(), Error> {
+        let holds_hidden =
+            |path: &Path| hidden.range(path..).next().is_some_and(|next| next.starts_with(path));
+        if !holds_hidden(path) {
+            return self.allow_path(path, rights);
+        }
+        self.allow_path(path, rights & AccessFs::ReadDir)?;
+        for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
+            match entry.path() {
+                path if hidden.contains(path.as_path())
+                    || entry.file_type().is_ok_and(|kind| kind.is_symlink()) => {}
+                path if holds_hidden(&path) => self.allow_around(&path, rights, hidden)?,
+                path => self.allow_if_present(&path, rights)?,
+            }
+        }
+        Ok(())
     }
 
     fn allow(&mut self, handle: impl AsFd, rights: Rights) -> io::Result<()> {

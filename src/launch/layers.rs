@@ -54,7 +54,7 @@ impl Level {
             ClosedDescriptors,
             Limits,
         ]);
-        layers.retain(|layer| layer.is_on());
+        layers.retain(|&layer| layer.is_on() && !(layer == Landlock && *plan.nested));
         layers
     }
 }

@@ -1,9 +1,12 @@
 //! The limits that each process carries.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Setup;
 use super::error::{Context, Error};
+use super::{Level, Setup};
 
 pub fn apply(setup: &Setup) -> Result<(), Error> {
     let limits = &setup.plan.limits;
@@ -14,8 +17,10 @@ pub fn apply(setup: &Setup) -> Result<(), Error> {
         // Not the address space: Node and the JVM reserve far more of that than they use.
         None => value(&limits.memory),
     };
-    // The count is per user namespace, and init is in it too.
-    let processes = value(&limits.processes).map(|count| count + 1);
+    let processes = limits
+        .processes
+        .as_ref()
+        .map(|limit| limit.value + already_counted(setup, limit.origin.is_default()));
     let limits = [
         (Resource::Core, Some(0)),
         (Resource::Data, memory),
@@ -30,4 +35,25 @@ pub fn apply(setup: &Setup) -> Result<(), Error> {
             .step(format_args!("set the limit {resource:?}"))?;
     }
     Ok(())
+}
+
+/// The tasks that the kernel counts against the limit although they are not the command's.
+fn already_counted(setup: &Setup, roughly: bool) -> u64 {
+    if setup.job.level == Level::Full {
+        // The count is per user namespace, which holds init too.
+        1
+    } else if roughly {
+        rustix::system::sysinfo().procs.into()
+    } else {
+        let tasks = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let tasks = tasks
+            .filter(|entry| entry.file_name() != "self")
+            .filter_map(|entry| entry.path().join("task").metadata().ok());
+        // Each such directory has two links more than it has threads.
+        let own: u64 = tasks
+            .filter(|tasks| tasks.uid() == setup.uid)
+            .map(|tasks| tasks.nlink().saturating_sub(2))
+            .sum();
+        own.saturating_sub(1)
+    }
 }

@@ -6,6 +6,8 @@
 //!    └─ child  gives up what it has, layer by layer, then becomes the command
 //! ```
 
+pub mod basic;
+mod broker;
 mod cgroup;
 mod channel;
 mod child;
@@ -49,6 +51,7 @@ use crate::sys::process::{OnlyThread, exit_after, reset_signal};
 
 /// Where the command finds our program and the RPC's socket. /dev is never the host's.
 pub const OWN_DIRECTORY: &str = "/dev/sandbox";
+const RPC_SOCKET: &str = "rpc";
 
 /// What to run, and how.
 #[derive(Clone, Copy)]
@@ -82,9 +85,26 @@ struct Setup<'a> {
     terminal: Option<terminal::Request>,
     /// The command's end of the RPC.
     rpc: Option<OwnedFd>,
-    /// Init's end of [`Inside`].
+    /// Init's ends of [`Inside`].
     sockets: Option<Channel>,
+    connections: Option<Channel>,
+    /// Stands in for the mounts in `basic` isolation. Init makes it.
+    scratch: Option<&'a basic::scratch::Scratch>,
     cgroup: Option<&'a Cgroup>,
+}
+
+impl Setup<'_> {
+    fn has_private_network(&self) -> bool {
+        self.job.level == Level::Full
+            && !self.plan.network.unrestricted
+            && Layer::NetNamespace.is_on()
+    }
+
+    fn rpc_socket(&self) -> std::path::PathBuf {
+        self.scratch
+            .map_or(OWN_DIRECTORY.as_ref(), |scratch| scratch.top.as_path())
+            .join(RPC_SOCKET)
+    }
 }
 
 /// Builds the sandbox and starts the command in it. The process must not have started threads.
@@ -95,6 +115,16 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
     let abi = landlock::require(job.level)?;
     refuse_directories(&job.streams)?;
     let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+    if job.level == Level::Basic {
+        basic::check(plan)?;
+    }
+    if *plan.nested && uid == 0 {
+        let problem = format!(
+            "`nested` ({}) would let root change the kernel's settings in /proc/sys",
+            plan.nested.origin
+        );
+        return Err(Error::new(problem).with_remedy("Run as another user"));
+    }
     let cgroup = Cgroup::create(&plan.limits, uid);
     let (control, init_end) = Channel::pair().step("make a channel to init")?;
     let rpc = (plan.rpc.access != RpcAccess::Off)
@@ -104,6 +134,13 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
     let (rpc, rpc_end) = rpc.unzip();
     let sockets = job.hold.then(Channel::pair).transpose().step("make a channel to init")?;
     let (inside, sockets) = sockets.unzip();
+    let connections = (job.hold && job.level == Level::Basic)
+        .then(Channel::pair)
+        .transpose()
+        .step("make a channel to init")?;
+    let (brokered, connections) = connections.unzip();
+    let inside = inside.map(|requests| Inside::new(requests, brokered));
+    let before = (job.level == Level::Basic).then(|| basic::changes::Before::new(plan));
     let setup = Setup {
         plan,
         job: *job,
@@ -115,6 +152,8 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
         terminal: terminal::Request::new(&job.streams),
         rpc: rpc_end.map(OwnedFd::from),
         sockets,
+        connections,
+        scratch: None,
         cgroup: cgroup.as_ref(),
     };
     if !job.hold {
@@ -143,7 +182,7 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
         has_cgroup: cgroup.is_some(),
     };
     let parts = running::Parts { init, control, signals, cgroup, rpc, inside, terminal };
-    Running::attach(plan, job, conditions, parts)
+    Running::attach(plan, job, conditions, before, parts)
 }
 
 /// A directory among the standard streams would be a way round the empty root.

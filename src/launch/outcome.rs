@@ -18,6 +18,8 @@ pub struct Outcome {
     pub peak_memory_bytes: u64,
     /// Protected paths that appeared during the run, and were renamed.
     pub blocked: Vec<String>,
+    /// Protected paths that changed, which only `basic` isolation lets happen.
+    pub changed: Vec<String>,
 }
 
 impl Outcome {

@@ -11,6 +11,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
+use super::basic::changes::Before;
 use super::cgroup::Cgroup;
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error};
@@ -34,6 +35,8 @@ pub struct Running<'a> {
     held: bool,
     /// Whether the user, and not the command itself, asked for the stop that is under way.
     stop_asked: bool,
+    /// Present in `basic` isolation.
+    before: Option<Before<'a>>,
     parts: Parts,
 }
 
@@ -58,7 +61,7 @@ pub(super) struct Parts {
     pub signals: Signals,
     pub cgroup: Option<Cgroup>,
     pub rpc: Option<UnixStream>,
-    pub inside: Option<Channel>,
+    pub inside: Option<Inside>,
     pub terminal: Option<terminal::Request>,
 }
 
@@ -76,6 +79,7 @@ impl<'a> Running<'a> {
         plan: &'a Plan,
         job: &Job,
         conditions: Conditions,
+        before: Option<Before<'a>>,
         mut parts: Parts,
     ) -> Result<Self, Error> {
         let mut handles = match parts.receive()? {
@@ -98,12 +102,13 @@ impl<'a> Running<'a> {
         Ok(Self {
             conditions,
             rpc,
-            inside: parts.inside.take().map(Inside::new),
+            inside: parts.inside.take(),
             console,
             plan,
             program: job.command.first().cloned().unwrap_or_default(),
             held: job.hold,
             stop_asked: false,
+            before,
             parts,
         })
     }
@@ -130,8 +135,10 @@ impl<'a> Running<'a> {
         }
         self.console.finish();
         let blocked = watch.finish();
+        let changed = self.before.take().map(Before::report).unwrap_or_default();
         let mut outcome = ended?;
         outcome.blocked = blocked?;
+        outcome.changed = changed;
         outcome.peak_memory_bytes = self
             .parts
             .cgroup
@@ -182,7 +189,7 @@ impl<'a> Running<'a> {
                         }
                         Report::Stopped(number) => self.follow_stop(number),
                         Report::Guarded(path) => watch.report_guarded(Path::new(&path)),
-                        Report::Ready => {}
+                        Report::Ready | Report::Filtered => {}
                     },
                     Event::Trigger(index) => {
                         if let Some(Trigger { descriptors, action }) = triggers[index].take() {

@@ -141,6 +141,9 @@ impl Gateway {
 
     /// Starts serving an address inside the sandbox.
     pub fn listen(self: &Arc<Self>, address: SocketAddr) -> io::Result<()> {
+        if let Some(broker) = self.namespace.broker() {
+            return broker.redirect(address);
+        }
         let listener = self.namespace.socket(SocketKind::TcpListener, address)?;
         self.accept(listener, move |gateway, client| gateway.serve(client, address))
     }

@@ -16,10 +16,10 @@ use tokio::time::{sleep, timeout};
 use super::gateway::{Gateway, Limits};
 use super::layout::{BEFORE_NAMES, LOOPBACKS, RESOLVER};
 use super::outside::System;
-use super::refusals::Refusals;
+use super::refusals::{Blocked, Reason, Refusals};
 use super::{Error, Setup, dns, publish};
 use crate::audit::Audit;
-use crate::launch::SocketKind;
+use crate::launch::{Inside, SocketKind};
 
 /// How long what the child sent last may take to get out after it has ended.
 const GRACE: Duration = Duration::from_secs(1);
@@ -33,6 +33,11 @@ const SIGNS_OF_LIFE: [IpAddr; 2] =
 pub trait Namespace: Send + Sync {
     /// A non-blocking socket in it.
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd>;
+
+    /// Present where there is no namespace, and so nothing to listen in.
+    fn broker(&self) -> Option<&Inside> {
+        None
+    }
 
     /// Gives its loopback interface `address` too; `number` tells such addresses apart.
     fn claim(&self, address: IpAddr, number: usize) -> io::Result<()> {
@@ -82,8 +87,13 @@ impl Service {
             builder.enable_all().max_blocking_threads(LOOKUP_THREADS).build().map_err(failed)?;
         {
             let _context = runtime.enter();
-            listen_inside(&gateway).map_err(failed)?;
-            publish.into_iter().try_for_each(|port| publish::offer(&gateway, port))?;
+            if gateway.namespace.broker().is_some() {
+                // The broker itself binds published ports on the host's loopback.
+                take_from_broker(&gateway).map_err(failed)?;
+            } else {
+                listen_inside(&gateway).map_err(failed)?;
+                publish.into_iter().try_for_each(|port| publish::offer(&gateway, port))?;
+            }
         }
         let (running, ended) = oneshot::channel();
         let served = gateway.clone();
@@ -129,6 +139,28 @@ fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
     let socket = tokio::net::UdpSocket::from_std(socket.into())?;
     tokio::spawn(dns::serve_datagrams(gateway.clone(), socket));
     Ok(())
+}
+
+fn take_from_broker(gateway: &Arc<Gateway>) -> io::Result<()> {
+    gateway.layout.routes.keys().try_for_each(|&address| gateway.listen(address))?;
+    let (gateway, runtime) = (gateway.clone(), tokio::runtime::Handle::current());
+    let work = move || {
+        let _context = runtime.enter();
+        while let Some((address, client)) =
+            gateway.namespace.broker().and_then(Inside::next_connection)
+        {
+            let Some(client) = client.map(std::net::TcpStream::from) else {
+                gateway.journal.blocked(&Blocked::new(&address.into(), Reason::NotAllowed));
+                continue;
+            };
+            if let Ok(client) =
+                client.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(client))
+            {
+                tokio::spawn(gateway.clone().serve(client, address));
+            }
+        }
+    };
+    std::thread::Builder::new().name("broker".into()).spawn(work).map(drop)
 }
 
 /// Whether binding `address` failed only because this machine has IPv6 switched off.

@@ -21,6 +21,8 @@ pub struct File {
     pub extends: Vec<At<String>>,
     /// Which layers confine the command.
     pub isolation: Option<At<Isolation>>,
+    /// Let the command make namespaces and mounts, as bubblewrap does. This gives up Landlock's rules on files.
+    pub nested: Option<At<bool>>,
     pub workspace: Workspace,
     pub filesystem: Filesystem,
     pub network: Network,

@@ -18,6 +18,7 @@ impl Policy {
     pub(super) fn merge(&mut self, file: File, source: &Arc<Source>) -> Result<(), Error> {
         let from = Checker(source);
         from.replace(&mut self.isolation, file.isolation);
+        from.replace(&mut self.nested, file.nested);
 
         let (ours, theirs) = (&mut self.workspace, file.workspace);
         from.set(&mut ours.path, theirs.path, |path| expand(&path))?;

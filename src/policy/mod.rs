@@ -32,12 +32,17 @@ pub use self::origin::{Origin, Source, Sourced};
 pub use self::plan::Plan;
 use crate::net::rules::{HostName, HostRule, IpRange, Upstream};
 
+/// Stands in for `--isolation` where the policy leaves the level to `auto`.
+pub const ISOLATION_VARIABLE: &str = "SANDBOX_ISOLATION";
+
 /// Everything that the policy files and flags ask for, merged and checked.
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
     /// The files that were read, in the order in which they apply.
     pub sources: Vec<std::sync::Arc<Source>>,
     pub isolation: Sourced<Isolation>,
+    /// Whether the command may build a sandbox of its own.
+    pub nested: Sourced<bool>,
     pub workspace: Workspace,
     pub filesystem: Filesystem,
     pub network: Network,

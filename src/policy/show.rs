@@ -10,6 +10,7 @@ use crate::text::plain;
 pub fn as_toml(policy: &Policy) -> String {
     let mut out = Toml::default();
     out.value("isolation", Some(&policy.isolation), |level| quote(word(level)));
+    out.value("nested", Some(&policy.nested).filter(|nested| nested.value), bool::to_string);
 
     let workspace = &policy.workspace;
     out.table("[workspace]");

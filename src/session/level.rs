@@ -1,19 +1,73 @@
 //! Chooses the level of isolation, and says what is weaker than the user would assume.
 
 use crate::launch::guarantee::{Conditions, Guarantee};
-use crate::launch::{ABI_CAP, Error, Level};
-use crate::policy::{Isolation, Plan};
-use crate::text::say;
+use crate::launch::{ABI_CAP, Error, Level, basic};
+use crate::policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
+use crate::text::{plain_path, say};
 
-/// Calls `launch` with the level that `plan` asks for.
+/// Calls `launch` with the level that `plan` asks for. For `auto` that is `full`, and then `basic`
+/// if the machine refuses namespaces; the command has not run by then.
 pub fn at_best_level<T>(
     plan: &Plan,
     mut launch: impl FnMut(Level) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    match *plan.isolation {
-        Isolation::Auto | Isolation::Full => launch(Level::Full),
-        Isolation::Basic => Err(Error::new("this version has no `basic` isolation")),
+    let cause = match *plan.isolation {
+        Isolation::Full => return launch(Level::Full),
+        Isolation::Basic => None,
+        Isolation::Auto => match launch(Level::Full) {
+            Err(error) if error.needs_namespaces => Some(error),
+            other => return other,
+        },
+    };
+    let explain = |error: Error| match &cause {
+        Some(cause) => Error {
+            problem: format!("{}, and `full` is not available: {}", error.problem, cause.problem),
+            ..cause.clone()
+        },
+        None => error,
+    };
+    basic::check(plan).map_err(explain)?;
+    let open = unguarded(plan);
+    match &cause {
+        Some(cause) => say(format_args!(
+            "using `basic` isolation ({}): {open}; `sandbox doctor` has the fix",
+            cause.problem
+        )),
+        None if plan.isolation.origin == Origin::Flag(ISOLATION_VARIABLE) => {
+            say(format_args!("{ISOLATION_VARIABLE} asks for `basic` isolation: {open}"))
+        }
+        None if plan
+            .guards
+            .iter()
+            .any(|(path, guard)| basic::is_unenforced(plan, path, guard.kind)) =>
+        {
+            say(format_args!("`basic` isolation: {open}"))
+        }
+        None => {}
     }
+    launch(Level::Basic)
+}
+
+/// What `basic` isolation does not enforce, with the first few of the paths that it concerns here.
+fn unguarded(plan: &Plan) -> String {
+    let mut guards: Vec<_> = plan
+        .guards
+        .iter()
+        .filter(|(path, guard)| basic::is_unenforced(plan, path, guard.kind))
+        .collect();
+    guards.sort_by_key(|(_, guard)| std::cmp::Reverse(guard.kind));
+    let mut names: Vec<_> = guards
+        .iter()
+        .take(3)
+        .map(|(path, _)| plain_path(path.strip_prefix(&plan.workspace.root).unwrap_or(path)))
+        .collect();
+    names.extend(
+        (guards.len() > names.len()).then(|| format!("{} more", guards.len() - names.len())),
+    );
+    let paths = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
+    format!(
+        "hide and protect are not enforced{paths}, and the host's processes and file names are visible"
+    )
 }
 
 pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {

@@ -14,7 +14,7 @@ use crate::launch::guarantee::{Conditions, Gap, gaps};
 use crate::launch::{self, Error, Job, Layer, Level, Outcome};
 use crate::net::refusals::Refusals;
 use crate::policy::Plan;
-use crate::text::{plain_path, say};
+use crate::text::say;
 
 /// A run that has ended.
 pub struct Ended {
@@ -28,12 +28,7 @@ pub struct Ended {
 
 /// Runs `command` under `plan` to its end. The process must not have started threads.
 pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    let audit = Audit::open_if(plan.audit_log.as_ref()).map_err(|error| {
-        Error::new(format!(
-            "cannot open the audit log {}: {error}",
-            plain_path(plan.audit_log.clone().unwrap_or_default())
-        ))
-    })?;
+    let audit = Audit::open_if(plan.audit_log.as_ref()).map_err(Error::new)?;
     plan.warnings.iter().for_each(say);
     rpc::warn_of_bypass(plan);
     audit.record(&Record::new("run").command(command));
@@ -57,7 +52,7 @@ fn supervise(
     level: Level,
     audit: &Audit,
 ) -> Result<Ended, Error> {
-    let (plan, network) = net::prepare(plan)?;
+    let (plan, network) = net::prepare(plan, level)?;
     let plan = &*plan;
     let job = Job { hold: network.is_some(), ..Job::new(command, level) };
     let rpc = rpc::Service::prepare(plan, audit)?;

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use crate::audit::Audit;
-use crate::launch::{Error, Inside, Running, SocketKind};
+use crate::launch::{Error, Inside, Level, Running, SocketKind};
 use crate::net::refusals::Refusals;
 use crate::net::{Namespace, Service, Setup};
 use crate::policy::Plan;
@@ -15,12 +15,20 @@ use crate::policy::plan::resolve::resolve;
 use crate::text::say;
 
 /// The plan with the variables and files that lead the command to the network, if it has one.
-pub fn prepare(plan: &Plan) -> Result<(Cow<'_, Plan>, Option<Setup>), Error> {
+pub fn prepare(plan: &Plan, level: Level) -> Result<(Cow<'_, Plan>, Option<Setup>), Error> {
     let Some(setup) = Setup::new(&plan.network, &|name| std::env::var_os(name))? else {
         return Ok((Cow::Borrowed(plan), None));
     };
     let mut plan = plan.clone();
     plan.env.extend(setup.variables().into_iter().map(|(name, value)| (name.into(), value.into())));
+    if level == Level::Basic {
+        // The host's resolv.conf stays and there is no UDP, but the broker takes TCP to any port 53.
+        plan.env.extend(
+            [("RES_OPTIONS", "use-vc"), ("LOCALDOMAIN", ".")]
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        return Ok((Cow::Owned(plan), Some(setup)));
+    }
     let read =
         |path: &str| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into();
     for (path, text) in setup.files(read) {
@@ -49,6 +57,10 @@ pub fn finish(service: Service) -> Refusals {
 impl Namespace for Inside {
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
         Inside::socket(self, kind, address)
+    }
+
+    fn broker(&self) -> Option<&Inside> {
+        self.is_brokered().then_some(self)
     }
 }
 

@@ -5,6 +5,7 @@
 pub mod confine;
 pub mod decoy;
 pub mod net;
+pub mod notify;
 pub mod process;
 
 /// Turns the -1 of a failed call into its error.

@@ -24,10 +24,6 @@ fn doctor_and_test_agree_at_every_level_and_abi() {
             command
         };
         let doctor = Report::of(&mut command("doctor"));
-        if level == "basic" && doctor.status == 1 {
-            command("test").outcome().fails(2, "basic");
-            continue;
-        }
         let test = Report::of(&mut command("test"));
         let guarantees = doctor.json["guarantees"].as_array().unwrap();
         let names = |holds: bool| -> BTreeSet<_> {

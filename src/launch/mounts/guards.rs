@@ -17,6 +17,7 @@ use super::tree::{self, NO_EXEC, READ_ONLY, relative};
 use crate::launch::error::{Context, Error};
 use crate::policy::Plan;
 use crate::policy::plan::GuardKind;
+use crate::sys::confine::restrict_mount;
 
 pub struct Guards<'a> {
     plan: &'a Plan,
@@ -31,9 +32,11 @@ pub struct Guards<'a> {
 
 impl<'a> Guards<'a> {
     pub(super) fn new(plan: &'a Plan, root: OwnedFd, scratch: OwnedFd) -> Self {
+        // A command that can mount could leave a hidden copy behind, so its pins are in plain sight.
         let layers = plan
             .guards
             .keys()
+            .filter(|_| !*plan.nested)
             .flat_map(|path| pins(plan, path))
             .map(|(grant, _)| (grant, None))
             .collect();
@@ -56,6 +59,11 @@ impl<'a> Guards<'a> {
         if let Some(slot) = self.layers.get_mut(grant) {
             *slot = Some(layer);
         }
+    }
+
+    /// Makes the root read-only, once nothing more is to be put in it.
+    pub fn seal(&self) -> Result<(), Error> {
+        restrict_mount(self.root.as_fd(), READ_ONLY, false).step("make the new root read-only")
     }
 
     /// Guards `path` from now on, and says whether that took a mount.
@@ -134,7 +142,7 @@ impl<'a> Guards<'a> {
                 Some(Some(layer)) => {
                     tree::locate(layer, directory.strip_prefix(grant).unwrap_or(directory))?
                 }
-                // A guard that came during the run, in a grant that had none before.
+                // Also for a guard that came during the run, in a grant that had none before.
                 _ => tree::locate(&self.root, relative(directory))?,
             };
             if !tree::is_mount(target.as_fd())? {

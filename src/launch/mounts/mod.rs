@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
@@ -55,11 +55,8 @@ pub fn terminals() -> Result<OwnedFd, Error> {
     .namespace_step("mount /dev/pts")
 }
 
-/// Builds the root and makes it this process's and the child's. Also binds the RPC's socket in it.
-pub fn build<'a>(
-    setup: &Setup<'a>,
-    terminals: OwnedFd,
-) -> Result<(Guards<'a>, Option<UnixListener>), Error> {
+/// Builds the root and makes it this process's and the child's.
+pub fn build<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, Error> {
     let plan = setup.plan;
     let mut root = Root::new(plan).namespace_step("mount the new root")?;
     let mut guards = Guards::new(
@@ -100,20 +97,11 @@ pub fn build<'a>(
     }
 
     root.enter().namespace_step("switch to the new root")?;
-    let listener = setup
-        .rpc
-        .as_ref()
-        .map(|_| UnixListener::bind(rpc_socket()))
-        .transpose()
-        .step("make the RPC's socket")?;
-    for mount in read_only.iter().chain([&root.top]) {
-        restrict_mount(mount.as_fd(), READ_ONLY, false).step("make the new root read-only")?;
+    for mount in &read_only {
+        restrict_mount(mount.as_fd(), READ_ONLY, false)
+            .step("make an empty directory read-only")?;
     }
-    Ok((guards, listener))
-}
-
-pub fn rpc_socket() -> PathBuf {
-    Path::new(OWN_DIRECTORY).join("rpc")
+    Ok(guards)
 }
 
 /// One tmpfs holds the root, the private directories and the masks, so one size bounds them all.

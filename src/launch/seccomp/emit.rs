@@ -100,6 +100,7 @@ fn give(verdict: Verdict) -> sock_filter {
         BPF_RET,
         match verdict {
             Verdict::Allow => libc::SECCOMP_RET_ALLOW,
+            Verdict::Ask => libc::SECCOMP_RET_USER_NOTIF,
             Verdict::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
         },
     )

@@ -1,6 +1,7 @@
 //! The seccomp filter: an allow-list in which unknown calls fail with ENOSYS, so that new ones
 //! stay closed and the C library falls back to old ones.
 
+mod basic;
 mod emit;
 mod rules;
 mod table;
@@ -27,6 +28,9 @@ pub struct Profile {
     pub level: Level,
     pub abi: u32,
     pub is_root: bool,
+    pub nested: bool,
+    /// Whether the host's network is shared.
+    pub unrestricted: bool,
     pub allow: Vec<&'static str>,
     pub deny: Vec<&'static str>,
 }
@@ -41,6 +45,8 @@ impl Profile {
             level,
             abi,
             is_root,
+            nested: *plan.nested,
+            unrestricted: plan.network.unrestricted,
             allow: names(&plan.syscalls.allow),
             deny: names(&plan.syscalls.deny),
         }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, EPROTONOSUPPORT};
 
-use super::{Profile, table};
+use super::{Level, Profile, basic, table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Allow,
     Fail(i32),
+    /// Wait for the broker's answer.
+    Ask,
 }
 
 /// A test of one argument. Only its low 32 bits count, as the kernel reads no more of these.
@@ -36,7 +38,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWCGROUP;
 const CLONE_NEWTIME: i32 = 0x80;
 /// A socket's type without its flags.
-const SOCKET_TYPE: i32 = 0xf;
+pub const SOCKET_TYPE: i32 = 0xf;
 
 impl Rule {
     pub fn always(verdict: Verdict) -> Self {
@@ -86,11 +88,10 @@ impl Rules<'_> {
         }
     }
 
-    /// Allows `names` only where `test` holds.
-    pub fn only_if(&mut self, names: &str, test: Test) {
+    /// Refuses `names` unless `test` holds.
+    pub fn only_if(&mut self, names: &str, test: Test, verdict: Verdict) {
         self.edit(names, |rule| {
-            *rule =
-                Rule { cases: vec![(vec![test], Verdict::Allow)], otherwise: Verdict::Fail(EPERM) }
+            *rule = Rule { cases: vec![(vec![test], verdict)], otherwise: Verdict::Fail(EPERM) }
         });
     }
 
@@ -105,13 +106,18 @@ pub fn for_profile(profile: &Profile) -> BTreeMap<u32, Rule> {
     rules.set(table::ALLOWED, Verdict::Allow);
     rules.set(table::IPC, Verdict::Allow);
     rules.set(table::REFUSED, Verdict::Fail(EPERM));
-    rules.set(table::MOUNTING, Verdict::Fail(EPERM));
-    rules.only_if("clone", masked(0, NAMESPACES, 0));
-    rules.only_if("unshare", masked(0, NAMESPACES | CLONE_NEWTIME, 0));
+    rules.set(table::MOUNTING, if profile.nested { Verdict::Allow } else { Verdict::Fail(EPERM) });
+    if !profile.nested {
+        rules.only_if("clone", masked(0, NAMESPACES, 0), Verdict::Allow);
+        rules.only_if("unshare", masked(0, NAMESPACES | CLONE_NEWTIME, 0), Verdict::Allow);
+    }
     for request in [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD, libc::TIOCCONS] {
         rules.refuse_if("ioctl", &[equals(1, request as i32)]);
     }
     sockets(&mut rules);
+    if profile.level == Level::Basic {
+        basic::tighten(&mut rules, profile);
+    }
     if profile.is_root {
         no_setuid_files(&mut rules);
     }

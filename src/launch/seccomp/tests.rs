@@ -35,6 +35,8 @@ fn profile(arch: Arch) -> Profile {
         level: Level::Full,
         abi: 9,
         is_root: false,
+        nested: false,
+        unrestricted: false,
         allow: Vec::new(),
         deny: Vec::new(),
     }
@@ -60,6 +62,7 @@ fn profiles() -> Vec<Profile> {
 fn action(verdict: Verdict) -> u32 {
     match verdict {
         Verdict::Allow => SECCOMP_RET_ALLOW,
+        Verdict::Ask => SECCOMP_RET_USER_NOTIF,
         Verdict::Fail(errno) => SECCOMP_RET_ERRNO | errno as u32,
     }
 }
@@ -154,18 +157,30 @@ fn the_ways_out_are_closed_in_every_profile() {
             &[AF_VSOCK.into(), SOCK_STREAM.into()],
             Verdict::Fail(EAFNOSUPPORT),
         );
+        let refusal =
+            Verdict::Fail(if profile.level == Level::Full { EPROTONOSUPPORT } else { EACCES });
         check(
             profile,
             "socket",
-            &[AF_INET6.into(), (SOCK_STREAM | SOCK_CLOEXEC).into(), IPPROTO_MPTCP.into()],
-            Verdict::Fail(EPROTONOSUPPORT),
+            &[AF_INET.into(), (SOCK_STREAM | SOCK_CLOEXEC).into(), IPPROTO_MPTCP.into()],
+            refusal,
         );
-        check(
-            profile,
-            "socket",
-            &[AF_INET.into(), SOCK_RAW.into()],
-            Verdict::Fail(EPROTONOSUPPORT),
-        );
+        check(profile, "socket", &[AF_INET.into(), SOCK_RAW.into()], refusal);
+    }
+}
+
+#[test]
+fn basic_isolation_never_asks_about_reads_writes_or_opens() {
+    for profile in profiles().iter().filter(|profile| profile.level == Level::Basic) {
+        for name in ["read", "write", "openat", "mmap", "statx", "sendto", "execve"] {
+            check(profile, name, &[], Verdict::Allow);
+        }
+        for name in ["connect", "fchmodat", "utimensat", "fsetxattr"] {
+            check(profile, name, &[], Verdict::Ask);
+        }
+        check(profile, "shmget", &[], Verdict::Fail(ENOSYS));
+        check(profile, "socket", &[AF_INET.into(), SOCK_DGRAM.into()], Verdict::Fail(EACCES));
+        check(profile, "kill", &[1], if profile.abi < 6 { Verdict::Ask } else { Verdict::Allow });
     }
 }
 

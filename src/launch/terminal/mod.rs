@@ -25,7 +25,7 @@ use self::relay::Relay;
 /// Undoes what could hide or garble a question: colours, character sets, a hidden cursor, held
 /// updates, margins and special key codes.
 const PLAIN_SCREEN: &[u8] =
-    b"\x18\x1b[0m\x1b(B\x0f\x1b[?25h\x1b[?7h\x1b[?2026l\x1b7\x1b[r\x1b8\x1b[>0u\r\n\x1b[J";
+    b"\x18\x1b[0m\x1b(B\x0f\x1b[?25h\x1b[?7h\x1b[?2026l\x1b[4l\x1b7\x1b[?69l\x1b[r\x1b8\x1b[>0u\r\n\x1b[J";
 const SCREEN_BACK: &[u8] = b"\x1b[<u";
 
 /// The terminal that init must make: a likeness of the real one.

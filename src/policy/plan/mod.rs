@@ -23,6 +23,7 @@ use crate::net;
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub isolation: Sourced<Isolation>,
+    pub nested: Sourced<bool>,
     pub workspace: Workspace,
     /// The command's home directory, canonical.
     pub home: PathBuf,
@@ -126,6 +127,7 @@ impl Plan {
         let access = policy.workspace.access.clone();
         let mut plan = Self {
             isolation: policy.isolation.clone(),
+            nested: policy.nested.clone(),
             home: home.as_ref().map_or("/tmp".into(), |home| home.path.clone()),
             directory: here
                 .filter(|_| *access != WorkspaceAccess::None)

@@ -1,0 +1,128 @@
+//! Answers the calls that the `basic` filter cannot judge by itself. Reads, writes and opens never
+//! come here.
+//!
+//! An argument behind a pointer is copied once, and the broker then acts on its copy. A call goes
+//! on in the kernel only if it was judged by its registers, or if the kernel will judge it again.
+
+mod call;
+mod metadata;
+mod processes;
+mod tcp;
+mod terminal;
+mod unix;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use syscalls::Sysno;
+
+use self::call::Call;
+pub use self::tcp::Tcp;
+use super::basic::scratch::Scratch;
+use crate::policy::Plan;
+use crate::sys::notify;
+
+pub struct Broker<'a> {
+    plan: &'a Plan,
+    scratch: &'a Scratch,
+    abi: u32,
+    pub tcp: Tcp,
+    /// Comes from the child once its filter is in place.
+    pub listener: Option<OwnedFd>,
+}
+
+enum Answer {
+    Done,
+    /// Let the kernel make the call.
+    Proceed,
+    /// The call's result is this descriptor.
+    Descriptor {
+        fd: OwnedFd,
+        close_on_exec: bool,
+    },
+    /// This socket takes the place of the one that the call was about.
+    Socket(OwnedFd),
+}
+
+impl<'a> Broker<'a> {
+    pub fn new(plan: &'a Plan, scratch: &'a Scratch, abi: u32, tcp: Tcp) -> Self {
+        Self { plan, scratch, abi, tcp, listener: None }
+    }
+
+    /// Answers one call. If the broker fails, so does the call.
+    pub fn serve(&mut self) {
+        let Some(listener) = self.listener.take() else { return };
+        match Call::receive(listener.as_fd()) {
+            Ok(call) => {
+                let answer = self.judge(&call);
+                deliver(listener.as_fd(), &call, answer);
+            }
+            // The last process has gone, or only the caller has.
+            Err(_) if has_hung_up(&listener) => return,
+            Err(_) => {}
+        }
+        self.listener = Some(listener);
+    }
+
+    fn judge(&mut self, call: &Call) -> io::Result<Answer> {
+        match Sysno::new(call.number).ok_or(Errno::NOSYS)?.name() {
+            "socket" => self.tcp.socket(call),
+            name @ ("bind" | "connect") => match (name, call.protocol(call.int(0))?.as_str()) {
+                ("bind", "TCP") => self.tcp.bind(call, &self.plan.network.publish),
+                ("connect", "TCP") => self.tcp.connect(call),
+                // Should the descriptor turn into a TCP socket meanwhile, that one is tied to loopback.
+                ("bind", _) => Ok(Answer::Proceed),
+                // Landlock knows UNIX sockets here, and allows no TCP connection.
+                _ if self.abi >= 9 => Ok(Answer::Proceed),
+                (_, protocol) => unix::connect(call, protocol, self.plan, self.scratch),
+            },
+            "ioctl" => terminal::open_peer(call),
+            name => match processes::judge(name, call) {
+                Some(answer) => answer,
+                None => metadata::change(name, call, &|path| {
+                    self.plan.lets_write(path) || path.starts_with(&self.scratch.temporary)
+                }),
+            },
+        }
+    }
+}
+
+fn deliver(listener: BorrowedFd, call: &Call, answer: io::Result<Answer>) {
+    let replace = |socket: OwnedFd, number: RawFd| {
+        let flags = call.descriptor_flags(number)?;
+        rustix::fs::fcntl_setfl(&socket, flags & OFlags::NONBLOCK)?;
+        notify::hand_over(
+            listener,
+            call.id,
+            socket.as_fd(),
+            Some(number),
+            flags.contains(OFlags::CLOEXEC),
+        )
+    };
+    let flags = match answer {
+        Ok(Answer::Done) => Ok(0),
+        Ok(Answer::Proceed) => Ok(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Ok(Answer::Socket(socket)) => replace(socket, call.int(0)).map(|()| 0),
+        Ok(Answer::Descriptor { fd, close_on_exec }) => {
+            match notify::hand_over(listener, call.id, fd.as_fd(), None, close_on_exec) {
+                Ok(()) => return,
+                Err(error) => Err(error),
+            }
+        }
+        Err(error) => Err(error),
+    };
+    let error = flags.as_ref().err().map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EIO));
+    // This fails only if the caller is gone.
+    let _ = notify::answer(
+        listener,
+        libc::seccomp_notif_resp { id: call.id, val: 0, error, flags: flags.unwrap_or(0) },
+    );
+}
+
+fn has_hung_up(listener: &OwnedFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    let mut fds = [PollFd::new(listener, PollFlags::empty())];
+    poll(&mut fds, Some(&Timespec::default())).is_ok_and(|count| count > 0)
+}
