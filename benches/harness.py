@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import shutil
 import statistics
@@ -101,16 +100,19 @@ def interleave(actions: Sequence[Callable[[], object]], rounds: int) -> list[flo
 
 
 def report(
-    name: str, ours: float, peer: float, target: float, *, unit: str = "s", at_least: bool = False
+    name: str,
+    ours: float,
+    peer: float,
+    target: float | None,
+    *,
+    unit: str = "s",
+    at_least: bool = False,
 ) -> None:
     """Prints `ours / peer` beside `target`, which is an upper bound unless `at_least`."""
     ratio = ours / peer
-    met = ratio >= target if at_least else ratio <= target
-    if "--json" in sys.argv:
-        row = {"name": name, "ours": ours, "peer": peer, "unit": unit, "target": target, "met": met}
-        print(json.dumps(row), flush=True)
-        return
     scale, unit = (1000, "ms") if unit == "s" else (1, unit)
-    figures = f"{ours * scale:.4g} / {peer * scale:.4g} {unit}"
-    bound = f"{'>=' if at_least else '<='} {target:g}"
-    print(f"{name:<58} {figures:>26} {ratio:8.2f}x  {bound:<8} {'ok' if met else 'MISSED'}", flush=True)
+    line = f"{name:<58} {f'{ours * scale:.4g} / {peer * scale:.4g} {unit}':>24} {ratio:7.2f}x"
+    if target is not None:
+        met = ratio >= target if at_least else ratio <= target
+        line += f"  {'>=' if at_least else '<='} {target:<5g} {'ok' if met else 'MISSED'}"
+    print(line, flush=True)
