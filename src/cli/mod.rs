@@ -27,6 +27,12 @@ struct Cli {
     command: Command,
 }
 
+#[derive(Parser)]
+struct OnlyRun {
+    #[command(flatten)]
+    args: run::Args,
+}
+
 #[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "one value is ever made")]
 enum Command {
@@ -54,7 +60,7 @@ enum Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
@@ -70,6 +76,16 @@ pub fn main() -> ExitCode {
         Command::Policy(args) => policy::main(args),
         Command::Completions(args) => completions::main(args),
     }
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    // Describing all the other subcommands would take a twentieth of a short run.
+    if std::env::args_os().nth(1).is_some_and(|word| word == "run")
+        && let Ok(OnlyRun { args }) = OnlyRun::try_parse_from(std::env::args_os().skip(1))
+    {
+        return Ok(Cli { command: Command::Run(args) });
+    }
+    Cli::try_parse()
 }
 
 /// Where the status is the command's own, a bad flag must not look like one of those.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use caps::CapSet;
@@ -11,7 +11,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
-use super::{Layer, OWN_DIRECTORY, Setup, landlock, limits, namespaces, program};
+use super::{Layer, OWN_DIRECTORY, Setup, landlock, limits, program};
 use crate::sys::confine::install_filter;
 use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
 
@@ -19,8 +19,9 @@ use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
 const RPC_DESCRIPTOR: i32 = 60;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-pub fn main(setup: &Setup, init: &Channel) -> i32 {
-    let report = match confine(setup, init) {
+/// With `foreground`, the command starts in the foreground of that terminal.
+pub fn main(setup: &Setup, init: &Channel, foreground: Option<&OwnedFd>) -> i32 {
+    let report = match confine(setup, init, foreground) {
         Ok(Some(env)) => Report::CannotExecute(program::execute(setup.job.command, &env) as i32),
         Ok(None) => return FAILED.into(),
         Err(error) => Report::Failed(error),
@@ -30,16 +31,25 @@ pub fn main(setup: &Setup, init: &Channel) -> i32 {
 }
 
 /// Returns the command's environment, or `None` if init has given up.
-fn confine(setup: &Setup, init: &Channel) -> Result<Option<BTreeMap<OsString, OsString>>, Error> {
+fn confine(
+    setup: &Setup,
+    init: &Channel,
+    foreground: Option<&OwnedFd>,
+) -> Result<Option<BTreeMap<OsString, OsString>>, Error> {
     let plan = setup.plan;
-    if setup.has_private_network() {
-        namespaces::private_network()?;
-    }
+    // Without a pid namespace, nothing else ends the command if init is killed.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+        .step("tie the command to init")?;
     rustix::process::setpgid(None, None).step("start a process group")?;
-    init.send(&Report::Ready, &[]).step("report to init")?;
+    if let Some(terminal) = foreground {
+        rustix::termios::tcsetpgrp(terminal, rustix::process::getpid())
+            .step("take the terminal")?;
+    }
+    if setup.job.hold && !matches!(init.receive().step("hear from init")?, Some((Order::Start, _)))
+    {
+        return Ok(None);
+    }
     let mut env = environment(setup);
-    let Some((Order::Start, _)) = init.receive().step("hear from init")? else { return Ok(None) };
-
     std::env::set_current_dir(&plan.directory)
         .step(format_args!("enter {}", plan.directory.display()))?;
     if Layer::ClosedDescriptors.is_on() {
@@ -65,9 +75,6 @@ fn confine(setup: &Setup, init: &Channel) -> Result<Option<BTreeMap<OsString, Os
     if Layer::Limits.is_on() {
         limits::apply(setup)?;
     }
-    // Without a pid namespace, nothing else ends the command if init is killed.
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
-        .step("tie the command to init")?;
     // Rust ignores SIGPIPE, and the supervisor blocks what it forwards.
     reset_signal(Signal::SIGPIPE).step("reset the signals")?;
     SigSet::empty().thread_set_mask().step("reset the signals")?;

@@ -5,14 +5,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use nix::sched::CloneFlags;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
-use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, WaitOptions};
+use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
-use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 
 use super::basic::family;
 use super::basic::scratch::Scratch;
@@ -23,7 +21,7 @@ use super::events::Events;
 use super::mounts::{self, Guards};
 use super::{Level, Outcome, Setup, child, inside, namespaces};
 use crate::policy::plan::GuardKind;
-use crate::sys::process::{exit_after, kill};
+use crate::sys::process::kill;
 
 /// How long a command that timed out has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -102,19 +100,7 @@ impl<'a> Init<'a> {
         let (master, terminal) = pty.unzip();
         set_streams(&setup, terminal.as_ref()).step("set the standard streams")?;
 
-        let (to_child, to_init) = Channel::pair().step("make a channel to the child")?;
-        let Some(child) = setup.only_thread.fork(CloneFlags::empty()).step("start the child")?
-        else {
-            drop(to_child);
-            exit_after(|| child::main(&setup, &to_init));
-        };
-        drop(to_init);
-        let child =
-            Pid::from_raw(child.as_raw()).ok_or(Error::new("the child has no process id"))?;
-        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
-            .step("close init's memory")?;
-        let guards =
-            setup.scratch.is_none().then(|| mounts::build(&setup, terminals)).transpose()?;
+        let guards = setup.scratch.is_none().then(|| build_view(&setup, terminals)).transpose()?;
         let listener = setup
             .rpc
             .as_ref()
@@ -122,6 +108,19 @@ impl<'a> Init<'a> {
             .transpose()
             .step("make the RPC's socket")?;
         guards.iter().try_for_each(Guards::seal)?;
+
+        let (to_child, to_init) = Channel::pair().step("make a channel to the child")?;
+        let foreground = terminal
+            .as_ref()
+            .filter(|_| setup.terminal.as_ref().is_some_and(|request| request.interactive));
+        let started = Instant::now();
+        // Init has work to do while a child is held, so that one needs memory of its own.
+        let child =
+            setup.only_thread.spawn(!setup.job.hold, &|| child::main(&setup, &to_init, foreground));
+        let child = Pid::from_raw(child.step("start the child")?.as_raw())
+            .ok_or(Error::new("the child has no process id"))?;
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .step("close init's memory")?;
         let broker = setup.scratch.map(|scratch| {
             Broker::new(setup.plan, scratch, setup.abi, Tcp::new(setup.connections.take()))
         });
@@ -129,18 +128,7 @@ impl<'a> Init<'a> {
             // It acts for the command, and so with no more than the command has.
             child::drop_capabilities().step("drop the capabilities")?;
         }
-        match to_child.receive().step("hear from the child")? {
-            Some((Report::Ready, _)) => {}
-            Some((Report::Failed(error), _)) => return Err(error),
-            _ => return Err(Error::new("the child ended during the set-up")),
-        }
-        if setup.has_private_network() {
-            let handle = process::pidfd_open(child, PidfdFlags::empty());
-            let joined = handle.and_then(|handle| {
-                move_into_thread_name_spaces(handle.as_fd(), ThreadNameSpaceType::NETWORK)
-            });
-            joined.step("join the network namespace")?;
-        }
+        let timeout = setup.plan.limits.timeout.as_ref().map(|timeout| timeout.value);
         let init = Self {
             supervisor,
             child,
@@ -149,14 +137,12 @@ impl<'a> Init<'a> {
             guards,
             broker,
             terminal,
-            timeout: setup.plan.limits.timeout.as_ref().map(|timeout| timeout.value),
-            started: Instant::now(),
-            deadline: None,
+            timeout,
+            started,
+            deadline: timeout.filter(|_| !setup.job.hold).map(|timeout| started + timeout),
             timed_out: false,
         };
-        if setup.terminal.as_ref().is_some_and(|request| request.interactive) {
-            init.bring_to_foreground();
-        }
+
         let handles: Vec<_> =
             master.iter().map(AsFd::as_fd).chain(listener.iter().map(AsFd::as_fd)).collect();
         supervisor.send(&Report::Ready, &handles).step("report to the supervisor")?;
@@ -320,6 +306,22 @@ impl<'a> Init<'a> {
         }
         Ok(None)
     }
+}
+
+/// Makes the root and the network side by side, since they take about as long as each other.
+fn build_view<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, Error> {
+    if !setup.has_private_network() {
+        return mounts::build(setup, terminals);
+    }
+    std::thread::scope(|scope| {
+        // Threads share their mounts, but a new network namespace is only its maker's.
+        let mounting =
+            std::thread::Builder::new().spawn_scoped(scope, || mounts::build(setup, terminals));
+        let network = namespaces::private_network();
+        let guards =
+            mounting.step("start mounting")?.join().map_err(|_| Error::new("mounting failed"))?;
+        network.and(guards)
+    })
 }
 
 /// Puts the job's streams in place, with the private terminal instead of a real one.

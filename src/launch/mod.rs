@@ -37,7 +37,7 @@ use nix::sys::signal::Signal;
 use rustix::fs::{FileType, OFlags};
 
 use self::cgroup::Cgroup;
-use self::channel::{Channel, Order};
+use self::channel::Channel;
 use self::error::Context;
 pub use self::error::{Error, FAILED};
 pub use self::inside::{Inside, SocketKind};
@@ -156,9 +156,6 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
         scratch: None,
         cgroup: cgroup.as_ref(),
     };
-    if !job.hold {
-        control.send(&Order::Start, &[]).step("instruct init")?;
-    }
     // A caller may have set it to be ignored, and then nobody could wait for a child.
     reset_signal(Signal::SIGCHLD).step("reset SIGCHLD")?;
     let signals = running::Signals::block()?;

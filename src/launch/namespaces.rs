@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use super::error::{Context, Error};
 use crate::sys::confine::loopback_up;
 
-/// All but the network's. That one is the slowest, so the child makes it while init mounts.
+/// All but the network's. That one is the slowest, so it is made while a thread mounts.
 pub const FOR_INIT: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)

@@ -48,7 +48,7 @@ fn set_alias(
 /// Keeps a static glibc from loading the machine's name-service modules, which were built for
 /// another glibc and can crash this one. Call it before each look-up.
 pub fn use_built_in_resolvers() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(static_glibc)]
     {
         use std::ffi::{c_char, c_int};
         unsafe extern "C" {

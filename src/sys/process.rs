@@ -16,7 +16,7 @@ use super::checked;
 pub struct OnlyThread(());
 
 impl OnlyThread {
-    /// Holds in this process and its forks for as long as they start no thread.
+    /// Holds in this process and its forks for as long as they have no other thread.
     pub fn check() -> io::Result<Self> {
         // The directory has two links, and one more for each thread.
         match std::fs::metadata("/proc/self/task")?.nlink() {
@@ -34,6 +34,25 @@ impl OnlyThread {
             libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize)
         })?;
         Ok((pid != 0).then(|| Pid::from_raw(pid as i32)))
+    }
+
+    /// Runs `body` in a new process, which must soon execute a program or end.
+    ///
+    /// With `borrow_memory`, as with vfork(2), nothing is copied and this waits until it has.
+    pub fn spawn(self, borrow_memory: bool, mut body: &dyn Fn() -> i32) -> io::Result<Pid> {
+        extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
+            // SAFETY: it points to `body` in `spawn`, whose frame is either waiting or our own copy.
+            exit_after(unsafe { *body.cast::<&dyn Fn() -> i32>() })
+        }
+        let mut stack = Box::<[u128]>::new_uninit_slice(1 << 16);
+        let flags =
+            libc::SIGCHLD | if borrow_memory { libc::CLONE_VM | libc::CLONE_VFORK } else { 0 };
+        // SAFETY: the stack is aligned and outlives the child's use of it. Borrowed memory has one
+        // user at a time, since we wait and have no other thread; `body` only reads what it captures.
+        let pid = unsafe {
+            libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut body).cast())
+        };
+        checked(pid).map(Pid::from_raw)
     }
 }
 
