@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -53,11 +54,11 @@ class Bench:
 
     def bubblewrap(self, *command: str) -> list[str]:
         """The command line with which bubblewrap gives about the same view."""
-        words = (
+        words = shlex.split(
             "--unshare-all --die-with-parent --new-session --ro-bind /usr /usr"
             " --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64"
             " --ro-bind /etc /etc --proc /proc --dev /dev --tmpfs /tmp"
-        ).split()
+        )
         workspace = str(self.workspace)
         return [installed("bwrap"), *words, "--bind", workspace, workspace, *command]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
 import subprocess
 import time
@@ -23,7 +24,9 @@ def run(bench: Bench, level: str, *words: str) -> list[str]:
 def start(bench: Bench) -> None:
     commands = {f"start, {level}": run(bench, level, "--", TRUE) for level in LEVELS}
     if shutil.which("sandlock"):
-        grants = "-r /usr -r /etc -r /proc -r /dev/zero -r /dev/urandom -w /dev/null -w".split()
+        grants = shlex.split(
+            "-r /usr -r /etc -r /proc -r /dev/zero -r /dev/urandom -w /dev/null -w"
+        )
         commands["start, sandlock"] = ["sandlock", "run", *grants, str(bench.workspace), "--", TRUE]
     commands["start, unconfined"] = [TRUE]
     peer, *times = interleave([*map(spawner, [bench.bubblewrap(TRUE), *commands.values()])], 500)
@@ -80,7 +83,9 @@ def pss(pid: str) -> int:
 def memory(bench: Bench) -> None:
     ours = resident(run(bench, "full", "--", "cat"))
     report("resident memory / the 3 MiB allowed", ours, 3, 1, unit="MiB")
-    report("resident memory / bubblewrap", ours, resident(bench.bubblewrap("cat")), None, unit="MiB")
+    report(
+        "resident memory / bubblewrap", ours, resident(bench.bubblewrap("cat")), None, unit="MiB"
+    )
 
 
 def work(bench: Bench) -> None:
