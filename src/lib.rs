@@ -15,6 +15,9 @@ pub mod ask;
 pub mod cli;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod explain;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod launch;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -155,7 +155,7 @@ impl PolicyFlags {
 }
 
 /// A flag's path starts at the current directory. Shells leave the `~` of `--read=~/x` to us.
-fn from_shell(path: &Path) -> PathBuf {
+pub fn from_shell(path: &Path) -> PathBuf {
     match path.strip_prefix("~").ok().zip(dirs::home()) {
         Some((rest, home)) => home.join(rest),
         None => path::absolute(path).unwrap_or_else(|_| path.into()),

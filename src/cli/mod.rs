@@ -11,6 +11,7 @@ mod run;
 mod scan;
 mod table;
 mod test;
+mod why;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ enum Command {
     Run(run::Args),
     /// List, show, apply or discard what `run --review` changed
     Review(review::Args),
+    /// Say whether a path or host is allowed, by which rule, and what would change that
+    Why(why::Args),
     /// Read and change files, confined to the workspace
     Fs(fs::Args),
     /// Serve the file operations as JSON-RPC on stdin and stdout
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Review(args) => review::main(args),
+        Command::Why(args) => why::main(args),
         Command::Fs(args) => fs::main(args),
         Command::Rpc(args) => rpc::main(args),
         Command::Scan(args) => scan::main(args),

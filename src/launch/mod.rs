@@ -43,6 +43,7 @@ pub use self::error::{Error, FAILED};
 pub use self::inside::{Inside, SocketKind};
 pub use self::landlock::{ABI_CAP, abi as landlock_abi};
 pub use self::layers::{Layer, Level};
+pub use self::mounts::DEVICES;
 pub use self::outcome::Outcome;
 pub use self::running::{RpcSockets, Running, Trigger};
 pub use self::terminal::{Console, Pause};

@@ -1,0 +1,188 @@
+//! `sandbox why`
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::flags::{PolicyFlags, from_shell};
+use crate::explain::paths::{Operation, Question};
+use crate::explain::{Fix, Verdict, hosts};
+use crate::launch::{self, Error, Job, Level};
+use crate::net::rules::Destination;
+use crate::policy::{Isolation, Origin, Plan, word};
+use crate::session::at_best_level;
+use crate::text::{plain, plain_path, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file or directory of the host
+    #[arg(required_unless_present = "host")]
+    path: Option<PathBuf>,
+    /// What the command would do to PATH
+    #[arg(long, default_value = "read")]
+    op: Op,
+    /// Ask about a host instead (port 443 unless one is given)
+    #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = ["path", "op"])]
+    host: Option<Destination>,
+    /// Choose the policies as `sandbox run -- CMD` would
+    #[arg(long, value_name = "CMD")]
+    command: Option<OsString>,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Op {
+    Read,
+    Write,
+}
+
+struct Answer {
+    op: String,
+    /// The key of `subject` in JSON.
+    kind: &'static str,
+    subject: String,
+    /// Where the links in a path lead, if there are any.
+    resolved: Option<String>,
+    level: Level,
+    verdict: Verdict,
+}
+
+pub fn main(args: Args) -> ExitCode {
+    match answer(&args) {
+        Ok(answer) => {
+            let text = if args.json { answer.json() } else { answer.text() };
+            // A reader that has gone away changes no verdict.
+            let _ = writeln!(std::io::stdout(), "{text}");
+            u8::from(!answer.verdict.allowed).into()
+        }
+        Err(error) => {
+            say(error);
+            2.into()
+        }
+    }
+}
+
+fn answer(args: &Args) -> Result<Answer, Error> {
+    let policy = args.policy.policy(args.command.as_deref())?;
+    let plan = Plan::new(&policy)?;
+    let level = level(&plan)?;
+    if let Some(host) = &args.host {
+        let (subject, verdict) = (host.to_string(), hosts::judge(&policy, host));
+        return Ok(Answer {
+            op: "connect".into(),
+            kind: "host",
+            subject,
+            resolved: None,
+            level,
+            verdict,
+        });
+    }
+    let path = from_shell(args.path.as_deref().unwrap_or(Path::new(".")));
+    let (resolved, verdict) = judge(&plan, level, args.op, &path)?;
+    let resolved = (resolved != path).then(|| plain_path(resolved));
+    Ok(Answer {
+        op: word(args.op),
+        kind: "path",
+        subject: plain_path(path),
+        resolved,
+        level,
+        verdict,
+    })
+}
+
+/// The level that a run would get. For `auto`, only building a sandbox tells; nothing runs in it.
+fn level(plan: &Plan) -> Result<Level, Error> {
+    at_best_level(plan, |level| {
+        if level == Level::Full && *plan.isolation == Isolation::Auto {
+            let null = File::open("/dev/null").map_err(Error::new)?;
+            launch::start(
+                plan,
+                &Job { hold: true, streams: [null.as_fd(); 3], ..Job::new(&[], level) },
+            )?;
+        }
+        Ok(level)
+    })
+}
+
+fn judge(plan: &Plan, level: Level, op: Op, path: &Path) -> Result<(PathBuf, Verdict), Error> {
+    // The command has none, so root must see the files' permissions as it would.
+    caps::clear(None, caps::CapSet::Effective).map_err(Error::new)?;
+    let operation = match op {
+        Op::Read => Operation::Read,
+        Op::Write => Operation::Write,
+    };
+    let question = match Question::new(plan, operation, path) {
+        Ok(question) => question,
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            return Ok((path.into(), Verdict::by_permissions()));
+        }
+        Err(error) => {
+            return Err(Error::new(format!("cannot look up {}: {error}", plain_path(path))));
+        }
+    };
+    Ok((question.resolved.path.clone(), question.judge_with_permissions(level)))
+}
+
+impl Answer {
+    fn text(&self) -> String {
+        let Self { op, subject, verdict, .. } = self;
+        let (answer, change) =
+            if verdict.allowed { ("allowed", "to deny") } else { ("denied", "to allow") };
+        let mut rows = Vec::from_iter(self.resolved.clone().map(|path| ("leads to", path)));
+        rows.push(("because", verdict.grounds()));
+        rows.extend(verdict.origin.as_ref().and_then(rule_text).map(|text| ("rule", text)));
+        if let Some(fix) = &verdict.fix {
+            rows.push((change, fix.to_string()));
+            rows.extend(fix.flag().and(fix.in_policy()).map(|line| ("or", line)));
+        }
+        rows.extend(verdict.notes.iter().map(|note| ("note", plain(note))));
+        let rows = rows.iter().map(|(label, text)| format!("\n  {label:<9} {text}"));
+        format!("{answer}: {op} {subject}{}", rows.collect::<String>())
+    }
+
+    fn json(&self) -> String {
+        let verdict = &self.verdict;
+        let rule = verdict.origin.as_ref().map(|origin| {
+            let policy = match origin {
+                Origin::File { source, .. } => Some(&source.name),
+                _ => None,
+            };
+            json!({
+                "origin": origin.to_string(),
+                "policy": policy,
+                "line": origin.line(),
+                "text": rule_text(origin),
+            })
+        });
+        let fix = |fix: &Fix| json!({ "text": fix.to_string(), "flag": fix.flag(), "policy": fix.policy() });
+        json!({
+            "allowed": verdict.allowed,
+            "op": self.op,
+            self.kind: self.subject,
+            "resolved": self.resolved,
+            "isolation": self.level,
+            "reason": verdict.reason,
+            "rule": rule,
+            "fix": verdict.fix.as_ref().map(fix),
+            "notes": verdict.notes,
+        })
+        .to_string()
+    }
+}
+
+/// The line of the policy on which the rule is written.
+fn rule_text(origin: &Origin) -> Option<String> {
+    let Origin::File { source, .. } = origin else { return None };
+    let line = source.text.lines().nth(origin.line()? - 1)?;
+    Some(plain(line.trim().chars().take(200).collect::<String>()))
+}

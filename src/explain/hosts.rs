@@ -1,0 +1,56 @@
+//! Whether a plan lets the command reach a host. No name is looked up.
+
+use toml::de::DeTable;
+
+use super::{Fix, Verdict};
+use crate::net::rules::{Destination, Host};
+use crate::policy::{Origin, Policy};
+
+pub fn judge(policy: &Policy, destination: &Destination) -> Verdict {
+    let network = &policy.network;
+    if network.unrestricted {
+        let verdict = Verdict::allow("the policy shares the host's network");
+        return Verdict { origin: unrestricted_at(policy), ..verdict }
+            .fix(Fix::Set("network", "unrestricted = false"));
+    }
+    if let Some(rule) = network.allow.iter().find(|rule| rule.allows(destination)) {
+        let verdict = Verdict::allow(format!("network.allow has {}", rule.value))
+            .by(&rule.origin)
+            .fix(Fix::Advice("remove that entry".into()));
+        return match &destination.host {
+            Host::Name(name) if !destination.host.is_localhost() => {
+                verdict.note(match network.hosts.get(name) {
+                    Some(address) => format!("network.hosts sends it to {address}"),
+                    None => "a private address that it resolves to must also be in network.private"
+                        .into(),
+                })
+            }
+            _ => verdict,
+        };
+    }
+    let verdict = match network.allow.iter().find(|rule| rule.covers(&destination.host)) {
+        Some(rule) => Verdict::deny(format!(
+            "network.allow has {}, but not port {}",
+            rule.value, destination.port
+        ))
+        .by(&rule.origin),
+        None => Verdict::deny("it is not in network.allow"),
+    };
+    let verdict = verdict.fix(Fix::Host(destination.rule()));
+    match network.credentials.iter().find(|entry| entry.upstream.destination == *destination) {
+        Some(entry) => verdict.note(format!(
+            "requests to the local address of the credential {} do reach it",
+            entry.env
+        )),
+        None => verdict,
+    }
+}
+
+/// The last policy that sets `unrestricted` decides.
+fn unrestricted_at(policy: &Policy) -> Option<Origin> {
+    policy.sources.iter().rev().find_map(|source| {
+        let file = DeTable::parse(&source.text).ok()?;
+        let span = file.get_ref().get("network")?.get_ref().get("unrestricted")?.span();
+        Some(Origin::File { source: source.clone(), span })
+    })
+}

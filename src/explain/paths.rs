@@ -1,0 +1,337 @@
+//! Whether a plan lets the command use a file of the host.
+
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, CWD};
+
+use super::{Fix, Verdict, caution};
+use crate::launch::{DEVICES, Level, OWN_DIRECTORY, basic};
+use crate::pattern::Patterns;
+use crate::policy::plan::resolve::{Resolved, resolve};
+use crate::policy::plan::{Access, Backing, Grant, Guard, GuardKind};
+use crate::policy::{Git, Origin, Plan};
+use crate::text::{plain_path, shell_word};
+
+/// Names of the command's own streams and terminals.
+const OWN_DEVICES: [&str; 6] =
+    ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/dev/ptmx", "/dev/pts"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operation {
+    /// Read, list or execute it; connect, if it is a socket.
+    Read,
+    /// Change it, or create it if it is missing.
+    Write,
+    /// Create, remove or rename its name, which changes the directory above.
+    Rename,
+}
+
+/// An operation on one path.
+pub struct Question<'a> {
+    plan: &'a Plan,
+    operation: Operation,
+    asked: &'a Path,
+    pub resolved: Resolved,
+}
+
+impl<'a> Question<'a> {
+    /// Looks up the absolute `asked` on the host.
+    pub fn new(plan: &'a Plan, operation: Operation, asked: &'a Path) -> io::Result<Self> {
+        let resolved = match (asked.parent(), asked.file_name()) {
+            // On the host these would lead to our own process.
+            _ if is_own(asked) => {
+                Resolved { path: asked.into(), links: Vec::new(), metadata: None }
+            }
+            (Some(parent), Some(name)) if operation == Operation::Rename => {
+                let mut resolved = resolve(parent)?;
+                resolved.path.push(name);
+                Resolved { metadata: resolved.path.symlink_metadata().ok(), ..resolved }
+            }
+            _ => resolve(asked)?,
+        };
+        Ok(Self { plan, operation, asked, resolved })
+    }
+
+    /// What the policy says, whatever the file's own permissions.
+    pub fn judge(&self, level: Level) -> Verdict {
+        if let Some(verdict) = self.supplied() {
+            return verdict;
+        }
+        let guard = self.guard();
+        let is_enforced = |(path, guard): &(PathBuf, Guard)| {
+            level == Level::Full
+                || !basic::is_unenforced(self.plan, path, guard.kind)
+                // The watch on protected paths that appear needs no mounts.
+                || (guard.kind == GuardKind::Protect && path.symlink_metadata().is_err())
+        };
+        match guard {
+            Some(guard) if is_enforced(&guard) => self.guarded(&guard.0, &guard.1),
+            Some((path, guard)) => Verdict { fix: None, ..self.granted(level) }.note(format!(
+                "{} is {} ({}), which `basic` isolation cannot enforce",
+                plain_path(path),
+                guard.kind,
+                guard.origin
+            )),
+            None => self.granted(level),
+        }
+    }
+
+    /// What would really happen.
+    pub fn judge_with_permissions(&self, level: Level) -> Verdict {
+        match self.judge(level) {
+            verdict if self.is_permitted() => verdict,
+            verdict if verdict.allowed => Verdict::by_permissions(),
+            verdict => verdict.note("the permissions on the host refuse it too"),
+        }
+    }
+
+    /// Whether the operation would get past the permissions on the host, outside any sandbox.
+    pub fn is_permitted(&self) -> bool {
+        let wanted = match self.operation {
+            _ if self.supplied().is_some() => return true,
+            Operation::Read if self.resolved.metadata.is_none() => return true,
+            Operation::Read => fs::Access::READ_OK,
+            _ => fs::Access::WRITE_OK,
+        };
+        fs::accessat(CWD, self.target(), wanted, AtFlags::EACCESS).is_ok()
+    }
+
+    /// What the sandbox has of its own, in place of the host's.
+    fn supplied(&self) -> Option<Verdict> {
+        let path = &self.resolved.path;
+        let is_among = |names: &[&str]| names.iter().any(|name| path.starts_with(name));
+        if is_among(&DEVICES) || is_among(&OWN_DEVICES) {
+            return Some(Verdict::allow("every sandbox has this device"));
+        }
+        (is_own(path) || self.plan.files.contains_key(path)).then(|| match self.operation {
+            Operation::Read => Verdict::allow("the sandbox supplies it"),
+            _ => Verdict::deny("the sandbox supplies it, read-only"),
+        })
+    }
+
+    /// The guard that is in the way, and the path that it is on.
+    fn guard(&self) -> Option<(PathBuf, Guard)> {
+        let (plan, path) = (self.plan, &self.resolved.path);
+        let over =
+            |path: &Path| plan.guard_over(path).map(|(at, guard)| (at.into(), guard.clone()));
+        let awaited = plan.surveys.iter().filter_map(|survey| {
+            let covering = |at: &Path| survey.covering(at, at != path || at.is_dir());
+            let guard = covering(path).filter(|guard| plan.needs(path, guard.kind))?;
+            let is_same = |at: &&Path| covering(at).is_some_and(|over| over.kind == guard.kind);
+            Some((path.ancestors().take_while(is_same).last()?.into(), guard))
+        });
+        let on_the_way = self.resolved.links.iter().filter_map(|(link, _)| over(link));
+        let on_the_way = on_the_way.filter(|(_, guard)| guard.kind == GuardKind::Hide);
+        // A directory above a guard is pinned.
+        let below = plan.guards.range(path.clone()..).next();
+        let below =
+            below.filter(|(at, _)| self.operation == Operation::Rename && at.starts_with(path));
+        let below = below.map(|(at, guard)| (at.clone(), guard.clone()));
+        let guards = below.into_iter().chain(awaited).chain(on_the_way).chain(over(path));
+        guards
+            .filter(|(_, guard)| guard.kind == GuardKind::Hide || self.operation != Operation::Read)
+            .max_by_key(|(_, guard)| guard.kind)
+    }
+
+    fn guarded(&self, at: &Path, guard: &Guard) -> Verdict {
+        let workspace = &self.plan.workspace;
+        let fix = match &guard.origin {
+            Origin::Rule(_) if at.starts_with("/etc") && self.operation == Operation::Read => {
+                Some(Fix::Grant(Access::Read, self.resolved.path.clone()))
+            }
+            Origin::Rule(_) => None,
+            origin if *origin == workspace.git.origin => Some(match *workspace.git {
+                Git::ReadOnly => Fix::Set("workspace", r#"git = "commit""#),
+                _ => Fix::Set("workspace", r#"git = "read-write""#),
+            }),
+            _ => self.taken_back(at, guard).or(Some(Fix::Advice("remove that rule".into()))),
+        };
+        let verdict = Verdict::deny(format!("{} is {}", self.name(at), guard.kind))
+            .by(&guard.origin)
+            .fix(fix);
+        match (at.symlink_metadata().is_ok(), guard.kind) {
+            (true, _) => verdict,
+            (false, GuardKind::Protect) => {
+                verdict.note("it does not exist; if it appears, it is renamed and reported")
+            }
+            (false, GuardKind::Hide) => verdict.note(
+                "it does not exist; the command can create it, and it is hidden from then on",
+            ),
+        }
+    }
+
+    /// The `!` pattern that lifts a guard, if one of the workspace's patterns made it.
+    fn taken_back(&self, at: &Path, guard: &Guard) -> Option<Fix> {
+        let root = &self.plan.workspace.root;
+        let survey = self.plan.surveys.iter().find(|survey| survey.root == *root)?;
+        let lists = survey.rules.iter().filter(|rules| rules.kind == guard.kind);
+        let list = lists.flat_map(|rules| &rules.list).filter(|rule| rule.origin == guard.origin);
+        let patterns = Patterns::new(list.map(|pattern| &pattern.value)).ok()?;
+        let names = self.resolved.links.iter().map(|(link, _)| link.as_path()).chain([at]);
+        let matched = names
+            .filter_map(|name| Some((name.strip_prefix(root).ok()?, name.is_dir())))
+            .find(|(name, is_dir)| patterns.covering(name, *is_dir).is_some())?;
+        Some(Fix::Pattern(guard.kind, format!("!{}", Patterns::literal(matched.0))))
+    }
+
+    fn granted(&self, level: Level) -> Verdict {
+        let (plan, target, access) = (self.plan, self.target(), self.access());
+        let suffices = |grant: &Grant| {
+            grant.backing == Backing::Host
+                && (grant.access == access
+                    || (grant.access, access) == (Access::Write, Access::Read))
+        };
+        // Mounts cover one another, while Landlock's rights add up.
+        let mut above = target.ancestors().filter_map(|path| plan.grants.get_key_value(path));
+        let adding = above.find(|(_, grant)| level == Level::Basic && suffices(grant));
+        let deciding = adding.map(|(at, grant)| (at.as_path(), grant)).or(plan.grant_over(target));
+        let verdict = match (deciding, self.stray_link().filter(|_| level == Level::Full)) {
+            (Some((at, grant)), None) if suffices(grant) => return self.allowed(at, grant),
+            (Some((_, grant)), Some(link)) if suffices(grant) => {
+                Verdict::deny(format!("no grant covers the link {}", plain_path(link)))
+            }
+            (Some((at, grant)), _)
+                if at == plan.workspace.root && grant.backing != Backing::Host =>
+            {
+                Verdict::deny("the workspace is closed").by(&grant.origin)
+            }
+            (Some((at, grant)), _) if grant.backing != Backing::Host => {
+                let at = if at == plan.home { "home directory".into() } else { plain_path(at) };
+                let verdict = Verdict::deny(format!(
+                    "no grant covers it, and the command's {at} is a private one"
+                ));
+                match level {
+                    Level::Full if access == Access::Write => verdict
+                        .note("what the command writes there never reaches the host, and ends with the run"),
+                    _ => verdict,
+                }
+            }
+            (Some((at, grant)), _) if access == Access::Write => {
+                Verdict::deny(format!("{} is read-only", self.name(at))).by(&grant.origin)
+            }
+            (Some(_), _) => Verdict::deny("a socket or device needs a grant of its own"),
+            (None, _) => Verdict::deny("no grant covers it"),
+        };
+        self.with_grant(verdict)
+    }
+
+    fn allowed(&self, at: &Path, grant: &Grant) -> Verdict {
+        let how = match grant.access {
+            Access::Read => "readable",
+            Access::Write => "writable",
+            Access::Socket | Access::Device => "granted",
+        };
+        let kind =
+            if self.operation == Operation::Read { GuardKind::Hide } else { GuardKind::Protect };
+        let fix = match self.resolved.path.strip_prefix(&self.plan.workspace.root) {
+            Ok(inside) if !inside.as_os_str().is_empty() => {
+                Fix::Pattern(kind, Patterns::literal(inside))
+            }
+            Ok(_) if kind == GuardKind::Hide => Fix::Set("workspace", r#"access = "none""#),
+            Ok(_) => Fix::Set("workspace", r#"access = "read-only""#),
+            Err(_) if grant.origin.is_users() => Fix::Advice("remove that grant".into()),
+            Err(_) if kind == GuardKind::Hide => Fix::Advice("add it to filesystem.hide".into()),
+            Err(_) => Fix::Advice("add it to filesystem.protect".into()),
+        };
+        Verdict::allow(format!("{} is {how}", self.name(at))).by(&grant.origin).fix(fix)
+    }
+
+    /// Adds the narrowest grant that would do.
+    fn with_grant(&self, verdict: Verdict) -> Verdict {
+        let (plan, target, access) = (self.plan, self.target(), self.access());
+        let flag = if access == Access::Write { "--write" } else { "--read" };
+        if target == plan.workspace.root {
+            return verdict.fix(match (&plan.workspace.access.origin, access) {
+                (Origin::Flag(flag), _) => Fix::Advice(format!("leave out {flag}")),
+                (_, Access::Read) => Fix::Set("workspace", r#"access = "read-only""#),
+                _ => Fix::Set("workspace", r#"access = "read-write""#),
+            });
+        }
+        let is_missing = self.resolved.metadata.is_none();
+        let is_too_wide = caution::is_too_wide(plan, target);
+        if is_missing && (is_too_wide || self.operation == Operation::Read) {
+            let path = shell_word(&self.resolved.path);
+            return verdict.fix(Fix::Advice(format!("create it first, then {flag} {path}")));
+        }
+        if is_too_wide {
+            let wide = plain_path(target);
+            return verdict.fix(Fix::Advice(format!(
+                "{wide} is too much to grant; give {flag} only the part that the command needs"
+            )));
+        }
+        let named = self.named(target);
+        let caution = caution::against(plan, access, &named);
+        caution.into_iter().fold(verdict.fix(Fix::Grant(access, named)), Verdict::note)
+    }
+
+    /// What must be granted: the file, or the directory in which a name changes.
+    fn target(&self) -> &Path {
+        let path = self.resolved.path.as_path();
+        match self.operation {
+            Operation::Read => path,
+            Operation::Write if self.resolved.metadata.is_some() => path,
+            _ => path.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(path),
+        }
+    }
+
+    fn access(&self) -> Access {
+        match (self.operation, self.resolved.metadata.as_ref().map(|file| file.file_type())) {
+            (Operation::Rename, _) => Access::Write,
+            (_, Some(kind)) if kind.is_socket() => Access::Socket,
+            (_, Some(kind)) if kind.is_char_device() || kind.is_block_device() => Access::Device,
+            (Operation::Read, Some(_)) if is_among_devices(&self.resolved.path) => Access::Device,
+            (Operation::Read, _) => Access::Read,
+            (Operation::Write, _) => Access::Write,
+        }
+    }
+
+    /// The first link on the way that is not in the command's view.
+    fn stray_link(&self) -> Option<&Path> {
+        let mut links = self.resolved.links.iter().map(|(link, _)| link.as_path());
+        links.find(|link| !self.plan.shows(link) && !self.plan.links.contains_key(*link))
+    }
+
+    /// `target` by a name that brings the missing links along, and passes none that a command made.
+    fn named(&self, target: &Path) -> PathBuf {
+        let Some(stray) = self.stray_link() else { return target.into() };
+        let by_link = resolve(stray).ok().and_then(|link| {
+            Some(
+                stray
+                    .components()
+                    .chain(target.strip_prefix(link.path).ok()?.components())
+                    .collect(),
+            )
+        });
+        let leads_there = |name: &PathBuf| {
+            resolve(name).is_ok_and(|resolved| {
+                resolved.path == target
+                    && !resolved.links.iter().any(|(link, _)| self.plan.distrusts(link))
+            })
+        };
+        [Some(self.asked.into()), by_link]
+            .into_iter()
+            .flatten()
+            .find(leads_there)
+            .unwrap_or(target.into())
+    }
+
+    fn name(&self, path: &Path) -> String {
+        match path {
+            _ if path == self.plan.workspace.root => "the workspace".into(),
+            _ if path == self.resolved.path => "it".into(),
+            _ => plain_path(path),
+        }
+    }
+}
+
+/// Whether `path` means something else to each process.
+fn is_own(path: &Path) -> bool {
+    let mut own = OWN_DEVICES.iter().chain(&["/proc", OWN_DIRECTORY]);
+    own.any(|own| path.starts_with(own)) && !path.iter().any(|name| name == "..")
+}
+
+fn is_among_devices(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm") && path.is_dir()
+}
