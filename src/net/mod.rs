@@ -9,6 +9,7 @@ mod company;
 mod credentials;
 mod dns;
 mod gateway;
+mod hello;
 mod http;
 mod layout;
 mod outside;

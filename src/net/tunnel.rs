@@ -2,13 +2,12 @@
 
 use std::io;
 
-use rustls::server::Acceptor;
-
 use super::gateway::{Gateway, Stage};
+use super::hello::{self, Hello};
 use super::http::Role;
 use super::refusals::{Blocked, Reason};
 use super::rules::{Destination, Host};
-use super::sniff::{self, HEAD_LIMIT, Protocol};
+use super::sniff::{self, Protocol};
 use super::stream::Stream;
 
 /// The fatal TLS alert `access_denied`.
@@ -101,27 +100,21 @@ async fn inspect(
 
 /// Reads on to the end of the TLS hello.
 async fn check_server_name(client: &Stream, head: &mut Vec<u8>, host: &Host) -> Result<(), Stop> {
-    let unreadable =
-        || Stop::Refused(Reason::Request("its TLS hello is malformed or before TLS 1.2"));
-    // Boxed, or every open connection's task would keep room for it.
-    let mut acceptor = Box::new(Acceptor::default());
-    let mut parsed = 0;
-    loop {
-        if parsed == head.len() && client.receive(head).await? == 0 {
-            return Err(Stop::Broken);
+    let mut reader = hello::Reader::default();
+    let reason = loop {
+        match reader.read(head) {
+            Hello::Incomplete if client.receive(head).await? == 0 => return Err(Stop::Broken),
+            Hello::Incomplete => {}
+            Hello::Malformed => break Reason::Request("its TLS hello is malformed"),
+            Hello::Named(name) if !is_name_of(host, &name) => break Reason::other_name(&name),
+            Hello::Named(_) | Hello::Nameless => return Ok(()),
         }
-        parsed += acceptor.read_tls(&mut &head[parsed..]).map_err(|_| unreadable())?;
-        match acceptor.accept().map_err(|_| unreadable())? {
-            None if parsed >= HEAD_LIMIT => return Err(unreadable()),
-            None => {}
-            Some(accepted) => {
-                return match accepted.client_hello().server_name() {
-                    Some(name) if !name.parse().is_ok_and(|named| host.agrees_with(&named)) => {
-                        Err(Stop::Refused(Reason::other_name(name.as_bytes())))
-                    }
-                    _ => Ok(()),
-                };
-            }
-        }
-    }
+    };
+    Err(Stop::Refused(reason))
+}
+
+fn is_name_of(host: &Host, name: &[u8]) -> bool {
+    // Clients that send an address, against the standard, write it without brackets.
+    let name = String::from_utf8_lossy(name);
+    name.parse().map(Host::Address).or_else(|_| name.parse()).is_ok_and(|it| host.agrees_with(&it))
 }

@@ -50,6 +50,28 @@ fn a_tls_hello_for_another_name_never_reaches_the_server() {
 }
 
 #[test]
+fn a_server_name_that_is_an_address_is_checked_too() {
+    let rig = Rig::new(&["api.test", PUBLIC]);
+    // rustls sends no address as a name, so one of the same length is overwritten.
+    let naming = |address: &str| {
+        let mut bytes = hello("name.test");
+        let at = bytes.windows(9).position(|window| window == b"name.test").unwrap();
+        bytes[at..at + 9].copy_from_slice(address.as_bytes());
+        bytes
+    };
+    for (destination, named) in [("api.test", "192.0.2.1"), (PUBLIC, "1::2:3:44"), (PUBLIC, OWN)] {
+        let (mut client, mut server) = rig.tunnel(&format!("{destination}:443"));
+        client.send(naming(named));
+        client.half_close();
+        assert_eq!(server.rest(), "", "{named}");
+    }
+    let (mut client, mut server) = rig.tunnel(&format!("{PUBLIC}:443"));
+    let own = naming(PUBLIC);
+    client.send(&own);
+    server.expect(&own);
+}
+
+#[test]
 fn every_request_on_a_connection_is_checked() {
     let rig = Rig::new(&["api.test", "other.test"]);
     let inside = rig.look_up("api.test").unwrap();
