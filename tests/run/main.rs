@@ -13,6 +13,7 @@ mod limits;
 mod processes;
 mod sockets;
 mod terminal;
+mod watch;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};

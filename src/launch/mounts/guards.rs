@@ -2,7 +2,7 @@
 //!
 //! A directory above a guard is pinned, or renaming it would carry the guard away. The kernel
 //! refuses to rename a directory that is a mount point anywhere in the namespace, so pins go into
-//! a second copy of the grant that lies beneath the visible one. The command then meets no mount
+//! a second copy of the grant that lies out of sight. The command then meets no mount
 //! boundary there, and can rename and link files across pinned directories.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +23,11 @@ pub struct Guards<'a> {
     plan: &'a Plan,
     root: OwnedFd,
     scratch: OwnedFd,
-    /// The grants that hold a pin, and then their hidden copies.
-    layers: BTreeMap<&'a Path, Option<OwnedFd>>,
+    /// The hidden copies of the grants that hold a pin.
+    layers: BTreeMap<&'a Path, OwnedFd>,
+    /// A command that can mount could leave a hidden copy behind, so its first pins are in sight.
+    /// Later ones never are: a process that stands beneath one would miss the guards that follow.
+    pins_in_sight: bool,
     pinned: BTreeSet<PathBuf>,
     active: BTreeMap<PathBuf, GuardKind>,
     masks: u64,
@@ -32,33 +35,26 @@ pub struct Guards<'a> {
 
 impl<'a> Guards<'a> {
     pub(super) fn new(plan: &'a Plan, root: OwnedFd, scratch: OwnedFd) -> Self {
-        // A command that can mount could leave a hidden copy behind, so its pins are in plain sight.
-        let layers = plan
-            .guards
-            .keys()
-            .filter(|_| !*plan.nested)
-            .flat_map(|path| pins(plan, path))
-            .map(|(grant, _)| (grant, None))
-            .collect();
         Self {
             plan,
             root,
             scratch,
-            layers,
+            layers: BTreeMap::new(),
+            pins_in_sight: *plan.nested,
             pinned: BTreeSet::new(),
             active: BTreeMap::new(),
             masks: 0,
         }
     }
 
-    pub(super) fn needs_pins(&self, grant: &Path) -> bool {
-        self.layers.contains_key(grant)
-    }
-
-    pub(super) fn pin_in(&mut self, grant: &Path, layer: OwnedFd) {
-        if let Some(slot) = self.layers.get_mut(grant) {
-            *slot = Some(layer);
+    /// Puts up the guards that the plan names.
+    pub(super) fn add_planned(&mut self) -> Result<(), Error> {
+        let plan = self.plan;
+        for (path, guard) in &plan.guards {
+            self.add(path.clone(), guard.kind)?;
         }
+        self.pins_in_sight = false;
+        Ok(())
     }
 
     /// Makes the root read-only, once nothing more is to be put in it.
@@ -138,18 +134,31 @@ impl<'a> Guards<'a> {
             if !self.pinned.insert(directory.into()) {
                 continue;
             }
-            let target = match self.layers.get(grant) {
-                Some(Some(layer)) => {
-                    tree::locate(layer, directory.strip_prefix(grant).unwrap_or(directory))?
-                }
-                // Also for a guard that came during the run, in a grant that had none before.
-                _ => tree::locate(&self.root, relative(directory))?,
+            let target = if self.pins_in_sight {
+                tree::locate(&self.root, relative(directory))?
+            } else {
+                tree::locate(
+                    self.layer(grant)?,
+                    directory.strip_prefix(grant).unwrap_or(directory),
+                )?
             };
             if !tree::is_mount(target.as_fd())? {
                 tree::attach(tree::copy(&target, MountAttrFlags::empty())?, target)?;
             }
         }
         Ok(())
+    }
+
+    fn layer(&mut self, grant: &'a Path) -> io::Result<&OwnedFd> {
+        if !self.layers.contains_key(grant) {
+            let name = PathBuf::from(format!("pins{}", self.layers.len()));
+            let layer =
+                tree::copy(tree::locate(&self.root, relative(grant))?, MountAttrFlags::empty())?;
+            fs::mkdirat(&self.scratch, &name, Mode::RWXU)?;
+            tree::attach(&layer, tree::locate(&self.scratch, &name)?)?;
+            self.layers.insert(grant, layer);
+        }
+        Ok(&self.layers[grant])
     }
 }
 

@@ -67,7 +67,7 @@ pub fn build<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, Er
     let mut read_only = Vec::new();
     for (index, (path, grant)) in plan.grants.iter().enumerate() {
         let mounted = match grant.backing {
-            Backing::Host => root.show(path, grant, &mut guards),
+            Backing::Host => root.show(path, grant),
             Backing::Private => root
                 .private(path, index)
                 .map(|mount| read_only.extend(mount.filter(|_| grant.access == Access::Read))),
@@ -91,9 +91,7 @@ pub fn build<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, Er
         }
     }
     if Layer::Guards.is_on() {
-        plan.guards
-            .iter()
-            .try_for_each(|(path, guard)| guards.add(path.clone(), guard.kind).map(drop))?;
+        guards.add_planned()?;
     }
 
     root.enter().namespace_step("switch to the new root")?;
@@ -127,21 +125,13 @@ impl<'a> Root<'a> {
         Ok(Self { plan, top, scratch, made: BTreeSet::new() })
     }
 
-    fn show(&mut self, path: &Path, grant: &Grant, guards: &mut Guards) -> io::Result<()> {
+    fn show(&mut self, path: &Path, grant: &Grant) -> io::Result<()> {
         let mut flags = NO_SETUID;
         // A read-only mount still lets devices and sockets be used, but not be changed.
         flags.set(READ_ONLY, grant.access != Access::Write);
         flags.set(NO_DEVICES, grant.access != Access::Device);
         flags.set(NO_EXEC, !grant.executable);
-        let source = tree::source(path)?;
-        let mut target = self.place(path, grant.is_dir)?;
-        if guards.needs_pins(path) {
-            let layer = tree::copy(&source, flags)?;
-            tree::attach(&layer, &target)?;
-            target = layer.try_clone()?;
-            guards.pin_in(path, layer);
-        }
-        tree::attach(tree::copy(source, flags)?, target)
+        tree::attach(tree::copy(tree::source(path)?, flags)?, self.place(path, grant.is_dir)?)
     }
 
     /// Mounts an empty directory at `path`, unless that is missing from a directory of the host.
