@@ -105,6 +105,16 @@ fn a_wider_grant_does_not_undo_a_read_only_workspace() {
 }
 
 #[test]
+fn a_wider_grant_does_not_let_the_workspace_be_swapped() {
+    if is_basic() {
+        return;
+    }
+    let setup = |fixture: &Fixture| drop(fixture.write("~/all/group/inner/file", "old"));
+    let flags = ["-w", "~/all/group/inner", "--read-only", "--write", "~/all"];
+    Fixture::refuses_change(setup, &flags, "mv ~/all/group ~/all/old");
+}
+
+#[test]
 fn only_listed_devices_can_be_used() {
     let fixture = Fixture::new();
     // Root can make a second null device; anybody else must find a spare one.

@@ -53,6 +53,8 @@ impl<'a> Guards<'a> {
         for (path, guard) in &plan.guards {
             self.add(path.clone(), guard.kind)?;
         }
+        // A grant around the workspace must not let another directory take its place.
+        self.pin_above(&plan.workspace.root).step("keep the workspace in its place")?;
         self.pins_in_sight = false;
         Ok(())
     }
