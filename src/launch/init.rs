@@ -25,6 +25,7 @@ use crate::sys::process::kill;
 
 /// How long a command that timed out has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
+const ORDERS_AT_ONCE: usize = 256;
 
 pub fn main(setup: Setup, supervisor: &Channel) -> i32 {
     let ended = run(setup, supervisor);
@@ -32,6 +33,8 @@ pub fn main(setup: Setup, supervisor: &Channel) -> i32 {
         Report::Ended(outcome) => Report::Ended(with_usage(outcome)),
         other => other,
     });
+    // A supervisor that waits to send one more order would never read the report.
+    let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Read);
     supervisor.send(&report, &[]).map_or(FAILED.into(), |()| 0)
 }
 
@@ -174,14 +177,7 @@ impl<'a> Init<'a> {
                 let last = match event {
                     Event::Mounts => self.obey(Order::Recheck).map(|()| None)?,
                     Event::FromChild => self.hear_child()?,
-                    Event::Order => {
-                        let (order, _) = self
-                            .supervisor
-                            .receive()
-                            .step("hear from the supervisor")?
-                            .ok_or(Error::new("the supervisor is gone"))?;
-                        self.obey(order).map(|()| None)?
-                    }
+                    Event::Order => self.hear_supervisor().map(|()| None)?,
                     Event::Sockets => {
                         self.sockets.take_if(|channel| {
                             !inside::serve(channel, self.broker.as_mut()).unwrap_or(false)
@@ -208,6 +204,23 @@ impl<'a> Init<'a> {
                 (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
             }
         }
+    }
+
+    /// Obeys several orders at a time, since every guard is checked again after a round that mounts.
+    fn hear_supervisor(&mut self) -> Result<(), Error> {
+        for _ in 0..ORDERS_AT_ONCE {
+            let message = self.supervisor.receive().step("hear from the supervisor")?;
+            self.obey(message.ok_or(Error::new("the supervisor is gone"))?.0)?;
+            if rustix::io::ioctl_fionread(self.supervisor).unwrap_or(0) == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Never waits for the supervisor, which may be stopped or waiting for us: the clock must run.
+    fn mention(&self, report: &Report) {
+        let _ = self.supervisor.offer(report, &[]);
     }
 
     fn obey(&mut self, order: Order) -> Result<(), Error> {
@@ -241,10 +254,8 @@ impl<'a> Init<'a> {
                 }
             }
         }
-        guarded
-            .into_iter()
-            .try_for_each(|path| self.supervisor.send(&Report::Guarded(path.into()), &[]))
-            .step("report to the supervisor")
+        guarded.into_iter().for_each(|path| self.mention(&Report::Guarded(path.into())));
+        Ok(())
     }
 
     fn signal(&self, number: i32, whole_group: bool) {
@@ -284,10 +295,7 @@ impl<'a> Init<'a> {
         {
             match status.stopping_signal() {
                 _ if pid != self.child => {}
-                Some(number) => self
-                    .supervisor
-                    .send(&Report::Stopped(number), &[])
-                    .step("report to the supervisor")?,
+                Some(number) => self.mention(&Report::Stopped(number)),
                 None => {
                     let outcome = Outcome {
                         exit_code: status.exit_status(),

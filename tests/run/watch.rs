@@ -1,5 +1,7 @@
 //! Guarded paths that appear during a run, and what a command may do to slip past the watch.
 
+use rustix::process::Signal;
+
 use crate::Shell;
 use crate::common::{Fixture, SECRET, eventually, is_basic};
 
@@ -23,4 +25,39 @@ fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
     becomes_hidden(&fixture, &mut shell, "certs/b.pem", "b.pem");
     assert_eq!(shell.ask("cd .. && ln certs/notes linked"), "");
     assert!(shell.ask("mv certs old").contains("busy"));
+}
+
+#[test]
+fn a_flood_of_hidden_files_does_not_hang_the_run() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    (0..1500).for_each(|index| drop(fixture.write(format!("~/keys/{index}.pem"), SECRET)));
+    let mut shell = fixture.shell(&["--hide", "*.pem"]);
+    fixture.host("mv ~/keys .").ok();
+    eventually("the masks", || shell.ask("cat keys/* 2>&1 | grep -c denied") == "1500\n");
+    assert_eq!(shell.finish().status, 0);
+}
+
+#[test]
+fn the_timeout_holds_while_the_supervisor_is_stopped() {
+    let fixture = Fixture::new();
+    let script = "(while kill -CONT $$; do :; done) & while :; do kill -STOP $$; done";
+    let mut shell = Shell::start(fixture.sandbox(&[
+        "run",
+        "--timeout",
+        "3s",
+        "flock",
+        "-F",
+        "lock",
+        "sh",
+        "-c",
+        script,
+    ]));
+    eventually("the start", || fixture.path("lock").exists());
+    shell.signal(Signal::STOP);
+    eventually("the command's end", || fixture.host("flock -n lock true").status == 0);
+    shell.signal(Signal::CONT);
+    assert_eq!(shell.finish().status, 124);
 }
