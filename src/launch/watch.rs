@@ -176,9 +176,8 @@ impl<'a> Watch<'a> {
                 GuardKind::Hide => orders.push(Order::Hide(path.into())),
                 GuardKind::Protect => {
                     // A new link that leads to a match is itself the intruder.
-                    let intruder =
-                        through.filter(|link| !self.plan.guards.contains_key(link)).unwrap_or(path);
-                    if !is_guarded(&intruder) && self.plan.lets_write(&intruder) {
+                    let can_move = |path: &PathBuf| !is_guarded(path) && self.plan.lets_write(path);
+                    if let Some(intruder) = through.into_iter().chain([path]).find(can_move) {
                         self.block(&intruder, &guard.origin)?;
                     }
                 }

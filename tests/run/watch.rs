@@ -61,3 +61,31 @@ fn the_timeout_holds_while_the_supervisor_is_stopped() {
     shell.signal(Signal::CONT);
     assert_eq!(shell.finish().status, 124);
 }
+
+#[test]
+fn links_do_not_lead_round_the_watch() {
+    if is_basic() {
+        return;
+    }
+    let flags = ["--protect", "/.tool/hooks/start", "--protect", "*.sh"];
+    let cases = [
+        (
+            "mkdir a && ln -s a/b .tool",
+            "mkdir -p a/b/hooks && touch a/b/hooks/start",
+            ".tool/hooks/start",
+        ),
+        ("mkdir -p a/hooks && ln -s a .tool", "touch a/hooks/start", ".tool/hooks/start"),
+        ("mkdir -p a/hooks && ln -s a .tool", "touch a/hooks/run.sh", "a/hooks/run.sh"),
+    ]
+    .map(|(before, script, planted)| {
+        let fixture = Fixture::new();
+        fixture.host(before).ok();
+        (fixture, script, planted)
+    });
+    // The last look passes over only those directories that have not changed for a while.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    for (fixture, script, planted) in cases {
+        fixture.run(&flags, script).fails(0, "sandbox-blocked");
+        assert!(!fixture.path(planted).exists(), "{script}");
+    }
+}

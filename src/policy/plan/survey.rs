@@ -40,7 +40,8 @@ pub struct Survey {
     pub root: PathBuf,
     /// Those that hide come first.
     pub rules: Vec<Rules>,
-    visited: BTreeMap<PathBuf, Visit>,
+    /// Links can lead to one directory by several ways, each with its own patterns.
+    visited: BTreeMap<PathBuf, Vec<Visit>>,
     /// Seconds since the epoch, early enough for any file system's coarse clock.
     began: i64,
 }
@@ -51,6 +52,18 @@ struct Visit {
     inode: u64,
     /// The link through which the walk came here, if any.
     through: Option<PathBuf>,
+    /// Whether a pattern passes a link in it. Where that leads can change while the directory does not.
+    has_link: bool,
+}
+
+impl Visit {
+    fn new(cursors: Vec<Cursor>, through: Option<PathBuf>) -> Self {
+        Self { cursors, inode: 0, through, has_link: false }
+    }
+
+    fn is_same_way(&self, other: &Self) -> bool {
+        self.cursors == other.cursors && self.through == other.through
+    }
 }
 
 /// An existing path that a pattern matches.
@@ -87,7 +100,7 @@ impl Survey {
             began: now.as_secs() as i64 - 2,
         };
         let mut walk = Walk::new(&mut survey, false);
-        walk.enter(CWD, root, root, Visit { cursors, inode: 0, through: None }, 0)?;
+        walk.enter(CWD, root, root, Visit::new(cursors, None), 0)?;
         let matches = walk.matches;
         Ok((survey, matches))
     }
@@ -99,21 +112,29 @@ impl Survey {
 
     /// Whether a new entry `name` in `directory` could match, or lead to a match.
     pub fn concerns(&self, directory: &Path, name: &OsStr, is_dir: bool) -> bool {
-        let Some(visit) = self.visited.get(directory) else { return false };
-        self.rules.iter().zip(&visit.cursors).any(|(Rules { patterns, lasting, .. }, cursor)| {
-            let name = name.as_bytes();
-            let below =
-                if is_dir { patterns.descend(cursor, name) } else { patterns.follow(cursor, name) };
-            *lasting
-                && (patterns.matching(cursor, name, true).is_some() || patterns.can_match(&below))
-        })
+        let visits = self.visited.get(directory).into_iter().flatten();
+        visits.flat_map(|visit| self.rules.iter().zip(&visit.cursors)).any(
+            |(Rules { patterns, lasting, .. }, cursor)| {
+                let name = name.as_bytes();
+                let below = if is_dir {
+                    patterns.descend(cursor, name)
+                } else {
+                    patterns.follow(cursor, name)
+                };
+                *lasting
+                    && (patterns.matching(cursor, name, true).is_some()
+                        || patterns.can_match(&below))
+            },
+        )
     }
 
     /// Looks again at `directory`, and at all that is new below it.
     pub fn revisit(&mut self, directory: &Path) -> Result<Vec<Match>, Error> {
-        let Some(visit) = self.visited.get(directory).cloned() else { return Ok(Vec::new()) };
+        let visits = self.visited.get(directory).cloned().unwrap_or_default();
         let mut walk = Walk::new(self, true);
-        walk.enter(CWD, directory, directory, visit, 0)?;
+        for visit in visits {
+            walk.enter(CWD, directory, directory, visit, 0)?;
+        }
         Ok(walk.matches)
     }
 
@@ -129,14 +150,14 @@ impl Survey {
         };
         let is_same = |path: &Path, visit: &Visit| {
             visit.through.is_none()
+                && !visit.has_link
                 && path
                     .symlink_metadata()
                     .is_ok_and(|now| now.ino() == visit.inode && now.ctime() < self.began)
         };
-        let changed = self
-            .visited
-            .iter()
-            .filter(|(path, visit)| is_protected(visit) && !is_same(path, visit));
+        let changed = self.visited.iter().filter(|(path, visits)| {
+            visits.iter().any(|visit| is_protected(visit) && !is_same(path, visit))
+        });
         changed.map(|(path, _)| path.clone()).collect()
     }
 
@@ -156,7 +177,7 @@ impl Rules {
 
 struct Walk<'a> {
     rules: &'a [Rules],
-    visited: &'a mut BTreeMap<PathBuf, Visit>,
+    visited: &'a mut BTreeMap<PathBuf, Vec<Visit>>,
     /// Whether the command has had its turn, and may have closed directories to us.
     again: bool,
     matches: Vec<Match>,
@@ -237,12 +258,14 @@ impl<'a> Walk<'a> {
                 &path.join(OsStr::from_bytes(&name)),
                 &name,
                 kind,
-                &visit,
+                &mut visit,
                 depth,
             )?;
         }
         visit.inode = fs::fstat(&directory).map_or(0, |stat| stat.st_ino);
-        self.visited.insert(path.into(), visit);
+        let visits = self.visited.entry(path.into()).or_insert_with(|| Vec::with_capacity(1));
+        visits.retain(|earlier| !earlier.is_same_way(&visit));
+        visits.push(visit);
         Ok(())
     }
 
@@ -298,7 +321,7 @@ impl<'a> Walk<'a> {
         path: &Path,
         name: &[u8],
         kind: FileType,
-        visit: &Visit,
+        visit: &mut Visit,
         depth: usize,
     ) -> Result<(), Error> {
         let is_link = kind == FileType::Symlink;
@@ -326,15 +349,13 @@ impl<'a> Walk<'a> {
                 _ => Cursor::default(),
             });
         }
-        let mut below = Visit { cursors, inode: 0, through: visit.through.clone() };
+        let mut below = Visit::new(cursors, visit.through.clone());
         if is_link && below.cursors.iter().any(|cursor| *cursor != Cursor::default()) {
+            visit.has_link = true;
             let Ok(target) = resolve(path) else { return Ok(()) };
             below.through.get_or_insert(path.into());
-            // The target may have a visit of its own, with other cursors, which must survive.
-            let own = self.visited.remove(&target.path);
             self.enter(CWD, &target.path, &target.path, below, depth + 1)?;
-            self.visited.extend(own.map(|own| (target.path, own)));
-        } else if kind == FileType::Directory && !(self.again && self.is_known(path)) {
+        } else if kind == FileType::Directory && !(self.again && self.is_known(path, &below)) {
             self.enter(
                 directory.as_fd(),
                 Path::new(OsStr::from_bytes(name)),
@@ -346,10 +367,11 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn is_known(&self, path: &Path) -> bool {
-        self.visited
-            .get(path)
-            .is_some_and(|visit| path.symlink_metadata().is_ok_and(|now| now.ino() == visit.inode))
+    fn is_known(&self, path: &Path, way: &Visit) -> bool {
+        self.visited.get(path).into_iter().flatten().any(|visit| {
+            visit.is_same_way(way)
+                && path.symlink_metadata().is_ok_and(|now| now.ino() == visit.inode)
+        })
     }
 }
 
