@@ -162,9 +162,13 @@ impl<'a> Watch<'a> {
     }
 
     fn look(&mut self, directory: &Path, orders: &mut Vec<Order>) -> Result<(), Error> {
-        let mut matches = Vec::new();
+        let plan = self.plan;
+        let is_commands = |path: &Path| plan.lets_write(path) && plan.guard_over(path).is_none();
+        let (mut matches, mut failure) = (Vec::new(), None);
         for survey in &mut self.surveys {
-            matches.extend(survey.revisit(directory)?);
+            let (found, error) = survey.revisit(directory, &is_commands);
+            matches.extend(found);
+            failure = failure.or(error.map(Error::from));
         }
         for Match { path, guard, lasting, through, .. } in matches {
             let is_guarded = |path: &Path| {
@@ -178,12 +182,12 @@ impl<'a> Watch<'a> {
                     // A new link that leads to a match is itself the intruder.
                     let can_move = |path: &PathBuf| !is_guarded(path) && self.plan.lets_write(path);
                     if let Some(intruder) = through.into_iter().chain([path]).find(can_move) {
-                        self.block(&intruder, &guard.origin)?;
+                        failure = self.block(&intruder, &guard.origin).err().or(failure);
                     }
                 }
             }
         }
-        Ok(())
+        failure.map_or(Ok(()), Err)
     }
 
     fn block(&mut self, path: &Path, reason: &crate::policy::Origin) -> Result<(), Error> {

@@ -89,3 +89,32 @@ fn links_do_not_lead_round_the_watch() {
         assert!(!fixture.path(planted).exists(), "{script}");
     }
 }
+
+#[test]
+fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.host("mkdir -m 0 closed ../../outside/closed").ok();
+    fixture
+        .run(
+            &["--protect", "/.tool/start", "--protect", "*.sh"],
+            "ln -s ../../outside/closed .tool",
+        )
+        .ok();
+    assert_eq!(fixture.host("stat -c %a closed ../../outside/closed").ok(), "0\n0\n");
+}
+
+#[test]
+fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.host(&format!("mkdir -p ~/deep/{} && touch ~/deep/run.sh", "d/".repeat(600))).ok();
+    let mut shell = fixture.shell(&["--protect", "*.sh"]);
+    fixture.host("mv ~/deep .").ok();
+    shell.finish().fails(125, "cannot search");
+    assert!(!fixture.path("deep/run.sh").exists());
+}

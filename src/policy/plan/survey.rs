@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -23,6 +23,8 @@ use crate::policy::{Error, Sourced};
 use crate::text::plain_path;
 
 const MAX_DEPTH: usize = 512;
+
+type Filter<'a> = &'a dyn Fn(&Path) -> bool;
 
 /// Patterns of one kind, with their origins.
 #[derive(Debug, Clone)]
@@ -99,10 +101,10 @@ impl Survey {
             visited: BTreeMap::new(),
             began: now.as_secs() as i64 - 2,
         };
-        let mut walk = Walk::new(&mut survey, false);
-        walk.enter(CWD, root, root, Visit::new(cursors, None), 0)?;
-        let matches = walk.matches;
-        Ok((survey, matches))
+        let mut walk = Walk::new(&mut survey, None);
+        walk.enter(CWD, root, root, Visit::new(cursors, None), 0);
+        let Walk { matches, failure, .. } = walk;
+        failure.map_or(Ok((survey, matches)), Err)
     }
 
     /// The directories in which a new entry could matter.
@@ -128,14 +130,21 @@ impl Survey {
         )
     }
 
-    /// Looks again at `directory`, and at all that is new below it.
-    pub fn revisit(&mut self, directory: &Path) -> Result<Vec<Match>, Error> {
+    /// Looks again at `directory`, and at all that is new below it. The command may have closed
+    /// the directories for which `is_commands` holds, and only those are opened again.
+    ///
+    /// What cannot be searched is an error, which must not spare the matches beside it.
+    pub fn revisit(
+        &mut self,
+        directory: &Path,
+        is_commands: Filter,
+    ) -> (Vec<Match>, Option<Error>) {
         let visits = self.visited.get(directory).cloned().unwrap_or_default();
-        let mut walk = Walk::new(self, true);
+        let mut walk = Walk::new(self, Some(is_commands));
         for visit in visits {
-            walk.enter(CWD, directory, directory, visit, 0)?;
+            walk.enter(CWD, directory, directory, visit, 0);
         }
-        Ok(walk.matches)
+        (walk.matches, walk.failure)
     }
 
     /// The directories that may have gained a protected entry since the walk, parents first.
@@ -178,20 +187,22 @@ impl Rules {
 struct Walk<'a> {
     rules: &'a [Rules],
     visited: &'a mut BTreeMap<PathBuf, Vec<Visit>>,
-    /// Whether the command has had its turn, and may have closed directories to us.
-    again: bool,
+    /// Once the command has had its turn: the directories that it may have closed to us.
+    again: Option<Filter<'a>>,
     matches: Vec<Match>,
+    failure: Option<Error>,
     buffer: Box<[MaybeUninit<u8>]>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(survey: &'a mut Survey, again: bool) -> Self {
+    fn new(survey: &'a mut Survey, again: Option<Filter<'a>>) -> Self {
         let buffer = Box::new_uninit_slice(32 << 10);
         Self {
             rules: &survey.rules,
             visited: &mut survey.visited,
             again,
             matches: Vec::new(),
+            failure: None,
             buffer,
         }
     }
@@ -204,14 +215,14 @@ impl<'a> Walk<'a> {
         path: &Path,
         mut visit: Visit,
         depth: usize,
-    ) -> Result<(), Error> {
+    ) {
         let live = || {
             self.rules
                 .iter()
                 .zip(&visit.cursors)
                 .filter(|(rules, cursor)| rules.patterns.can_match(cursor))
         };
-        let Some((first, cursor)) = live().next() else { return Ok(()) };
+        let Some((first, cursor)) = live().next() else { return };
         let list = live().any(|(rules, cursor)| rules.patterns.needs_listing(cursor));
         let read = |walk: &mut Self| {
             let flags = if list { OFlags::RDONLY } else { OFlags::PATH }
@@ -222,16 +233,14 @@ impl<'a> Walk<'a> {
             let entries = walk.entries(&directory, &visit.cursors, list)?;
             Ok((directory, entries))
         };
-        if self.again {
-            reopen(path);
-        }
+        self.reopen(path);
         let (directory, entries) = match if depth < MAX_DEPTH {
             read(self)
         } else {
             Err(Errno::NAMETOOLONG)
         } {
             Ok(found) => found,
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(()),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
             // What cannot be searched is guarded whole: the command might be able to open it up.
             Err(Errno::ACCESS) => {
                 let guard = first.guard(first.patterns.any_wanted(cursor));
@@ -242,14 +251,15 @@ impl<'a> Walk<'a> {
                     is_link: false,
                     through: visit.through,
                 });
-                return Ok(());
+                return;
             }
             Err(error) => {
                 let error = io::Error::from(error);
-                return Err(Error::new(format!(
+                self.failure.get_or_insert(Error::new(format!(
                     "cannot search {} for protected and hidden files: {error}; anchor the patterns with a leading `/`",
                     plain_path(path)
                 )));
+                return;
             }
         };
         for (name, kind) in entries {
@@ -260,13 +270,12 @@ impl<'a> Walk<'a> {
                 kind,
                 &mut visit,
                 depth,
-            )?;
+            );
         }
         visit.inode = fs::fstat(&directory).map_or(0, |stat| stat.st_ino);
         let visits = self.visited.entry(path.into()).or_insert_with(|| Vec::with_capacity(1));
         visits.retain(|earlier| !earlier.is_same_way(&visit));
         visits.push(visit);
-        Ok(())
     }
 
     /// The entries that match or may lead to a match.
@@ -323,7 +332,7 @@ impl<'a> Walk<'a> {
         kind: FileType,
         visit: &mut Visit,
         depth: usize,
-    ) -> Result<(), Error> {
+    ) {
         let is_link = kind == FileType::Symlink;
         let mut cursors = Vec::with_capacity(self.rules.len());
         for (rules, cursor) in self.rules.iter().zip(&visit.cursors) {
@@ -340,7 +349,7 @@ impl<'a> Walk<'a> {
                     through,
                 });
                 if rules.kind == GuardKind::Hide {
-                    return Ok(());
+                    return;
                 }
             }
             cursors.push(match kind {
@@ -352,19 +361,20 @@ impl<'a> Walk<'a> {
         let mut below = Visit::new(cursors, visit.through.clone());
         if is_link && below.cursors.iter().any(|cursor| *cursor != Cursor::default()) {
             visit.has_link = true;
-            let Ok(target) = resolve(path) else { return Ok(()) };
+            let Ok(target) = resolve(path) else { return };
             below.through.get_or_insert(path.into());
-            self.enter(CWD, &target.path, &target.path, below, depth + 1)?;
-        } else if kind == FileType::Directory && !(self.again && self.is_known(path, &below)) {
+            self.enter(CWD, &target.path, &target.path, below, depth + 1);
+        } else if kind == FileType::Directory
+            && !(self.again.is_some() && self.is_known(path, &below))
+        {
             self.enter(
                 directory.as_fd(),
                 Path::new(OsStr::from_bytes(name)),
                 path,
                 below,
                 depth + 1,
-            )?;
+            );
         }
-        Ok(())
     }
 
     fn is_known(&self, path: &Path, way: &Visit) -> bool {
@@ -373,20 +383,24 @@ impl<'a> Walk<'a> {
                 && path.symlink_metadata().is_ok_and(|now| now.ino() == visit.inode)
         })
     }
-}
 
-/// Lets us back into a directory of ours that the command closed to hide what it put there.
-fn reopen(directory: &Path) {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let Ok(handle) = fs::openat2(CWD, directory, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-    else {
-        return;
-    };
-    if let Ok(stat) = fs::fstat(&handle)
-        && stat.st_mode & 0o500 != 0o500
-    {
-        let by_handle = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&handle));
-        let _ =
-            std::fs::set_permissions(by_handle, PermissionsExt::from_mode(stat.st_mode | 0o500));
+    /// Lets us back into a directory that the command closed to hide what it put there, and says
+    /// whether it had.
+    fn reopen(&self, directory: &Path) -> bool {
+        if !self.again.is_some_and(|is_commands| is_commands(directory)) {
+            return false;
+        }
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let open = || {
+            let handle =
+                fs::openat2(CWD, directory, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+            let (mode, needed) =
+                (Mode::from_raw_mode(fs::fstat(&handle)?.st_mode), Mode::RUSR | Mode::XUSR);
+            if mode.contains(needed) {
+                return Ok(false);
+            }
+            fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), mode | needed).map(|()| true)
+        };
+        open() == Ok(true)
     }
 }
