@@ -28,6 +28,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// The shallowest directories are watched; the rest wait for the last look.
 const MAX_WATCHES: usize = 1024;
 const MAX_MESSAGES: usize = 20;
+const SUFFIX: &[u8] = b".sandbox-blocked";
 
 pub struct Watch<'a> {
     plan: &'a Plan,
@@ -181,7 +182,8 @@ impl<'a> Watch<'a> {
                 GuardKind::Protect => {
                     // A new link that leads to a match is itself the intruder.
                     let can_move = |path: &PathBuf| !is_guarded(path) && self.plan.lets_write(path);
-                    if let Some(intruder) = through.into_iter().chain([path]).find(can_move) {
+                    let intruder = through.into_iter().chain([path]).find(can_move);
+                    if let Some(intruder) = intruder.filter(|path| !is_set_aside(path)) {
                         failure = self.block(&intruder, &guard.origin).err().or(failure);
                     }
                 }
@@ -223,6 +225,11 @@ impl<'a> Watch<'a> {
     }
 }
 
+/// A pattern that ends in `*` matches the new name too.
+fn is_set_aside(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(SUFFIX)
+}
+
 /// Renames `path` to `NAME.sandbox-blocked`, replacing nothing, and returns the new name.
 fn rename_aside(path: &Path) -> io::Result<std::ffi::OsString> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
@@ -234,7 +241,7 @@ fn rename_aside(path: &Path) -> io::Result<std::ffi::OsString> {
     let mut reopened = false;
     loop {
         let aside = <std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(
-            [stem, suffix.as_bytes(), b".sandbox-blocked"].concat(),
+            [stem, suffix.as_bytes(), SUFFIX].concat(),
         );
         match fs::renameat_with(&directory, name, &directory, &aside, RenameFlags::NOREPLACE) {
             // Random, so that the command cannot take every name in advance.

@@ -118,3 +118,16 @@ fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
     shell.finish().fails(125, "cannot search");
     assert!(!fixture.path("deep/run.sh").exists());
 }
+
+#[test]
+fn a_protected_path_is_renamed_once_even_if_it_is_hidden_too() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    let mut shell = fixture.shell(&["--protect", "/.envrc*", "--hide", ".env*"]);
+    shell.ask("touch .envrc");
+    eventually("the rename", || !fixture.path(".envrc").exists());
+    assert_eq!(shell.finish().stderr.matches("renamed to").count(), 1);
+    assert_eq!(fixture.host("ls -A").ok(), ".envrc.sandbox-blocked\n");
+}

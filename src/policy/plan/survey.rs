@@ -348,7 +348,8 @@ impl<'a> Walk<'a> {
                     is_link,
                     through,
                 });
-                if rules.kind == GuardKind::Hide {
+                // What is hidden cannot change, unless it has only just appeared.
+                if rules.kind == GuardKind::Hide && self.again.is_none() {
                     return;
                 }
             }
