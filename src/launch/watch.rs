@@ -74,6 +74,9 @@ impl<'a> Watch<'a> {
             self.inotify.iter().flat_map(|inotify| inotify.read_events().unwrap_or_default())
         {
             look_everywhere |= event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW);
+            if event.mask.contains(AddWatchFlags::IN_IGNORED) {
+                self.watched.remove(&event.wd);
+            }
             let (Some(directory), Some(name)) = (self.watched.get(&event.wd), event.name) else {
                 continue;
             };
@@ -88,6 +91,13 @@ impl<'a> Watch<'a> {
             if self.surveys.iter().any(|survey| survey.concerns(directory, &name, is_dir)) {
                 directories.insert(directory.clone());
             }
+            // A watch stays with its directory, and this is a new one under the same name.
+            if is_dir {
+                for (watch, path) in self.watched.extract_if(|_, old| old.starts_with(&path)) {
+                    let _ = self.inotify.as_ref().map(|inotify| inotify.rm_watch(watch));
+                    directories.insert(path);
+                }
+            }
         }
         if look_everywhere {
             self.inotify = self
@@ -99,14 +109,19 @@ impl<'a> Watch<'a> {
             directories.extend(self.watch_more());
             recheck = true;
         }
-        let mut orders = Vec::from_iter(recheck.then_some(Order::Recheck));
+        let mut orders = Vec::new();
         for directory in &directories {
             self.look(directory, &mut orders)?;
         }
         // What was made in a new directory before its watch began is found by a second look.
-        if !directories.is_empty() && self.inotify.is_some() {
+        let mut is_growing = (recheck || !directories.is_empty()) && self.inotify.is_some();
+        while is_growing {
+            let before = self.watched.len();
             self.watch_more().iter().try_for_each(|directory| self.look(directory, &mut orders))?;
+            is_growing = self.watched.len() > before;
         }
+        // Last, so that it also covers what came back before its directory was watched again.
+        orders.extend(recheck.then_some(Order::Recheck));
         Ok(orders)
     }
 
@@ -146,12 +161,13 @@ impl<'a> Watch<'a> {
             self.surveys.iter().flat_map(Survey::directories).chain(guarded).collect();
         let mut new: Vec<_> = wanted.difference(&known).map(PathBuf::from).collect();
         new.sort_by_cached_key(|path| path.components().count());
-        new.truncate(MAX_WATCHES - known.len());
+        // Those that are gone stay on record, since they may come back, but take up no room.
+        let new: Vec<_> =
+            new.into_iter().filter(|path| path.exists()).take(MAX_WATCHES - known.len()).collect();
         let flags = AddWatchFlags::IN_CREATE
             | AddWatchFlags::IN_MOVED_TO
             | AddWatchFlags::IN_ONLYDIR
-            | AddWatchFlags::IN_DONT_FOLLOW
-            | AddWatchFlags::IN_DELETE_SELF;
+            | AddWatchFlags::IN_DONT_FOLLOW;
         for directory in &new {
             if let Some(Ok(watch)) =
                 self.inotify.as_ref().map(|inotify| inotify.add_watch(directory, flags))

@@ -131,3 +131,23 @@ fn a_protected_path_is_renamed_once_even_if_it_is_hidden_too() {
     assert_eq!(shell.finish().stderr.matches("renamed to").count(), 1);
     assert_eq!(fixture.host("ls -A").ok(), ".envrc.sandbox-blocked\n");
 }
+
+#[test]
+fn a_directory_that_is_made_anew_is_watched_anew() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.mkdir("a/b");
+    let mut shell = fixture.shell(&["--hide", "*.pem"]);
+    for (index, replace) in ["true", "rm -r a", "mv a old"].iter().enumerate() {
+        fixture.host(&format!("{replace} && mkdir -p a/b")).ok();
+        // Once this is hidden, the watch has seen the new directories, and will not look again.
+        let (mark, key) = (format!("{index}.pem"), format!("a/b/{index}.pem"));
+        becomes_hidden(&fixture, &mut shell, &mark, &mark);
+        becomes_hidden(&fixture, &mut shell, &key, &key);
+    }
+    fixture.host("rm -r a && ln -s old a").ok();
+    becomes_hidden(&fixture, &mut shell, "last.pem", "last.pem");
+    assert_eq!(shell.finish().status, 0);
+}

@@ -6,7 +6,7 @@
 //! boundary there, and can rename and link files across pinned directories.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -96,9 +96,8 @@ impl<'a> Guards<'a> {
             self.pin_above(path).map(|()| true)
         };
         let is_gone = |result: &io::Result<bool>| {
-            result.as_ref().is_err_and(|error| {
-                matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-            })
+            let errno = result.as_ref().err().and_then(io::Error::raw_os_error);
+            matches!(errno, Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
         };
         // The host may replace the file just as it is covered. One that stays away is watched for.
         let outcome = (0..4).map(|_| attempt()).find(|result| !is_gone(result));
