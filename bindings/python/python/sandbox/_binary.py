@@ -1,0 +1,72 @@
+"""Finding the binary, and spelling its flags. It holds every rule, and checks every value."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, TypedDict
+
+from ._errors import LaunchError
+from ._types import StrPath
+
+
+class FileOptions(TypedDict, total=False):
+    """The policy flags that bear on file operations and whitelisted tools."""
+
+    #: Names or files, instead of the workspace's `sandbox.toml`.
+    policy: StrPath | Sequence[StrPath] | None
+    read_only: bool
+    #: gitignore patterns for what is read but never changed.
+    protect: Sequence[str]
+    #: gitignore patterns for what is neither read nor changed.
+    hide: Sequence[str]
+    isolation: Literal["auto", "full", "basic"] | None
+    audit_log: StrPath | None
+
+
+class PolicyOptions(FileOptions, total=False):
+    """The policy flags of `sandbox run`. Lists add to the policy."""
+
+    #: The default is the directory that the command starts in.
+    workspace: StrPath | None
+    #: Paths that may be read and executed.
+    read: Sequence[StrPath]
+    #: Paths that may be changed.
+    write: Sequence[StrPath]
+    #: `HOST` or `HOST:PORT`.
+    allow_host: Sequence[str]
+    #: The command's ports, offered on the host's loopback.
+    publish: Sequence[int]
+
+
+def binary() -> str:
+    """The path of the `sandbox` binary: `$SANDBOX_BIN`, or else the one from this wheel."""
+    return os.path.abspath(os.environ.get("SANDBOX_BIN") or _installed())
+
+
+@functools.cache
+def _installed() -> str:
+    # Imported late: it takes longer than several runs.
+    from importlib import metadata
+
+    site = os.path.dirname(os.path.dirname(__file__))
+    for wheel in metadata.distributions(name="sandbox", path=[site]):
+        for file in wheel.files or ():
+            if file.name == "sandbox" and os.path.isfile(path := str(file.locate())):
+                return path
+    raise LaunchError("the wheel's `sandbox` binary is missing; reinstall it, or set SANDBOX_BIN")
+
+
+def to_flags(options: Mapping[str, object], known: Iterable[str]) -> list[str]:
+    if unknown := options.keys() - known:
+        names = ", ".join(sorted(known))
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}; the policy takes {names}")
+    flags = []
+    for name, given in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | os.PathLike)
+        for value in given if is_many else [given]:  # type: ignore[attr-defined]
+            if value is True:
+                flags.append(flag)
+            elif value is not None and value is not False:
+                flags.append(f"{flag}={value if isinstance(value, int) else os.fsdecode(value)}")
+    return flags

@@ -1,0 +1,171 @@
+//! Each method is one call of the library, made without the GIL.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use clap::Parser;
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+use sandbox::ask::Asker;
+use sandbox::audit::Audit;
+use sandbox::cli::flags::PolicyFlags;
+use sandbox::workspace::{Entry, EntryType, Error, Operation, Result, Workspace};
+
+use crate::asking;
+use crate::error::{exception, unusable};
+
+/// The name, path, type, size and time of an entry.
+type Fields = (OsString, OsString, String, Option<u64>, f64);
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct Flags {
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+#[pyclass(frozen, module = "sandbox._native")]
+pub struct Files {
+    workspace: Workspace,
+    ask: Option<Py<PyAny>>,
+}
+
+#[pymethods]
+impl Files {
+    /// Opens the workspace that `sandbox rpc FLAGS` would serve.
+    ///
+    /// It keeps the GIL, since it reads the environment, which Python changes under that lock.
+    #[new]
+    fn new(
+        py: Python,
+        flags: Vec<OsString>,
+        confirm: Vec<String>,
+        ask: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let workspace = open(flags, &confirm).map_err(|error| unusable(py, error))?;
+        Ok(Self { workspace, ask })
+    }
+
+    /// Opens `root` with nothing hidden, protected or asked.
+    #[staticmethod]
+    fn without_policy(py: Python, root: PathBuf) -> PyResult<Self> {
+        let workspace = Workspace::open(root).map_err(|error| exception(py, error))?;
+        Ok(Self { workspace, ask: None })
+    }
+
+    fn read(
+        &self,
+        py: Python,
+        path: PathBuf,
+        offset: u64,
+        length: Option<u64>,
+    ) -> PyResult<Vec<u8>> {
+        self.look(py, |files| files.read_range(path, offset, length))
+    }
+
+    fn write(&self, py: Python, path: PathBuf, contents: &[u8]) -> PyResult<()> {
+        self.change(py, |files| files.write(path, contents))
+    }
+
+    fn append(&self, py: Python, path: PathBuf, contents: &[u8]) -> PyResult<()> {
+        self.change(py, |files| files.append(path, contents))
+    }
+
+    fn patch(&self, py: Python, patch: &str, path: Option<&str>) -> PyResult<Vec<OsString>> {
+        let changed = self.change(py, |files| files.patch(patch, path))?;
+        Ok(changed.into_iter().map(OsString::from).collect())
+    }
+
+    fn diff(&self, py: Python, old: PathBuf, new: PathBuf) -> PyResult<String> {
+        self.look(py, |files| files.diff(old, new))
+    }
+
+    fn entries(&self, py: Python, path: PathBuf) -> PyResult<Vec<Fields>> {
+        self.look(py, |files| Ok(files.list(path)?.into_iter().map(fields).collect()))
+    }
+
+    fn info(&self, py: Python, path: PathBuf) -> PyResult<Fields> {
+        self.look(py, |files| files.info(path).map(fields))
+    }
+
+    fn exists(&self, py: Python, path: PathBuf, kind: Option<&str>) -> PyResult<bool> {
+        self.look(py, |files| files.exists(path, kind.map(entry_type).transpose()?))
+    }
+
+    fn mkdir(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        self.change(py, |files| files.mkdir(path))
+    }
+
+    fn copy(&self, py: Python, source: PathBuf, destination: PathBuf) -> PyResult<()> {
+        self.change(py, |files| files.copy(source, destination))
+    }
+
+    #[pyo3(name = "move")]
+    fn rename(&self, py: Python, source: PathBuf, destination: PathBuf) -> PyResult<()> {
+        self.change(py, |files| files.rename(source, destination))
+    }
+
+    fn delete(&self, py: Python, path: PathBuf, recursive: bool) -> PyResult<()> {
+        self.change(py, |files| files.delete(path, recursive))
+    }
+
+    fn history<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let records = serde_json::json!(self.workspace.history()).to_string();
+        py.import("json")?.call_method1("loads", (records,))
+    }
+
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.change(py, |files| {
+            files.close();
+            Ok(())
+        })
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.ask)
+    }
+}
+
+impl Files {
+    fn look<T: Send>(
+        &self,
+        py: Python,
+        look: impl FnOnce(&Workspace) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        py.detach(|| look(&self.workspace)).map_err(|error| exception(py, error))
+    }
+
+    fn change<T: Send>(
+        &self,
+        py: Python,
+        change: impl FnOnce(&Workspace) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        asking::change(py, &self.workspace, self.ask.as_ref(), change)
+    }
+}
+
+fn open(flags: Vec<OsString>, confirm: &[String]) -> Result<Workspace, Box<dyn std::error::Error>> {
+    let plan = Flags::try_parse_from(flags)?.policy.plan(None)?;
+    let mut builder = sandbox::rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
+    for name in confirm {
+        builder = match name.as_str() {
+            "all" => builder.confirm(Operation::ALL),
+            name => builder.confirm(&[name.parse()?]),
+        };
+    }
+    let asker = Asker::new(&plan)?;
+    Ok(builder.ask(move |request| asker.ask(request)).open()?)
+}
+
+fn fields(entry: Entry) -> Fields {
+    let since_epoch = entry.modified.duration_since(UNIX_EPOCH);
+    let modified =
+        since_epoch.map_or_else(|before| -before.duration().as_secs_f64(), |it| it.as_secs_f64());
+    (entry.name.into(), entry.path.into(), entry.kind.to_string(), entry.size, modified)
+}
+
+fn entry_type(name: &str) -> Result<EntryType> {
+    serde_json::from_value(name.into())
+        .map_err(|error| Error::Invalid { reason: error.to_string() })
+}
