@@ -53,6 +53,7 @@ pub(super) struct Stat {
     pub size: u64,
     pub modified: SystemTime,
     pub mode: u32,
+    #[cfg(unix)]
     pub owner: (u32, u32),
     pub has_other_names: bool,
 }

@@ -16,6 +16,7 @@
 
 mod change;
 mod confirm;
+#[cfg_attr(target_os = "wasi", path = "dir_wasi.rs")]
 mod dir;
 mod entry;
 mod error;
