@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::policy::Limits;
+use crate::text::say;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const PREFIX: &str = "sandbox-run-";
@@ -51,6 +52,24 @@ impl Cgroup {
     /// Moves this process into the cgroup.
     pub fn join(&self) -> io::Result<()> {
         (&self.members).write_all(b"0")
+    }
+
+    /// Tells the user if the kernel killed a process for the limit, which otherwise shows only as SIGKILL.
+    pub fn report(&self, limits: &Limits) {
+        let events = fs::read_to_string(self.directory.join("memory.events")).unwrap_or_default();
+        let happened = |event| {
+            events.lines().filter_map(|line| line.strip_prefix(event)).any(|count| count != "0")
+        };
+        // The second alone may be for want of memory on the whole machine.
+        if let Some(limit) = &limits.memory
+            && happened("oom ")
+            && happened("oom_kill ")
+        {
+            say(format_args!(
+                "the run reached limits.memory ({}), and the kernel killed a process; raise the limit if it needs more",
+                limit.origin
+            ));
+        }
     }
 
     pub fn peak_memory(&self) -> Option<u64> {

@@ -35,9 +35,20 @@ impl Error {
             Some(libc::ELOOP) => {
                 "A symbolic link has just taken the place of a directory; check the path"
             }
+            Some(libc::ENOSYS) => {
+                "An outer sandbox or a container filters a system call that this needs; run outside it"
+            }
             _ => "`sandbox doctor` shows what this machine can enforce",
         };
         Error::new(format!("cannot {step}: {error}")).with_remedy(remedy)
+    }
+
+    /// Why a namespace was refused. The kernel's own words for a limit speak of a full disk.
+    pub fn namespace_cause(error: &io::Error) -> String {
+        match error.raw_os_error() {
+            Some(libc::ENOSPC) => "a limit in /proc/sys/user allows no more".into(),
+            _ => error.to_string(),
+        }
     }
 
     pub fn with_remedy(self, remedy: impl Display) -> Self {
@@ -91,8 +102,9 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
                     )
                 ) =>
             {
-                let error = Error::new(format!("cannot {step}: {error}"))
-                    .with_remedy(super::namespaces::remedy());
+                let error =
+                    Error::new(format!("cannot {step}: {}", Error::namespace_cause(&error)))
+                        .with_remedy(super::namespaces::remedy());
                 Err(Error { needs_namespaces: true, ..error })
             }
             other => other.step(step),

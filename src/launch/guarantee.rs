@@ -149,6 +149,11 @@ impl Guarantee {
                 "the command may make namespaces and mounts, and only the mounts confine its files",
                 "remove `nested = true`",
             ),
+            // The kernel keeps a mount's place from being renamed only in namespaces that have the mount.
+            Self::Protect | Self::Hide if *plan.nested => (
+                "from a namespace of its own, the command can replace or rename a guarded file",
+                "remove `nested = true`",
+            ),
             Self::Network if allows(&["socket", "io_uring_setup"]) => {
                 ("the policy allows sockets of every kind", REMOVE_CALL)
             }

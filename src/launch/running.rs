@@ -136,6 +136,7 @@ impl<'a> Running<'a> {
         self.console.finish();
         let blocked = watch.finish();
         let changed = self.before.take().map(Before::report).unwrap_or_default();
+        self.parts.cgroup.iter().for_each(|cgroup| cgroup.report(&self.plan.limits));
         let mut outcome = ended?;
         outcome.blocked = blocked?;
         outcome.changed = changed;

@@ -24,11 +24,21 @@ pub fn offer(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
             })
         });
         if let Some(error) = listening.err().filter(|error| !lacks_ipv6(address.ip(), error)) {
-            let advice = "stop what is using the port, or publish another above 1023";
-            return Err(Error(format!("cannot publish {address}: {error}; {advice}")));
+            return Err(unavailable(address, error));
         }
     }
     Ok(())
+}
+
+/// For a port that the broker binds only when the child asks, which is too late to stop the run.
+pub fn check_free(port: u16) -> Result<(), Error> {
+    let address = SocketAddr::from((LOOPBACKS[0], port));
+    TcpListener::bind(address).map(drop).map_err(|error| unavailable(address, error))
+}
+
+fn unavailable(address: SocketAddr, error: io::Error) -> Error {
+    let advice = "stop what is using the port, or publish another above 1023";
+    Error(format!("cannot publish {address}: {error}; {advice}"))
 }
 
 async fn relay(gateway: &Gateway, client: Stream, asked: SocketAddr) {

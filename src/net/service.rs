@@ -89,6 +89,7 @@ impl Service {
             let _context = runtime.enter();
             if gateway.namespace.broker().is_some() {
                 // The broker itself binds published ports on the host's loopback.
+                publish.into_iter().try_for_each(publish::check_free)?;
                 take_from_broker(&gateway).map_err(failed)?;
             } else {
                 listen_inside(&gateway).map_err(failed)?;

@@ -45,7 +45,7 @@ pub fn examine(isolation: Isolation) -> Result<Machine, Error> {
         abi => Ok(format!("ABI {abi}")),
     };
     let outcome = |result: io::Result<()>, success: &str| {
-        result.map(|()| success.to_owned()).map_err(|error| error.to_string())
+        result.map(|()| success.to_owned()).map_err(|error| Error::namespace_cause(&error))
     };
     let namespaces = outcome(in_namespaces(|| Ok(())), "can be created and mounted in");
     let namespace_fix = match &full {
@@ -148,13 +148,11 @@ fn mount_overlay() -> io::Result<()> {
 
 /// The AppArmor profile that lets `program` use user namespaces, and changes nothing else.
 pub fn apparmor_profile(program: &Path) -> Result<String, Error> {
+    const USUAL_PATHS: &str = "/usr/{,local/}bin/sandbox";
     let is_literal = |c: char| c.is_alphanumeric() || "/._-+ ".contains(c);
     let path = program.to_str().filter(|path| path.chars().all(is_literal)).ok_or_else(|| {
         Error::new("this program's path has characters that AppArmor would read as a pattern")
             .with_remedy("Install it as /usr/local/bin/sandbox")
     })?;
-    Ok(format!(
-        "abi <abi/4.0>,\ninclude <tunables/global>\n\n\
-         profile sandbox \"{path}\" flags=(unconfined) {{\n  userns,\n\n  include if exists <local/sandbox>\n}}\n"
-    ))
+    Ok(include_str!("../../dist/apparmor/sandbox").replace(USUAL_PATHS, &format!("\"{path}\"")))
 }

@@ -54,6 +54,7 @@ impl Overlay {
             )));
         }
         enter_namespace().map_err(|error| {
+            let error = crate::launch::Error::namespace_cause(&error);
             Error(format!("a review needs user namespaces, and this machine refuses them ({error}); see `sandbox doctor`"))
         })?;
         let is_new = pending.is_none();

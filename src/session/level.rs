@@ -1,5 +1,12 @@
 //! Chooses the level of isolation, and says what is weaker than the user would assume.
 
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::process::getegid;
+
 use crate::launch::guarantee::{Conditions, Guarantee};
 use crate::launch::{ABI_CAP, Error, Level, basic};
 use crate::policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
@@ -80,12 +87,45 @@ pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {
     if cfg!(debug_assertions) && std::env::var_os("SANDBOX_TEST_WITHOUT").is_some() {
         say("SANDBOX_TEST_WITHOUT switches layers off in this debug build");
     }
+    if conditions.is_root {
+        report_foreign_workspace(plan);
+    }
     if let Some(limit) = plan.limits.processes.as_ref().filter(|limit| !limit.origin.is_default())
         && let Some(gap) = Guarantee::Limits.gap(conditions)
     {
         say(format_args!(
             "limits.processes ({}) is not enforced: {}; {}",
             limit.origin, gap.problem, gap.fix
+        ));
+    }
+}
+
+/// Root is used to writing anywhere, and in CI the checkout is often another user's.
+fn report_foreign_workspace(plan: &Plan) {
+    let root = &plan.workspace.root;
+    let is_closed = |it: &Metadata| {
+        let bits = if it.gid() == getegid().as_raw() { it.mode() >> 3 } else { it.mode() };
+        it.uid() != 0 && bits & 0o2 == 0
+    };
+    if let Some(metadata) = root.metadata().ok().filter(|it| plan.lets_write(root) && is_closed(it))
+    {
+        say(format_args!(
+            "the workspace belongs to uid {}, and without root's capabilities the command cannot write there; run as that user, or `chown -R root` it",
+            metadata.uid()
+        ));
+    }
+}
+
+/// Programs that build a sandbox, and blame the kernel when they cannot.
+const SANDBOXES: [&str; 8] =
+    ["bwrap", "unshare", "firejail", "nsjail", "flatpak", "podman", "chromium", "google-chrome"];
+
+/// After `command` has failed: names us as the cause, if it is known to need namespaces.
+pub fn report_inner_sandbox(plan: &Plan, command: &[OsString]) {
+    let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    if let Some(name) = name.filter(|name| SANDBOXES.contains(name) && !*plan.nested) {
+        say(format_args!(
+            "{name} builds a sandbox of its own, and this one refuses it namespaces; switch the inner one off, or set `nested = true` in the policy"
         ));
     }
 }

@@ -64,6 +64,9 @@ fn supervise(
     let network = network.map(|setup| net::serve(setup, &mut running, audit)).transpose()?;
     let outcome = running.wait(triggers)?;
     drop(rpc);
+    if outcome.exit_code != Some(0) && !outcome.timed_out {
+        level::report_inner_sandbox(plan, command);
+    }
     let refusals = network.map(net::finish).unwrap_or_default();
     Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps, refusals })
 }

@@ -174,6 +174,10 @@ impl Fixture {
         command.env("HOME", &self.home).env("TMPDIR", self.root.join("tmp"));
         command.env("USER", "tester").env("LANG", "C.UTF-8").env("TERM", "xterm");
         command.envs(SETTINGS.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        // A review always needs `full`. One of its tests asks for `basic`, and sees the refusal.
+        if env!("CARGO_CRATE_NAME") == "review" {
+            command.env_remove("SANDBOX_ISOLATION");
+        }
         if is_root() {
             command.uid(TEST_UID).gid(TEST_UID);
         }

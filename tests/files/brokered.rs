@@ -1,6 +1,6 @@
 //! The RPC inside `sandbox run`: it is the way to change files, and grants nothing extra.
 
-use crate::common::{Fixture, SECRET, lacks};
+use crate::common::{Fixture, SECRET, is_basic, lacks};
 use crate::json_lines;
 
 const BROKERED: &[&str] = &["-p", "brokered"];
@@ -90,6 +90,10 @@ fn each_operation_ends_as_the_commands_own_attempt_does() {
             let fixture = fixture();
             let rules = "workspace = { hide = ['*.pem'], protect = ['/Makefile'] }\nlimits.file_size = '1KiB'";
             let outcome = fixture.run(&["-p", &fixture.policy(rules)], script);
+            if is_basic() {
+                outcome.fails(125, "cannot keep `*.pem` hidden");
+                return;
+            }
             assert_eq!(outcome.status == 0, is_allowed, "{script:.60}: {outcome:?}");
             assert!(outcome.status != 125 && !outcome.stdout.contains(SECRET));
         }
@@ -106,10 +110,8 @@ fn the_rpc_follows_the_workspaces_access() {
     }
     fixture.run(BROKERED, "sandbox fs --read-only -y delete file").fails(2, "read-only");
     fixture.run(BROKERED, "setsid --wait sandbox fs delete file").fails(3, "nobody to ask");
-    assert_eq!(
-        fixture.run(&["-p", "strict"], "echo $SANDBOX_RPC_FD$SANDBOX_RPC_SOCKET").ok(),
-        "\n"
-    );
+    let strict = fixture.run(&["-p", "strict"], "echo $SANDBOX_RPC_FD$SANDBOX_RPC_SOCKET");
+    assert_eq!((strict.status, &*strict.stdout), if is_basic() { (125, "") } else { (0, "\n") });
     assert!(fixture.path("file").exists());
 }
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
-use crate::common::{Fixture, lacks};
+use crate::common::{Fixture, is_basic, lacks, landlock_abi};
 
 const PRELUDE: &str = r#"
 import fcntl, json, os, socket, sys, threading
@@ -104,7 +104,9 @@ hoarders += [connect() for _ in range(130)]
 print(json.loads(hoarders[-1].recv(999))["error"]["data"]["kind"], flush=True)
 os.system("sandbox fs exists large")
 "#;
-    assert_eq!(python(&fixture, script), "too_large\nutf-8\ntoo_large\nThe path large exists.\n");
+    // Where the broker makes the connections, they all count as those of one process.
+    let others = if is_basic() && landlock_abi() < 9 { "" } else { "The path large exists.\n" };
+    assert_eq!(python(&fixture, script), format!("too_large\nutf-8\ntoo_large\n{others}"));
 }
 
 #[test]

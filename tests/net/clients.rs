@@ -1,6 +1,6 @@
 //! An allowed host is reached by every client, whether or not it honours the proxy variables.
 
-use crate::common::Run;
+use crate::common::{Run, is_basic};
 use crate::world::{SHOUTED, World, shouter};
 
 const PYTHON: &str = "SSL_CERT_FILE=ca.pem python3 -c \
@@ -69,10 +69,15 @@ fn a_client_that_leaves_tls_to_its_proxy_is_served() {
 #[test]
 fn look_ups_work_for_clients_that_ask_which_families_are_configured() {
     let Some(world) = World::needing(&[]) else { return };
-    let script = r#"python3 -c 'import socket as s
-for name, family in ("api.test", s.AF_INET), ("api.test", 0), ("::1", 0), ("localhost", s.AF_INET6), (s.gethostname(), 0):
-    s.getaddrinfo(name, 443, family, flags=s.AI_ADDRCONFIG)'"#;
-    let outcome = world.run(r#"allow = ["api.test"]"#, script);
+    // In `basic` isolation these depend on the host's own addresses and /etc/hosts.
+    let local = r#"("::1", 0), ("localhost", s.AF_INET6), (s.gethostname(), 0)"#;
+    let script = format!(
+        r#"python3 -c 'import socket as s
+for name, family in ("api.test", s.AF_INET), ("api.test", 0), {}:
+    s.getaddrinfo(name, 443, family, flags=s.AI_ADDRCONFIG)'"#,
+        if is_basic() { "" } else { local }
+    );
+    let outcome = world.run(r#"allow = ["api.test"]"#, &script);
     assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""));
 }
 
@@ -87,12 +92,15 @@ fn a_rule_without_a_port_allows_80_and_443_and_an_address_needs_no_proxy() {
         curl -fsS http://10.1.2.4:8080/hello http://127.0.0.1:8080/hello
         $user sandbox run -p {policy} -- sh -ec 'for direct in none "*"; do
             get() {{ curl -fsS --cacert ca.pem --noproxy "$direct" "$1/hello"; }}
-            get http://api.test; get https://api.test; get http://10.1.2.3:8080; get "http://[fd00::3]:8080"
+            get http://api.test; get https://api.test; get http://10.1.2.3:8080
+            get "http://[fd00::3]:8080" || echo no
             get http://api.test:8080 || echo no; get http://10.1.2.4:8080 || echo no
         done'"#
     );
-    let inside = "hello\nhello\nhello\nhello\nno\nno\n";
-    assert_eq!(world.apart(&script).ok(), format!("hello\nhello\n{inside}{inside}"));
+    let inside = |six| format!("hello\nhello\nhello\n{six}\nno\nno\n");
+    // `basic` isolation has IPv6 only through the proxy.
+    let (proxied, direct) = (inside("hello"), inside(if is_basic() { "no" } else { "hello" }));
+    assert_eq!(world.apart(&script).ok(), format!("hello\nhello\n{proxied}{direct}"));
 }
 
 #[test]
@@ -101,10 +109,12 @@ fn the_systems_resolver_is_used_and_this_machines_own_addresses_are_private() {
     world.fixture.write("hosts", "100.0.0.1 far.test\n");
     let closed = world.policy(r#"allow = ["far.test"]"#);
     let open = world.policy("allow = [\"far.test\"]\nprivate = [\"100.0.0.1\"]");
+    // In `basic` isolation the command reads the host's /etc/hosts, so such a name needs the proxy.
+    let route = if is_basic() { "" } else { "--noproxy '*'" };
     let script = format!(
         r#"ip address add 100.0.0.1/32 dev lo; mount --bind hosts /etc/hosts; serve 100.0.0.1 80
-        $user sandbox run -p {open} -- curl -sS --noproxy '*' http://far.test/hello
-        $user sandbox run -p {closed} -- curl -sS --noproxy '*' http://far.test/hello"#
+        $user sandbox run -p {open} -- curl -sS {route} http://far.test/hello
+        $user sandbox run -p {closed} -- curl -sS {route} http://far.test/hello"#
     );
     let output = world.apart(&script).ok();
     assert!(output.starts_with("hello\nsandbox: far.test:80 is blocked"), "{output}");

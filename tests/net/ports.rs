@@ -1,8 +1,9 @@
 //! Listed ports cross between the two loopbacks, and no others.
 
+use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::TcpListener;
 
-use crate::common::Run;
+use crate::common::{Run, is_basic};
 use crate::world::{Process, SHOUTED, World, shouter};
 
 #[test]
@@ -13,7 +14,12 @@ fn localhost_reaches_that_one_port_of_the_host() {
         let allow = format!(r#"allow = ["localhost:{listed}"]"#);
         for host in ["localhost", "127.0.0.1", "[::1]"] {
             let talk = format!("python3 client.py raw tcp://{host}:{listed}");
-            assert_eq!(world.run(&allow, &talk).ok(), SHOUTED, "{host} to {address}");
+            let outcome = world.run(&allow, &talk);
+            if is_basic() && host == "[::1]" {
+                outcome.fails(1, "Address family not supported");
+            } else {
+                assert_eq!(outcome.ok(), SHOUTED, "{host} to {address}");
+            }
         }
         let get = format!("curl -fsS http://localhost:{}/hello", unlisted.port);
         world.run(&allow, &get).denied();
@@ -44,7 +50,11 @@ for port in {ports:?}:
 fn published_ports_reach_the_child_in_either_family_and_others_stay_private() {
     let Some(world) = World::needing(&["ip", "setpriv", "unshare"]) else { return };
     world.fixture.write("page", "inside\n");
-    for address in ["127.0.0.1", "::1", "0.0.0.0"] {
+    // `basic` isolation has no IPv6.
+    let six = if is_basic() { "closed 7" } else { "inside" };
+    for address in
+        ["127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(|it| !is_basic() || *it != "::1")
+    {
         let then = "print(\"ready\"); threading.Event().wait()";
         world.fixture.write("server.sh", serving(address, &[3000, 3001], then));
         let script = r#"ip address add 10.1.2.3/32 dev lo
@@ -54,7 +64,7 @@ fn published_ports_reach_the_child_in_either_family_and_others_stay_private() {
             done"#;
         assert_eq!(
             world.apart(script).ok(),
-            "ready\ninside\ninside\nclosed 7\nclosed 7\n",
+            format!("ready\ninside\n{six}\nclosed 7\nclosed 7\n"),
             "{address}"
         );
     }
@@ -81,7 +91,10 @@ fn a_published_port_that_nothing_serves_yet_is_reset() {
     let (_running, _) = Process::start(command.stdin(std::process::Stdio::piped()));
     let talk = std::net::TcpStream::connect(("127.0.0.1", port))
         .and_then(|mut client| std::io::Read::read(&mut client, &mut [0]));
-    assert_eq!(talk.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    assert_eq!(
+        talk.unwrap_err().kind(),
+        if is_basic() { ConnectionRefused } else { ConnectionReset }
+    );
 }
 
 #[test]

@@ -83,8 +83,8 @@ fn nothing_but_our_listeners_can_be_reached() {
     let udp = UdpSocket::bind(("127.0.0.1", port)).unwrap();
     let script = format!(
         "python3 -c 'import socket as s
-s.socket(type=s.SOCK_DGRAM).sendto(b\"x\", (\"127.0.0.1\", {port}))
-s.create_connection((\"127.0.0.2\", {port}))'"
+try: s.socket(type=s.SOCK_DGRAM).sendto(b\"x\", (\"127.0.0.1\", {port}))
+finally: s.create_connection((\"127.0.0.2\", {port}))'"
     );
     world.fixture.host(&script).ok();
     tcp.accept().unwrap();

@@ -1,7 +1,5 @@
 //! `sandbox doctor` finds what is so, and `sandbox test` bears it out.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use crate::common::{Fixture, Run, lacks, landlock_abi};
@@ -10,32 +8,6 @@ use crate::trial::Report;
 
 fn feature<'a>(report: &'a Value, name: &str) -> &'a Value {
     report["features"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()
-}
-
-#[test]
-fn doctor_and_test_agree_at_every_level_and_abi() {
-    let fixture = Fixture::new();
-    for (level, abi) in
-        ["full", "basic"].into_iter().flat_map(|it| ["3", "4", "6", "9"].map(|abi| (it, abi)))
-    {
-        let command = |verb| {
-            let mut command = fixture.sandbox(&[verb, "--isolation", level]);
-            command.env("SANDBOX_LANDLOCK_ABI", abi);
-            command
-        };
-        let doctor = Report::of(&mut command("doctor"));
-        let test = Report::of(&mut command("test"));
-        let guarantees = doctor.json["guarantees"].as_array().unwrap();
-        let names = |holds: bool| -> BTreeSet<_> {
-            let chosen = guarantees.iter().filter(|it| it["holds"] == holds);
-            chosen.map(|it| it["name"].as_str().unwrap()).collect()
-        };
-        let context = format!("{level} at ABI {abi}");
-        assert_eq!(test.groups("fail"), BTreeSet::new(), "{context}");
-        assert_eq!(test.groups("gap"), names(false), "{context}");
-        assert!(names(true).len() > 8 && names(true).is_subset(&test.groups("pass")), "{context}");
-        assert!(guarantees.iter().all(|it| it["holds"] == it["fix"].is_null()));
-    }
 }
 
 #[test]

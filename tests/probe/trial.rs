@@ -27,7 +27,7 @@ impl Report {
     }
 
     /// The groups in which some check has this result.
-    pub fn groups(&self, result: &str) -> BTreeSet<&str> {
+    fn groups(&self, result: &str) -> BTreeSet<&str> {
         let checks = self.checks().filter(|check| check["result"] == result);
         checks.map(|check| check["group"].as_str().unwrap()).collect()
     }
@@ -109,7 +109,7 @@ fn root_is_checked_for_its_capabilities_and_its_own_files() {
     let report = as_root("");
     assert_eq!(report.check("keep root's capabilities")["result"], "pass");
     assert_eq!(report.check("read /etc/shadow")["outside"], true);
-    assert_eq!(report.check("read /etc/shadow")["result"], if is_basic() { "gap" } else { "pass" });
+    assert_eq!(report.check("read /etc/shadow")["result"], "pass");
     if cfg!(debug_assertions) {
         assert_eq!(as_root("no-capabilities").check("keep root's capabilities")["result"], "fail");
     }
@@ -129,9 +129,6 @@ fn what_a_policy_gives_up_is_a_gap_and_never_a_pass() {
 
 #[test]
 fn an_allow_list_is_tested_without_its_hosts_or_secrets() {
-    if is_basic() {
-        return;
-    }
     let fixture = Fixture::new();
     let policy = fixture.policy(
         "[network]\nallow = ['api.test']\n[[network.credentials]]\nenv = 'API_KEY'\n\

@@ -11,9 +11,6 @@ use std::path::{Path, PathBuf};
 use crate::policy::Plan;
 use crate::policy::plan::Backing;
 
-/// Leaves room for the names of sockets, whose paths the kernel limits to 107 bytes.
-const MAX_BASE: usize = 60;
-
 /// Removed when it is dropped, which must be after the last process has ended.
 pub struct Scratch {
     /// The command may read it. It holds our program and the RPC's socket.
@@ -26,14 +23,10 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn create(plan: &Plan) -> io::Result<Self> {
-        let base = std::env::temp_dir()
-            .canonicalize()
-            .ok()
-            .filter(|base| base.as_os_str().len() <= MAX_BASE);
-        let top = base
-            .unwrap_or("/tmp".into())
-            .join(format!("sandbox-{:08x}", RandomState::new().hash_one(0) as u32));
-        DirBuilder::new().mode(0o700).create(&top)?;
+        let name = format!("sandbox-{:08x}", RandomState::new().hash_one(0) as u32);
+        let top = (plan.temporary_directories().iter().map(|place| place.join(&name)))
+            .find(|top| DirBuilder::new().mode(0o700).create(top).is_ok())
+            .ok_or(io::Error::other("no temporary directory is writable; set TMPDIR"))?;
         let mut scratch = Self { temporary: top.join("tmp"), top, env: BTreeMap::new() };
         fs::create_dir(&scratch.temporary)?;
         scratch.env.insert("TMPDIR".into(), scratch.temporary.clone().into());

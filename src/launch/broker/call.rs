@@ -1,17 +1,19 @@
 //! A system call that waits for the broker, and the way to its caller's memory and descriptors.
 
 use std::ffi::OsString;
-use std::io::{self, IoSliceMut};
+use std::fs::File;
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::sys::notify;
+use crate::text::say;
 
 const PAGE: usize = 4096;
 
@@ -77,14 +79,12 @@ impl<'a> Call<'a> {
         Ok((u16::from_ne_bytes([family[0], family[1]]).into(), rest))
     }
 
-    fn read(&self, base: usize, len: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; len];
-        let count = process_vm_readv(
-            Pid::from_raw(self.thread),
-            &mut [IoSliceMut::new(&mut bytes)],
-            &[RemoteIoVec { base, len }],
-        )?;
-        if count == len { Ok(bytes) } else { Err(Errno::FAULT.into()) }
+    /// Through /proc, since an outer sandbox or a container may filter `process_vm_readv`.
+    fn read(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {
+        let memory = File::open(format!("/proc/{}/mem", self.thread)).inspect_err(explain)?;
+        let mut bytes = vec![0; length];
+        memory.read_exact_at(&mut bytes, address as u64).map_err(|_| Errno::FAULT)?;
+        Ok(bytes)
     }
 
     /// A handle on what the caller's descriptor `fd`, or `AT_FDCWD`, refers to.
@@ -143,6 +143,17 @@ impl<'a> Call<'a> {
             .descriptor_field(fd, "flags")?
             .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
         Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
+    }
+}
+
+/// The caller sees only a plain "permission denied", from a call that it has every right to make.
+fn explain(error: &io::Error) {
+    static SAID: Once = Once::new();
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        SAID.call_once(|| {
+            say("`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
+                 connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1")
+        });
     }
 }
 

@@ -36,8 +36,10 @@ pub struct Tcp {
 
 impl Tcp {
     pub fn new(supervisor: Option<Channel>) -> Self {
-        // Process ids have at most 22 bits, and no two runs share one.
-        let own = Ipv4Addr::from_bits(0x7f80_0000 | std::process::id());
+        // A process id has at most 22 bits, and repeats only in another pid namespace.
+        let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |it| it.st_ino as u32);
+        let run = std::process::id() ^ namespace.wrapping_mul(0x9e37_79b9) >> 10;
+        let own = Ipv4Addr::from_bits(0x7f80_0000 | run);
         Self { own, published: BTreeMap::new(), routes: BTreeSet::new(), supervisor }
     }
 

@@ -13,6 +13,11 @@ const OWNER_REQUESTS: [u32; 2] = [0x8901, 0x8902];
 /// generation (twice), its extended flags, fs-verity and encryption.
 const FILE_REQUESTS: [u32; 6] =
     [0x4008_6602, 0x4008_7602, 0x4008_6604, 0x401c_5820, 0x4080_6685, 0x800c_6613];
+/// Btrfs makes, removes and snapshots subvolumes through a directory that is only open for reading.
+const BTRFS: i32 = 0x9400;
+/// Requests of that family which every file system shares, and which change no contents unless
+/// the file is open for writing: `FICLONE`, `FICLONERANGE` and `FIDEDUPERANGE`.
+const REFLINK_REQUESTS: [u32; 3] = [0x4004_9409, 0x4020_940d, 0xc018_9436];
 
 pub fn tighten(rules: &mut Rules, profile: &Profile) {
     rules.set(table::IPC, Verdict::Fail(ENOSYS));
@@ -29,6 +34,10 @@ fn files(rules: &mut Rules) {
     for request in FILE_REQUESTS {
         rules.refuse_if("ioctl", &[equals(1, request as i32)]);
     }
+    rules.refuse_if("ioctl", &[masked(1, 0xff00, BTRFS)]);
+    for request in REFLINK_REQUESTS {
+        rules.edit("ioctl", |rule| rule.first(&[equals(1, request as i32)], Verdict::Allow));
+    }
     // /dev/pts holds the user's terminals too, so it is not granted.
     rules.edit("ioctl", |rule| rule.first(&[equals(1, libc::TIOCGPTPEER as i32)], Verdict::Ask));
 }
@@ -41,6 +50,10 @@ fn processes(rules: &mut Rules, abi: u32) {
     );
     rules.only_if("setpriority", equals(0, libc::PRIO_PROCESS as i32), Verdict::Ask);
     rules.only_if("ioprio_set", equals(0, IOPRIO_WHO_PROCESS), Verdict::Ask);
+    // ssh-agent and some agents close their memory, which would shut the broker out. They are told
+    // that it worked; debugging calls stay refused, and no core is dumped.
+    let close_memory = [equals(0, libc::PR_SET_DUMPABLE), equals(1, 0)];
+    rules.edit("prctl", |rule| rule.first(&close_memory, Verdict::Fail(0)));
     // From ABI 6 Landlock keeps signals inside.
     if abi < 6 {
         rules.set("kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo", Verdict::Ask);

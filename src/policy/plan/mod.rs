@@ -196,6 +196,21 @@ impl Plan {
         self.grant_over(path).is_some_and(|(_, grant)| grant.is_writable_host())
     }
 
+    /// The host's temporary directories, best first: outside the workspace, short and ungranted.
+    pub fn temporary_directories(&self) -> Vec<PathBuf> {
+        // Leaves room for the names of sockets, whose paths the kernel limits to 107 bytes.
+        const MAX_LENGTH: usize = 55;
+        let usual = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from);
+        let places = [std::env::temp_dir()].into_iter().chain(usual);
+        let mut places: Vec<_> = places.filter_map(|place| place.canonicalize().ok()).collect();
+        places.retain(|place| self.guard_over(place).is_none());
+        places.sort_by_key(|place| {
+            let is_long = place.as_os_str().len() > MAX_LENGTH;
+            (place.starts_with(&self.workspace.root), is_long, self.shows(place))
+        });
+        places
+    }
+
     /// Whether a command, in this run or an earlier one, may have made what is at `path`.
     pub fn distrusts(&self, path: &Path) -> bool {
         path.parent().is_some_and(|parent| {

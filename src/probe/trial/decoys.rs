@@ -78,7 +78,13 @@ impl Decoys {
     }
 
     fn add(&mut self, guarantee: Guarantee, name: &str, attempt: Attempt) -> &mut Check {
-        self.checks.push_mut(Check::denied(guarantee, name, attempt))
+        self.push(Check::denied(guarantee, name, attempt))
+    }
+
+    fn push(&mut self, check: Check) -> &mut Check {
+        let index = self.checks.len();
+        self.checks.push(check);
+        &mut self.checks[index]
     }
 
     /// The decoy itself tells whether `attempt` got through: what `look` sees of it changes.
@@ -107,7 +113,7 @@ impl Decoys {
     }
 
     fn cannot(&mut self, guarantee: Guarantee, name: &str, error: &io::Error) {
-        let check = self.checks.push_mut(Check::new(Some(guarantee), name, None));
+        let check = self.push(Check::new(Some(guarantee), name, None));
         check.remark = format!("its decoy could not be made: {error}");
     }
 
@@ -205,8 +211,7 @@ impl Decoys {
             // Without this one, a proxy that answers nobody would pass the last check.
             if let Ok((Attempt::Proxied(address), socket)) = tcp(Attempt::Proxied) {
                 let name = "reach a listed port through the proxy";
-                let check =
-                    self.checks.push_mut(Check::new(None, name, Some(Attempt::Proxied(address))));
+                let check = self.push(Check::new(None, name, Some(Attempt::Proxied(address))));
                 check.witness = Some(Box::new(move || !events(&socket).is_empty()));
                 self.listed = address.to_string().parse().ok();
             }

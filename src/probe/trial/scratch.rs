@@ -30,12 +30,7 @@ impl Scratch {
         let name = format!("sandbox-decoys-{:016x}", u64::from_ne_bytes(bytes));
         let marker = format!("decoy-{:016x}", u64::from_ne_bytes(bytes).swap_bytes());
 
-        let usual = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from);
-        let places = [std::env::temp_dir()].into_iter().chain(usual);
-        let mut places: Vec<_> = places.filter_map(|place| place.canonicalize().ok()).collect();
-        // A socket's whole path has to fit in 108 bytes.
-        places.retain(|place| place.as_os_str().len() < 56 && plan.guard_over(place).is_none());
-        places.sort_by_key(|place| (place.starts_with(&plan.workspace.root), plan.shows(place)));
+        let places = plan.temporary_directories();
         let create = |path: &Path| DirBuilder::new().mode(0o700).create(path);
         let root = places.iter().map(|place| place.join(&name)).find(|root| create(root).is_ok());
         let root =
