@@ -71,7 +71,13 @@ impl Workspace {
             let name = from.file_name().unwrap_or(&source.name);
             destination = shared.resolve(&to.join(name), LastLink::Follow)?;
         }
-        if source.is_root() || destination.path.starts_with(&source.path) {
+        // A link that replaced the file it leads to would leave nothing but itself.
+        let leads_there = || {
+            shared
+                .resolve(from, LastLink::Follow)
+                .is_ok_and(|it| it.stat.is_some() && it.path == destination.path)
+        };
+        if source.is_root() || destination.path.starts_with(&source.path) || leads_there() {
             return Err(Error::invalid(from, "cannot be put onto or into itself"));
         }
         let new = Node::at(&destination, shared, is_dir);
@@ -236,6 +242,11 @@ impl Change for Transfer<'_> {
             let parent = transaction.parent(&destination)?;
             let rename = if destination.stat.is_some() { Dir::rename } else { Dir::rename_new };
             rename(&source.dir, &source.name, &parent, &destination.name).at(&source.path)?;
+            // Between two names of one file, `rename` succeeds and does nothing.
+            if [&source, &destination].iter().all(|it| it.stat.is_some_and(|it| it.has_other_names))
+            {
+                optional(source.dir.remove_file(&source.name)).at(&source.path)?;
+            }
             let _ = (source.dir.sync(), parent.sync());
         } else {
             let (from, stat) = ((&*source.dir, &*source.name), source.existing()?);

@@ -231,3 +231,15 @@ fn concurrent_edits_lose_no_update() {
         assert_eq!(fixture.read("file"), lines("new").collect::<String>() + &"more\n".repeat(48));
     });
 }
+
+#[test]
+fn a_move_onto_another_name_of_the_same_file_keeps_the_file() {
+    with_workspace(|fixture, workspace| {
+        fixture.host("echo data >file; ln -s file link; ln -s link far; ln file twin").ok();
+        for (source, destination) in [("link", "file"), ("far", "file"), ("far", "link")] {
+            assert_eq!(kind(workspace.rename(source, destination)), Invalid);
+        }
+        workspace.rename("twin", "file").unwrap();
+        assert_eq!(fixture.host("ls; cat far").ok(), "far\nfile\nlink\ndata\n");
+    });
+}
