@@ -58,11 +58,14 @@ impl Workspace {
                 return Err(Error::PatchFailed { reason });
             }
             edits.push(match change {
-                patch::Change::Write { contents, executable, renamed_from, .. } => {
+                patch::Change::Write {
+                    contents, executable, renamed_from, copied_from, ..
+                } => {
                     place.check_writable(&self.shared.rules)?;
                     self.shared.check_size(&place.path, contents.len() as u64)?;
                     let origin = renamed_from.map(|name| &places[&name]);
-                    let like = origin.unwrap_or(&place).stat;
+                    let like =
+                        copied_from.map(|name| &places[&name]).or(origin).unwrap_or(&place).stat;
                     let origin = origin.map(|origin| Box::new(origin.clone()));
                     Edit::Write { place, contents, like, executable, origin }
                 }

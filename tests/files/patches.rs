@@ -75,3 +75,13 @@ fn a_failure_shows_the_nearest_text_but_the_history_does_not() {
         assert_eq!(workspace.history()[0].error.as_deref(), Some("patch failed"));
     });
 }
+
+#[test]
+fn a_copy_has_the_mode_of_its_source() {
+    with_workspace(|fixture, workspace| {
+        fixture.host("echo x > private; chmod 700 private").ok();
+        let copy = |to| rename("private", to).replace("rename", "copy");
+        workspace.patch(&[copy("a"), copy("b"), rename("b", "c")].concat(), None).unwrap();
+        assert_eq!(["private", "a", "c"].map(|path| mode(fixture, path)), [0o700; 3]);
+    });
+}

@@ -40,6 +40,8 @@ pub enum Change {
         executable: Option<bool>,
         /// The file whose mode this one inherits. Its removal is a [`Change::Delete`] of its own.
         renamed_from: Option<String>,
+        /// The file whose mode this one inherits, and which stays.
+        copied_from: Option<String>,
     },
     /// The file is removed.
     Delete {
@@ -115,6 +117,7 @@ struct File {
     edited: Option<Option<Vec<u8>>>,
     executable: Option<bool>,
     renamed_from: Option<String>,
+    copied_from: Option<String>,
 }
 
 impl File {
@@ -123,7 +126,7 @@ impl File {
     }
 
     fn into_change(self) -> Option<Change> {
-        let File { path, original, edited, executable, renamed_from } = self;
+        let File { path, original, edited, executable, renamed_from, copied_from } = self;
         match edited? {
             None => original.map(|_| Change::Delete { path }),
             Some(contents) if original.as_ref() == Some(&contents) && executable.is_none() => None,
@@ -133,6 +136,7 @@ impl File {
                 creates: original.is_none(),
                 executable,
                 renamed_from,
+                copied_from,
             }),
         }
     }
@@ -152,6 +156,7 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
             edited: None,
             executable: None,
             renamed_from: None,
+            copied_from: None,
         });
         Ok(self.files.len() - 1)
     }
@@ -199,7 +204,9 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
                 let origin = earlier.or_else(|| old.original.is_some().then(|| old.path.clone()));
                 (self.files[target].executable, self.files[target].renamed_from) =
                     (executable, origin);
+                self.files[target].copied_from = self.files[source].copied_from.take();
             }
+            Action::Copy(ref from) => self.files[target].copied_from = Some(from.clone()),
             _ => {}
         }
         let file = &mut self.files[target];
