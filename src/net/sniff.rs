@@ -36,6 +36,10 @@ pub fn protocol(bytes: &[u8], port: u16) -> Option<Protocol> {
         [method, ..] if !method.iter().all(is_token) => Some(Protocol::Other),
         [b"PRI", b"*", version] if is_version(version) => Some(Protocol::Http2),
         [_, rest @ ..] if rest.iter().any(is_version) => Some(Protocol::Http),
+        // HTTP/0.9 has no version, and nginx routes it by the host in its target.
+        [b"GET", url] if line.len() < text.len() && url.windows(3).any(|part| part == b"://") => {
+            Some(Protocol::Http)
+        }
         _ if line.len() < text.len() => Some(Protocol::Other),
         _ if bytes.len() < HEAD_LIMIT => None,
         // An endless first line is bulk data, unless it may yet be a request with a long target.

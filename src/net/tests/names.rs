@@ -127,6 +127,7 @@ fn a_request_in_disguise_is_still_checked() {
         "GET /a b HTTP/1.1",
         "SSH-2.0-x / HTTP/1.1",
         "PRI * HTTP/2.0",
+        "GET http://other.test/",
         &long,
         &padded,
     ] {
