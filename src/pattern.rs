@@ -58,7 +58,7 @@ impl Patterns {
         let mut pattern = String::from("/");
         for chunk in path.as_os_str().as_encoded_bytes().utf8_chunks() {
             for c in chunk.valid().chars() {
-                pattern.extend("*?[\\ ".contains(c).then_some('\\'));
+                pattern.extend("*?[{\\ ".contains(c).then_some('\\'));
                 pattern.push(c);
             }
             pattern.extend(chunk.invalid().iter().map(|_| '?'));
@@ -209,6 +209,9 @@ impl Part {
                 b'*' => Token::Star,
                 b'?' => Token::Set { negated: true, ranges: Vec::new() },
                 b'[' => parse_set(&mut rest)?,
+                b'{' if lists_choices(rest) => {
+                    return Err("lists choices in braces; write a pattern for each, or `\\{` for the character itself");
+                }
                 b'\\' => Token::Byte(*rest.split_off_first().ok_or("ends with a lone `\\`")?),
                 _ => Token::Byte(byte),
             });
@@ -228,6 +231,11 @@ impl Part {
             Self::Glob(tokens) => glob_matches(tokens, name),
         }
     }
+}
+
+/// Whether a shell would expand what follows a `{`. Read as gitignore does, it would guard nothing.
+fn lists_choices(rest: &[u8]) -> bool {
+    rest.iter().take_while(|&&byte| byte != b'}').any(|&byte| byte == b',')
 }
 
 /// Parses what follows a `[`.
@@ -319,14 +327,26 @@ mod tests {
 
     #[test]
     fn a_literal_matches_only_itself() {
-        let literal = Patterns::literal(Path::new("a*/[b] "));
-        assert!(covers(&[&literal], "a*/[b] "));
+        let literal = Patterns::literal(Path::new("a*/[b]{c,d} "));
+        assert!(covers(&[&literal], "a*/[b]{c,d} "));
         assert!(!covers(&[&literal], "ax/b "));
     }
 
     #[test]
     fn patterns_that_could_never_match_are_refused() {
-        for pattern in ["", "/", "!", "../x", "~/.ssh", "[a", "a\\", "a ", "[[:digit:]]"] {
+        for pattern in [
+            "",
+            "/",
+            "!",
+            "../x",
+            "~/.ssh",
+            "[a",
+            "a\\",
+            "a ",
+            "[[:digit:]]",
+            "*.{pem,key}",
+            "{a,b/c}",
+        ] {
             assert!(Patterns::new([pattern]).is_err(), "{pattern:?}");
         }
     }
