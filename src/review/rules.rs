@@ -137,7 +137,7 @@ const RUN_LATER: [(&str, &[&str]); 5] = [
 ];
 
 /// Who would take commands from the file at `path`, which is relative to the workspace.
-pub fn run_later_by(path: &Path) -> Option<&'static str> {
+pub fn run_later_by(path: &Path, kind: Kind) -> Option<&'static str> {
     static COMPILED: LazyLock<[(&str, Patterns); 5]> = LazyLock::new(|| {
         RUN_LATER.map(|(who, list)| (who, Patterns::new(list).expect("the patterns are valid")))
     });
@@ -148,6 +148,9 @@ pub fn run_later_by(path: &Path) -> Option<&'static str> {
     let path: PathBuf = path.iter().filter(|name| *name != "..").collect();
     COMPILED
         .iter()
-        .find(|(_, patterns)| patterns.covering(&path, true).is_some())
+        .find(|(_, patterns)| {
+            patterns.covering(&path, true).is_some()
+                || (kind == Kind::Link && leads_through(patterns, &path))
+        })
         .map(|(who, _)| *who)
 }

@@ -64,7 +64,7 @@ impl Change {
     pub fn run_later_by(&self) -> Option<&'static str> {
         self.new
             .filter(|new| !new.is_dir() && self.refusal.is_none())
-            .and_then(|_| run_later_by(&self.name))
+            .and_then(|new| run_later_by(&self.name, new.kind))
     }
 
     /// Whether the old entry must go before the new one, if any, can be put in its place.

@@ -75,3 +75,11 @@ fn stat_and_json() {
     let list: Value = serde_json::from_str(&review(&fixture, &["list", "--json"]).ok()).unwrap();
     assert_eq!(list[0]["id"], report["id"]);
 }
+
+#[test]
+fn a_link_that_stands_for_a_directory_of_commands_is_called_out() {
+    let fixture = project();
+    let said = reviewed(&fixture, "for name in .github .cargo plain; do ln -s dir $name; done");
+    assert!(said.contains("! .github: CI may") && said.contains("! .cargo: a shell"), "{said}");
+    assert!(!said.contains("! plain"), "{said}");
+}
