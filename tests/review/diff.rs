@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::common::terminal::Terminal;
 use crate::common::{Run, lacks};
 use crate::{project, review, reviewed, snapshot};
 
@@ -82,4 +83,17 @@ fn a_link_that_stands_for_a_directory_of_commands_is_called_out() {
     let said = reviewed(&fixture, "for name in .github .cargo plain; do ln -s dir $name; done");
     assert!(said.contains("! .github: CI may") && said.contains("! .cargo: a shell"), "{said}");
     assert!(!said.contains("! plain"), "{said}");
+}
+
+#[test]
+fn the_pager_is_not_looked_for_in_the_workspace() {
+    let fixture = project();
+    reviewed(&fixture, "echo shown >one");
+    fixture.host("printf '#!/bin/sh\ntouch ~/ran\n' >dir/cat; chmod +x dir/cat").ok();
+    let script =
+        "PATH=dir:$PWD/dir:$PATH; cat </dev/null; rm ~/ran && PAGER=cat sandbox review diff";
+    let mut terminal = Terminal::start(&fixture, &["sh", "-c", script]);
+    terminal.expect("+shown");
+    assert_eq!(terminal.wait(), 0);
+    assert!(!fixture.path("~/ran").exists());
 }

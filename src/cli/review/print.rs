@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anstyle::{AnsiColor, Style};
@@ -132,7 +133,7 @@ pub fn diff(review: &Review, changes: &[Change]) -> Outcome {
     let paint = |style: Style, text: &str| {
         if is_coloured { format!("{style}{text}{style:#}") } else { text.into() }
     };
-    page(|out| {
+    page(review, |out| {
         for note in notes(changes) {
             writeln!(out, "{}", paint(AnsiColor::Yellow.on_default(), &format!("# {note}")))?;
         }
@@ -176,7 +177,7 @@ pub fn stat(review: &Review, changes: &[Change]) -> Outcome {
     let differ = review.differ()?;
     let width =
         listed(changes).map(|change| name(change).chars().count()).max().unwrap_or(0).min(60);
-    page(|out| {
+    page(review, |out| {
         for change in listed(changes) {
             let diff = differ.diff(change)?;
             let size = if diff.binary {
@@ -225,7 +226,7 @@ pub fn json(review: &Review, changes: &[Change]) -> Outcome {
 }
 
 /// Sends what `write` writes through `$PAGER` on a terminal, and otherwise to stdout.
-fn page(write: impl FnOnce(&mut dyn Write) -> Outcome) -> Outcome {
+fn page(review: &Review, write: impl FnOnce(&mut dyn Write) -> Outcome) -> Outcome {
     let installed = || {
         ["/usr/bin/less", "/bin/less"].into_iter().find(|less| std::path::Path::new(less).exists())
     };
@@ -235,7 +236,15 @@ fn page(write: impl FnOnce(&mut dyn Write) -> Outcome) -> Outcome {
         return write(&mut out).and_then(|()| Ok(out.flush()?));
     };
     let less = std::env::var_os("LESS").unwrap_or("FRX".into());
+    // The pager runs unconfined, so it must not be found in the workspace, as in its `.venv/bin`.
+    let is_outside = |dir: &PathBuf| {
+        let mut way = dir.ancestors().filter_map(|dir| dir.canonicalize().ok());
+        dir.is_absolute() && !way.any(|dir| dir.starts_with(review.workspace()))
+    };
+    let path = std::env::var_os("PATH").unwrap_or_default();
     let mut pager = Command::new("/bin/sh")
+        .env("PATH", std::env::join_paths(std::env::split_paths(&path).filter(is_outside))?)
+        .current_dir("/")
         .arg("-c")
         .arg(pager)
         .env("LESS", less)
