@@ -117,6 +117,15 @@ impl Review {
         }
     }
 
+    /// Once the renames have begun, the review is all that can make the tree whole again.
+    pub(super) fn refuse_stranding(&self) -> Result<()> {
+        let steps: Vec<Step> = self.load(JOURNAL).ok().flatten().unwrap_or_default();
+        if steps.is_empty() || self.layers().is_err() {
+            return Ok(());
+        }
+        self.refuse_half_applied()
+    }
+
     fn refuse_conflicts(&self, changes: &[Change]) -> Result<()> {
         let conflicts = changes.iter().filter(|change| change.conflict);
         let list: String =
@@ -216,7 +225,7 @@ impl Review {
             Err(error) if pending > 0 => {
                 Err(Error(format!("{error}\nReview {} keeps what was not applied.", self.id())))
             }
-            _ if pending == 0 => self.discard().map(|()| 0),
+            _ if pending == 0 => self.remove().map(|()| 0),
             _ => Ok(pending),
         }
     }

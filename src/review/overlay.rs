@@ -72,7 +72,7 @@ impl Overlay {
         let overlay = Self { review, is_new };
         if let Err(error) = overlay.mount_all(plan.audit_log.as_deref()) {
             if is_new {
-                overlay.review.discard()?;
+                overlay.review.remove()?;
             }
             return Err(error);
         }
@@ -122,7 +122,7 @@ impl Overlay {
         }
         let changes = review.settle()?;
         if changes.is_empty() {
-            return review.discard().map(|()| None);
+            return review.remove().map(|()| None);
         }
         // The kernel leaves these closed even to their owner, which would trip backups and `rm -r`.
         for index in 0..review.record.roots.len() {

@@ -183,8 +183,12 @@ impl Store {
 
     /// Removes a review, even one that cannot be read or whose workspace is gone.
     pub fn discard(&self, id: &str) -> Result<()> {
-        let _lock = self.locked_directory(id)?;
-        remove(&self.path.join(id))
+        let directory = self.locked_directory(id)?;
+        let path = self.path.join(id);
+        match read_record(&directory, id) {
+            Ok(record) => Review { id: id.into(), path, directory, record, index: None }.discard(),
+            Err(_) => remove(&path),
+        }
     }
 
     /// A new review of `roots`. It is on disk once [`Review::write_first_record`] has run.
@@ -218,6 +222,11 @@ impl Review {
     }
 
     pub fn discard(self) -> Result<()> {
+        self.refuse_stranding()?;
+        self.remove()
+    }
+
+    pub(super) fn remove(&self) -> Result<()> {
         remove(&self.path)
     }
 

@@ -94,3 +94,20 @@ fn a_slow_apply_shows_progress() {
         strace.args(["sandbox", "review", "apply"]).outcome().fails(0, "of 2 changes copied");
     }
 }
+
+#[test]
+fn a_half_applied_review_cannot_be_discarded() {
+    if lacks(&["strace"]) {
+        return;
+    }
+    let fixture = project();
+    reviewed(&fixture, "rm one; echo 1 >moved");
+    // The first two renames write the journal.
+    apply_with(&fixture, "/^rename", "error=ENOSPC", 3).unwrap().fails(1, "Free some space");
+    assert!(!fixture.path("one").exists() && !fixture.path("moved").exists());
+    let mut strace = fixture.command("strace");
+    strace.args(["-etrace=/^rename", "-einject=/^rename:error=ENOSPC:when=1"]);
+    strace.args(["sandbox", "review", "discard"]).outcome().fails(1, "is unfinished");
+    review(&fixture, &["list"]).ok();
+    assert_eq!(fixture.read("moved"), "1\n");
+}
