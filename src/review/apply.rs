@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
 
-use super::scan::Change;
+use super::scan::{Change, relative};
 use super::stored_path::StoredPath;
 use super::tree::{Kind, Layer, Node, Tree};
 use super::{Context, Error, Result, Review, Store};
@@ -69,6 +69,21 @@ impl Review {
     /// `progress` is told how many of how many changes are ready.
     pub fn apply(
         mut self,
+        request: &Request,
+        progress: &mut dyn FnMut(usize, usize),
+    ) -> Result<Applied> {
+        let result = self.attempt(request, progress);
+        match &result {
+            Ok(Applied { refused, .. }) => {
+                self.log("apply", refused.iter().map(|change| (&change.name, change.refusal)))
+            }
+            Err(error) => self.log("apply", [(self.workspace(), Some(error))]),
+        }
+        result
+    }
+
+    fn attempt(
+        &mut self,
         request: &Request,
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<Applied> {
@@ -140,7 +155,7 @@ impl Review {
         )))
     }
 
-    fn recover(self) -> Result<Recovered> {
+    fn recover(mut self) -> Result<Recovered> {
         let layers = self.layers()?;
         let steps: Vec<Step> = self.load(JOURNAL)?.unwrap_or_default();
         if steps.iter().any(|step| step.layer >= layers.len()) {
@@ -187,7 +202,7 @@ impl Review {
     }
 
     /// Returns how many changes the review still holds.
-    fn commit(mut self, layers: &[Layer], steps: &[Step]) -> Result<usize> {
+    fn commit(&mut self, layers: &[Layer], steps: &[Step]) -> Result<usize> {
         let staging: Vec<_> =
             layers.iter().map(|layer| layer.real.subtree(self.staging_name()).ok()).collect();
         let mut failure = Ok(());
@@ -220,7 +235,7 @@ impl Review {
             attempt(step, &|real| step.set_directory_mode(real))?;
         }
         sync(layers, steps)?;
-        let pending = self.settle_without(layers)?;
+        let pending = self.settle_without(layers, steps)?;
         match failure {
             Err(error) if pending > 0 => {
                 Err(Error(format!("{error}\nReview {} keeps what was not applied.", self.id())))
@@ -230,10 +245,19 @@ impl Review {
         }
     }
 
-    /// Counts what is left. The journal goes last, so that a finished review is never found empty.
-    fn settle_without(&mut self, layers: &[Layer]) -> Result<usize> {
+    /// Logs what arrived, and counts what is left.
+    /// The journal goes last, so that a finished review is never found empty.
+    fn settle_without(&mut self, layers: &[Layer], steps: &[Step]) -> Result<usize> {
         self.remove_staging(layers)?;
-        let pending = self.settle()?.iter().filter(|change| change.refusal.is_none()).count();
+        let left = self.settle()?;
+        let names: HashSet<_> = left.iter().map(|change| &change.name).collect();
+        let outcome = |step: &Step| {
+            let name = relative(self.workspace(), &layers[step.layer].root.join(&step.path.0));
+            let error = names.contains(&name).then_some("it is still pending");
+            (name, error)
+        };
+        self.log("apply", steps.iter().map(outcome));
+        let pending = left.iter().filter(|change| change.refusal.is_none()).count();
         if pending > 0 {
             self.clean_up(layers)?;
         }

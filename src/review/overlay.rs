@@ -18,6 +18,7 @@ use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::store::now;
+use super::stored_path::StoredPath;
 use super::tree::Tree;
 use super::{Change, Context, Error, Result, Review, Store, git_index};
 use crate::audit::Audit;
@@ -96,6 +97,7 @@ impl Overlay {
             )));
         }
         record.protected.add(plan);
+        record.audit_log = plan.audit_log.clone().map(StoredPath).or(record.audit_log.take());
         if record.roots.len() > 1 {
             // Each overlay is a file system of its own, at whose edge git would stop looking upwards.
             plan.env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert("1".into());

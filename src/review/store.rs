@@ -1,6 +1,7 @@
 //! Pending reviews on disk: one private directory each, locked while a command uses it.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -18,8 +19,9 @@ use super::rules::Protected;
 use super::stored_path::StoredPath;
 use super::tree::{Layer, Time, Tree};
 use super::{Context, Error, Result};
+use crate::audit::{self, Audit};
 use crate::policy::dirs;
-use crate::text::{plain, plain_path, shell_word};
+use crate::text::{plain, plain_path, say, shell_word};
 
 const VERSION: u32 = 1;
 const RECORD: &str = "review.json";
@@ -38,6 +40,8 @@ pub(super) struct Record {
     /// When the latest run started, until its changes are settled.
     pub running_since: Option<Time>,
     pub protected: Protected,
+    /// That of the latest run that had one.
+    pub audit_log: Option<StoredPath>,
 }
 
 pub struct Store {
@@ -207,6 +211,7 @@ impl Store {
             command: String::new(),
             running_since: None,
             protected: Protected::default(),
+            audit_log: None,
         };
         Ok(Review { directory: self.locked_directory(&id)?, id, path, record, index: None })
     }
@@ -222,8 +227,30 @@ impl Review {
     }
 
     pub fn discard(self) -> Result<()> {
-        self.refuse_stranding()?;
-        self.remove()
+        let result = self.refuse_stranding().and_then(|()| self.remove());
+        self.log("discard", [(self.workspace(), result.as_ref().err())]);
+        result
+    }
+
+    /// Adds a record to the audit log for each path, with why it was refused if it was.
+    pub(super) fn log(
+        &self,
+        action: &str,
+        outcomes: impl IntoIterator<Item = (impl AsRef<Path>, Option<impl Display>)>,
+    ) {
+        let Some(StoredPath(log)) = &self.record.audit_log else { return };
+        // Since the run, a command may have put a link on the way to the log.
+        let opened = Tree::open(log.parent().unwrap_or(log)).cannot("reach the audit log", log);
+        let audit = match opened.map_err(io::Error::other).and_then(|_| Audit::open(log)) {
+            Ok(audit) => audit,
+            Err(error) => return say(error),
+        };
+        for (path, error) in outcomes {
+            let record = audit::Record::new(action)
+                .path(path)
+                .command(["sandbox", "review", action, &self.id]);
+            audit.record(&error.into_iter().fold(record, audit::Record::failed));
+        }
     }
 
     pub(super) fn remove(&self) -> Result<()> {

@@ -146,3 +146,33 @@ fn hard_links_in_the_tree_are_no_conflict_with_each_other() {
     review(&fixture, &["apply"]).ok();
     assert_eq!(fixture.host("cat one twin").ok(), "a\nb\n");
 }
+
+#[test]
+fn applying_and_discarding_go_into_the_runs_audit_log() {
+    let fixture = project();
+    let flags = ["--review", "--audit-log", "../log", "--protect", "/kept"];
+    fixture.run(&flags, "rm one; echo x >two; touch kept").ok();
+    fixture.host("echo user >two").ok();
+    review(&fixture, &["apply"]).fails(1, "conflict");
+    review(&fixture, &["apply", "--force"]).ok();
+    fixture.run(&flags, "touch new").ok();
+    review(&fixture, &["discard"]).ok();
+    let brief = |line: &str| {
+        let record: serde_json::Value = serde_json::from_str(line).unwrap();
+        let path = record["path"].as_str()?.replace(fixture.workspace.to_str()?, ".");
+        Some(format!("{} {path} {}", record["action"].as_str()?, record["success"]))
+    };
+    assert_eq!(
+        Vec::from_iter(fixture.read("~/log").lines().filter_map(brief)),
+        ["apply . false", "apply one true", "apply two true", "apply kept false", "discard . true"]
+    );
+}
+
+#[test]
+fn the_audit_log_is_not_followed_through_a_new_link() {
+    let fixture = project();
+    fixture.run(&["--review", "--audit-log", "dir/log"], "touch new").ok();
+    fixture.run(&[], &format!("mv dir old; ln -s {} dir", fixture.outside.display())).ok();
+    review(&fixture, &["apply"]).fails(0, "cannot reach the audit log");
+    assert!(!fixture.outside.join("log").exists());
+}
