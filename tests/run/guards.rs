@@ -109,6 +109,32 @@ fn a_directory_that_cannot_be_searched_is_hidden_whole() {
 }
 
 #[test]
+fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
+    if is_basic() {
+        return;
+    }
+    for (policy, link) in [
+        ("", ("a/b/key", ".env")),
+        ("workspace.hide = ['/config/key']", ("a/b", "config")),
+        ("filesystem.hide = ['a/b/key']", ("a", "unused")),
+    ] {
+        let fixture = Fixture::new();
+        fixture.write("a/b/key", SECRET);
+        fixture.symlink(link.0, link.1);
+        let flags = ["-p", &fixture.policy(policy)];
+        fixture.run(&flags, "chmod 600 a").ok();
+        let script = "chmod 700 a; cat a/b/key";
+        fixture.run(&flags, script).denied();
+        assert_eq!(fixture.host(script).ok(), SECRET);
+    }
+    let fixture = Fixture::new();
+    fixture.run(&["--write", "~"], "chmod 0 ~/.local").ok();
+    let script = "chmod 700 ~/.local; touch ~/.local/state/sandbox/forged";
+    fixture.run(&["--write", "~"], script).denied();
+    fixture.host(script).ok();
+}
+
+#[test]
 fn a_protected_path_that_appears_is_renamed() {
     if is_basic() {
         return;

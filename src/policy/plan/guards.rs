@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::resolve::resolve;
+use super::resolve::{closed_on_way, resolve};
 use super::survey::{Match, Rules, Survey};
 use super::{Guard, GuardKind, Plan};
 use crate::pattern::Patterns;
@@ -90,7 +90,8 @@ impl Plan {
 
     /// Protects the links on the way to `path`, or it could be pointed elsewhere. Returns where it leads.
     fn keep_links(&mut self, path: &Path, origin: &Origin) -> Option<PathBuf> {
-        let (links, target) = match resolve(path) {
+        let (links, target) = match resolve(path).or_else(|error| closed_on_way(path).ok_or(error))
+        {
             Ok(resolved) => {
                 (resolved.links.into_iter().map(|(link, _)| link).collect(), Some(resolved.path))
             }
@@ -122,7 +123,10 @@ impl Plan {
         ];
         for (directory, guard) in ours {
             let Ok(directory) = directory else { continue };
-            let Ok(resolved) = resolve(&directory) else { continue };
+            let Some(resolved) = resolve(&directory).ok().or_else(|| closed_on_way(&directory))
+            else {
+                continue;
+            };
             let inside = self
                 .grants
                 .range(resolved.path.clone()..)

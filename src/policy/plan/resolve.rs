@@ -27,6 +27,17 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
     Ok(resolved)
 }
 
+/// If a directory on the way to `path` cannot be searched, resolves to that directory.
+///
+/// One run can close a directory and the next open it again, so a guard must then cover it whole.
+pub fn closed_on_way(path: &Path) -> Option<Resolved> {
+    let mut resolved = Resolved { path: "/".into(), links: Vec::new(), metadata: None };
+    resolved.follow(path).err().filter(|error| error.kind() == io::ErrorKind::PermissionDenied)?;
+    resolved.path.pop();
+    resolved.metadata = lookup(&resolved.path).ok()?;
+    Some(resolved)
+}
+
 impl Resolved {
     fn follow(&mut self, path: &Path) -> io::Result<()> {
         for component in path.components() {

@@ -16,7 +16,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
 use rustix::io::Errno;
 
-use super::resolve::resolve;
+use super::resolve::{closed_on_way, resolve};
 use super::{Guard, GuardKind};
 use crate::pattern::{Cursor, Patterns};
 use crate::policy::{Error, Sourced};
@@ -222,7 +222,9 @@ impl<'a> Walk<'a> {
                 .zip(&visit.cursors)
                 .filter(|(rules, cursor)| rules.patterns.can_match(cursor))
         };
-        let Some((first, cursor)) = live().next() else { return };
+        if live().next().is_none() {
+            return;
+        }
         let list = live().any(|(rules, cursor)| rules.patterns.needs_listing(cursor));
         let read = |walk: &mut Self| {
             let flags = if list { OFlags::RDONLY } else { OFlags::PATH }
@@ -241,18 +243,7 @@ impl<'a> Walk<'a> {
         } {
             Ok(found) => found,
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
-            // What cannot be searched is guarded whole: the command might be able to open it up.
-            Err(Errno::ACCESS) => {
-                let guard = first.guard(first.patterns.any_wanted(cursor));
-                self.matches.push(Match {
-                    path: path.into(),
-                    guard,
-                    lasting: false,
-                    is_link: false,
-                    through: visit.through,
-                });
-                return;
-            }
+            Err(Errno::ACCESS) => return self.guard_whole(path, visit),
             Err(error) => {
                 let error = io::Error::from(error);
                 self.failure.get_or_insert(Error::new(format!(
@@ -362,9 +353,8 @@ impl<'a> Walk<'a> {
         let mut below = Visit::new(cursors, visit.through.clone());
         if is_link && below.cursors.iter().any(|cursor| *cursor != Cursor::default()) {
             visit.has_link = true;
-            let Ok(target) = resolve(path) else { return };
             below.through.get_or_insert(path.into());
-            self.enter(CWD, &target.path, &target.path, below, depth + 1);
+            self.follow(path, below, depth + 1);
         } else if kind == FileType::Directory
             && !(self.again.is_some() && self.is_known(path, &below))
         {
@@ -375,6 +365,32 @@ impl<'a> Walk<'a> {
                 below,
                 depth + 1,
             );
+        }
+    }
+
+    fn follow(&mut self, link: &Path, visit: Visit, depth: usize) {
+        // Bounded, since a command that still runs can close a directory again and again.
+        let mut closed = (0..MAX_DEPTH).map_while(|_| closed_on_way(link));
+        if let Some(closed) = closed.find(|closed| !self.reopen(&closed.path)) {
+            self.guard_whole(&closed.path, visit);
+        } else if let Ok(target) = resolve(link) {
+            self.enter(CWD, &target.path, &target.path, visit, depth);
+        }
+    }
+
+    /// What cannot be searched is guarded whole: the command might be able to open it up.
+    fn guard_whole(&mut self, directory: &Path, visit: Visit) {
+        let mut rules = self.rules.iter().zip(&visit.cursors);
+        if let Some((rules, cursor)) =
+            rules.find(|(rules, cursor)| rules.patterns.can_match(cursor))
+        {
+            self.matches.push(Match {
+                path: directory.into(),
+                guard: rules.guard(rules.patterns.any_wanted(cursor)),
+                lasting: false,
+                is_link: false,
+                through: visit.through,
+            });
         }
     }
 
