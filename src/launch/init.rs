@@ -10,7 +10,6 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
-use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::basic::family;
 use super::basic::scratch::Scratch;
@@ -19,7 +18,7 @@ use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
 use super::events::Events;
 use super::mounts::{self, Guards};
-use super::{Level, Outcome, Setup, child, inside, namespaces};
+use super::{Level, Outcome, Setup, child, inside, namespaces, streams};
 use crate::policy::plan::GuardKind;
 use crate::sys::process::kill;
 
@@ -73,6 +72,7 @@ struct Init<'a> {
     broker: Option<Broker<'a>>,
     /// Our own handle on the command's terminal.
     terminal: Option<OwnedFd>,
+    _reopened: Vec<streams::Reopened>,
     timeout: Option<Duration>,
     started: Instant,
     deadline: Option<Instant>,
@@ -101,7 +101,7 @@ impl<'a> Init<'a> {
             .transpose()
             .step("open a terminal")?;
         let (master, terminal) = pty.unzip();
-        set_streams(&setup, terminal.as_ref()).step("set the standard streams")?;
+        let reopened = streams::set(&setup, terminal.as_ref()).step("set the standard streams")?;
 
         let guards = setup.scratch.is_none().then(|| build_view(&setup, terminals)).transpose()?;
         let listener = setup
@@ -140,6 +140,7 @@ impl<'a> Init<'a> {
             guards,
             broker,
             terminal,
+            _reopened: reopened,
             timeout,
             started,
             deadline: timeout.filter(|_| !setup.job.hold).map(|timeout| started + timeout),
@@ -330,18 +331,6 @@ fn build_view<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, E
             mounting.step("start mounting")?.join().map_err(|_| Error::new("mounting failed"))?;
         network.and(guards)
     })
-}
-
-/// Puts the job's streams in place, with the private terminal instead of a real one.
-fn set_streams(setup: &Setup, terminal: Option<&OwnedFd>) -> std::io::Result<()> {
-    let copy = |stream: std::os::fd::BorrowedFd| match terminal {
-        Some(terminal) if rustix::termios::isatty(stream) => terminal.try_clone(),
-        _ => stream.try_clone_to_owned(),
-    };
-    let [stdin, stdout, stderr] = setup.job.streams.map(copy);
-    dup2_stdin(stdin?)?;
-    dup2_stdout(stdout?)?;
-    Ok(dup2_stderr(stderr?)?)
 }
 
 /// Kills whatever is left, and waits until it is gone.

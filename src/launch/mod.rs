@@ -25,6 +25,7 @@ mod outcome;
 mod program;
 mod running;
 pub mod seccomp;
+mod streams;
 mod terminal;
 mod watch;
 

@@ -1,5 +1,7 @@
 //! Descriptors and variables stay with the caller.
 
+use std::os::unix::process::CommandExt;
+
 use crate::common::{Fixture, Run, SECRET, is_basic};
 
 #[test]
@@ -37,6 +39,50 @@ fn a_file_given_for_reading_cannot_be_reopened_for_writing() {
     assert_eq!(fixture.read(&file), "old");
     fixture.host("sh -c 'echo new >> /dev/stdin' < ~/input").ok();
     assert_eq!(fixture.read(&file), "oldnew\n");
+}
+
+#[test]
+fn a_file_given_for_reading_is_no_way_round_a_mount() {
+    let cases = [
+        ("", "chmod 777 /dev/stdin", "../input"),
+        ("--protect /file", "echo new >> /dev/stdin", "file"),
+    ];
+    for (flags, script, path) in &cases[..if is_basic() { 1 } else { 2 }] {
+        let fixture = Fixture::new();
+        fixture.write(path, "old");
+        let state = || fixture.host(&format!("stat -c '%a %s' {path}")).ok();
+        let before = state();
+        fixture.host(&format!("sandbox run {flags} -- sh -c '{script}' < {path}")).denied();
+        assert_eq!(state(), before);
+        fixture.host(&format!("sh -c '{script}' < {path}")).ok();
+        assert_ne!(state(), before);
+    }
+}
+
+#[test]
+fn root_cannot_change_a_device_that_is_its_stream() {
+    if !crate::common::is_root() {
+        return crate::common::skip("only root owns devices");
+    }
+    let fixture = Fixture::new();
+    let mode_after = |wrapper: &str| {
+        let script = format!(
+            "mknod -m 666 ../null c 1 3; {wrapper} chmod 600 /dev/stdin <> ../null; stat -c %a ../null; rm ../null"
+        );
+        fixture.command("sh").uid(0).gid(0).args(["-c", &script]).outcome().ok()
+    };
+    fixture.host("chmod 777 . .. ../../tmp").ok();
+    assert_eq!(mode_after(""), "600\n");
+    assert_eq!(mode_after("sandbox run -- touch ran; sandbox run --"), "666\n");
+    assert!(fixture.path("ran").exists());
+}
+
+#[test]
+fn a_file_given_for_reading_keeps_its_position() {
+    let fixture = Fixture::new();
+    fixture.write("~/input", "1\n2\n3\n");
+    let script = "{ read a; sandbox run -- sh -c 'read b; echo inside $b; wc -l < /dev/stdin'; cat; } < ~/input";
+    assert_eq!(fixture.host(script).ok(), "inside 2\n3\n3\n");
 }
 
 #[test]

@@ -14,8 +14,8 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, mount_change, unmount};
 
 pub use self::guards::Guards;
-pub use self::tree::source as open_resolved;
 use self::tree::{NO_DEVICES, NO_EXEC, NO_SETUID, READ_ONLY, relative};
+pub use self::tree::{read_only_copy, source as open_resolved};
 use super::error::{Context, Error};
 use super::{Layer, OWN_DIRECTORY, Setup};
 use crate::policy::Plan;

@@ -47,6 +47,10 @@ pub fn copy(source: impl AsFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
+pub fn read_only_copy(source: impl AsFd) -> io::Result<OwnedFd> {
+    copy(source, READ_ONLY)
+}
+
 /// A new, unattached file system.
 pub fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
