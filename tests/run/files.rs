@@ -115,6 +115,22 @@ fn a_wider_grant_does_not_let_the_workspace_be_swapped() {
 }
 
 #[test]
+fn no_snapshot_can_be_taken_but_blocks_can_be_shared() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    // Made on /dev/null, a request that reaches the kernel fails with another error than EPERM.
+    let fixture = Fixture::new();
+    let probe = |request: &str| python(&format!("call('ioctl', 0, {request}, 0)"));
+    let (snapshot, subvolume, clone) = ("0x50009417", "0x5000940e", "0x40049409");
+    for request in [snapshot, subvolume] {
+        fixture.host(&probe(request)).fails(1, "[Errno 25]");
+        fixture.run(&[], &probe(request)).fails(1, "[Errno 1]");
+    }
+    assert!(!fixture.run(&[], &probe(clone)).fails(1, "[Errno").stderr.contains("[Errno 1]"));
+}
+
+#[test]
 fn only_listed_devices_can_be_used() {
     let fixture = Fixture::new();
     // Root can make a second null device; anybody else must find a spare one.

@@ -114,6 +114,7 @@ pub fn for_profile(profile: &Profile) -> BTreeMap<u32, Rule> {
     for request in [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD, libc::TIOCCONS] {
         rules.refuse_if("ioctl", &[equals(1, request as i32)]);
     }
+    subvolumes(&mut rules);
     sockets(&mut rules);
     if profile.level == Level::Basic {
         basic::tighten(&mut rules, profile);
@@ -124,6 +125,18 @@ pub fn for_profile(profile: &Profile) -> BTreeMap<u32, Rule> {
     profile.allow.iter().for_each(|name| rules.set(name, Verdict::Allow));
     profile.deny.iter().for_each(|name| rules.set(name, Verdict::Fail(EPERM)));
     rules.by_number
+}
+
+/// A snapshot holds the hidden files without their guards, and Landlock does not see one made.
+fn subvolumes(rules: &mut Rules) {
+    // The second byte of a request names its owner: btrfs and bcachefs.
+    for owner in [0x9400, 0xbc00] {
+        rules.refuse_if("ioctl", &[masked(1, 0xff00, owner)]);
+    }
+    // `cp` shares the blocks of open files through two requests that began in btrfs.
+    for request in [libc::FICLONE, libc::FICLONERANGE] {
+        rules.edit("ioctl", |rule| rule.first(&[equals(1, request as i32)], Verdict::Allow));
+    }
 }
 
 /// UNIX sockets, plain TCP and UDP, and the list of network devices. Not MPTCP, VSOCK or packets.
