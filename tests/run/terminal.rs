@@ -188,3 +188,37 @@ fn the_clipboard_is_out_of_reach() {
     assert!(screen(&[]).contains("]52;"));
     assert!(screen(&["sandbox", "run", "--"]).ends_with("a\x1b[1mb"));
 }
+
+#[test]
+fn the_terminal_cannot_be_made_to_kill_init() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let probe = python(
+        "
+import contextlib, fcntl, signal, time
+signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+os.tcsetpgrp(0, os.getppid())
+with contextlib.suppress(PermissionError): fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
+print('armed', flush=True)
+while fcntl.ioctl(0, 0x541b, bytes(4)) == bytes(4): time.sleep(0.01)
+time.sleep(0.1)",
+    );
+    let script = format!("exec {probe}");
+    let words = [
+        "env",
+        "SANDBOX_LANDLOCK_ABI=4",
+        "sandbox",
+        "run",
+        "--isolation=basic",
+        "sh",
+        "-c",
+        &script,
+    ];
+    let fixture = Fixture::new();
+    let mut terminal = Terminal::start(&fixture, &words);
+    terminal.expect("armed");
+    terminal.send("\n");
+    assert_eq!(terminal.wait(), 0);
+}

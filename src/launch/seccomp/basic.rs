@@ -5,6 +5,7 @@ use libc::{EACCES, EAFNOSUPPORT, ENOSYS, EPERM};
 use super::rules::{Rule, Rules, SOCKET_TYPE, Verdict, equals, masked};
 use super::{Profile, table};
 
+const F_SETSIG: i32 = 10;
 const F_SETOWN_EX: i32 = 15;
 const IOPRIO_WHO_PROCESS: i32 = 1;
 /// `FIOSETOWN` and `SIOCSPGRP`, which aim SIGIO through a pointer.
@@ -60,6 +61,11 @@ fn processes(rules: &mut Rules, abi: u32) {
         rules.set("pidfd_send_signal", Verdict::Fail(ENOSYS));
         rules.edit("fcntl", |rule| rule.first(&[equals(1, libc::F_SETOWN)], Verdict::Ask));
         rules.refuse_if("fcntl", &[equals(1, F_SETOWN_EX)]);
+        // A terminal sends its SIGIO to the foreground group, which the command can make init's.
+        // Init blocks all other signals.
+        for signal in [libc::SIGKILL, libc::SIGSTOP] {
+            rules.refuse_if("fcntl", &[equals(1, F_SETSIG), equals(2, signal)]);
+        }
         OWNER_REQUESTS
             .iter()
             .for_each(|&request| rules.refuse_if("ioctl", &[equals(1, request as i32)]));
