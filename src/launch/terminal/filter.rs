@@ -21,6 +21,8 @@ enum State {
     Text,
     Lead,
     Escape,
+    /// After `ESC %`.
+    Encoding,
     /// After `ESC [`.
     Control,
     /// After `ESC ]`, or after the start of a string of another kind, which is never passed on.
@@ -62,6 +64,8 @@ impl Filter {
                     State::String { is_command: byte == b']' }
                 };
             }
+            // Once out of UTF-8, a terminal takes a single byte for the start of a sequence.
+            (State::Escape, b'%') => return State::Encoding,
             (State::Escape, b' '..=b'~') => output.extend([ESC, byte]),
             (State::Control, b' '..=b'?') | (State::String { .. }, b' '..) => {
                 self.sequence.extend((self.sequence.len() < MAX_SEQUENCE).then_some(byte));
@@ -77,7 +81,7 @@ impl Filter {
             (State::StringEnd { .. }, b'\\') => {}
             (State::StringEnd { .. }, _) => return self.next(State::Escape, byte, output),
             (State::String { .. }, b'\r' | b'\n') => output.push(byte),
-            (State::Escape | State::Control | State::String { .. }, _) => {}
+            (State::Escape | State::Encoding | State::Control | State::String { .. }, _) => {}
         }
         State::Text
     }
@@ -146,6 +150,7 @@ mod tests {
             "\x1b]1337;File=x\x07",
             "\x1b]11;#000\x07",
             "\x1b[21t",
+            "\x1b%@",
             "\x1b_Gt=f;L2V0Yw==\x1b\\",
             "\x1bP$qm\x1b\\",
         ] {
