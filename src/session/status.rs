@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde_json::json;
 
 use super::Ended;
 use crate::launch::Error;
+use crate::policy::plan::resolve::resolve;
 use crate::policy::{Origin, Plan};
 use crate::text::plain_path;
 
@@ -18,7 +20,7 @@ impl StatusFile {
     /// With a `plan`, the file is also protected from the command.
     pub fn create(path: &Path, plan: Option<&mut Plan>) -> Result<Self, Error> {
         use rustix::fs::{Mode, OFlags, open};
-        let mut flags =
+        let flags =
             OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC | OFlags::NOCTTY;
         let mut path = path.to_owned();
         match plan {
@@ -26,10 +28,11 @@ impl StatusFile {
                 path = plan.output_path(&path, &Origin::Flag("--status-file"))?;
                 plan.guard_output(&path);
             }
-            // With no plan to say which links can be trusted, only those of descriptors are.
-            None => {
-                flags.set(OFlags::NOFOLLOW, !path.starts_with("/dev") && !path.starts_with("/proc"))
+            // With no plan to say which links can be trusted, none that a command could have made is.
+            None if has_own_link(&path) => {
+                return Err(Error::new(format!("{} holds a symbolic link", plain_path(&path))));
             }
+            None => {}
         }
         let file = open(&path, flags, Mode::from_raw_mode(0o666));
         file.map(|file| Self(file.into())).map_err(|error| {
@@ -61,4 +64,16 @@ impl StatusFile {
         let _ = self.0.seek(io::SeekFrom::End(0));
         self.0.write_all(format!("{status}\n").as_bytes())
     }
+}
+
+/// Whether the way to `path` holds a link of this user's, other than those of descriptors.
+fn has_own_link(path: &Path) -> bool {
+    let uid = rustix::process::geteuid().as_raw();
+    let is_own = |link: &Path| {
+        !link.starts_with("/proc")
+            && link.parent() != Some(Path::new("/dev"))
+            && !link.symlink_metadata().is_ok_and(|link| link.uid() != uid)
+    };
+    let resolved = std::path::absolute(path).and_then(|path| resolve(&path));
+    resolved.is_ok_and(|resolved| resolved.links.iter().any(|(link, _)| is_own(link)))
 }

@@ -163,12 +163,18 @@ fn a_planted_link_does_not_redirect_the_next_run() {
     for flags in [
         ["-p", &policy],
         ["--write", "build"],
+        ["--workspace", "build"],
         ["--status-file", "status"],
         ["--audit-log", "status"],
     ] {
         fixture.run(&flags, "cat build/id_ed25519").fails(125, "symbolic link");
     }
+    // A command can also make the next run fail before there is a plan.
+    fixture.run(&[], "touch sandbox.toml").ok();
+    fixture.run(&["--status-file", "build/id_ed25519"], "true").fails(125, "not trusted");
     assert_eq!(fixture.read("~/.ssh/id_ed25519"), SECRET);
+    let streamed = fixture.host("sandbox run --status-file /dev/stdout true | cat").ok();
+    assert!(streamed.contains("not trusted"));
 }
 
 #[test]

@@ -30,6 +30,18 @@ pub fn workspace(policy: &Policy, home: Option<&Path>) -> Result<Resolved, Error
         Some(metadata) if !metadata.is_dir() => return Err(refuse(&"it is not a directory")),
         Some(_) => {}
     }
+    // The current directory is likely to have been the workspace of an earlier run.
+    let here = || {
+        std::env::current_dir()
+            .ok()
+            .filter(|here| !home.unwrap_or(Path::new("/")).starts_with(here))
+    };
+    let leads_out = |link: &Path| {
+        here().is_some_and(|here| link.starts_with(&here) && !root.path.starts_with(&here))
+    };
+    if let Some((link, _)) = root.links.iter().find(|(link, _)| leads_out(link)) {
+        return Err(planted(link, &root.path, &named.origin));
+    }
     let holds_home = home.unwrap_or(Path::new("/")).starts_with(&root.path);
     if holds_home && !matches!(named.origin, Origin::Flag(_)) {
         let path = shell_word(&root.path);
@@ -216,16 +228,20 @@ impl Plan {
             |link: &Path| self.distrusts(link) && self.workspace.root != Path::new("/");
         match resolved.links.iter().find(|(link, _)| is_planted(link)) {
             None => Ok(()),
-            Some((link, _)) => Err(Error::at(
-                origin,
-                format!(
-                    "{} is a symbolic link in a directory that sandboxed commands can change, so it is not followed. If you do mean {}, name that path",
-                    plain_path(link),
-                    plain_path(&resolved.path),
-                ),
-            )),
+            Some((link, _)) => Err(planted(link, &resolved.path, origin)),
         }
     }
+}
+
+fn planted(link: &Path, target: &Path, origin: &Origin) -> Error {
+    Error::at(
+        origin,
+        format!(
+            "{} is a symbolic link in a directory that sandboxed commands can change, so it is not followed. If you do mean {}, name that path",
+            plain_path(link),
+            plain_path(target),
+        ),
+    )
 }
 
 fn private(reason: &'static str) -> Grant {
