@@ -42,8 +42,8 @@ impl Policy {
     /// Lays on the policy in `workspace`, if it has one. The user must have trusted it.
     pub fn add_trusted(&mut self, workspace: &Path) -> Result<(), Error> {
         let path = workspace.join(WORKSPACE_POLICY);
-        if fs::symlink_metadata(&path).is_err() {
-            return Ok(());
+        if is_missing(&path) {
+            return Record::refuse_removal(workspace);
         }
         let record = Record::find(workspace)?;
         Loader::new(self, Some(&record)).apply(read(&path, false)?)
@@ -135,6 +135,11 @@ impl<'a> Loader<'a> {
             }),
         }
     }
+}
+
+pub(super) fn is_missing(path: &Path) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    fs::symlink_metadata(path).is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
 }
 
 fn is_same(a: &Source, b: &Source) -> bool {

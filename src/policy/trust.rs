@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::load::is_missing;
 use super::{Error, Policy, Source, WORKSPACE_POLICY, dirs};
 use crate::text::{plain_path, shell_word};
 
@@ -44,6 +45,17 @@ impl Record {
         Ok(record)
     }
 
+    /// A policy may be narrower than the default, so losing it needs approval like any other change.
+    pub(super) fn refuse_removal(workspace: &Path) -> Result<(), Error> {
+        if !location(workspace).is_ok_and(|record| record.exists()) {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "{WORKSPACE_POLICY} has been removed since you trusted it. Put it back, or run `sandbox policy trust` in {} to go on without it",
+            shell_word(workspace),
+        )))
+    }
+
     fn empty(workspace: &Path) -> Self {
         Self { version: VERSION, workspace: plain_path(workspace), files: BTreeMap::new() }
     }
@@ -63,9 +75,13 @@ impl Record {
     }
 }
 
-/// Records the policy of the canonical `workspace` as approved, and returns it.
+/// Records the policy of the canonical `workspace` as approved, or as gone, and returns it.
 pub fn approve(workspace: &Path) -> Result<Policy, Error> {
     let mut policy = Policy::base()?;
+    let path = location(workspace)?;
+    if is_missing(&workspace.join(WORKSPACE_POLICY)) && fs::remove_file(&path).is_ok() {
+        return Ok(policy);
+    }
     policy.add_untrusted(workspace)?;
     let mut record = Record::empty(workspace);
     for source in &policy.sources {
@@ -73,7 +89,6 @@ pub fn approve(workspace: &Path) -> Result<Policy, Error> {
             source.path.iter().map(|path| (plain_path(path), sha256(source.text.as_bytes()))),
         );
     }
-    let path = location(workspace)?;
     let save = || {
         DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
         let draft = path.with_extension(std::process::id().to_string());

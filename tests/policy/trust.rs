@@ -42,3 +42,14 @@ fn init_writes_a_policy_that_runs_and_never_overwrites_one() {
     fixture.sandbox(&["policy", "init"]).outcome().fails(1, "already exists");
     assert_eq!(fixture.read("sandbox.toml"), "# mine");
 }
+
+#[test]
+fn removing_a_trusted_policy_does_not_widen_the_next_run() {
+    let fixture = Fixture::new();
+    fixture.write("sandbox.toml", "syscalls.deny = ['uname']");
+    fixture.sandbox(&["policy", "trust"]).outcome().ok();
+    fixture.run(&["--isolation", "basic"], "rm sandbox.toml").ok();
+    fixture.run(&[], "uname").fails(125, "has been removed");
+    fixture.sandbox(&["policy", "trust"]).outcome().ok();
+    fixture.run(&[], "uname").ok();
+}
