@@ -18,6 +18,7 @@ use super::error::Error;
 use super::mounts::open_resolved;
 use crate::policy::Plan;
 use crate::policy::plan::GuardKind;
+use crate::policy::plan::resolve::resolve;
 use crate::policy::plan::survey::{Match, Survey};
 use crate::text::{plain_path, say};
 
@@ -81,12 +82,7 @@ impl<'a> Watch<'a> {
                 continue;
             };
             let path = directory.join(&name);
-            recheck |= self
-                .plan
-                .guards
-                .range(path.clone()..)
-                .next()
-                .is_some_and(|(guarded, _)| guarded.starts_with(&path));
+            recheck |= self.leads_to_guard(&path);
             let is_dir = event.mask.contains(AddWatchFlags::IN_ISDIR);
             if self.surveys.iter().any(|survey| survey.concerns(directory, &name, is_dir)) {
                 directories.insert(directory.clone());
@@ -187,14 +183,18 @@ impl<'a> Watch<'a> {
             matches.extend(found);
             failure = failure.or(error.map(Error::from));
         }
-        for Match { path, guard, lasting, through, .. } in matches {
+        for Match { path, guard, lasting, through, is_link } in matches {
             let is_guarded = |path: &Path| {
                 self.plan.guard_over(path).is_some_and(|(_, over)| over.kind >= guard.kind)
             };
             match guard.kind {
                 _ if !lasting => {}
-                GuardKind::Hide if is_guarded(&path) || !self.plan.shows(&path) => {}
-                GuardKind::Hide => orders.push(Order::Hide(path.into())),
+                GuardKind::Hide => {
+                    let target = is_link.then(|| resolve(&path).ok()).flatten();
+                    let paths = target.map(|target| target.path).into_iter().chain([path]);
+                    let paths = paths.filter(|path| !is_guarded(path) && self.can_cover(path));
+                    orders.extend(paths.map(|path| Order::Hide(path.into())));
+                }
                 GuardKind::Protect => {
                     // A new link that leads to a match is itself the intruder.
                     let can_move = |path: &PathBuf| !is_guarded(path) && self.plan.lets_write(path);
@@ -206,6 +206,18 @@ impl<'a> Watch<'a> {
             }
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    /// A link can lead anywhere, and guards beneath a mask could not be put back.
+    fn can_cover(&self, path: &Path) -> bool {
+        self.plan.shows(path)
+            && !self.plan.workspace.root.starts_with(path)
+            && !self.leads_to_guard(path)
+    }
+
+    fn leads_to_guard(&self, path: &Path) -> bool {
+        let mut after = self.plan.guards.range(path.to_owned()..);
+        after.next().is_some_and(|(guarded, _)| guarded.starts_with(path))
     }
 
     fn block(&mut self, path: &Path, reason: &crate::policy::Origin) -> Result<(), Error> {

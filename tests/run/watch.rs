@@ -28,6 +28,20 @@ fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
 }
 
 #[test]
+fn a_hidden_link_that_appears_takes_its_target_along() {
+    if is_basic() {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.write("config/real", SECRET);
+    let mut shell = fixture.shell(&[]);
+    fixture.symlink(".", ".env.local");
+    fixture.symlink("config/real", ".env");
+    eventually("the mask", || shell.ask("cat $PWD/config/real").contains("Permission denied"));
+    assert_eq!(shell.ask("ls $PWD"), "config\n");
+}
+
+#[test]
 fn a_flood_of_hidden_files_does_not_hang_the_run() {
     if is_basic() {
         return;
