@@ -24,7 +24,7 @@ use crate::text::{plain_path, say};
 
 /// Closing an inotify instance takes longer than a short run, which the last look covers anyway.
 const START_AFTER: Duration = Duration::from_millis(20);
-/// How often to look where inotify is not to be had.
+/// How often to look where inotify is not to be had, or the user's watches are used up.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// The shallowest directories are watched; the rest wait for the last look.
 const MAX_WATCHES: usize = 1024;
@@ -69,7 +69,8 @@ impl<'a> Watch<'a> {
 
     /// Deals with what has appeared, and returns what init must do about it.
     pub fn update(&mut self) -> Result<Vec<Order>, Error> {
-        let (mut recheck, mut directories) = (false, BTreeSet::new());
+        let (mut recheck, mut directories) = (self.is_due(), BTreeSet::new());
+        self.deadline.take_if(|_| recheck);
         let mut look_everywhere = self.inotify.is_none();
         for event in
             self.inotify.iter().flat_map(|inotify| inotify.read_events().unwrap_or_default())
@@ -100,7 +101,6 @@ impl<'a> Watch<'a> {
                 .inotify
                 .take()
                 .or_else(|| Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok());
-            self.deadline = self.inotify.is_none().then(|| Instant::now() + LOOK_EVERY);
             self.watched.clear();
             directories.extend(self.watch_more());
             recheck = true;
@@ -169,6 +169,8 @@ impl<'a> Watch<'a> {
                 self.inotify.as_ref().map(|inotify| inotify.add_watch(directory, flags))
             {
                 self.watched.insert(watch, directory.clone());
+            } else {
+                self.deadline.get_or_insert_with(|| Instant::now() + LOOK_EVERY);
             }
         }
         new

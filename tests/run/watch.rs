@@ -165,3 +165,22 @@ fn a_directory_that_is_made_anew_is_watched_anew() {
     becomes_hidden(&fixture, &mut shell, "last.pem", "last.pem");
     assert_eq!(shell.finish().status, 0);
 }
+
+#[test]
+fn the_watch_goes_on_without_inotify() {
+    if is_basic() || crate::common::lacks(&["strace"]) {
+        return;
+    }
+    for call in ["inotify_init1", "inotify_add_watch"] {
+        let fixture = Fixture::new();
+        let mut command = fixture.command("strace");
+        let fault = format!("inject={call}:error=ENOSPC");
+        command.args(["-o", "/dev/null", "-e", &fault, "sandbox", "run", "sh"]);
+        let mut shell = Shell::start(command);
+        shell.ask("true");
+        for name in [".env", ".env.local"] {
+            becomes_hidden(&fixture, &mut shell, name, name);
+        }
+        shell.finish();
+    }
+}
