@@ -4,6 +4,7 @@ mod completions;
 mod doctor;
 pub mod flags;
 mod fs;
+mod learn;
 mod policy;
 mod review;
 mod rpc;
@@ -43,6 +44,8 @@ enum Command {
     Review(review::Args),
     /// Say whether a path or host is allowed, by which rule, and what would change that
     Why(why::Args),
+    /// Run a command confined, and write the policy that would allow what it was denied
+    Learn(learn::Args),
     /// Read and change files, confined to the workspace
     Fs(fs::Args),
     /// Serve the file operations as JSON-RPC on stdin and stdout
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Review(args) => review::main(args),
+        Command::Learn(args) => learn::main(args),
         Command::Why(args) => why::main(args),
         Command::Fs(args) => fs::main(args),
         Command::Rpc(args) => rpc::main(args),

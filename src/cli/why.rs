@@ -145,6 +145,7 @@ impl Answer {
             rows.push((change, fix.to_string()));
             rows.extend(fix.flag().and(fix.in_policy()).map(|line| ("or", line)));
         }
+        rows.extend(verdict.caution.map(|caution| ("careful", caution.into())));
         rows.extend(verdict.notes.iter().map(|note| ("note", plain(note))));
         let rows = rows.iter().map(|(label, text)| format!("\n  {label:<9} {text}"));
         format!("{answer}: {op} {subject}{}", rows.collect::<String>())
@@ -174,6 +175,7 @@ impl Answer {
             "reason": verdict.reason,
             "rule": rule,
             "fix": verdict.fix.as_ref().map(fix),
+            "caution": verdict.caution,
             "notes": verdict.notes,
         })
         .to_string()

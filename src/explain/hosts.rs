@@ -3,8 +3,12 @@
 use toml::de::DeTable;
 
 use super::{Fix, Verdict};
+use crate::net::addresses::{is_public, unwrapped};
+use crate::net::refusals::{Blocked, Reason};
 use crate::net::rules::{Destination, Host};
-use crate::policy::{Origin, Policy};
+use crate::policy::{Network, Origin, Policy};
+
+const PRIVATE: &str = "that address is on a private network";
 
 pub fn judge(policy: &Policy, destination: &Destination) -> Verdict {
     let network = &policy.network;
@@ -13,6 +17,11 @@ pub fn judge(policy: &Policy, destination: &Destination) -> Verdict {
         return Verdict { origin: unrestricted_at(policy), ..verdict }
             .fix(Fix::Set("network", "unrestricted = false"));
     }
+    listed(network, destination)
+}
+
+/// What `network.allow` says.
+pub(super) fn listed(network: &Network, destination: &Destination) -> Verdict {
     if let Some(rule) = network.allow.iter().find(|rule| rule.allows(destination)) {
         let verdict = Verdict::allow(format!("network.allow has {}", rule.value))
             .by(&rule.origin)
@@ -36,13 +45,33 @@ pub fn judge(policy: &Policy, destination: &Destination) -> Verdict {
         .by(&rule.origin),
         None => Verdict::deny("it is not in network.allow"),
     };
-    let verdict = verdict.fix(Fix::Host(destination.rule()));
+    let verdict = verdict.fix(Fix::Host(destination.rule())).caution(match destination.host {
+        Host::Address(address) if !address.is_loopback() && !is_public(unwrapped(address)) => {
+            Some(PRIVATE)
+        }
+        _ => None,
+    });
     match network.credentials.iter().find(|entry| entry.upstream.destination == *destination) {
         Some(entry) => verdict.note(format!(
             "requests to the local address of the credential {} do reach it",
             entry.env
         )),
         None => verdict,
+    }
+}
+
+/// Why the proxy or the resolver turned a request down.
+pub(super) fn blocked(network: &Network, blocked: &Blocked) -> Verdict {
+    let verdict = Verdict::deny(blocked.reason.to_string());
+    match blocked.reason {
+        // It has no rule that could be written.
+        _ if matches!(blocked.host, Host::Address(address) if address.is_unspecified()) => verdict,
+        Reason::NotAllowed => {
+            let port = blocked.port.unwrap_or(443);
+            listed(network, &Destination { host: blocked.host.clone(), port })
+        }
+        Reason::Private(address) => verdict.fix(Fix::Private(address)).caution(Some(PRIVATE)),
+        Reason::OtherName(_) | Reason::Request(_) => verdict,
     }
 }
 

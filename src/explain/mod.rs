@@ -1,11 +1,21 @@
 //! Says what a plan allows, and what would change that. Nothing here enforces anything.
 
+mod calls;
 mod caution;
+mod denials;
 mod fix;
 pub mod hosts;
+pub mod learn;
+mod listeners;
 pub mod paths;
+mod run;
+mod syscalls;
+mod trace;
+mod witness;
 
+pub use self::denials::Denials;
 pub use self::fix::Fix;
+pub use self::run::{Untraced, run};
 use crate::policy::Origin;
 
 /// Whether something is allowed, and why. Its texts are inert.
@@ -17,13 +27,22 @@ pub struct Verdict {
     pub origin: Option<Origin>,
     /// What would turn the verdict round.
     pub fix: Option<Fix>,
+    /// What speaks against the fix.
+    pub caution: Option<&'static str>,
     /// What else the user should know.
     pub notes: Vec<String>,
 }
 
 impl Verdict {
     fn allow(reason: impl Into<String>) -> Self {
-        Self { allowed: true, reason: reason.into(), origin: None, fix: None, notes: Vec::new() }
+        Self {
+            allowed: true,
+            reason: reason.into(),
+            origin: None,
+            fix: None,
+            caution: None,
+            notes: Vec::new(),
+        }
     }
 
     fn deny(reason: impl Into<String>) -> Self {
@@ -41,6 +60,10 @@ impl Verdict {
 
     fn fix(self, fix: impl Into<Option<Fix>>) -> Self {
         Self { fix: fix.into(), ..self }
+    }
+
+    fn caution(self, caution: Option<&'static str>) -> Self {
+        Self { caution, ..self }
     }
 
     fn note(mut self, note: impl Into<String>) -> Self {

@@ -197,6 +197,13 @@ impl<'a> Question<'a> {
             {
                 Verdict::deny("the workspace is closed").by(&grant.origin)
             }
+            (Some((at, grant)), _)
+                if grant.backing != Backing::Host && level == Level::Basic && at != plan.home =>
+            {
+                Verdict::deny(
+                    "no grant covers it; in `basic` isolation, temporary files go in $TMPDIR",
+                )
+            }
             (Some((at, grant)), _) if grant.backing != Backing::Host => {
                 let at = if at == plan.home { "home directory".into() } else { plain_path(at) };
                 let verdict = Verdict::deny(format!(
@@ -263,7 +270,7 @@ impl<'a> Question<'a> {
         }
         let named = self.named(target);
         let caution = caution::against(plan, access, &named);
-        caution.into_iter().fold(verdict.fix(Fix::Grant(access, named)), Verdict::note)
+        verdict.fix(Fix::Grant(access, named)).caution(caution)
     }
 
     /// What must be granted: the file, or the directory in which a name changes.

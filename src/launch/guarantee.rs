@@ -29,7 +29,7 @@ pub enum Guarantee {
 }
 
 /// Landlock keeps these inside the sandbox by itself.
-const DEBUGGING: [&str; 5] =
+pub const DEBUGGING: [&str; 5] =
     ["ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd", "kcmp"];
 
 /// What decides which guarantees hold.

@@ -8,6 +8,7 @@
 
 pub mod basic;
 mod broker;
+mod caller;
 mod cgroup;
 mod channel;
 mod child;
@@ -37,6 +38,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use rustix::fs::{FileType, OFlags};
 
+pub use self::caller::Caller;
 use self::cgroup::Cgroup;
 use self::channel::Channel;
 use self::error::Context;
@@ -46,6 +48,7 @@ pub use self::landlock::{ABI_CAP, abi as landlock_abi};
 pub use self::layers::{Layer, Level};
 pub use self::mounts::DEVICES;
 pub use self::outcome::Outcome;
+pub use self::program::interpreter;
 pub use self::running::{RpcSockets, Running, Trigger};
 pub use self::terminal::{Console, Pause};
 use crate::policy::{Plan, RpcAccess};

@@ -138,7 +138,7 @@ fn installation(plan: &Plan, program: &Path) -> PathBuf {
 }
 
 /// The program on a script's `#!` line.
-fn interpreter(script: &Path) -> Option<PathBuf> {
+pub fn interpreter(script: &Path) -> Option<PathBuf> {
     let start = first_bytes(script);
     let mut words = start.strip_prefix(b"#!")?.split(|byte| b" \t\n".contains(byte));
     words.find(|word| word.starts_with(b"/")).map(|word| OsStr::from_bytes(word).into())

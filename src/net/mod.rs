@@ -4,7 +4,7 @@
 //! [`Service`] then accepts on those addresses from the supervisor. Every connection enters at
 //! `Gateway::serve` and leaves through `Outside::open`.
 
-mod addresses;
+pub mod addresses;
 mod company;
 mod credentials;
 mod dns;
@@ -25,6 +25,7 @@ mod stream;
 mod tests;
 mod tunnel;
 
+pub use layout::BEFORE_NAMES;
 pub use service::{Namespace, Service};
 pub use setup::{Setup, withholds};
 

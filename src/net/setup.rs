@@ -49,6 +49,15 @@ pub struct Setup {
 impl Setup {
     /// `None` if the policy leaves nothing to serve.
     pub fn new(network: &Network, caller: Environment) -> Result<Option<Self>, Error> {
+        Self::plan(network, caller, is_served(network))
+    }
+
+    /// Also where nothing is allowed, since only a resolver and a proxy hear the names of hosts.
+    pub fn listening(network: &Network, caller: Environment) -> Result<Option<Self>, Error> {
+        Self::plan(network, caller, !network.unrestricted)
+    }
+
+    fn plan(network: &Network, caller: Environment, serves: bool) -> Result<Option<Self>, Error> {
         let Network { allow, publish, credentials, unrestricted, .. } = network;
         if *unrestricted && !credentials.is_empty() {
             return Err(Error(
@@ -57,7 +66,7 @@ impl Setup {
                     .into(),
             ));
         }
-        if !is_served(network) {
+        if !serves {
             return Ok(None);
         }
         let allow: Vec<_> = allow.iter().map(|rule| rule.value.clone()).collect();

@@ -11,7 +11,7 @@ pub use self::level::at_best_level;
 pub use self::status::StatusFile;
 use crate::audit::{Audit, Record};
 use crate::launch::guarantee::{Conditions, Gap, gaps};
-use crate::launch::{self, Error, Job, Layer, Level, Outcome};
+use crate::launch::{self, Error, Job, Layer, Level, Outcome, Running};
 use crate::net::refusals::Refusals;
 use crate::policy::Plan;
 use crate::text::say;
@@ -28,11 +28,23 @@ pub struct Ended {
 
 /// Runs `command` under `plan` to its end. The process must not have started threads.
 pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
+    run_watched(plan, command, None)
+}
+
+/// Called while the command is held, before it starts.
+pub type Watcher<'a> = &'a dyn Fn(&Plan, &Running) -> Result<(), Error>;
+
+/// Like [`run`]. With a `watcher`, blocked hosts are always noted, and are for it to report.
+pub fn run_watched(
+    plan: &Plan,
+    command: &[OsString],
+    watcher: Option<Watcher>,
+) -> Result<Ended, Error> {
     let audit = Audit::open_if(plan.audit_log.as_ref()).map_err(Error::new)?;
     plan.warnings.iter().for_each(say);
     rpc::warn_of_bypass(plan);
     audit.record(&Record::new("run").command(command));
-    let ended = at_best_level(plan, |level| supervise(plan, command, level, &audit));
+    let ended = at_best_level(plan, |level| supervise(plan, command, level, &audit, watcher));
     let record = Record::new("exit").command(command);
     audit.record(&match &ended {
         Ok(ended) => {
@@ -51,10 +63,11 @@ fn supervise(
     command: &[OsString],
     level: Level,
     audit: &Audit,
+    watcher: Option<Watcher>,
 ) -> Result<Ended, Error> {
-    let (plan, network) = net::prepare(plan, level)?;
+    let (plan, network) = net::prepare(plan, level, watcher.is_some())?;
     let plan = &*plan;
-    let job = Job { hold: network.is_some(), ..Job::new(command, level) };
+    let job = Job { hold: network.is_some() || watcher.is_some(), ..Job::new(command, level) };
     let rpc = rpc::Service::prepare(plan, audit)?;
     let mut running = launch::start(plan, &job)?;
     let conditions = running.conditions;
@@ -62,11 +75,13 @@ fn supervise(
     level::report_weakenings(plan, &conditions);
     let triggers = rpc.triggers(&mut running);
     let network = network.map(|setup| net::serve(setup, &mut running, audit)).transpose()?;
+    watcher.map_or(Ok(()), |watch| watch(plan, &running))?;
     let outcome = running.wait(triggers)?;
     drop(rpc);
     if outcome.exit_code != Some(0) && !outcome.timed_out {
         level::report_inner_sandbox(plan, command);
     }
-    let refusals = network.map(net::finish).unwrap_or_default();
+    let refusals =
+        network.map(|service| net::finish(service, watcher.is_some())).unwrap_or_default();
     Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps, refusals })
 }

@@ -15,8 +15,13 @@ use crate::policy::plan::resolve::resolve;
 use crate::text::say;
 
 /// The plan with the variables and files that lead the command to the network, if it has one.
-pub fn prepare(plan: &Plan, level: Level) -> Result<(Cow<'_, Plan>, Option<Setup>), Error> {
-    let Some(setup) = Setup::new(&plan.network, &|name| std::env::var_os(name))? else {
+pub fn prepare(
+    plan: &Plan,
+    level: Level,
+    is_watched: bool,
+) -> Result<(Cow<'_, Plan>, Option<Setup>), Error> {
+    let new = if is_watched { Setup::listening } else { Setup::new };
+    let Some(setup) = new(&plan.network, &|name| std::env::var_os(name))? else {
         return Ok((Cow::Borrowed(plan), None));
     };
     let mut plan = plan.clone();
@@ -47,10 +52,10 @@ pub fn serve(setup: Setup, running: &mut Running, audit: &Audit) -> Result<Servi
     Ok(Service::start(setup, Box::new(inside), audit.clone())?)
 }
 
-/// Stops serving, and tells the user what was blocked.
-pub fn finish(service: Service) -> Refusals {
+/// Stops serving, and tells the user what was blocked, unless a watcher will.
+pub fn finish(service: Service, is_watched: bool) -> Refusals {
     let refusals = service.finish();
-    refusals.summary().into_iter().for_each(say);
+    refusals.summary().filter(|_| !is_watched).into_iter().for_each(say);
     refusals
 }
 

@@ -7,6 +7,7 @@ pub mod decoy;
 pub mod net;
 pub mod notify;
 pub mod process;
+pub mod trace;
 
 /// Turns the -1 of a failed call into its error.
 fn checked<T: From<i8> + PartialEq>(result: T) -> std::io::Result<T> {

@@ -38,6 +38,11 @@ pub fn processes() -> impl Iterator<Item = Process> {
     entries.filter_map(|entry| Process::find(entry.file_name().to_str()?.parse().ok()?))
 }
 
+/// The id of a child of `parent`.
+pub fn child_of(parent: i32) -> Option<i32> {
+    processes().find(|process| process.parent == parent).map(|process| process.pid)
+}
+
 /// Kills every descendant, a generation at a time, and waits until none is left.
 pub fn end_all() {
     let init = getpid().as_raw_pid();

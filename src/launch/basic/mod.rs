@@ -6,6 +6,8 @@ pub(super) mod scratch;
 
 use std::path::Path;
 
+pub use self::family::child_of;
+pub use self::scratch::below_own_home;
 use super::Error;
 use crate::policy::plan::resolve::resolve;
 use crate::policy::plan::{Access, GuardKind};

@@ -70,6 +70,15 @@ impl Scratch {
     }
 }
 
+/// The rest of `path`, if it lies in the home directory of a [`Scratch`].
+pub fn below_own_home(path: &Path) -> Option<&Path> {
+    let is_top = |top: &Path| {
+        top.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"sandbox-"))
+    };
+    let mut tops = path.ancestors().filter(|above| is_top(above));
+    tops.find_map(|top| path.strip_prefix(top.join("tmp/.home")).ok())
+}
+
 fn with_parents(path: &Path) -> io::Result<&Path> {
     path.parent()
         .filter(|parent| !parent.exists())

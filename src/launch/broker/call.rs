@@ -1,28 +1,20 @@
-//! A system call that waits for the broker, and the way to its caller's memory and descriptors.
+//! A system call that waits for the broker.
 
-use std::ffi::OsString;
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
 
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use crate::launch::Caller;
+pub use crate::launch::caller::by_handle;
 use crate::sys::notify;
-use crate::text::say;
-
-const PAGE: usize = 4096;
 
 pub struct Call<'a> {
     listener: BorrowedFd<'a>,
     pub id: u64,
-    pub thread: i32,
     pub number: usize,
-    pub arguments: [u64; 6],
+    caller: Caller,
 }
 
 impl<'a> Call<'a> {
@@ -31,133 +23,21 @@ impl<'a> Call<'a> {
         Ok(Self {
             listener,
             id: call.id,
-            thread: call.pid as i32,
             number: call.data.nr as usize,
-            arguments: call.data.args,
+            caller: Caller { thread: call.pid as i32, arguments: call.data.args },
         })
-    }
-
-    /// An argument that the kernel takes as an `int`.
-    pub fn int(&self, index: usize) -> i32 {
-        self.arguments[index] as i32
     }
 
     /// Call this after reading from the caller and before acting: it may have died and left its id to another.
     pub fn confirm(&self) -> io::Result<()> {
         if notify::is_waiting(self.listener, self.id) { Ok(()) } else { Err(Errno::SRCH.into()) }
     }
-
-    /// A copy of the `length` bytes that an argument points to.
-    pub fn bytes(&self, index: usize, length: usize) -> io::Result<Vec<u8>> {
-        self.read(self.arguments[index] as usize, length)
-    }
-
-    /// A copy of the C string that an argument points to.
-    pub fn text(&self, index: usize) -> io::Result<OsString> {
-        let mut text = Vec::new();
-        while text.len() < libc::PATH_MAX as usize {
-            // The page after the string's end may not exist.
-            let address = (self.arguments[index] as usize).wrapping_add(text.len());
-            let part = self.read(address, PAGE - address % PAGE)?;
-            let end = part.iter().position(|&byte| byte == 0);
-            text.extend(&part[..end.unwrap_or(part.len())]);
-            if end.is_some() {
-                return Ok(OsString::from_vec(text));
-            }
-        }
-        Err(Errno::NAMETOOLONG.into())
-    }
-
-    /// A copy of the socket address of `bind` or `connect`: its family, and what follows that.
-    pub fn socket_address(&self) -> io::Result<(i32, Vec<u8>)> {
-        let length = usize::try_from(self.int(2))
-            .ok()
-            .filter(|length| (2..=128).contains(length))
-            .ok_or(Errno::INVAL)?;
-        let mut family = self.bytes(1, length)?;
-        let rest = family.split_off(2);
-        Ok((u16::from_ne_bytes([family[0], family[1]]).into(), rest))
-    }
-
-    /// Through /proc, since an outer sandbox or a container may filter `process_vm_readv`.
-    fn read(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {
-        let memory = File::open(format!("/proc/{}/mem", self.thread)).inspect_err(explain)?;
-        let mut bytes = vec![0; length];
-        memory.read_exact_at(&mut bytes, address as u64).map_err(|_| Errno::FAULT)?;
-        Ok(bytes)
-    }
-
-    /// A handle on what the caller's descriptor `fd`, or `AT_FDCWD`, refers to.
-    pub fn descriptor(&self, fd: RawFd) -> io::Result<OwnedFd> {
-        let name = if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };
-        let handle = fs::open(
-            format!("/proc/{}/{name}", self.thread),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        );
-        Ok(handle.map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })?)
-    }
-
-    /// A handle on `path` as the caller would find it from its descriptor `from`.
-    pub fn locate(&self, mut from: RawFd, mut path: &Path, follow: bool) -> io::Result<OwnedFd> {
-        // Left to the kernel, these would name our own descriptors.
-        let own = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"]
-            .iter()
-            .find_map(|prefix| path.strip_prefix(prefix).ok());
-        if let Some(mut rest) = own.map(Path::components) {
-            from = rest
-                .next()
-                .and_then(|number| number.as_os_str().to_str()?.parse().ok())
-                .ok_or(Errno::NOENT)?;
-            path = rest.as_path();
-            if path.as_os_str().is_empty() {
-                return self.descriptor(from);
-            }
-        }
-        let flags = OFlags::PATH
-            | OFlags::CLOEXEC
-            | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
-        let base = self.descriptor(if path.is_absolute() { libc::AT_FDCWD } else { from })?;
-        Ok(fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?)
-    }
-
-    /// The kernel's name for the kind of socket at `fd`, such as `TCP` or `UNIX-STREAM`.
-    pub fn protocol(&self, fd: RawFd) -> io::Result<String> {
-        let mut name = [0; 32];
-        let length =
-            fs::getxattr(by_handle(&self.descriptor(fd)?), "system.sockprotoname", &mut name)
-                .map_err(|_| Errno::NOTSOCK)?;
-        Ok(String::from_utf8_lossy(&name[..length]).trim_end_matches('\0').into())
-    }
-
-    /// One field of what /proc says about the caller's descriptor `fd`.
-    pub fn descriptor_field(&self, fd: RawFd, name: &str) -> io::Result<Option<String>> {
-        let text = std::fs::read_to_string(format!("/proc/{}/fdinfo/{fd}", self.thread))?;
-        Ok(text
-            .lines()
-            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into())))
-    }
-
-    pub fn descriptor_flags(&self, fd: RawFd) -> io::Result<OFlags> {
-        let flags = self
-            .descriptor_field(fd, "flags")?
-            .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
-        Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
-    }
 }
 
-/// The caller sees only a plain "permission denied", from a call that it has every right to make.
-fn explain(error: &io::Error) {
-    static SAID: Once = Once::new();
-    if error.kind() == io::ErrorKind::PermissionDenied {
-        SAID.call_once(|| {
-            say("`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
-                 connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1")
-        });
-    }
-}
+impl Deref for Call<'_> {
+    type Target = Caller;
 
-/// A path that leads to exactly what `handle` refers to.
-pub fn by_handle(handle: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
+    fn deref(&self) -> &Caller {
+        &self.caller
+    }
 }

@@ -10,6 +10,7 @@ mod tests;
 
 use seccompiler::sock_filter;
 
+pub use self::emit::audit_arch;
 use super::{Error, Level};
 use crate::policy::Plan;
 

@@ -1,0 +1,69 @@
+//! A run with a witness.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use nix::unistd::Pid;
+
+use super::denials::Denials;
+use super::trace;
+use super::witness::Witness;
+use crate::launch::basic::child_of;
+use crate::launch::{Error, Running};
+use crate::policy::Plan;
+use crate::session::{self, Ended};
+
+/// What to do on a machine that forbids tracing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Untraced {
+    Run,
+    Refuse,
+}
+
+/// Like [`session::run`], and also returns what was denied, unless no sandbox was built.
+pub fn run(
+    plan: &Plan,
+    command: &[OsString],
+    untraced: Untraced,
+) -> (Result<Ended, Error>, Option<Denials>) {
+    let tracer = Cell::new(None);
+    let attach = |plan: &Plan, running: &Running| match start(plan, running) {
+        Err(error) if untraced == Untraced::Refuse => Err(error.with_remedy(
+            "Run outside any other sandbox or debugger, and check kernel.yama.ptrace_scope",
+        )),
+        started => {
+            tracer.set(Some(started));
+            Ok(())
+        }
+    };
+    let ended = session::run_watched(plan, command, Some(&attach));
+    let denials = tracer.take().map(|tracer| {
+        let traced =
+            tracer.and_then(|thread| thread.join().map_err(|_| Error::new("the tracer failed")));
+        let mut denials = traced.unwrap_or_else(|error| Denials::untraced(error.problem));
+        ended.iter().for_each(|ended| denials.add_refusals(&plan.network, &ended.refusals));
+        denials
+    });
+    (ended, denials)
+}
+
+/// Returns once the held command is traced.
+fn start(plan: &Plan, running: &Running) -> Result<JoinHandle<Denials>, Error> {
+    let failed =
+        |error: &dyn std::fmt::Display| Error::new(format!("cannot trace the command: {error}"));
+    let command = child_of(running.init().as_raw())
+        .map(Pid::from_raw)
+        .ok_or_else(|| failed(&"its process is not in /proc"))?;
+    let mut witness = Witness::new(plan, &running.conditions);
+    let (report, seized) = mpsc::channel();
+    let thread = thread::Builder::new().spawn(move || {
+        let _ = report.send(trace::seize(command));
+        trace::follow(&mut witness);
+        witness.denials
+    });
+    let thread = thread.map_err(|error| failed(&error))?;
+    seized.recv().map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+    Ok(thread)
+}

@@ -1,0 +1,211 @@
+//! Tells the failures that the sandbox caused from those that would have happened anyway.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use libc::{EACCES, EAFNOSUPPORT, EBUSY, ENOENT, ENOSYS, EPERM, EPROTONOSUPPORT, EROFS};
+use syscalls::Sysno;
+
+use super::calls::{self, Action};
+use super::denials::{Denial, Denials, Subject};
+use super::listeners::listens;
+use super::paths::Question;
+use super::{Fix, Verdict, hosts, syscalls as filter};
+use crate::launch::basic::below_own_home;
+use crate::launch::guarantee::Conditions;
+use crate::launch::seccomp::{Profile, audit_arch};
+use crate::launch::{Caller, Level, interpreter};
+use crate::net::BEFORE_NAMES;
+use crate::net::rules::{Destination, Host};
+use crate::policy::Plan;
+use crate::text::plain;
+
+/// What runtimes and the C library try at every start, and do without.
+const ROUTINE_PATHS: [&str; 7] = [
+    "/sys/fs/cgroup",
+    "/sys/fs/selinux",
+    "/sys/kernel/mm",
+    "/sys/devices/system/node",
+    "/run/nscd",
+    "/run/systemd/userdb",
+    "/var/cache/fontconfig",
+];
+
+pub struct Witness {
+    plan: Plan,
+    profile: Profile,
+    /// Until its first `execve` the process is ours, and not the command.
+    has_begun: bool,
+    pub denials: Denials,
+}
+
+impl Witness {
+    pub fn new(plan: &Plan, conditions: &Conditions) -> Self {
+        let profile =
+            Profile::new(plan, conditions.level, conditions.landlock_abi, conditions.is_root);
+        Self { plan: plan.clone(), profile, has_begun: false, denials: Denials::default() }
+    }
+
+    pub fn entered(&mut self, caller: &Caller, arch: u32, number: u64) {
+        self.has_begun |= number == Sysno::execve.id() as u64;
+        if arch != audit_arch(self.profile.arch) {
+            let verdict = Verdict::deny("32-bit system calls end the process")
+                .fix(Fix::Advice("use a 64-bit build".into()));
+            self.add(caller, Subject::Call("the 32-bit interface"), verdict, false);
+        }
+    }
+
+    pub fn returned(&mut self, caller: &Caller, number: u64, result: i64) {
+        let Some(call) = Sysno::new(number as usize).filter(|_| self.has_begun) else { return };
+        let examined = match result {
+            -4095..0 => self.failed(caller, call, -result as i32),
+            _ => self.succeeded(caller, call),
+        };
+        // A bad pointer or descriptor is the command's own mistake.
+        if examined.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            self.denials.unreadable += 1;
+        }
+    }
+
+    /// `mkdir -p` and its like fail on their way to success.
+    fn succeeded(&mut self, caller: &Caller, call: Sysno) -> io::Result<()> {
+        if !self.denials.is_empty() {
+            for (action, path) in calls::paths(call.name(), caller, Action::creates)? {
+                self.denials.retract(&self.on_host(path).0, action == Action::MakeDirectory);
+            }
+        }
+        Ok(())
+    }
+
+    fn failed(&mut self, caller: &Caller, call: Sysno, errno: i32) -> io::Result<()> {
+        // Every program with threads tries `clone3` first.
+        if [EPERM, ENOSYS, EACCES, EAFNOSUPPORT, EPROTONOSUPPORT].contains(&errno)
+            && call != Sysno::clone3
+            && let Some(verdict) = filter::judge(&self.plan, &self.profile, call, caller.arguments)
+        {
+            let is_routine = self.is_routine(call, caller, errno);
+            self.add(caller, Subject::Call(call.name()), verdict, is_routine);
+        } else if call == Sysno::connect {
+            self.failed_to_connect(caller, errno)?;
+        } else if [ENOENT, EACCES, EPERM, EROFS, EBUSY].contains(&errno) {
+            for (action, path) in calls::paths(call.name(), caller, |_| true)? {
+                self.failed_at(caller, action, path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Newer calls that have an older stand-in, and the sockets that a look-up of a name tries.
+    fn is_routine(&self, call: Sysno, caller: &Caller, errno: i32) -> bool {
+        match call.name() {
+            "socket" => {
+                [libc::AF_NETLINK, libc::AF_INET6].contains(&caller.int(0)) && errno == EAFNOSUPPORT
+                    || caller.int(1) & 0xf == libc::SOCK_DGRAM && errno == EACCES
+            }
+            name => {
+                errno == ENOSYS
+                    && !["shm", "sem", "msg", "mq_"].iter().any(|ipc| name.starts_with(ipc))
+            }
+        }
+    }
+
+    /// The host's path that `path` stands for, and the level whose rules the command met there.
+    fn on_host(&self, path: PathBuf) -> (PathBuf, Level) {
+        match below_own_home(&path) {
+            // Like a mounted one, this home holds only what is granted.
+            Some(rest) => (self.plan.home.join(rest), Level::Full),
+            None => (path, self.profile.level),
+        }
+    }
+
+    fn failed_at(&mut self, caller: &Caller, action: Action, path: PathBuf) {
+        let (path, level) = self.on_host(path);
+        let action =
+            if action == Action::MakeDirectory && path.is_dir() { Action::LookFor } else { action };
+        let Ok(question) = Question::new(&self.plan, action.operation(), &path) else { return };
+        let real = question.resolved.path.clone();
+        let has_a_place = action.creates() && real.parent().is_some_and(Path::is_dir);
+        if !(question.resolved.metadata.is_some() || has_a_place) || !question.is_permitted() {
+            return;
+        }
+        let verdict = question.judge(level);
+        if !verdict.allowed {
+            let is_routine = ROUTINE_PATHS.iter().any(|routine| real.starts_with(routine))
+                || (action.creates() && real.iter().any(|name| name == "__pycache__"));
+            self.add(caller, Subject::Path(path, action), verdict, is_routine);
+        } else if action == Action::Execute
+            && let Some(interpreter) = interpreter(&real)
+        {
+            // The kernel opens it, so no call names it.
+            self.failed_at(caller, Action::Read, interpreter);
+        }
+    }
+
+    fn failed_to_connect(&mut self, caller: &Caller, errno: i32) -> io::Result<()> {
+        let (family, rest) = caller.socket_address()?;
+        let ip = match family {
+            libc::AF_UNIX => {
+                let path = calls::socket_path(caller, &rest)?
+                    .filter(|_| [ENOENT, EACCES].contains(&errno));
+                path.into_iter().for_each(|path| self.failed_at(caller, Action::Connect, path));
+                return Ok(());
+            }
+            libc::AF_INET => {
+                rest.get(2..).and_then(<[u8]>::first_chunk::<4>).map(|ip| IpAddr::from(*ip))
+            }
+            libc::AF_INET6 => {
+                rest.get(6..).and_then(<[u8]>::first_chunk::<16>).map(|ip| IpAddr::from(*ip))
+            }
+            _ => None,
+        };
+        let (Some(ip), Some(port)) = (ip, rest.first_chunk()) else { return Ok(()) };
+        let address = SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(*port));
+        // Connecting a UDP socket sends nothing; programs do it to learn their own address.
+        if !self.plan.network.unrestricted
+            && address.port() != 0
+            && caller.protocol(caller.int(0))?.starts_with("TCP")
+            && let Some((target, verdict)) = self.unreached(caller, address, errno)
+        {
+            self.add(caller, Subject::Host(target), verdict, false);
+        }
+        Ok(())
+    }
+
+    /// A connection that the kernel turned down, and so the proxy never heard of.
+    fn unreached(
+        &self,
+        caller: &Caller,
+        address: SocketAddr,
+        errno: i32,
+    ) -> Option<(String, Verdict)> {
+        let (ip, port) = (address.ip(), address.port());
+        let mut destination = Destination::from(address);
+        if ip.is_loopback() || ip.is_unspecified() {
+            let is_refused = errno == libc::ECONNREFUSED
+                || (errno == libc::EINPROGRESS && !listens(&caller.thread.to_string(), port));
+            if is_refused
+                && matches!(ip, IpAddr::V4(ip) if ip.octets()[..2] == BEFORE_NAMES.octets()[..2])
+            {
+                let fix = Fix::Advice(format!("--allow-host NAME:{port}"));
+                let verdict =
+                    Verdict::deny("network.allow has the name, but not this port").fix(fix);
+                return Some((format!("port {port} of an allowed host"), verdict));
+            }
+            if !is_refused || !listens("self", port) {
+                return None;
+            }
+            destination.host = Host::Name("localhost".parse().ok()?);
+        } else if ![libc::ENETUNREACH, libc::ECONNREFUSED].contains(&errno) {
+            return None;
+        }
+        let verdict = hosts::listed(&self.plan.network, &destination);
+        (!verdict.allowed).then(|| (destination.to_string(), verdict))
+    }
+
+    fn add(&mut self, caller: &Caller, subject: Subject, verdict: Verdict, is_routine: bool) {
+        let name = std::fs::read(format!("/proc/{}/comm", caller.thread)).ok();
+        let program = name.map(|name| plain(name.trim_ascii_end()));
+        self.denials.add(Denial { subject, program, verdict, is_routine });
+    }
+}
