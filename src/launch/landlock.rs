@@ -118,6 +118,11 @@ fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
             rules.allow_around(path, rights(grant), &hidden)?;
         }
     }
+    // Git looks for new files from the top of the work tree down.
+    if let Some(stand_ins) = &plan.stand_ins {
+        rules.allow_path(&stand_ins.top, AccessFs::ReadDir.into())?;
+        stand_ins.pointers().try_for_each(|path| rules.allow_if_present(&path, READ))?;
+    }
     let is_executable = plan.grants.get(Path::new("/tmp")).is_some_and(|grant| grant.executable);
     rules.allow_path(
         &scratch.temporary,

@@ -20,6 +20,11 @@ pub fn policies() -> Result<PathBuf, Error> {
     ours("XDG_CONFIG_HOME", ".config").map(|config| config.join("policies"))
 }
 
+/// Where programs keep the user's settings.
+pub fn config() -> Option<PathBuf> {
+    absolute("XDG_CONFIG_HOME").or_else(|| Some(home()?.join(".config")))
+}
+
 fn ours(variable: &str, fallback: &str) -> Result<PathBuf, Error> {
     let base = absolute(variable).or_else(|| Some(home()?.join(fallback)));
     let base =

@@ -43,6 +43,7 @@ pub fn run_watched(
     let audit = Audit::open_if(plan.audit_log.as_ref()).map_err(Error::new)?;
     plan.warnings.iter().for_each(say);
     rpc::warn_of_bypass(plan);
+    plan.settle_index();
     audit.record(&Record::new("run").command(command));
     let ended = at_best_level(plan, |level| supervise(plan, command, level, &audit, watcher));
     let record = Record::new("exit").command(command);

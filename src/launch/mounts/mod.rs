@@ -1,6 +1,7 @@
 //! The command's view: an empty root that holds the grants at their host paths, and nothing else.
 
 mod guards;
+mod stand_ins;
 mod tree;
 
 use std::collections::BTreeSet;
@@ -150,6 +151,9 @@ impl<'a> Root<'a> {
             tree::locate(&self.scratch, &name)?,
             if executable { MountAttrFlags::empty() } else { NO_EXEC },
         )?;
+        if let Some(files) = self.plan.stand_ins.as_ref().filter(|files| files.top == path) {
+            stand_ins::fill(&mount, files, self.plan)?;
+        }
         tree::attach(&mount, target)?;
         Ok(Some(mount))
     }

@@ -193,7 +193,7 @@ impl Plan {
     }
 
     /// Grants add up, so one inside a wider one changes nothing. `workspace.access` has the last word on the workspace.
-    fn adds_something(&self, path: &Path, grant: &Grant) -> bool {
+    pub(super) fn adds_something(&self, path: &Path, grant: &Grant) -> bool {
         let covers = |over: &Grant| {
             over.backing == Backing::Host
                 && (over.access == grant.access

@@ -23,7 +23,6 @@ impl Plan {
             Rules::new(GuardKind::Protect, false, existing)?,
         ];
         self.survey(&self.workspace.root.clone(), rules)?;
-        self.guard_git()?;
         for (kind, list) in [
             (GuardKind::Hide, &policy.filesystem.hide),
             (GuardKind::Protect, &policy.filesystem.protect),

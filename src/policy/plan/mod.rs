@@ -2,7 +2,7 @@
 //! so they cannot disagree.
 
 mod env;
-mod git;
+pub mod git;
 mod grants;
 mod guards;
 pub mod resolve;
@@ -11,6 +11,7 @@ pub mod survey;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use self::survey::Survey;
@@ -39,6 +40,10 @@ pub struct Plan {
     pub surveys: Vec<Survey>,
     /// Files that we make up for the command, with their contents.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// What git finds around a workspace that is a subdirectory of its repository.
+    pub stand_ins: Option<git::StandIns>,
+    /// Git's index, if it may list files that the command cannot open.
+    pub index: Option<git::Index>,
     pub env: BTreeMap<OsString, OsString>,
     /// Our own program, which the command finds on its `PATH`.
     pub launcher: Option<PathBuf>,
@@ -114,7 +119,9 @@ impl Plan {
     /// Resolves `policy` against the files that exist now.
     pub fn new(policy: &Policy) -> Result<Self, Error> {
         let mut plan = Self::without_guards(policy)?;
+        let repository = plan.grant_repository();
         plan.add_guards(policy)?;
+        plan.prepare_git(repository)?;
         Ok(plan)
     }
 
@@ -137,6 +144,8 @@ impl Plan {
             guards: BTreeMap::new(),
             surveys: Vec::new(),
             files: BTreeMap::new(),
+            stand_ins: None,
+            index: None,
             env: env::filtered(&policy.env),
             launcher: std::env::current_exe().ok(),
             network: policy.network.clone(),
@@ -211,6 +220,25 @@ impl Plan {
         places
     }
 
+    /// Whether `path` itself is one of the directories that start empty.
+    fn is_private(&self, path: &Path) -> bool {
+        self.grants.get(path).is_some_and(|grant| grant.backing == Backing::Private)
+    }
+
+    /// The text of the file at the absolute `path`, unless a command may have had a hand in it.
+    fn read_trusted(&self, path: &Path) -> Option<String> {
+        read_text(path).filter(|_| self.resolve_trusted(path).is_some())
+    }
+
+    fn resolve_trusted(&self, path: &Path) -> Option<resolve::Resolved> {
+        resolve::resolve(path).ok().filter(|resolved| {
+            let mut links = resolved.links.iter();
+            !(links.any(|(link, _)| self.distrusts(link))
+                || self.distrusts(&resolved.path)
+                || self.lets_write(&resolved.path))
+        })
+    }
+
     /// Whether a command, in this run or an earlier one, may have made what is at `path`.
     pub fn distrusts(&self, path: &Path) -> bool {
         path.parent().is_some_and(|parent| {
@@ -223,6 +251,16 @@ impl Grant {
     pub fn is_writable_host(&self) -> bool {
         self.access == Access::Write && self.backing == Backing::Host
     }
+}
+
+/// The first MiB of a file of settings. A pipe in its place does not stall us.
+fn read_text(path: &Path) -> Option<String> {
+    use rustix::fs::{Mode, OFlags, open};
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = std::fs::File::from(open(path, flags, Mode::empty()).ok()?);
+    let mut bytes = Vec::with_capacity(4096);
+    file.take(1 << 20).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
 fn nearest<'a, T>(map: &'a BTreeMap<PathBuf, T>, path: &Path) -> Option<(&'a Path, &'a T)> {

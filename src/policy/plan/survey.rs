@@ -42,6 +42,8 @@ pub struct Survey {
     pub root: PathBuf,
     /// Those that hide come first.
     pub rules: Vec<Rules>,
+    /// The directories in the root, if the walk listed it.
+    pub subdirectories: Option<Vec<PathBuf>>,
     /// Links can lead to one directory by several ways, each with its own patterns.
     visited: BTreeMap<PathBuf, Vec<Visit>>,
     /// Seconds since the epoch, early enough for any file system's coarse clock.
@@ -98,13 +100,14 @@ impl Survey {
         let mut survey = Self {
             root: root.into(),
             rules,
+            subdirectories: None,
             visited: BTreeMap::new(),
             began: now.as_secs() as i64 - 2,
         };
         let mut walk = Walk::new(&mut survey, None);
         walk.enter(CWD, root, root, Visit::new(cursors, None), 0);
-        let Walk { matches, failure, .. } = walk;
-        failure.map_or(Ok((survey, matches)), Err)
+        let Walk { matches, failure, subdirectories, .. } = walk;
+        failure.map_or(Ok((Self { subdirectories, ..survey }, matches)), Err)
     }
 
     /// The directories in which a new entry could matter.
@@ -191,6 +194,7 @@ struct Walk<'a> {
     again: Option<Filter<'a>>,
     matches: Vec<Match>,
     failure: Option<Error>,
+    subdirectories: Option<Vec<PathBuf>>,
     buffer: Box<[MaybeUninit<u8>]>,
 }
 
@@ -201,6 +205,7 @@ impl<'a> Walk<'a> {
             rules: &survey.rules,
             visited: &mut survey.visited,
             again,
+            subdirectories: None,
             matches: Vec::new(),
             failure: None,
             buffer,
@@ -253,6 +258,11 @@ impl<'a> Walk<'a> {
                 return;
             }
         };
+        if depth == 0 && list {
+            let directories = entries.iter().filter(|(_, kind)| *kind == FileType::Directory);
+            self.subdirectories =
+                Some(directories.map(|(name, _)| path.join(OsStr::from_bytes(name))).collect());
+        }
         for (name, kind) in entries {
             self.apply(
                 &directory,
