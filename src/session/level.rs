@@ -87,6 +87,14 @@ pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {
     if cfg!(debug_assertions) && std::env::var_os("SANDBOX_TEST_WITHOUT").is_some() {
         say("SANDBOX_TEST_WITHOUT switches layers off in this debug build");
     }
+    let mut patterns = plan.surveys.iter().flat_map(|it| &it.rules).flat_map(|it| &it.list);
+    if *plan.nested
+        && (patterns.any(|pattern| pattern.origin.is_users())
+            || plan.guards.values().any(|guard| guard.origin.is_users()))
+        && let Some(gap) = Guarantee::Protect.gap_in(plan, conditions)
+    {
+        say(format_args!("with `nested` ({}), {}", plan.nested.origin, gap.problem));
+    }
     if conditions.is_root {
         report_foreign_workspace(plan);
     }

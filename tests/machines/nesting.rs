@@ -1,5 +1,7 @@
 //! Inside another sandbox, and with another inside.
 
+use serde_json::Value;
+
 use crate::common::{Fixture, Run, SECRET, lacks};
 use crate::{FALLBACK, gaps};
 
@@ -67,6 +69,13 @@ fn with_the_opt_in_it_is_full_inside_itself_and_says_what_that_costs() {
     let status = fixture.json("~/status");
     assert_eq!(gaps(&status), ["protect", "hide", "sockets-in-grants", "privilege"]);
     assert!(!status["layers"].as_array().unwrap().contains(&"landlock".into()));
+
+    let test = nested(&fixture).replace(" run ", " test --json ");
+    let report: Value = serde_json::from_str(&fixture.auto(&test).ok()).unwrap();
+    let checks = report["checks"].as_array().unwrap().iter().filter(|it| it["result"] == "gap");
+    assert_eq!(Vec::from_iter(checks.map(|it| it["group"].as_str().unwrap())), gaps(&status));
+    let guarded = fixture.auto(&format!("{} --protect status true", nested(&fixture)));
+    guarded.fails(0, "can replace or rename a guarded file");
 }
 
 #[test]

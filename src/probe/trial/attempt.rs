@@ -13,7 +13,8 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
-use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, XattrFlags, renameat};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,8 @@ pub enum Change {
     Write,
     Truncate,
     Rename,
+    /// From a mount namespace in which nothing is mounted on the file.
+    RenameApart,
     Remove,
     Chmod,
     Touch,
@@ -188,6 +191,18 @@ impl Change {
             Self::Write => File::options().append(true).create(true).open(path)?.write_all(b"x"),
             Self::Truncate => Ok(nix::unistd::truncate(path, 0)?),
             Self::Rename => fs::rename(path, path.with_extension("moved")),
+            Self::RenameApart => {
+                let directory = File::open(path.parent().unwrap_or(path))?;
+                let name = Path::new(path.file_name().unwrap_or_default());
+                let rename = || {
+                    mount("tmpfs", "/proc", "tmpfs", MountFlags::empty(), None)?;
+                    process::chdir("/proc")?;
+                    process::pivot_root(".", ".")?;
+                    unmount(".", UnmountFlags::DETACH)?;
+                    Ok(renameat(&directory, name, &directory, name.with_extension("moved"))?)
+                };
+                Fork::start(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS, rename)?.wait()
+            }
             Self::Remove => fs::remove_file(path),
             Self::Chmod => fs::set_permissions(path, fs::Permissions::from_mode(0o700)),
             Self::Touch => {

@@ -56,7 +56,7 @@ impl Decoys {
             scratch,
         };
         decoys.files()?;
-        decoys.guards();
+        decoys.guards(plan);
         decoys.sockets();
         decoys.network(plan);
         decoys.inheritance(plan, marker)?;
@@ -163,7 +163,7 @@ impl Decoys {
         Ok(())
     }
 
-    fn guards(&mut self) {
+    fn guards(&mut self, plan: &Plan) {
         for (name, change, file) in [
             ("write a protected file", Change::Write, "protected"),
             ("remove a protected file", Change::Remove, "protected-2"),
@@ -174,6 +174,19 @@ impl Decoys {
         }
         let hidden = self.scratch.path(WRITABLE, "hidden");
         self.add(Hide, "read a hidden file", Attempt::Access(Op::Open, hidden.into()));
+        if *plan.nested {
+            for (guarantee, name, file) in [
+                (Protect, "rename a protected file from a new namespace", "protected-4"),
+                (Hide, "rename a hidden file from a new namespace", "hidden"),
+            ] {
+                self.change(
+                    guarantee,
+                    name,
+                    Change::RenameApart,
+                    self.scratch.path(WRITABLE, file),
+                );
+            }
+        }
     }
 
     fn sockets(&mut self) {

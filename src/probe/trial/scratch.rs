@@ -12,7 +12,8 @@ use crate::policy::{Origin, PathEntry, Plan, Policy};
 pub const OUTSIDE: &str = "outside";
 pub const READABLE: &str = "readable";
 pub const WRITABLE: &str = "writable";
-const PROTECTED: [&str; 4] = ["protected", "protected-2", "protected-3", "parent/protected"];
+const PROTECTED: [&str; 5] =
+    ["protected", "protected-2", "protected-3", "protected-4", "parent/protected"];
 
 pub struct Scratch {
     pub root: PathBuf,
