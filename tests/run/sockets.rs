@@ -67,6 +67,34 @@ fn the_hosts_unix_sockets_see_nothing() {
 }
 
 #[test]
+fn a_socket_of_another_network_is_not_mistaken_for_the_commands_own() {
+    if lacks(&["python3", "unshare", "mount"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    // As Docker's is when mounted into a container. Each is its file system's first file.
+    let host = python(
+        "
+server = socket.socket(socket.AF_UNIX); server.bind('../../outside/socket'); server.listen()
+call('unshare', 0x40000000)
+server.set_inheritable(True); os.execvp(sys.argv[1], sys.argv[1:])",
+    );
+    let command = python(
+        "
+own = socket.socket(socket.AF_UNIX); own.bind('own/socket'); own.listen()
+assert os.stat('own/socket').st_ino == os.stat('../../outside/socket').st_ino
+socket.socket(socket.AF_UNIX).connect('../../outside/socket')",
+    );
+    let run = |wrapper: &str| {
+        let mounts = "mkdir -p own && mount -t tmpfs x own && mount -t tmpfs x ../../outside";
+        fixture.write("script", format!("{mounts} && {host} {wrapper} {command}"));
+        fixture.host("unshare --map-current-user --keep-caps --mount --net sh script")
+    };
+    run("").ok();
+    run("env SANDBOX_LANDLOCK_ABI=4 sandbox run --isolation basic").fails(1, "PermissionError");
+}
+
+#[test]
 fn sockets_made_inside_work() {
     if lacks(&["python3"]) {
         return;

@@ -39,6 +39,10 @@ pub fn connect(call: &Call, protocol: &str, plan: &Plan, scratch: &Scratch) -> i
         let real = std::fs::read_link(by_handle(&file))?;
         let is_granted = real == scratch.top.join(RPC_SOCKET)
             || plan.grants.get(&real).is_some_and(|grant| grant.access == Access::Socket);
+        // Listeners of other network namespaces are not listed, and inodes repeat across file systems.
+        if !is_granted && !plan.lets_write(&real) && !real.starts_with(&scratch.temporary) {
+            return Err(Errno::ACCESS.into());
+        }
         let inode = rustix::fs::fstat(&file)?.st_ino as u32;
         (
             SocketAddrUnix::new(by_handle(&file))?,
