@@ -42,6 +42,17 @@ fn a_file_given_for_reading_cannot_be_reopened_for_writing() {
 }
 
 #[test]
+fn a_file_given_for_writing_cannot_be_reopened_for_reading() {
+    let fixture = Fixture::new();
+    fixture.write("~/log", SECRET);
+    let read = |wrapper: &str| {
+        fixture.host(&format!("{wrapper} sh -c 'exec 3>&1; cat /dev/fd/3 >&2' >> ~/log"))
+    };
+    assert_eq!(read("").stderr, SECRET);
+    read("sandbox run --").denied();
+}
+
+#[test]
 fn a_file_given_for_reading_is_no_way_round_a_mount() {
     let cases = [
         ("", "chmod 777 /dev/stdin", "../input"),

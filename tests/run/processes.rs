@@ -76,6 +76,8 @@ fn no_privilege_can_be_gained() {
     ] {
         assert!(status.contains(line), "{line}\n{status}");
     }
+    // Executing a program empties the other sets by itself, unless the user is root.
+    assert!(is_basic() || status.contains(&format!("CapBnd:{none}")), "{status}");
     fixture.refuses(&[], "unshare --user true");
 }
 
