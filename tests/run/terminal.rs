@@ -85,7 +85,7 @@ fn modes_are_restored_and_output_is_not_lost() {
         &["sandbox", "run", "--", "sh", "-c", "seq 20000; stty raw -echo; kill -KILL $$"],
     );
     assert_eq!(terminal.wait(), 137);
-    assert!(terminal.screen.ends_with("19999\r\n20000\r\n"));
+    assert!(terminal.screen.contains("19999\r\n20000\r\nsandbox: status 137;"));
     assert!(
         tcgetattr(&terminal.slave)
             .unwrap()
