@@ -291,8 +291,9 @@ impl<'a> Init<'a> {
     }
 
     fn reap(&mut self) -> Result<Option<Report>, Error> {
-        while let Ok(Some((pid, status))) =
-            process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        // The command is a child until this returns its end, so there is always one to wait for.
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+            .step("wait for the command")?
         {
             match status.stopping_signal() {
                 _ if pid != self.child => {}
