@@ -105,7 +105,7 @@ fn advice(args: &Args, policy: &Policy, lesson: &Lesson, status: u8) -> String {
 /// Where the policy goes. The command must have no hand in it but through what it is denied.
 struct Output {
     file: File,
-    /// Present for a regular file.
+    /// Present for a regular file that is ours to replace, or that the command could reach.
     path: Option<PathBuf>,
     /// How much of that file is not ours to replace.
     keep: u64,
@@ -146,7 +146,7 @@ impl Output {
         let file = File::from(rustix::stdio::stdout().try_clone_to_owned()?);
         let path = fs::read_link("/proc/self/fd/1")
             .ok()
-            .filter(|path| path.is_absolute() && path.is_file());
+            .filter(|path| plan.lets_write(path) && path.is_file());
         path.iter().for_each(|path| plan.guard_output(path));
         rustix::stdio::dup2_stdout(io::stderr())?;
         let stream = file.metadata()?;

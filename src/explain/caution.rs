@@ -5,13 +5,23 @@ use std::path::{Path, PathBuf};
 
 use crate::net::sockets;
 use crate::pattern::Patterns;
-use crate::policy::plan::Access;
 use crate::policy::plan::resolve::resolve;
+use crate::policy::plan::{Access, Backing};
 use crate::policy::{Plan, dirs};
 use crate::probe::credentials;
 
-/// Below the home directory, these hold the files of many programs.
-const SHARED: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
+/// These hold the files of many programs. Relative ones are in the home directory.
+const SHARED: [&str; 9] = [
+    ".cache",
+    ".config",
+    ".local",
+    ".local/share",
+    ".local/state",
+    "/var/cache",
+    "/var/lib",
+    "/var/log",
+    "/run/user",
+];
 /// Files that hold secrets wherever they are.
 const SECRET_NAMES: [&str; 10] = [
     ".env",
@@ -49,6 +59,9 @@ const RUN_LATER: [&str; 16] = [
 pub fn is_too_wide(plan: &Plan, path: &Path) -> bool {
     plan.home.starts_with(path)
         || (path.components().count() <= 2 && path.is_dir())
+        || path
+            .parent()
+            .is_some_and(|parent| ["/home", "/run/user"].map(Path::new).contains(&parent))
         || SHARED.iter().any(|shared| plan.home.join(shared) == path)
 }
 
@@ -84,6 +97,9 @@ pub fn against(plan: &Plan, access: Access, path: &Path) -> Option<&'static str>
         }
         _ if [dirs::state(), dirs::policies()].into_iter().flatten().any(overlaps) => {
             "it holds the sandbox's own settings"
+        }
+        _ if plan.grants.get(&real).is_some_and(|grant| grant.backing == Backing::Private) => {
+            "the host's programs keep their temporary files there"
         }
         Access::Write if is_system => "it is part of the system",
         Access::Write if run_later.any(overlaps) => {

@@ -1,6 +1,6 @@
 //! What one run was denied, and the list that it ends with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Write as _};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,6 @@ use crate::text::plain_path;
 const REMEMBERED: usize = 2000;
 /// The most entries in the list.
 const LISTED: usize = 20;
-const ROUTINE_LISTED: usize = 5;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -30,8 +29,8 @@ pub struct Denial {
     /// The name that the process gave itself, as inert text.
     pub program: Option<String>,
     pub verdict: Verdict,
-    /// Whether programs try this as a matter of course, and do without it.
-    pub is_routine: bool,
+    /// A short name, if programs try this as a matter of course and do without it.
+    pub routine: Option<&'static str>,
 }
 
 #[derive(Debug, Default)]
@@ -59,7 +58,7 @@ impl Denials {
     pub(super) fn add(&mut self, denial: Denial) {
         self.count += 1;
         match self.seen.get(&denial.subject) {
-            Some((_, known)) if denial.is_routine || !known.is_routine => {}
+            Some((_, known)) if denial.routine.is_some() || known.routine.is_none() => {}
             None if self.seen.len() >= REMEMBERED => self.forgotten += 1,
             _ => drop(self.seen.insert(denial.subject.clone(), (self.count, denial))),
         }
@@ -70,7 +69,7 @@ impl Denials {
         for blocked in refusals.counts.keys() {
             let (subject, verdict) =
                 (Subject::Host(blocked.target()), hosts::blocked(network, blocked));
-            self.add(Denial { subject, program: None, verdict, is_routine: false });
+            self.add(Denial { subject, program: None, verdict, routine: None });
         }
     }
 
@@ -119,7 +118,7 @@ impl Denials {
     /// The message for the end of the run.
     pub fn summary(&self) -> String {
         let (routine, list): (Vec<_>, Vec<_>) =
-            self.list().into_iter().partition(|denial| denial.is_routine);
+            self.list().into_iter().partition(|denial| denial.routine.is_some());
         let blind_spots = self.blind_spots();
         let mut text =
             String::from(match (list.is_empty(), routine.is_empty() && blind_spots.is_empty()) {
@@ -145,14 +144,9 @@ impl Denials {
             let _ = write!(text, "\n    fix: {fix}{}", caution.unwrap_or_default());
         }
         if !routine.is_empty() {
-            let names: Vec<_> =
-                routine.iter().take(ROUTINE_LISTED).map(|denial| denial.subject.name()).collect();
-            let more = if routine.len() > names.len() { ", and more" } else { "" };
-            let _ = write!(
-                text,
-                "\n  refused, but programs usually do without: {}{more}",
-                names.join(", ")
-            );
+            let names: BTreeSet<_> = routine.iter().filter_map(|denial| denial.routine).collect();
+            let names = Vec::from_iter(names).join(", ");
+            let _ = write!(text, "\n  refused, but programs usually do without: {names}");
         }
         blind_spots.iter().for_each(|spot| _ = write!(text, "\n  {spot}"));
         text
@@ -191,23 +185,14 @@ impl Subject {
     fn is_path(&self) -> bool {
         matches!(self, Self::Path(..))
     }
-
-    fn name(&self) -> String {
-        match self {
-            Self::Path(path, _) => plain_path(path),
-            Self::Host(target) => target.clone(),
-            Self::Call(name) => (*name).into(),
-        }
-    }
 }
 
 impl Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let verb = match self {
-            Self::Path(_, action) => action.verb(),
-            Self::Host(_) => "connect to",
-            Self::Call(_) => "call",
-        };
-        write!(f, "{verb} {}", self.name())
+        match self {
+            Self::Path(path, action) => write!(f, "{} {}", action.verb(), plain_path(path)),
+            Self::Host(target) => write!(f, "connect to {target}"),
+            Self::Call(name) => write!(f, "call {name}"),
+        }
     }
 }

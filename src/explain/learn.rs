@@ -42,7 +42,7 @@ impl<'a> Lesson<'a> {
     pub fn new(plan: &'a Plan, denials: &'a Denials) -> Self {
         let (mut suggested, mut refused, mut routine) = (Vec::new(), Vec::new(), Vec::new());
         let (usual, list): (Vec<_>, Vec<_>) =
-            denials.list().into_iter().partition(|denial| denial.is_routine);
+            denials.list().into_iter().partition(|denial| denial.routine.is_some());
         routine.extend(grouped(usual).into_iter().map(|(first, others)| with_fix(first, others)));
         for (first, others) in grouped(list) {
             match suggestion(first) {
@@ -172,7 +172,7 @@ fn suggestion(denial: &Denial) -> Result<Fix, String> {
             Ok(fix.clone())
         }
         (Some(Fix::Advice(advice)), _) => Err(format!("{}; {advice}", verdict.grounds())),
-        (Some(fix), Some(caution)) => Err(format!("it needs ({fix}), but {caution}")),
+        (Some(fix), Some(caution)) => Err(format!("{caution} (the fix: {fix})")),
         _ => Err(verdict.grounds()),
     }
 }

@@ -28,11 +28,13 @@ pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -
     } else if passes(Profile { nested: true, ..same() }) {
         Verdict::deny("the command builds a sandbox of its own, with namespaces or mounts")
             .fix(Fix::Set("", "nested = true"))
-            .caution(Some("that turns off Landlock; switching the inner sandbox off is safer"))
+            .caution(Some(
+                "allowing it turns off Landlock; switching the inner sandbox off is safer",
+            ))
     } else {
         let is_safe = DEBUGGING.contains(&call.name());
-        Verdict::deny("the filter refuses it")
-            .fix(Fix::Syscall(call.name()))
-            .caution((!is_safe).then_some("that opens more of the kernel, whatever the arguments"))
+        Verdict::deny("the filter refuses it").fix(Fix::Syscall(call.name())).caution(
+            (!is_safe).then_some("allowing it opens more of the kernel, whatever the arguments"),
+        )
     })
 }

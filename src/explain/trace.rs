@@ -48,7 +48,7 @@ pub fn follow(witness: &mut Witness) {
             (IN_CALL, _) => {
                 match progress(thread) {
                     Ok(Progress::Entered { arch, number, arguments }) => {
-                        let caller = Caller { thread, arguments };
+                        let caller = Caller { thread, arguments, on_closed: |_| () };
                         witness.entered(&caller, arch, number);
                         under_way.insert(thread, (caller, number));
                     }

@@ -52,7 +52,7 @@ impl Witness {
         if arch != audit_arch(self.profile.arch) {
             let verdict = Verdict::deny("32-bit system calls end the process")
                 .fix(Fix::Advice("use a 64-bit build".into()));
-            self.add(caller, Subject::Call("the 32-bit interface"), verdict, false);
+            self.add(caller, Subject::Call("the 32-bit interface"), verdict, None);
         }
     }
 
@@ -84,8 +84,8 @@ impl Witness {
             && call != Sysno::clone3
             && let Some(verdict) = filter::judge(&self.plan, &self.profile, call, caller.arguments)
         {
-            let is_routine = self.is_routine(call, caller, errno);
-            self.add(caller, Subject::Call(call.name()), verdict, is_routine);
+            let routine = self.is_routine(call, caller, errno).then_some(call.name());
+            self.add(caller, Subject::Call(call.name()), verdict, routine);
         } else if call == Sysno::connect {
             self.failed_to_connect(caller, errno)?;
         } else if [ENOENT, EACCES, EPERM, EROFS, EBUSY].contains(&errno) {
@@ -131,9 +131,8 @@ impl Witness {
         }
         let verdict = question.judge(level);
         if !verdict.allowed {
-            let is_routine = ROUTINE_PATHS.iter().any(|routine| real.starts_with(routine))
-                || (action.creates() && real.iter().any(|name| name == "__pycache__"));
-            self.add(caller, Subject::Path(path, action), verdict, is_routine);
+            let routine = routine_place(action, &real);
+            self.add(caller, Subject::Path(path, action), verdict, routine);
         } else if action == Action::Execute
             && let Some(interpreter) = interpreter(&real)
         {
@@ -167,7 +166,7 @@ impl Witness {
             && caller.protocol(caller.int(0))?.starts_with("TCP")
             && let Some((target, verdict)) = self.unreached(caller, address, errno)
         {
-            self.add(caller, Subject::Host(target), verdict, false);
+            self.add(caller, Subject::Host(target), verdict, None);
         }
         Ok(())
     }
@@ -203,9 +202,26 @@ impl Witness {
         (!verdict.allowed).then(|| (destination.to_string(), verdict))
     }
 
-    fn add(&mut self, caller: &Caller, subject: Subject, verdict: Verdict, is_routine: bool) {
+    fn add(
+        &mut self,
+        caller: &Caller,
+        subject: Subject,
+        verdict: Verdict,
+        routine: Option<&'static str>,
+    ) {
         let name = std::fs::read(format!("/proc/{}/comm", caller.thread)).ok();
         let program = name.map(|name| plain(name.trim_ascii_end()));
-        self.denials.add(Denial { subject, program, verdict, is_routine });
+        self.denials.add(Denial { subject, program, verdict, routine });
+    }
+}
+
+fn routine_place(action: Action, path: &Path) -> Option<&'static str> {
+    match action {
+        // The first step of systemd's look-up of users.
+        Action::LookFor if path == Path::new("/run") => Some("/run"),
+        _ if action.creates() && path.iter().any(|name| name == "__pycache__") => {
+            Some("__pycache__")
+        }
+        _ => ROUTINE_PATHS.into_iter().find(|place| path.starts_with(place)),
     }
 }

@@ -7,18 +7,17 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
 
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-
-use crate::text::say;
 
 const PAGE: usize = 4096;
 
 pub struct Caller {
     pub thread: i32,
     pub arguments: [u64; 6],
+    /// Hears why its memory cannot be opened.
+    pub on_closed: fn(&io::Error),
 }
 
 impl Caller {
@@ -61,7 +60,8 @@ impl Caller {
 
     /// Through /proc, since an outer sandbox or a container may filter `process_vm_readv`.
     fn read(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {
-        let memory = File::open(format!("/proc/{}/mem", self.thread)).inspect_err(explain)?;
+        let memory =
+            File::open(format!("/proc/{}/mem", self.thread)).inspect_err(self.on_closed)?;
         let mut bytes = vec![0; length];
         memory.read_exact_at(&mut bytes, address as u64).map_err(|_| Errno::FAULT)?;
         Ok(bytes)
@@ -124,17 +124,6 @@ impl Caller {
             .descriptor_field(fd, "flags")?
             .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
         Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
-    }
-}
-
-/// The caller sees only a plain "permission denied", from a call that it has every right to make.
-fn explain(error: &io::Error) {
-    static SAID: Once = Once::new();
-    if error.kind() == io::ErrorKind::PermissionDenied {
-        SAID.call_once(|| {
-            say("`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
-                 connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1")
-        });
     }
 }
 

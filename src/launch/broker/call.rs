@@ -3,12 +3,14 @@
 use std::io;
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
+use std::sync::Once;
 
 use rustix::io::Errno;
 
 use crate::launch::Caller;
 pub use crate::launch::caller::by_handle;
 use crate::sys::notify;
+use crate::text::say;
 
 pub struct Call<'a> {
     listener: BorrowedFd<'a>,
@@ -24,7 +26,11 @@ impl<'a> Call<'a> {
             listener,
             id: call.id,
             number: call.data.nr as usize,
-            caller: Caller { thread: call.pid as i32, arguments: call.data.args },
+            caller: Caller {
+                thread: call.pid as i32,
+                arguments: call.data.args,
+                on_closed: explain,
+            },
         })
     }
 
@@ -39,5 +45,16 @@ impl Deref for Call<'_> {
 
     fn deref(&self) -> &Caller {
         &self.caller
+    }
+}
+
+/// The caller sees only a plain "permission denied", from a call that it has every right to make.
+fn explain(error: &io::Error) {
+    static SAID: Once = Once::new();
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        SAID.call_once(|| {
+            say("`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
+                 connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1")
+        });
     }
 }
