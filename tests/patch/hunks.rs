@@ -147,4 +147,7 @@ fn invisible_differences_are_forgiven_or_named() {
     assert_eq!(patched("", "@@\n+a\n  \n"), "a\n");
     refused(ABC, "@@\n-a \n+A\n", "differs only in the white space");
     refused(ABC, "--- f\r+++ f\r@@\r-a\r+A\r", "lone CR");
+    refused(ABC, "diff --git a/f b/f\r--- a/f\r+++ b/f\r@@\r-a\r+A\r", "lone CR");
+    refused(ABC, "\x1b[36m@@ -1 +1 @@\x1b[m\n\x1b[31m-a\x1b[m\n", "colour codes");
+    assert_eq!(patched("", "--- f\r\n+++ f\r\n+a\r\n"), "a\n");
 }

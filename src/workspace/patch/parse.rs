@@ -50,16 +50,21 @@ pub fn parse<'a>(text: &'a str, only_path: Option<&str>) -> Result<Vec<Section<'
     if lines.len() > MAX_PATCH_LINES {
         return Err(format!("the patch has more than {MAX_PATCH_LINES} lines; send it in parts"));
     }
-    // A CR after a hunk header comes from the way the patch was saved, not from the patched file.
-    if lines.iter().find(|line| line.starts_with("@@")).is_some_and(|line| line.ends_with('\r')) {
+    let starting = |start| lines.iter().find(|line| line.starts_with(start));
+    let header = starting("@@");
+    if header.is_none() && text.contains("\r@@") {
+        return Err("the patch's lines end in a lone CR; save it with LF or CRLF".into());
+    }
+    if header.is_none() && starting("\x1b[").is_some() && text.contains("m@@") {
+        return Err("the patch holds colour codes; make it with `--no-color`".into());
+    }
+    // A CR after a header comes from the way the patch was saved, not from the patched file.
+    if header.or_else(|| starting("+++ ")).is_some_and(|line| line.ends_with('\r')) {
         lines.iter_mut().for_each(|line| *line = line.strip_suffix('\r').unwrap_or(line));
     }
     let written =
         Parser { lines, at: 0, fenced: false, after_hunk: false, bullets_are_prose: true }
             .sections()?;
-    if written.is_empty() && text.contains("\r@@") {
-        return Err("the patch's lines end in a lone CR; save it with LF or CRLF".into());
-    }
     if written.is_empty() {
         return Err(
             "the patch has no hunks; send a unified diff, with `@@` at the start of a line".into(),
