@@ -7,7 +7,7 @@ use sandbox::pattern::Patterns;
 use sandbox::workspace::{ErrorKind, ErrorKind::*, Workspace};
 
 use crate::common::{Fixture, SECRET};
-use crate::{kind, snapshot, with_workspace};
+use crate::{fs, kind, snapshot, with_workspace};
 
 fn with_rules(fixture: &Fixture, hide: &[&str], protect: &[&str]) -> Workspace {
     let builder = Workspace::builder(&fixture.workspace).hide(Patterns::new(hide).unwrap());
@@ -228,4 +228,15 @@ fn swapping_a_directory_for_a_link_never_escapes() {
             assert_eq!(dir.read_dir().unwrap().count(), 1);
         }
     });
+}
+
+#[test]
+fn a_guard_on_a_directory_above_covers_the_workspace() {
+    let fixture = Fixture::new();
+    fixture.write("file", SECRET);
+    assert_eq!(fs(&fixture, &["read", "file"], "").ok(), SECRET);
+    let above = |key| fixture.policy(&format!("filesystem.{key} = ['~']"));
+    fs(&fixture, &["-p", &above("hide"), "read", "file"], "").fails(2, "hidden");
+    fs(&fixture, &["-p", &above("protect"), "-y", "write", "new", "x"], "").fails(2, "protected");
+    assert!(!fixture.path("new").exists());
 }

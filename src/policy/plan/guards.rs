@@ -209,14 +209,12 @@ impl Plan {
 
     /// Makes file operations, which go by patterns alone, respect a guard that no pattern names.
     fn name_in_workspace(&mut self, path: &Path, guard: &Guard) {
-        if let Ok(relative) = path.strip_prefix(&self.workspace.root) {
-            let pattern = if relative.as_os_str().is_empty() {
-                "/*".into()
-            } else {
-                Patterns::literal(relative)
-            };
-            self.workspace_patterns(guard.kind).push(guard.origin.with(pattern));
-        }
+        let pattern = match path.strip_prefix(&self.workspace.root) {
+            _ if self.workspace.root.starts_with(path) => "/*".into(),
+            Ok(relative) => Patterns::literal(relative),
+            Err(_) => return,
+        };
+        self.workspace_patterns(guard.kind).push(guard.origin.with(pattern));
     }
 
     fn workspace_patterns(&mut self, kind: GuardKind) -> &mut Vec<Sourced<String>> {
