@@ -240,3 +240,13 @@ fn a_guard_on_a_directory_above_covers_the_workspace() {
     fs(&fixture, &["-p", &above("protect"), "-y", "write", "new", "x"], "").fails(2, "protected");
     assert!(!fixture.path("new").exists());
 }
+
+#[test]
+fn an_absolute_path_is_not_taken_for_a_pattern() {
+    let fixture = Fixture::new();
+    let key = fixture.write("key", SECRET).display().to_string();
+    fs(&fixture, &["--hide", &key, "read", "key"], "").fails(4, "write `/key`");
+    // Unless the workspace holds such a path.
+    fixture.write(&key[1..], SECRET);
+    fs(&fixture, &["--hide", &key, "read", &key[1..]], "").fails(2, "hidden");
+}

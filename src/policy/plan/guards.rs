@@ -9,11 +9,14 @@ use super::survey::{Match, Rules, Survey};
 use super::{Guard, GuardKind, Plan};
 use crate::pattern::Patterns;
 use crate::policy::{Error, Origin, Policy, Sourced, dirs};
-use crate::text::plain_path;
+use crate::text::{plain, plain_path};
 
 impl Plan {
     pub(super) fn add_guards(&mut self, policy: &Policy) -> Result<(), Error> {
         let workspace = &policy.workspace;
+        let mut all =
+            [&workspace.hide, &workspace.protect, &workspace.protect_existing].into_iter();
+        all.try_for_each(|list| list.iter().try_for_each(|it| self.refuse_absolute(it)))?;
         // A `!` in `protect` takes back a pattern of either list.
         let taken_back = workspace.protect.iter().filter(|pattern| pattern.starts_with('!'));
         let existing = workspace.protect_existing.iter().chain(taken_back).cloned().collect();
@@ -39,6 +42,22 @@ impl Plan {
             self.hide_root_only_files(policy);
         }
         Ok(())
+    }
+
+    /// A file's absolute path, read as a pattern, would guard nothing.
+    fn refuse_absolute(&self, pattern: &Sourced<String>) -> Result<(), Error> {
+        let root = &self.workspace.root;
+        match Path::new(&pattern.value).strip_prefix(root) {
+            // The workspace `/app` may well hold an `app`.
+            Ok(rest) if !root.join(root.strip_prefix("/").unwrap_or(root)).exists() => {
+                let (written, rest) = (plain(&pattern.value), plain_path(rest));
+                let message = format!(
+                    "the pattern `{written}` starts with the workspace's own path, but `/` already means the workspace; write `/{rest}`"
+                );
+                Err(Error::at(&pattern.origin, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Guards what `rules` match below the canonical `root`, now and as it appears.
