@@ -26,6 +26,8 @@ struct Pattern {
     negated: bool,
     directories_only: bool,
     parts: Vec<Part>,
+    /// Each part as it is written.
+    names: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -153,6 +155,20 @@ impl Patterns {
         self.wanted(cursor).any(|part| !matches!(part, Part::Name(_)))
     }
 
+    /// What is left of each pattern at `cursor`, as one anchored there, with the pattern's index.
+    /// Those that a later `!` may take back are left out.
+    pub fn remainders(&self, cursor: &Cursor) -> Vec<(usize, String)> {
+        let certain = cursor.0.iter().rev().take_while(|&&(index, _)| !self.0[index].negated);
+        let remainder = |&(index, part): &(usize, usize)| {
+            let Pattern { names, directories_only, .. } = &self.0[index];
+            (
+                index,
+                format!("/{}{}", names[part..].join("/"), if *directories_only { "/" } else { "" }),
+            )
+        };
+        certain.map(remainder).collect()
+    }
+
     fn wanted<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a Part> {
         let positive = cursor.0.iter().filter(|&&(index, _)| !self.0[index].negated);
         positive.map(|&(index, part)| &self.0[index].parts[part])
@@ -178,26 +194,29 @@ impl Pattern {
         }
         let directories_only = body.ends_with('/');
         let body = body.trim_end_matches('/');
-        let mut parts = Vec::new();
-        if !body.contains('/') {
-            parts.push(Part::AnyDepth);
-        }
-        let mut names = body.split('/').filter(|name| !matches!(*name, "" | ".")).peekable();
-        if names.peek().is_none() {
+        let mut names: Vec<_> = body.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        if names.is_empty() {
             return Err("names nothing; write `/*` for everything in the workspace");
         }
-        for name in names {
-            match name {
-                ".." => return Err("holds `..`, but patterns stay inside the workspace"),
-                "**" if parts.last() == Some(&Part::AnyDepth) => {}
-                "**" => parts.push(Part::AnyDepth),
-                _ => parts.push(Part::parse(name.as_bytes())?),
-            }
+        if !body.contains('/') {
+            names.insert(0, "**");
         }
-        if parts.last() == Some(&Part::AnyDepth) {
-            parts.push(Part::Glob(vec![Token::Star]));
+        names.dedup_by(|name, before| *name == "**" && *before == "**");
+        if names.last() == Some(&"**") {
+            names.push("*");
         }
-        Ok(Self { negated, directories_only, parts })
+        let part = |name: &&str| match *name {
+            ".." => Err("holds `..`, but patterns stay inside the workspace"),
+            "**" => Ok(Part::AnyDepth),
+            _ => Part::parse(name.as_bytes()),
+        };
+        let parts = names.iter().map(part).collect::<Result<_, _>>()?;
+        Ok(Self {
+            negated,
+            directories_only,
+            parts,
+            names: names.into_iter().map(Into::into).collect(),
+        })
     }
 }
 

@@ -29,6 +29,9 @@ impl Protected {
                 let list = rules.list.iter().map(|pattern| pattern.value.clone()).collect();
                 self.patterns.insert((StoredPath(survey.root.clone()), list));
             }
+            for (target, _, rest) in &survey.diverted {
+                self.patterns.insert((StoredPath(target.clone()), vec![rest.value.clone()]));
+            }
         }
     }
 

@@ -250,3 +250,15 @@ fn an_absolute_path_is_not_taken_for_a_pattern() {
     fixture.write(&key[1..], SECRET);
     fs(&fixture, &["--hide", &key, "read", &key[1..]], "").fails(2, "hidden");
 }
+
+#[test]
+fn a_pattern_that_passes_a_link_covers_missing_paths_behind_it() {
+    let fixture = Fixture::new();
+    fixture.host("mkdir real; ln -s real conf; ln -s later soon").ok();
+    let flags = ["--protect", "/conf/**/*.sh", "--protect", "/soon/x", "-y", "write"];
+    let write = |path| fs(&fixture, &[&flags[..], &[path]].concat(), "x");
+    write("real/free").ok();
+    for path in ["conf/a.sh", "real/a.sh", "real/new/a.sh", "later/x"] {
+        write(path).fails(2, "protected");
+    }
+}

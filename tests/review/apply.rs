@@ -176,3 +176,12 @@ fn the_audit_log_is_not_followed_through_a_new_link() {
     review(&fixture, &["apply"]).fails(0, "cannot reach the audit log");
     assert!(!fixture.outside.join("log").exists());
 }
+
+#[test]
+fn a_missing_protected_path_behind_a_link_is_refused() {
+    let fixture = project();
+    fixture.symlink("dir", "conf");
+    fixture.run(&["--review", "--protect", "/conf/hook"], "touch conf/hook conf/free").ok();
+    review(&fixture, &["apply"]).fails(0, "dir/hook: not applied");
+    assert!(fixture.path("dir/free").exists() && !fixture.path("dir/hook").exists());
+}

@@ -70,6 +70,11 @@ impl Plan {
                 self.workspace_patterns(rules.kind).extend(rebased);
             }
         }
+        for (target, kind, rest) in &survey.diverted {
+            if let Ok(relative) = target.strip_prefix(&self.workspace.root) {
+                self.workspace_patterns(*kind).push(rest.origin.with(rebase(rest, relative)));
+            }
+        }
         self.surveys.push(survey);
         for Match { path, guard, lasting, is_link, through } in matches {
             if is_link {

@@ -44,6 +44,8 @@ pub struct Survey {
     pub rules: Vec<Rules>,
     /// The directories in the root, if the walk listed it.
     pub subdirectories: Option<Vec<PathBuf>>,
+    /// Where a lasting pattern passes a link: the link's target, and the pattern's rest from there.
+    pub diverted: Vec<(PathBuf, GuardKind, Sourced<String>)>,
     /// Links can lead to one directory by several ways, each with its own patterns.
     visited: BTreeMap<PathBuf, Vec<Visit>>,
     /// Seconds since the epoch, early enough for any file system's coarse clock.
@@ -101,6 +103,7 @@ impl Survey {
             root: root.into(),
             rules,
             subdirectories: None,
+            diverted: Vec::new(),
             visited: BTreeMap::new(),
             began: now.as_secs() as i64 - 2,
         };
@@ -189,6 +192,7 @@ impl Rules {
 
 struct Walk<'a> {
     rules: &'a [Rules],
+    diverted: &'a mut Vec<(PathBuf, GuardKind, Sourced<String>)>,
     visited: &'a mut BTreeMap<PathBuf, Vec<Visit>>,
     /// Once the command has had its turn: the directories that it may have closed to us.
     again: Option<Filter<'a>>,
@@ -203,6 +207,7 @@ impl<'a> Walk<'a> {
         let buffer = Box::new_uninit_slice(32 << 10);
         Self {
             rules: &survey.rules,
+            diverted: &mut survey.diverted,
             visited: &mut survey.visited,
             again,
             subdirectories: None,
@@ -384,6 +389,14 @@ impl<'a> Walk<'a> {
         if let Some(closed) = closed.find(|closed| !self.reopen(&closed.path)) {
             self.guard_whole(&closed.path, visit);
         } else if let Ok(target) = resolve(link) {
+            let rules = self.rules.iter().zip(&visit.cursors);
+            for (rules, cursor) in rules.filter(|(rules, _)| rules.lasting && self.again.is_none())
+            {
+                for (index, rest) in rules.patterns.remainders(cursor) {
+                    let rest = rules.list[index].origin.with(rest);
+                    self.diverted.push((target.path.clone(), rules.kind, rest));
+                }
+            }
             self.enter(CWD, &target.path, &target.path, visit, depth);
         }
     }
