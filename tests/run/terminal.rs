@@ -25,8 +25,9 @@ fn job_control_works_inside() {
     let mut terminal = bash(&fixture);
     terminal.send("sandbox run --env 'PS1=in''side> ' -- bash --norc\n");
     terminal.expect("inside> ");
+    // It starts no program: a shell whose child is stopped within vfork never stops itself.
     terminal.send(
-        "sh -c 'trap \"echo con\"\"tinued\" CONT; echo sta''rted; while :; do sleep 0.1; done'\n",
+        "sh -c 'trap \"echo con\"\"tinued\" CONT; echo sta''rted; while :; do :; done'\n",
     );
     terminal.expect("started");
     terminal.send("\x1a");
