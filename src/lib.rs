@@ -3,6 +3,8 @@
 pub mod audit;
 #[cfg(target_os = "linux")]
 mod command;
+#[cfg(target_os = "linux")]
+pub mod exec;
 pub mod pattern;
 pub mod text;
 pub mod workspace;
@@ -19,6 +21,8 @@ pub mod explain;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod launch;
+#[cfg(feature = "mcp")]
+mod mcp;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod net;

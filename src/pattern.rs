@@ -23,6 +23,7 @@ pub struct Cursor(Vec<(usize, usize)>);
 
 #[derive(Debug, Clone)]
 struct Pattern {
+    text: String,
     negated: bool,
     directories_only: bool,
     parts: Vec<Part>,
@@ -66,6 +67,11 @@ impl Patterns {
             pattern.extend(chunk.invalid().iter().map(|_| '?'));
         }
         pattern
+    }
+
+    /// The patterns as they were written.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|pattern| pattern.text.as_str())
     }
 
     /// Whether there are no patterns.
@@ -212,6 +218,7 @@ impl Pattern {
         };
         let parts = names.iter().map(part).collect::<Result<_, _>>()?;
         Ok(Self {
+            text: text.into(),
             negated,
             directories_only,
             parts,

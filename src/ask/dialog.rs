@@ -80,7 +80,7 @@ impl Dialog {
 }
 
 /// Starts with our own words, so that it is never taken for an option.
-fn question(request: &Request) -> String {
+pub fn question(request: &Request) -> String {
     let (diff, is_whole) = excerpt(&request.diff, 30, 160);
     let (summary, fits) = shorten(&request.summary, 600);
     let rest = if fits && is_whole { "" } else { "(The change is longer than what is shown.)" };

@@ -12,6 +12,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use crate::policy::{self, Plan};
 use crate::workspace::{Answer, Request};
 use dialog::Dialog;
+pub use dialog::question;
 
 /// Lends the user's terminal to the closure, with nothing else writing to it or reading from it.
 /// Where there is no terminal it gives [`Answer::Nobody`].

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use super::flags::PolicyFlags;
 use crate::ask::Asker;
 use crate::audit::Audit;
+use crate::exec::Tools;
 use crate::policy::RpcAccess;
 use crate::rpc::{self, Server};
 use crate::text::say;
@@ -28,7 +29,7 @@ fn serve(args: &Args) -> Result<(), Box<dyn Error>> {
     }
     plan.warnings.iter().for_each(say);
     let workspace = rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
-    let server = Server::new(&workspace.open()?, Asker::new(&plan)?)?;
+    let server = Server::new(&workspace.open()?, Tools::of(&plan), Asker::new(&plan)?)?;
     match server.serve(io::stdin(), io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -59,6 +59,10 @@ impl Channel {
         Ok((Self(a), Self(b)))
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
         self.transmit(message, descriptors, SendFlags::empty())
     }

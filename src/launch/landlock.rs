@@ -91,7 +91,10 @@ fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
     } else {
         READ
     };
-    rules.allow_path("/proc".as_ref(), proc)?;
+    // The host's /proc would show a tool the command lines of other programs.
+    if !(plan.is_tool && setup.scratch.is_some()) {
+        rules.allow_path("/proc".as_ref(), proc)?;
+    }
     let Some(scratch) = setup.scratch else {
         for (path, grant) in &plan.grants {
             // A guard may cover a whole grant, or the way to it.
@@ -113,9 +116,13 @@ fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
         .iter()
         .filter(|(path, guard)| guard.kind == GuardKind::Hide && basic::can_hide(plan, path));
     let hidden: BTreeSet<_> = hidden.map(|(path, _)| path.as_path()).collect();
+    let guarded: BTreeSet<_> = plan.guards.keys().map(|path| path.as_path()).collect();
     for (path, grant) in plan.grants.iter().filter(|(_, grant)| grant.backing == Backing::Host) {
-        if !path.ancestors().any(|above| hidden.contains(above)) {
-            rules.allow_around(path, rights(grant), &hidden)?;
+        let changes = if plan.is_tool { rights(grant) & WRITE & !READ } else { Rights::EMPTY };
+        for (rights, closed) in [(rights(grant) & !changes, &hidden), (changes, &guarded)] {
+            if !rights.is_empty() && !path.ancestors().any(|above| closed.contains(above)) {
+                rules.allow_around(path, rights, closed)?;
+            }
         }
     }
     // Git looks for new files from the top of the work tree down.

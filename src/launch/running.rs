@@ -118,6 +118,12 @@ impl<'a> Running<'a> {
         self.parts.init
     }
 
+    /// A way for another thread to kill the command, and so to end the run.
+    pub fn killer(&self) -> std::io::Result<impl Fn() + Send + use<>> {
+        let control = self.parts.control.try_clone()?;
+        Ok(move || drop(control.send(&Order::Signal(libc::SIGKILL), &[])))
+    }
+
     /// Lets a held command start.
     pub fn release(&mut self) {
         if std::mem::take(&mut self.held) {

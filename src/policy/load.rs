@@ -105,7 +105,6 @@ impl<'a> Loader<'a> {
         }
         self.chain.pop();
 
-        super::unbuilt::refuse(&file, &at)?;
         self.policy.merge(file, &source)?;
         self.policy.sources.push(source);
         Ok(())

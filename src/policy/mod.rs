@@ -12,7 +12,6 @@ pub mod plan;
 pub mod show;
 pub mod template;
 pub mod trust;
-mod unbuilt;
 pub mod units;
 
 use std::collections::BTreeMap;

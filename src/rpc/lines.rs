@@ -9,6 +9,10 @@ use crate::workspace::{Error, Result};
 /// What one request may hold without drawing on the budget, so that small ones always work.
 const ALLOWANCE: usize = 256 << 10;
 const BUDGET: usize = 4 * MESSAGE_LIMIT;
+/// A longer line moves to a buffer as large as the limit. That is a mapping of its own, which takes
+/// memory only as it fills and goes back to the system when dropped; the allocator would keep a
+/// smaller one for each thread.
+const HEAP_LIMIT: usize = 1 << 20;
 
 /// The bytes of large messages that all clients have in hand.
 #[derive(Default)]
@@ -66,6 +70,13 @@ pub fn read<'a>(input: &mut impl BufRead, budget: &'a Budget) -> io::Result<Line
         }
         if let Err(error) = lease.grow(room) {
             return Ok(Line::Refused(error));
+        }
+        if line.len() >= HEAP_LIMIT
+            && line.try_reserve_exact(MESSAGE_LIMIT + 1 - line.len()).is_err()
+        {
+            return Ok(Line::Refused(Error::TooLarge {
+                reason: "there is no memory for it".into(),
+            }));
         }
         match input.take(room as u64).read_until(b'\n', &mut line)? {
             0 if line.is_empty() => return Ok(Line::End),

@@ -21,6 +21,8 @@ const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
 const OPERATION_FAILED: i32 = -32000;
 
+const ARGUMENT_LIMIT: usize = 50_000;
+
 /// One request, whose `params` are parsed once the method is known.
 #[derive(Deserialize)]
 pub struct Call<'a> {
@@ -87,6 +89,34 @@ fn id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
         }
     }
     from.deserialize_any(Scalar).map(Some)
+}
+
+/// The `args` of a call. Their number is bounded, as each takes more memory than its text.
+#[derive(Default)]
+pub struct Arguments(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Arguments {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Arguments {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "a list of at most {ARGUMENT_LIMIT} strings")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(argument) = list.next_element()? {
+            if self.0.len() == ARGUMENT_LIMIT {
+                return Err(de::Error::invalid_length(ARGUMENT_LIMIT + 1, &self));
+            }
+            self.0.push(argument);
+        }
+        Ok(self)
+    }
 }
 
 /// The requests in a batch, one at a time; `None` if `text` is not a well-formed batch.

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::lines::Lease;
-use super::message::{Call, Content, Encoding, Failure};
+use super::message::{Arguments, Call, Content, Encoding, Failure};
 use super::{MESSAGE_LIMIT, Server};
+use crate::exec::{self, Output};
 use crate::text::plain_path;
 use crate::workspace::{Entry, EntryType, Error};
 
@@ -17,6 +18,7 @@ use crate::workspace::{Entry, EntryType, Error};
 pub enum Reply {
     Content(Content),
     Entries { entries: Vec<Entry> },
+    Output(Output),
     Other(Value),
 }
 
@@ -99,6 +101,24 @@ impl Server {
                 workspace.delete(path, recursive.unwrap_or(false)).map(|()| json!({}))?
             }
             "fs.history" => json!({ "records": workspace.history() }),
+            "exec.run" => {
+                params!(call, {
+                    command: String,
+                    args: Option<Arguments>,
+                    stdin: Option<String>,
+                    encoding: Option<Encoding>,
+                    directory: Option<PathBuf>
+                });
+                let (content, encoding) = (stdin.unwrap_or_default(), encoding.unwrap_or_default());
+                let call = exec::Call::new(command)
+                    .args(args.unwrap_or_default().0)
+                    .stdin(Content { content, encoding }.into_bytes()?)
+                    .current_dir(directory.unwrap_or_default());
+                let (tools, workspace) = (self.tools.clone(), workspace.clone());
+                let output = self.unconfined.run(move || tools.run(&workspace, &call))??;
+                lease.grow(output.stdout.len() + output.stderr.len())?;
+                return Ok(Reply::Output(output));
+            }
             _ => return Err(call.unknown()),
         }))
     }

@@ -14,6 +14,7 @@ use super::lines::{self, Budget, Lease, Line};
 use super::message::{self, Call, Failure};
 use crate::ask::Asker;
 use crate::audit::Record;
+use crate::exec::Tools;
 use crate::workspace::{Answer, Error, Workspace};
 
 const CLIENT_LIMIT: usize = 512;
@@ -23,6 +24,8 @@ const BUFFER: usize = 64 << 10;
 
 pub struct Server {
     pub(super) workspace: Workspace,
+    pub(super) tools: Tools,
+    pub(super) unconfined: Unconfined,
     asker: Arc<Asker>,
     budget: Budget,
     /// The size of a listing or a diff is known only once it is made, so they are made in turn.
@@ -32,15 +35,17 @@ pub struct Server {
 
 impl Server {
     /// Call it from a thread that is not confined.
-    pub fn new(workspace: &Workspace, asker: Asker) -> io::Result<Arc<Self>> {
+    pub fn new(workspace: &Workspace, tools: Tools, asker: Asker) -> io::Result<Arc<Self>> {
         let (unconfined, asker) = (Unconfined::start()?, Arc::new(asker));
-        let asked = asker.clone();
+        let (asked, outside) = (asker.clone(), unconfined.clone());
         let workspace = workspace.asking(move |request| {
             let (asker, request) = (asked.clone(), request.clone());
-            unconfined.run(move || asker.ask(&request)).unwrap_or(Answer::Nobody)
+            outside.run(move || asker.ask(&request)).unwrap_or(Answer::Nobody)
         });
         Ok(Arc::new(Self {
             workspace,
+            tools,
+            unconfined,
             asker,
             budget: Budget::default(),
             listing: Mutex::default(),
@@ -52,9 +57,10 @@ impl Server {
         &self.workspace
     }
 
-    /// Withdraws an open question, and waits for changes under way. It waits for no client.
+    /// Withdraws an open question, ends the tools, and waits for changes under way, but no client.
     pub fn close(&self) {
         self.asker.withdraw();
+        self.tools.close();
         self.workspace.close();
     }
 

@@ -57,6 +57,10 @@ pub fn at_best_level<T>(
 
 /// What `basic` isolation does not enforce, with the first few of the paths that it concerns here.
 fn unguarded(plan: &Plan) -> String {
+    if plan.is_tool {
+        return "a tool can test for the host's file names, and load programs from the workspace"
+            .into();
+    }
     let mut guards: Vec<_> = plan
         .guards
         .iter()

@@ -69,7 +69,7 @@ fn supervise(
     let (plan, network) = net::prepare(plan, level, watcher.is_some())?;
     let plan = &*plan;
     let job = Job { hold: network.is_some() || watcher.is_some(), ..Job::new(command, level) };
-    let rpc = rpc::Service::prepare(plan, audit)?;
+    let rpc = rpc::Service::prepare(plan, level, audit)?;
     let mut running = launch::start(plan, &job)?;
     let conditions = running.conditions;
     let gaps = gaps(plan, &conditions);

@@ -9,7 +9,8 @@ use rustix::net::{RecvFlags, recv};
 
 use crate::ask::Asker;
 use crate::audit::Audit;
-use crate::launch::{Console, Error, RpcSockets, Running, Trigger};
+use crate::exec::Tools;
+use crate::launch::{Console, Error, Level, RpcSockets, Running, Trigger};
 use crate::policy::{Plan, RpcAccess};
 use crate::rpc::{self, Server};
 use crate::text::{plain_path, say};
@@ -18,7 +19,7 @@ use crate::workspace::{Answer, Workspace};
 /// Dropping it ends the service.
 #[derive(Default)]
 pub struct Service {
-    idle: Cell<Option<(Workspace, Asker)>>,
+    idle: Cell<Option<(Workspace, Tools, Asker)>>,
     server: OnceCell<Option<Arc<Server>>>,
 }
 
@@ -39,12 +40,13 @@ pub fn warn_of_bypass(plan: &Plan) {
 
 impl Service {
     /// Call it before the launch: once the command runs, the workspace's path proves nothing.
-    pub fn prepare(plan: &Plan, audit: &Audit) -> Result<Self, Error> {
+    pub fn prepare(plan: &Plan, level: Level, audit: &Audit) -> Result<Self, Error> {
         let service = Self::default();
         if plan.rpc.access != RpcAccess::Off {
             let workspace = rpc::workspace(plan, audit.clone()).map_err(Error::new)?;
             let asker = Asker::new(plan).map_err(Error::new)?;
-            service.idle.set(Some((workspace.open().map_err(Error::new)?, asker)));
+            let tools = Tools::of(plan).at(level);
+            service.idle.set(Some((workspace.open().map_err(Error::new)?, tools, asker)));
         }
         Ok(service)
     }
@@ -69,11 +71,11 @@ impl Service {
 
     fn server(&self, console: &Console) -> Option<&Arc<Server>> {
         let start = || {
-            let ((workspace, asker), console) = (self.idle.take()?, console.clone());
+            let ((workspace, tools, asker), console) = (self.idle.take()?, console.clone());
             let asker = asker.on_terminal(move |ask| {
                 console.pause().map_or(Answer::Nobody, |pause| ask(&pause.terminal))
             });
-            checked(Server::new(&workspace, asker))
+            checked(Server::new(&workspace, tools, asker))
         };
         self.server.get_or_init(start).as_ref()
     }

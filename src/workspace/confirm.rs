@@ -102,6 +102,8 @@ pub enum Answer {
     Always,
     /// There is nobody to ask, which counts as no.
     Nobody,
+    /// The question has been passed on, and the request will be made again. For now it is a no.
+    Later,
 }
 
 impl Answer {
@@ -109,6 +111,7 @@ impl Answer {
         match self {
             Self::Yes | Self::Always => Ok(()),
             Self::No => Err(Error::Cancelled { reason: "the answer was no" }),
+            Self::Later => Err(Error::Cancelled { reason: "the question has been passed on" }),
             Self::Nobody => {
                 Err(Error::Cancelled { reason: "this needs a yes, and there is nobody to ask" })
             }

@@ -51,6 +51,19 @@ impl Rules {
     }
 }
 
+/// For the sandbox of a tool, which must keep the same rules.
+#[cfg(target_os = "linux")]
+impl super::Workspace {
+    /// What is hidden, and what is protected.
+    pub(crate) fn patterns(&self) -> (&Patterns, &Patterns) {
+        (&self.shared.rules.hide, &self.shared.rules.protect)
+    }
+
+    pub(crate) fn file_size_limit(&self) -> Option<u64> {
+        Some(self.shared.file_size_limit).filter(|&limit| limit != u64::MAX)
+    }
+}
+
 impl Standing {
     pub fn check_readable(&self, path: &Path) -> Result<()> {
         if self.is_hidden { Err(Error::Hidden { path: path.into() }) } else { Ok(()) }

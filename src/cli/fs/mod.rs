@@ -1,7 +1,7 @@
 //! `sandbox fs`: a client of the RPC, whose server is the supervisor inside a sandbox and this
 //! very process outside one.
 
-mod print;
+pub(super) mod print;
 mod shell;
 mod verb;
 
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::flags::PolicyFlags;
 use crate::ask::{Asker, terminal};
 use crate::audit::Audit;
+use crate::exec::Tools;
 use crate::rpc::{self, Client, Failure, Server};
 use crate::text::say;
 use crate::workspace::{Answer, ErrorKind, Operation, READ_LIMIT};
@@ -111,7 +112,8 @@ impl Files {
         let plan = args.flags.plan(None).map_err(refused)?;
         let audit = Audit::open_if(plan.audit_log.as_ref())?;
         let workspace = rpc::workspace(&plan, audit).map_err(refused)?.confirm(asked).open()?;
-        let client = Client::Local(Server::new(&workspace, Asker::new(&plan).map_err(refused)?)?);
+        let asker = Asker::new(&plan).map_err(refused)?;
+        let client = Client::Local(Server::new(&workspace, Tools::of(&plan), asker)?);
         Ok(Self { client, unconfirmed: HashSet::new(), audit_log: plan.audit_log, is_verbose })
     }
 
@@ -157,7 +159,7 @@ impl Files {
 }
 
 /// Whether a flag bears on file operations. The supervisor would know nothing of it.
-fn narrows(flags: &PolicyFlags) -> bool {
+pub(super) fn narrows(flags: &PolicyFlags) -> bool {
     flags.read_only
         || flags.workspace.is_some()
         || flags.audit_log.is_some()

@@ -16,19 +16,20 @@ use crate::text::plain_path;
 
 /// Whether Landlock alone can hide `path`, by granting everything around it one by one.
 ///
-/// What appears beside it later stays closed too, so that is done only where nothing can write.
+/// What appears beside it later stays closed too, so that is done only where nothing can write,
+/// and for a tool, whose files the broker opens.
 pub fn can_hide(plan: &Plan, path: &Path) -> bool {
     let is_written = |directory: &Path| {
         plan.lets_write(directory)
             || (directory.starts_with(&plan.workspace.root)
                 && plan.rpc.access == RpcAccess::ReadWrite)
     };
-    !path.ancestors().any(is_written)
+    plan.is_tool || !path.ancestors().any(is_written)
 }
 
 /// Whether a guard of this `kind` on `path` has no effect without mounts.
 pub fn is_unenforced(plan: &Plan, path: &Path, kind: GuardKind) -> bool {
-    plan.needs(path, kind) && (kind == GuardKind::Protect || !can_hide(plan, path))
+    !plan.is_tool && plan.needs(path, kind) && (kind == GuardKind::Protect || !can_hide(plan, path))
 }
 
 /// Refuses a `plan` in which the user asks for something that only `full` isolation can give.

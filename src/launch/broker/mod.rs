@@ -1,10 +1,11 @@
-//! Answers the calls that the `basic` filter cannot judge by itself. Reads, writes and opens never
-//! come here.
+//! Answers the calls that the `basic` filter cannot judge by itself. Reads and writes never come
+//! here, and opens only from a tool.
 //!
 //! An argument behind a pointer is copied once, and the broker then acts on its copy. A call goes
 //! on in the kernel only if it was judged by its registers, or if the kernel will judge it again.
 
 mod call;
+mod files;
 mod metadata;
 mod processes;
 mod tcp;
@@ -79,12 +80,16 @@ impl<'a> Broker<'a> {
                 (_, protocol) => unix::connect(call, protocol, self.plan, self.scratch),
             },
             "ioctl" => terminal::open_peer(call),
-            name => match processes::judge(name, call) {
-                Some(answer) => answer,
-                None => metadata::change(name, call, &|path| {
-                    self.plan.lets_write(path) || path.starts_with(&self.scratch.temporary)
-                }),
-            },
+            name => {
+                match processes::judge(name, call).or_else(|| files::judge(name, call, self.plan)) {
+                    Some(answer) => answer,
+                    None => metadata::change(name, call, &|path| {
+                        let is_guarded = self.plan.is_tool && self.plan.guard_over(path).is_some();
+                        (self.plan.lets_write(path) && !is_guarded)
+                            || path.starts_with(&self.scratch.temporary)
+                    }),
+                }
+            }
         }
     }
 }

@@ -23,6 +23,10 @@ const REFLINK_REQUESTS: [u32; 3] = [0x4004_9409, 0x4020_940d, 0xc018_9436];
 pub fn tighten(rules: &mut Rules, profile: &Profile) {
     rules.set(table::IPC, Verdict::Fail(ENOSYS));
     files(rules);
+    if profile.brokers_files {
+        rules.set("open openat creat mkdir mkdirat unlink unlinkat rmdir", Verdict::Ask);
+        rules.set("rename renameat renameat2", Verdict::Ask);
+    }
     processes(rules, profile.abi);
     sockets(rules, profile);
 }

@@ -32,6 +32,8 @@ pub struct Profile {
     pub nested: bool,
     /// Whether the host's network is shared.
     pub unrestricted: bool,
+    /// Whether the broker makes and removes files beside the guarded ones.
+    pub brokers_files: bool,
     pub allow: Vec<&'static str>,
     pub deny: Vec<&'static str>,
 }
@@ -48,6 +50,7 @@ impl Profile {
             is_root,
             nested: *plan.nested,
             unrestricted: plan.network.unrestricted,
+            brokers_files: plan.is_tool && plan.guards.keys().any(|path| plan.lets_write(path)),
             allow: names(&plan.syscalls.allow),
             deny: names(&plan.syscalls.deny),
         }

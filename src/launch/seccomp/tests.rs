@@ -31,6 +31,7 @@ fn interpret(program: &Program, arch: u32, number: u32, arguments: [u64; 6]) -> 
 
 fn profile(arch: Arch) -> Profile {
     Profile {
+        brokers_files: false,
         arch,
         level: Level::Full,
         abi: 9,

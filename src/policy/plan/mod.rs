@@ -50,6 +50,8 @@ pub struct Plan {
     pub network: Network,
     pub rpc: Rpc,
     pub exec: Exec,
+    /// Whether this is the plan of a whitelisted tool, whose guards hold in `basic` isolation too.
+    pub is_tool: bool,
     pub limits: Limits,
     pub syscalls: Syscalls,
     pub audit_log: Option<PathBuf>,
@@ -166,6 +168,7 @@ impl Plan {
                 hide: Vec::new(),
             },
             exec: policy.exec.clone(),
+            is_tool: false,
             limits: policy.limits.clone(),
             syscalls: policy.syscalls.clone(),
             audit_log: None,

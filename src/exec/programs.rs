@@ -1,0 +1,133 @@
+//! Grants the whitelisted programs and what they need, file by file.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::{Path, PathBuf};
+
+use super::confined::NOT_FOUND;
+use super::libraries::{CACHE, Kind, Loader};
+use super::order::Settings;
+use super::plan::ORIGIN;
+use crate::launch::Error;
+use crate::policy::Plan;
+use crate::policy::plan::resolve::{Resolved, resolve};
+use crate::policy::plan::{Access, Backing, Grant};
+use crate::text::{plain_path, shell_word};
+
+pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
+/// What the C library reads for every program.
+const COMMON_DATA: [&str; 3] = [CACHE, "/etc/localtime", "/usr/lib/locale"];
+/// The database of `file`.
+const MAGIC: [&str; 3] = ["/etc/magic", "/usr/share/misc/magic", "/usr/share/misc/magic.mgc"];
+
+/// Adds the programs of the whitelist to `plan`. `command` must be among those installed.
+pub fn grant(plan: &mut Plan, settings: &Settings, command: &OsStr) -> Result<(), Error> {
+    let mut system = System { plan, settings, loader: Loader::new(), seen: BTreeSet::new() };
+    let installed = settings.whitelist.iter().filter_map(|name| Some((name, system.find(name)?)));
+    let installed: Vec<_> = installed.collect();
+    let Some((_, called)) = installed.iter().find(|(name, _)| command == name.as_str()) else {
+        return Err(Error { status: NOT_FOUND, ..Error::new("it is not installed") });
+    };
+    if let Some(Kind::Script { interpreter }) = Loader::inspect(&called.path) {
+        let target = resolve(&interpreter).map(|interpreter| interpreter.path).ok();
+        if !installed.iter().any(|(_, program)| Some(&program.path) == target.as_ref()) {
+            let name = shell_word(interpreter.file_name().unwrap_or_default());
+            let problem = format!("it is a script for {}", plain_path(interpreter));
+            return Err(Error::new(problem).with_remedy(format!("Add {name} to `exec.allow`")));
+        }
+    }
+    for (name, program) in installed {
+        system.add_program(name, program);
+    }
+    // So that /bin/cat works as well as /usr/bin/cat.
+    system.add_way_to("/bin".as_ref());
+    let zones = system.plan.env.contains_key(OsStr::new("TZ")).then_some("/usr/share/zoneinfo");
+    COMMON_DATA.into_iter().chain(zones).for_each(|path| system.add_data(path.as_ref(), false));
+    Ok(())
+}
+
+struct System<'a> {
+    plan: &'a mut Plan,
+    settings: &'a Settings,
+    loader: Loader,
+    /// The libraries that have been looked at, under the names they were sought by.
+    seen: BTreeSet<PathBuf>,
+}
+
+impl System<'_> {
+    fn find(&self, name: &str) -> Option<Resolved> {
+        let is_program = |path: &PathBuf| {
+            path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        };
+        let directories = SYSTEM_PATH.split(':').filter(|_| !name.contains('/'));
+        let mut files = directories.map(|it| Path::new(it).join(name)).filter(is_program);
+        files.find_map(|path| self.trusted(&path).filter(|it| Loader::is_runnable(&it.path)))
+    }
+
+    /// What is at `path`, unless a sandboxed command could have put it or a link to it there.
+    fn trusted(&self, path: &Path) -> Option<Resolved> {
+        let is_clean = |path: &Path| {
+            !path.starts_with(&self.plan.workspace.root)
+                && !self.settings.distrusted.iter().any(|writable| path.starts_with(writable))
+        };
+        resolve(path).ok().filter(|found| {
+            found.metadata.is_some()
+                && is_clean(&found.path)
+                && found.links.iter().all(|(link, _)| is_clean(link))
+        })
+    }
+
+    fn add_program(&mut self, name: &str, program: Resolved) {
+        let file = program.path.clone();
+        self.add_code(program);
+        if name == "file" {
+            MAGIC.iter().for_each(|path| self.add_data(path.as_ref(), false));
+        }
+        // By custom a program keeps its modules and data in directories of its own name.
+        let Some(prefix) = file.ancestors().nth(2) else { return };
+        let places = [prefix.join("share"), prefix.join("lib"), Loader::multiarch(prefix)];
+        for name in BTreeSet::from([name.as_ref(), file.file_name().unwrap_or_default()]) {
+            let own = places.iter().map(|place| place.join(name)).filter(|path| path.is_dir());
+            own.for_each(|path| self.add_data(&path, true));
+        }
+    }
+
+    /// Adds a program or a library, and all that the loader will want for it.
+    fn add_code(&mut self, code: Resolved) {
+        let path = code.path.clone();
+        if !self.add(code, true) {
+            return;
+        }
+        match Loader::inspect(&path) {
+            Some(Kind::Binary(needs)) => {
+                for path in self.loader.files(&needs) {
+                    if self.seen.insert(path.clone()) {
+                        self.trusted(&path).into_iter().for_each(|found| self.add_code(found));
+                    }
+                }
+            }
+            // Only the way to it: the interpreter itself must be on the whitelist.
+            Some(Kind::Script { interpreter }) => self.add_way_to(&interpreter),
+            None => {}
+        }
+    }
+
+    fn add_way_to(&mut self, path: &Path) {
+        let links = self.trusted(path).map(|found| found.links);
+        self.plan.links.extend(links.unwrap_or_default());
+    }
+
+    fn add_data(&mut self, path: &Path, executable: bool) {
+        self.trusted(path).map(|found| self.add(found, executable));
+    }
+
+    /// Says whether the grant is new.
+    fn add(&mut self, found: Resolved, executable: bool) -> bool {
+        self.plan.links.extend(found.links);
+        let is_dir = found.metadata.is_some_and(|metadata| metadata.is_dir());
+        let (access, backing) = (Access::Read, Backing::Host);
+        let grant = Grant { access, backing, is_dir, executable, origin: ORIGIN };
+        self.plan.grants.insert(found.path, grant).is_none()
+    }
+}

@@ -1,0 +1,125 @@
+//! Answers a client's requests.
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
+    GetPromptResponse, GetPromptResult, Implementation, ListPromptsResult, ListToolsResult,
+    PaginatedRequestParams, Prompt, PromptArgument, PromptMessage, Role, ServerCapabilities,
+    ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+
+use super::Server;
+use super::confirm::Questions;
+use super::tools::{self, Caller, TOOLS};
+use crate::audit::Record;
+use crate::exec::Cancel;
+use crate::text::{plain, plain_path};
+
+const PROMPT: &str = "edit_files";
+const GUIDE: &str = include_str!("guide.txt");
+
+#[derive(Clone)]
+pub struct Handler(pub(super) Arc<Server>);
+
+impl Handler {
+    fn instructions(&self) -> String {
+        let Server { workspace, programs, .. } = &*self.0;
+        let (reading, editing) = GUIDE.split_once("\n\n").unwrap_or_default();
+        let editing =
+            if workspace.is_read_only() { "The workspace is read-only." } else { editing };
+        format!(
+            "The workspace is {} (Linux). Paths are relative to it, or absolute inside it.\n\
+             shell_exec runs one of these, with no shell and no network: {}.\n\n\
+             {reading}\n\n{editing}",
+            plain_path(workspace.root()),
+            programs.whitelist().join(", "),
+        )
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_prompts().build())
+            .with_server_info(Implementation::new("sandbox", env!("CARGO_PKG_VERSION")))
+            .with_instructions(self.instructions())
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let listed = TOOLS.iter().filter_map(|tool| tool.listing(self.0.workspace.is_read_only()));
+        Ok(ListToolsResult::with_all_items(listed.collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        mut request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let job = tools::parse(&request.name, request.arguments.take().unwrap_or_default());
+        let job = job.map_err(|problem| {
+            // The parser's own message may quote contents, at any length.
+            self.0.workspace.record(Record::new("mcp").failed("malformed request"));
+            ErrorData::invalid_params(plain(format!("{problem:.300}")), None)
+        })?;
+        let (mut questions, workspace) = Questions::new(&self.0, &request, &context);
+        let ending = EndOnDrop(Cancel::default());
+        let caller = Caller { server: self.0.clone(), workspace, cancel: ending.0.clone() };
+        let work = tokio::task::spawn_blocking(move || job(&caller));
+        let result = tokio::select! {
+            result = work => result.map_err(|error| ErrorData::internal_error(error.to_string(), None))?,
+            never = questions.relay() => match never {},
+            () = context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
+        };
+        Ok(match (result, questions.unanswered()) {
+            (Ok(text), _) => CallToolResult::success(vec![ContentBlock::text(text)]).into(),
+            (Err(_), Some(question)) => question.into(),
+            (Err(error), None) => {
+                CallToolResult::error(vec![ContentBlock::text(tools::explain(&error))]).into()
+            }
+        })
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        let task = PromptArgument::new("task").with_description("What to do").with_required(false);
+        let description =
+            "Work by searching and patching, without reading or rewriting whole files";
+        Ok(ListPromptsResult::with_all_items(vec![Prompt::new(
+            PROMPT,
+            Some(description),
+            Some(vec![task]),
+        )]))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        if request.name != PROMPT {
+            return Err(ErrorData::invalid_params(format!("the only prompt is {PROMPT}"), None));
+        }
+        let task = request.arguments.as_ref().and_then(|arguments| arguments.get("task")?.as_str());
+        let task = task.map(|task| format!("\nThe task: {task}")).unwrap_or_default();
+        let text = format!("{}\n{}{task}", self.instructions(), include_str!("example.txt"));
+        Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
+    }
+}
+
+/// A call that the client has given up leaves no program running.
+struct EndOnDrop(Cancel);
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}

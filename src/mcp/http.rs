@@ -1,0 +1,147 @@
+//! Streamable HTTP on the loopback address. The SDK checks `Host`, `Origin` and the body's size.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt as _, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::service::service_fn;
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use tokio::io::AsyncWriteExt as _;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+
+use super::gate::{Bucket, Token};
+use super::handler::Handler;
+use crate::audit::{Audit, Record};
+use crate::text::say;
+
+/// How many connections may be open that have not shown the token. The oldest makes room.
+const STRANGERS: usize = 128;
+/// A user may leave an agent idle for long.
+const SESSION_IDLE: Duration = Duration::from_secs(24 * 60 * 60);
+const LINGER: Duration = Duration::from_secs(2);
+
+type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+
+pub struct Http {
+    pub port: u16,
+    pub secret: Vec<u8>,
+    /// Requests a second; 0 for no limit.
+    pub rate_limit: u32,
+    pub body_limit: usize,
+}
+
+struct Site {
+    token: Token,
+    /// Only requests with the token draw on it.
+    requests: Bucket,
+    /// Keeps strangers from filling the audit log.
+    refusals: Bucket,
+    audit: Audit,
+    protocol: StreamableHttpService<Handler, LocalSessionManager>,
+}
+
+impl Http {
+    pub(super) async fn serve(self, handler: Handler, audit: Audit) -> io::Result<()> {
+        let listener =
+            TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await.map_err(|error| {
+                let port = self.port;
+                io::Error::other(format!(
+                    "cannot listen on port {port}: {error}; choose one with --port"
+                ))
+            })?;
+        let config = StreamableHttpServerConfig::default()
+            .with_allowed_origins(["http://localhost:*", "http://127.0.0.1:*", "http://[::1]:*"])
+            .with_max_request_body_bytes(self.body_limit);
+        let mut sessions = LocalSessionManager::default();
+        sessions.session_config.keep_alive = Some(SESSION_IDLE);
+        let site = Arc::new(Site {
+            token: Token::new(&self.secret),
+            requests: Bucket::new(self.rate_limit),
+            refusals: Bucket::new(5),
+            audit,
+            protocol: StreamableHttpService::new(
+                move || Ok(handler.clone()),
+                sessions.into(),
+                config,
+            ),
+        });
+        say(format_args!("listening on http://{}/mcp", listener.local_addr()?));
+        let mut strangers: VecDeque<(Arc<AtomicBool>, JoinHandle<()>)> = VecDeque::new();
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Out of descriptors, which only time can mend.
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            strangers.retain(|(is_known, task)| !is_known.load(Relaxed) && !task.is_finished());
+            if strangers.len() == STRANGERS {
+                strangers.pop_front().inspect(|(_, oldest)| oldest.abort());
+            }
+            let is_known = Arc::new(AtomicBool::new(false));
+            strangers
+                .push_back((is_known.clone(), tokio::spawn(site.clone().talk(stream, is_known))));
+            // A request that came with the connection is read before others can crowd it out.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+impl Site {
+    async fn talk(self: Arc<Self>, mut stream: TcpStream, is_known: Arc<AtomicBool>) {
+        let _ = stream.set_nodelay(true);
+        let service = service_fn(|request| async {
+            Ok::<_, Infallible>(self.answer(request, &is_known).await)
+        });
+        let mut connection = hyper::server::conn::http1::Builder::new();
+        let _ = connection
+            .max_buf_size(64 << 10)
+            .serve_connection(TokioIo::new(&mut stream), service)
+            .await;
+        // Closing on a body that is still arriving would destroy the refusal on its way.
+        let _ = stream.shutdown().await;
+        let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))
+            .await;
+    }
+
+    async fn answer(&self, request: Request<Incoming>, is_known: &AtomicBool) -> Response {
+        let has_token = self.token.is_in(request.headers());
+        is_known.fetch_or(has_token, Relaxed);
+        let response = if request.uri().path().trim_end_matches('/') != "/mcp" {
+            refusal(StatusCode::NOT_FOUND, "the server is at /mcp")
+        } else if !has_token {
+            let mut response =
+                refusal(StatusCode::UNAUTHORIZED, "send `Authorization: Bearer SECRET`");
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response
+        } else if !self.requests.take(Instant::now()) {
+            let mut response = refusal(StatusCode::TOO_MANY_REQUESTS, "this is over --rate-limit");
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+            response
+        } else {
+            self.protocol.handle(request).await
+        };
+        let status = response.status();
+        if matches!(status.as_u16(), 401 | 403 | 413 | 429) && self.refusals.take(Instant::now()) {
+            self.audit.record(&Record::new("mcp").failed(status));
+        }
+        response
+    }
+}
+
+fn refusal(status: StatusCode, reason: &'static str) -> Response {
+    let mut response = Response::new(Full::from(reason).boxed());
+    *response.status_mut() = status;
+    response
+}
