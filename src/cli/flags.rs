@@ -13,7 +13,7 @@ use crate::policy::{
     Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Plan, Policy, RpcAccess,
     WorkspaceAccess, dirs, variable_name,
 };
-use crate::text::say;
+use crate::text::{plain_path, say};
 
 #[derive(clap::Args, Default, Clone)]
 #[command(next_help_heading = "Policy", args_override_self = true)]
@@ -77,12 +77,22 @@ impl PolicyFlags {
             {
                 say(format_args!("using the built-in policy `{name}`"));
             }
-            // A workspace that does not exist is explained when the plan is made.
+            let named = self.workspace.as_deref().unwrap_or(Path::new("."));
             let workspace = self
                 .workspace
                 .as_ref()
                 .map_or_else(std::env::current_dir, |path| from_shell(path).canonicalize());
-            workspace.map_or(Ok(()), |workspace| policy.add_trusted(&workspace))?;
+            match workspace {
+                Ok(workspace) => policy.add_trusted(&workspace)?,
+                // That is explained when the plan is made.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                Err(error) => {
+                    let named = plain_path(named);
+                    return Err(Error::new(format!(
+                        "cannot use {named} as the workspace: {error}"
+                    )));
+                }
+            }
         }
         self.apply(&mut policy)?;
         Ok(policy)

@@ -120,7 +120,11 @@ fn environment(setup: &Setup) -> BTreeMap<OsString, OsString> {
 pub fn drop_capabilities() -> std::io::Result<()> {
     // Without this one the bounding set cannot shrink, but no_new_privs keeps it out of reach.
     if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
-        caps::clear(None, CapSet::Bounding).map_err(std::io::Error::other)?;
+        // Not `caps::clear`, which asks about each first and skips it if the asking fails.
+        caps::all()
+            .into_iter()
+            .try_for_each(|capability| caps::drop(None, CapSet::Bounding, capability))
+            .map_err(std::io::Error::other)?;
     }
     // The ambient set empties with these.
     let none = CapabilitySet::empty();
