@@ -124,8 +124,11 @@ fn mark_conflicts(layers: &[Layer], changes: &mut [Change], baseline: &Baseline)
 /// Whether the real entry changed after `start`. `moved` has the times of files that the command may have renamed.
 fn was_disturbed(layer: &Layer, change: &Change, start: Time, moved: &HashSet<Time>) -> bool {
     match (change.old, change.new) {
-        // Its entries speak for a directory that goes.
-        (Some(old), new) if old.is_dir() && Change::clears(Some(old), new) => false,
+        // Its entries speak for a directory that goes, unless it was moved here with their old times.
+        // A change to its entries sets both of its times, and a move only one.
+        (Some(old), new) if old.is_dir() && Change::clears(Some(old), new) => {
+            old.changed >= start && old.changed != old.modified
+        }
         (Some(old), _) => old.changed >= start,
         (None, Some(new))
             if new.kind == Kind::Directory

@@ -86,3 +86,12 @@ fn a_conflict_outlasts_later_runs_and_yields_to_force() {
     review(&fixture, &["apply", "--force"]).ok();
     assert_eq!(fixture.read("one"), "agent\n");
 }
+
+#[test]
+fn a_directory_moved_into_one_that_the_command_deletes_is_a_conflict() {
+    let fixture = project();
+    fixture.write("~/notes/old", "mine");
+    during(&fixture, "rm -r dir", "mv ~/notes dir");
+    review(&fixture, &["apply"]).fails(1, "\n  dir/notes\n");
+    assert_eq!(fixture.read("dir/notes/old"), "mine");
+}
