@@ -11,6 +11,8 @@ use crate::workspace::patch;
 
 /// Larger files are shown as binary ones are.
 const MAX_TEXT: u64 = 64 << 20;
+/// Comparing takes some fifty bytes for each line, however short.
+const MAX_LINES: usize = 4_000_000;
 
 /// One change as text. It is not escaped for a terminal.
 #[derive(Default)]
@@ -124,9 +126,9 @@ impl FileDiff {
 }
 
 fn text(side: Option<&Side>) -> Option<&[u8]> {
-    side.map_or(Some(&[]), |side| {
-        side.contents.as_deref().filter(|contents| !patch::is_binary(contents))
-    })
+    let lines = |contents: &[u8]| contents.iter().filter(|&&byte| byte == b'\n').count();
+    let is_text = |contents: &&[u8]| !patch::is_binary(contents) && lines(contents) <= MAX_LINES;
+    side.map_or(Some(&[]), |side| side.contents.as_deref().filter(is_text))
 }
 
 /// A name as git writes it: in C quotes unless it is all printable ASCII.

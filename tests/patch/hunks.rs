@@ -151,3 +151,14 @@ fn invisible_differences_are_forgiven_or_named() {
     refused(ABC, "\x1b[36m@@ -1 +1 @@\x1b[m\n\x1b[31m-a\x1b[m\n", "colour codes");
     assert_eq!(patched("", "--- f\r\n+++ f\r\n+a\r\n"), "a\n");
 }
+
+#[test]
+fn a_short_patch_cannot_ask_for_much_memory() {
+    let refusal = |text: &str, byte: u8, size: usize| {
+        let read = |path: &str| Ok::<_, String>((path == "f").then(|| vec![byte; size]));
+        sandbox::workspace::patch::plan(text, None, read).unwrap_err().to_string()
+    };
+    let copy = "diff --git a/f b/g\ncopy from f\ncopy to g\n";
+    assert!(refusal(copy, 0, 257 << 20).contains("at most 256 MiB"));
+    assert!(refusal("--- f\n+++ f\n@@\n-\n", b'\n', 32_000_001).contains("32000000 lines"));
+}

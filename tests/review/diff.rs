@@ -97,3 +97,10 @@ fn the_pager_is_not_looked_for_in_the_workspace() {
     assert_eq!(terminal.wait(), 0);
     assert!(!fixture.path("~/ran").exists());
 }
+
+#[test]
+fn a_file_of_very_many_lines_is_only_named() {
+    let fixture = project();
+    reviewed(&fixture, "yes '' | head -n 4000001 >one");
+    assert!(review(&fixture, &["diff", "--stat"]).ok().starts_with("M one | binary"));
+}

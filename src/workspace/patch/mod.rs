@@ -24,6 +24,10 @@ const BOM: &str = "\u{feff}";
 pub const MAX_PATCH_LINES: usize = 4_000_000;
 /// The largest file that can be patched, in bytes.
 pub const MAX_FILE_SIZE: usize = 1 << 30;
+/// Each line takes several bytes more while it is searched.
+const MAX_FILE_LINES: usize = 32_000_000;
+/// The most bytes that one patch copies. Three lines of it can ask for a whole file in memory.
+const MAX_COPIED: usize = 256 << 20;
 
 /// What must happen to one path. A plan names each path once.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -88,8 +92,13 @@ pub fn plan<E>(
     read: impl FnMut(&str) -> Result<Option<Vec<u8>>, E>,
 ) -> Result<Vec<Change>, Failure<E>> {
     let sections = parse::parse(text, only_path).map_err(Failure::Rejected)?;
-    let mut draft =
-        Draft { read, files: Vec::new(), index: HashMap::new(), budget: Budget::new(text.len()) };
+    let mut draft = Draft {
+        read,
+        files: Vec::new(),
+        index: HashMap::new(),
+        budget: Budget::new(text.len()),
+        copied: 0,
+    };
     for section in &sections {
         draft.apply(section)?;
     }
@@ -108,6 +117,7 @@ struct Draft<R> {
     files: Vec<File>,
     index: HashMap<String, usize>,
     budget: Budget,
+    copied: usize,
 }
 
 struct File {
@@ -180,6 +190,13 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
         };
         if before.is_none() && !creates && !section.starts_from_nothing() {
             return Err(Failure::NotFound(self.files[source].path.clone()));
+        }
+        if let Action::Copy(_) = section.action {
+            self.copied += before.map_or(0, <[u8]>::len);
+            if self.copied > MAX_COPIED {
+                let limit = MAX_COPIED >> 20;
+                return Err(reject(&format!("a patch copies at most {limit} MiB; use `copy`")));
+            }
         }
         let after = splice::apply(before.unwrap_or_default(), &section.hunks, &mut self.budget)
             .map_err(|reason| reject(&reason))?;

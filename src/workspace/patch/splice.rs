@@ -2,11 +2,15 @@
 
 use super::hunk::{Hunk, Kind, Line};
 use super::locate::{Budget, Lines, Placed, locate};
-use super::{BOM, MAX_FILE_SIZE};
+use super::{BOM, MAX_FILE_LINES, MAX_FILE_SIZE};
 
 pub fn apply(original: &[u8], hunks: &[Hunk], budget: &mut Budget) -> Result<Vec<u8>, String> {
     if original.len() > MAX_FILE_SIZE {
         return Err(format!("files over {} MiB cannot be patched", MAX_FILE_SIZE >> 20));
+    }
+    let breaks = || original.iter().filter(|&&byte| byte == b'\n').count();
+    if original.len() > MAX_FILE_LINES && breaks() > MAX_FILE_LINES {
+        return Err(format!("files of over {MAX_FILE_LINES} lines cannot be patched"));
     }
     budget.spend(original.len())?;
     let all_lines = || hunks.iter().flat_map(|hunk| &hunk.lines);
