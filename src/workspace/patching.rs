@@ -165,6 +165,8 @@ impl Change for Patch<'_> {
         let mut transaction = Transaction::default();
         let mut removals = Vec::new();
         for edit in self.edits {
+            // Each file is synced, and there may be a million.
+            self.shared.check_open()?;
             match edit {
                 Edit::Write { place, contents, like, executable, .. } => {
                     let fill = |file: &mut std::fs::File| file.write_all(&contents);

@@ -85,3 +85,24 @@ fn a_copy_has_the_mode_of_its_source() {
         assert_eq!(["private", "a", "c"].map(|path| mode(fixture, path)), [0o700; 3]);
     });
 }
+
+#[test]
+fn closing_takes_back_a_patch_of_many_files() {
+    with_workspace(|fixture, _| {
+        let patch: String = (0..5000).map(|number| create(&format!("new/{number}"))).collect();
+        // On a loaded machine a patch may finish first.
+        let is_cut_short = |round| {
+            let root = fixture.mkdir(format!("{round}"));
+            let workspace = sandbox::workspace::Workspace::open(&root).unwrap();
+            std::thread::scope(|scope| {
+                let patching = scope.spawn(|| workspace.patch(&patch, None));
+                crate::common::eventually("staging starts", || root.join("new").exists());
+                workspace.close();
+                let result = patching.join().unwrap();
+                assert_eq!(result.is_ok(), root.join("new").exists());
+                result.is_err_and(|error| error.kind() == Cancelled)
+            })
+        };
+        assert!((0..20).any(is_cut_short));
+    });
+}
