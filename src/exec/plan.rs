@@ -82,7 +82,9 @@ impl Order {
     /// A plan that shows the workspace, the whitelisted programs, and nothing else.
     pub(super) fn plan(&self) -> Result<Plan, Error> {
         let (root, settings) = (Path::new(&self.root), &self.settings);
-        let mut plan = Plan::new(&self.policy()?)?;
+        // For any other program the patterns already hold the guards on git's files.
+        let make = if settings.git.is_some() { Plan::new } else { Plan::without_git };
+        let mut plan = make(&self.policy()?)?;
         let identity = root.symlink_metadata().map(|root| (root.dev(), root.ino()));
         if plan.workspace.root != root || identity.ok() != Some(self.identity) {
             let root = plain_path(root);
@@ -90,8 +92,9 @@ impl Order {
         }
         (plan.is_tool, plan.launcher) = (true, None);
         plan.directory = self.directory.clone().into();
+        // Of the private directories only git's stand-ins for the rest of its work tree stay.
         plan.grants.retain(|path, grant| {
-            path.starts_with(root) || (grant.backing == Backing::Host && settings.git.is_some())
+            path.starts_with(root) || grant.backing == Backing::Host || grant.access == Access::Read
         });
         plan.grants.entry(TEMPORARY.into()).or_insert(Grant {
             access: Access::Write,
@@ -108,6 +111,7 @@ impl Order {
         plan.env.extend(locale.into_iter().map(|(name, value)| (name.into(), value)));
         if settings.git.is_some() {
             plan.env.extend(GIT_VARIABLES.map(|(name, value)| (name.into(), value.into())));
+            plan.settle_index();
         }
         let command = self.words.first().map_or(OsStr::new(""), |word| word);
         programs::grant(&mut plan, settings, command)?;
@@ -132,7 +136,6 @@ impl Order {
             true => WorkspaceAccess::ReadOnly,
             false => WorkspaceAccess::ReadWrite,
         });
-        // The patterns already hold the guards on git's files.
         workspace.git = ORIGIN.with(settings.git.as_deref().map_or(Ok(Git::ReadWrite), from_word)?);
         workspace.hide = patterns(&self.hide);
         if !self.is_read_only {

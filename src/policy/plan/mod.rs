@@ -127,6 +127,13 @@ impl Plan {
         Ok(plan)
     }
 
+    /// For a tool other than git, which needs nothing of the repository or the user's settings.
+    pub fn without_git(policy: &Policy) -> Result<Self, Error> {
+        let mut plan = Self::without_guards(policy)?;
+        plan.add_guards(policy)?;
+        Ok(plan)
+    }
+
     fn without_guards(policy: &Policy) -> Result<Self, Error> {
         let home = dirs::home()
             .and_then(|home| resolve::resolve(&home).ok())
