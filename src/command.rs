@@ -40,9 +40,13 @@ pub fn init() {
 /// The exit status is that of `sandbox run`: the program's own, 124 after a timeout, 125 if the
 /// sandbox failed or refused, 126 or 127 if the program could not be run, 128+N for signal N.
 ///
-/// ```no_run
-/// let output = sandbox::Command::new("make").arg("test").workspace("project").hide("*.pem").output()?;
-/// assert!(output.status.success());
+/// ```standalone_crate
+/// # #[cfg(feature = "cli")] {
+/// # sandbox::init();
+/// # let project = tempfile::tempdir()?;
+/// let output = sandbox::Command::new("touch").arg("new").workspace(&project).output()?;
+/// assert!(output.status.success() && project.path().join("new").exists());
+/// # }
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Debug)]

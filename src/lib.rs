@@ -1,4 +1,65 @@
-//! A rootless Linux sandbox for AI agents.
+//! A rootless Linux sandbox for AI agents, as a library.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read, write and patch files without leaving one directory | [`workspace::Workspace`] |
+//! | Run any program confined by namespaces, Landlock and seccomp | [`Command`] |
+//! | Run whitelisted tools, such as `grep`, on a workspace | [`exec::Tools`] |
+//! | Say which files are hidden or protected | [`pattern::Patterns`] |
+//! | Record what was done and what was refused | [`audit::Audit`] |
+//! | Show an untrusted name or output safely | [`text`] |
+//!
+//! # A workspace with rules and a log
+//!
+//! ```
+//! use sandbox::audit::Audit;
+//! use sandbox::pattern::Patterns;
+//! use sandbox::workspace::{ErrorKind, Workspace};
+//!
+//! # let (project, logs) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! let log = logs.path().join("audit.jsonl");
+//! let workspace = Workspace::builder(&project)
+//!     .protect(Patterns::new(["/Makefile"])?)
+//!     .audit(Audit::open(&log)?)
+//!     .open()?;
+//!
+//! workspace.write("docs/plan.md", "# Plan\n")?;
+//! workspace.append("docs/plan.md", "Ship it.\n")?;
+//! assert_eq!(workspace.list("docs")?[0].size, Some(16));
+//!
+//! let refusal = workspace.rename("docs/plan.md", "Makefile").unwrap_err();
+//! assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
+//! assert!(std::fs::read_to_string(log)?.contains("is protected"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Patches and patterns, without any files
+//!
+//! ```
+//! use std::path::Path;
+//!
+//! use sandbox::pattern::Patterns;
+//! use sandbox::text::plain;
+//! use sandbox::workspace::patch::{self, Change};
+//!
+//! let read = |_: &str| Ok::<_, std::io::Error>(Some(b"one\r\n".to_vec()));
+//! let changes = patch::plan("@@\n-one\n+two\n", Some("a.txt"), read).unwrap();
+//! assert!(matches!(&changes[..], [Change::Write { contents, .. }] if contents == b"two\r\n"));
+//!
+//! let keys = Patterns::new(["*.pem", "!public.pem"])?;
+//! assert!(keys.covering(Path::new("tls/server.pem"), false).is_some());
+//! assert!(keys.covering(Path::new("tls/public.pem"), false).is_none());
+//!
+//! assert_eq!(plain("name\x1b[2J"), r"name\u{1b}[2J");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Features
+//!
+//! With `default-features = false` everything above is there, all synchronous, with no async
+//! runtime and no HTTP; running programs then needs the `sandbox` binary. The feature `cli` adds the
+//! launcher, so that a program which calls `sandbox::init()` first in `main` needs no binary. `mcp`
+//! adds the MCP server.
 
 pub mod audit;
 #[cfg(target_os = "linux")]
@@ -47,3 +108,7 @@ mod sys;
 pub use command::Command;
 #[cfg(feature = "cli")]
 pub use command::init;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/rust.md")]
+struct ExamplesInTheManual;
