@@ -64,6 +64,11 @@ enum Command {
     Completions(completions::Args),
 }
 
+/// The description of the command line, for the man pages.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let cli = match parse() {
