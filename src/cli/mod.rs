@@ -2,9 +2,12 @@
 
 mod completions;
 mod doctor;
+mod exec;
 pub mod flags;
 mod fs;
 mod learn;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod policy;
 mod review;
 mod rpc;
@@ -46,10 +49,17 @@ enum Command {
     Why(why::Args),
     /// Run a command confined, and write the policy that would allow what it was denied
     Learn(learn::Args),
+    /// Run one whitelisted program, such as grep or sed, on the workspace
+    Exec(exec::Args),
+    #[command(hide = true)]
+    Tool,
     /// Read and change files, confined to the workspace
     Fs(fs::Args),
     /// Serve the file operations as JSON-RPC on stdin and stdout
     Rpc(rpc::Args),
+    /// Serve the file operations and tools to an MCP client
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Args),
     /// Report what this process can reach, under any sandbox or none
     Scan(scan::Args),
     /// Prove a policy: try to get out of its sandbox, against decoys
@@ -80,8 +90,12 @@ pub fn main() -> ExitCode {
         Command::Review(args) => review::main(args),
         Command::Learn(args) => learn::main(args),
         Command::Why(args) => why::main(args),
+        Command::Exec(args) => exec::main(args),
+        Command::Tool => exec::tool(),
         Command::Fs(args) => fs::main(args),
         Command::Rpc(args) => rpc::main(args),
+        #[cfg(feature = "mcp")]
+        Command::Mcp(args) => mcp::main(args),
         Command::Scan(args) => scan::main(args),
         Command::Test(args) => test::main(args),
         Command::Doctor(args) => doctor::main(args),
