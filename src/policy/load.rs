@@ -182,5 +182,6 @@ fn read(path: &Path, may_be_pipe: bool) -> Result<Source, Error> {
     }
     let text = String::from_utf8(bytes)
         .map_err(|_| Error::new(format!("the policy {name} is not UTF-8; save it as UTF-8")))?;
-    Ok(Source { name, path: Some(path), text })
+    // TOML would keep the CRs of a string that spans lines.
+    Ok(Source { name, path: Some(path), text: text.replace("\r\n", "\n") })
 }

@@ -137,3 +137,11 @@ fn the_committed_schema_is_current() {
         "run `sandbox policy schema > policies/schema.json`"
     );
 }
+
+#[test]
+fn a_string_that_spans_lines_is_the_same_with_crlf() {
+    let fixture = Fixture::new();
+    let clean = "env.set.A = '''\none\ntwo'''\n";
+    let show = |text: &str| shown(&fixture, &["-p", &fixture.policy(text)]);
+    assert_eq!(show(&clean.replace('\n', "\r\n")), show(clean));
+}

@@ -26,9 +26,8 @@ fn job_control_works_inside() {
     terminal.send("sandbox run --env 'PS1=in''side> ' -- bash --norc\n");
     terminal.expect("inside> ");
     // It starts no program: a shell whose child is stopped within vfork never stops itself.
-    terminal.send(
-        "sh -c 'trap \"echo con\"\"tinued\" CONT; echo sta''rted; while :; do :; done'\n",
-    );
+    terminal
+        .send("sh -c 'trap \"echo con\"\"tinued\" CONT; echo sta''rted; while :; do :; done'\n");
     terminal.expect("started");
     terminal.send("\x1a");
     terminal.expect("Stopped");
