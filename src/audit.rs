@@ -152,11 +152,6 @@ impl Audit {
         path.map_or_else(|| Ok(Self::default()), Self::open)
     }
 
-    /// Whether records go anywhere.
-    pub fn is_enabled(&self) -> bool {
-        self.0.is_some()
-    }
-
     /// Appends `record`. If the log cannot take it, stderr says so, once for each outage.
     pub fn record(&self, record: &Record) {
         let Some(log) = &self.0 else { return };

@@ -36,10 +36,7 @@ pub fn ask(tty: &File, request: &Request, withdrawn: Option<BorrowedFd>) -> Answ
     let changed = tcsetattr(tty, OptionalActions::Now, &modes).map_err(io::Error::from);
     let answer = changed.and_then(|()| converse(tty, request, withdrawn));
     if answer.is_err() {
-        let _ = show(
-            tty, "
-",
-        );
+        let _ = show(tty, "\n");
     }
     let _ = tcsetattr(tty, OptionalActions::Now, &saved);
     answer.unwrap_or(Answer::Nobody)
