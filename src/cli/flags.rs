@@ -11,7 +11,7 @@ use crate::pattern::Patterns;
 use crate::policy::units::parse_duration;
 use crate::policy::{
     Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Plan, Policy, RpcAccess,
-    WorkspaceAccess, dirs, variable_name,
+    WorkspaceAccess, builtin, dirs, variable_name,
 };
 use crate::text::{plain_path, say};
 
@@ -72,9 +72,16 @@ impl PolicyFlags {
             policy.add(reference)?;
         }
         if self.policy.is_empty() {
-            if let Some(name) = program.and_then(|program| Path::new(program).file_name()?.to_str())
+            if let Some(program) = program.map(Path::new)
+                && let Some(name) =
+                    program.file_name().and_then(OsStr::to_str).map(builtin::name_for)
                 && policy.add_builtin(name)?
             {
+                // One that is named by its path need not be the one on PATH.
+                if program.components().count() > 1 && !policy.filesystem.programs.is_empty() {
+                    let origin = Origin::Rule("it is the command");
+                    policy.filesystem.programs.push(origin.with(from_shell(program)));
+                }
                 say(format_args!("using the built-in policy `{name}`"));
             }
             let named = self.workspace.as_deref().unwrap_or(Path::new("."));

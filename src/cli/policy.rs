@@ -8,8 +8,10 @@ use std::process::ExitCode;
 
 use super::flags::PolicyFlags;
 use crate::policy::{
-    Error, Plan, Policy, WORKSPACE_POLICY, builtin, dirs, file, show, template, trust,
+    Error, ISOLATION_VARIABLE, Isolation, Plan, Policy, WORKSPACE_POLICY, builtin, dirs, file,
+    show, template, trust,
 };
+use crate::probe::doctor;
 use crate::text::{plain, plain_path, say};
 
 #[derive(clap::Args)]
@@ -88,17 +90,20 @@ fn init(place: &Place) -> Result<String, Error> {
     let workspace = place.directory()?;
     let path = workspace.join(WORKSPACE_POLICY);
     let name = plain_path(&path);
+    let is_basic = std::env::var_os(ISOLATION_VARIABLE).is_some_and(|level| level == "basic");
+    let text =
+        template::starter(&workspace, !is_basic && doctor::try_level(Isolation::Full).is_ok());
     let created = OpenOptions::new().write(true).create_new(true).open(&path);
-    created.and_then(|mut file| file.write_all(template::starter().as_bytes())).map_err(
-        |error| match error.kind() {
+    created.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
+        match error.kind() {
             std::io::ErrorKind::AlreadyExists => {
                 Error::new(format!("{name} already exists; edit it, or remove it first"))
             }
             _ => Error::unreadable(format!("cannot write {name}: {error}")),
-        },
-    )?;
+        }
+    })?;
     trust::approve(&workspace)?;
-    Ok(format!("Wrote and trusted {name}\n"))
+    Ok(format!("{text}\n# Wrote and trusted {name}\n"))
 }
 
 fn check(file: PathBuf, place: Place) -> Result<String, Error> {

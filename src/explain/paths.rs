@@ -105,6 +105,16 @@ impl<'a> Question<'a> {
         if is_among(&DEVICES) || is_among(&OWN_DEVICES) {
             return Some(Verdict::allow("every sandbox has this device"));
         }
+        let kept = |how: &str, grant: &Grant| Some(Verdict::allow(how).by(&grant.origin));
+        match self.plan.grant_over(path).map(|(_, grant)| (&grant.backing, grant)) {
+            Some((Backing::Cache { .. }, grant)) => {
+                return kept("it is in a cache, whose changes never reach the host", grant);
+            }
+            Some((Backing::Copy { .. }, grant)) => {
+                return kept("the command has a copy, which is saved when it ends", grant);
+            }
+            _ => {}
+        }
         (is_own(path) || self.plan.files.contains_key(path)).then(|| match self.operation {
             Operation::Read => Verdict::allow("the sandbox supplies it"),
             _ => Verdict::deny("the sandbox supplies it, read-only"),

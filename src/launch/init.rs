@@ -14,7 +14,9 @@ use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 use super::basic::family;
 use super::basic::scratch::Scratch;
 use super::broker::{Broker, Tcp};
+use super::caches::Caches;
 use super::channel::{Channel, Order, Report};
+use super::copies::Copy;
 use super::error::{Context, Error, FAILED};
 use super::events::Events;
 use super::mounts::{self, Guards};
@@ -40,6 +42,7 @@ pub fn main(setup: Setup, supervisor: &Channel) -> i32 {
 fn run(setup: Setup, supervisor: &Channel) -> Result<Report, Error> {
     SigSet::all().thread_block().step("block signals in init")?;
     process::setsid().step("start a session")?;
+    let caches = setup.plan.caches.as_deref().and_then(Caches::take_or_warn);
     let scratch = match setup.job.level {
         Level::Full => {
             // The supervisor's death also closes our channel, but we may be busy mounting.
@@ -51,12 +54,17 @@ fn run(setup: Setup, supervisor: &Channel) -> Result<Report, Error> {
         // Here init must outlive the supervisor, to end the rest.
         Level::Basic => {
             process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
-            Some(Scratch::create(setup.plan).step("make a private temporary directory")?)
+            Some(
+                Scratch::create(setup.plan, caches.as_ref())
+                    .step("make a private temporary directory")?,
+            )
         }
     };
-    let setup = Setup { scratch: scratch.as_ref(), ..setup };
+    let setup = Setup { scratch: scratch.as_ref(), caches: caches.as_ref(), ..setup };
+    let copies = Copy::all(setup.plan, setup.scratch);
     let ended = Init::start(setup, supervisor).and_then(|mut init| init.supervise());
     end_all();
+    copies.into_iter().for_each(Copy::save);
     ended
 }
 

@@ -98,7 +98,7 @@ fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
     let Some(scratch) = setup.scratch else {
         for (path, grant) in &plan.grants {
             // A guard may cover a whole grant, or the way to it.
-            if grant.backing == Backing::Private || plan.guard_over(path).is_some() {
+            if grant.backing != Backing::Host || plan.guard_over(path).is_some() {
                 rules.allow_if_present(path, rights(grant))?;
             } else {
                 rules.allow_path(path, rights(grant))?;
@@ -135,6 +135,10 @@ fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
         &scratch.temporary,
         if is_executable { WRITE | AccessFs::Execute } else { WRITE },
     )?;
+    scratch
+        .caches
+        .iter()
+        .try_for_each(|cache| rules.allow_path(cache, WRITE | AccessFs::Execute))?;
     rules.allow_path(&scratch.top, READ)?;
     rules.allow_if_present(&Path::new("/dev/ptmx").canonicalize().unwrap_or_default(), DEVICE)?;
     plan.launcher

@@ -8,10 +8,12 @@
 
 pub mod basic;
 mod broker;
+mod caches;
 mod caller;
 mod cgroup;
 mod channel;
 mod child;
+mod copies;
 mod error;
 mod events;
 pub mod guarantee;
@@ -95,6 +97,8 @@ struct Setup<'a> {
     connections: Option<Channel>,
     /// Stands in for the mounts in `basic` isolation. Init makes it.
     scratch: Option<&'a basic::scratch::Scratch>,
+    /// Init takes them.
+    caches: Option<&'a caches::Caches>,
     cgroup: Option<&'a Cgroup>,
 }
 
@@ -159,6 +163,7 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
         sockets,
         connections,
         scratch: None,
+        caches: None,
         cgroup: cgroup.as_ref(),
     };
     // A caller may have set it to be ignored, and then nobody could wait for a child.

@@ -68,6 +68,26 @@ pub struct Filesystem {
     pub protect: Vec<At<PathEntry>>,
     /// Paths inside a grant that are neither read nor changed.
     pub hide: Vec<At<PathEntry>>,
+    /// Programs, by name on PATH or by path, to make readable along with their installation and interpreter.
+    pub programs: Vec<At<String>>,
+    /// Like `write`, for directories that are created if missing. Those on PATH inside them stay read-only.
+    pub state: Vec<At<PathEntry>>,
+    /// Directories whose changes are kept for this workspace's sandboxes, and never reach the host.
+    pub cache: Vec<At<String>>,
+    /// Files in the home directory that the command gets a copy of, which is saved when it ends.
+    pub copy: Vec<Copy>,
+    /// Files of settings that may be read, less their tokens and passwords. They may be missing.
+    pub redact: Vec<At<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "{ path = \"...\" }")]
+pub struct Copy {
+    /// The file, which may be missing.
+    pub path: At<String>,
+    /// JSON keys, at any depth, that keep the host's value.
+    #[serde(default)]
+    pub protect_keys: Vec<String>,
 }
 
 /// With nothing listed there is no network, only a private loopback.

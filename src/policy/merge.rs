@@ -10,7 +10,7 @@ use super::error::suggestion;
 use super::expand::{ExpandError, expand};
 use super::file::{self, At, File, Quantity};
 use super::units::{parse_duration, parse_size};
-use super::{Credential, Error, Origin, PathEntry, Policy, Source, Sourced};
+use super::{CopyEntry, Credential, Error, Origin, PathEntry, Policy, Source, Sourced};
 use crate::net::rules::IpRange;
 use crate::pattern::Patterns;
 
@@ -36,6 +36,14 @@ impl Policy {
         ours.devices.extend(from.paths(theirs.devices)?);
         ours.protect.extend(from.paths(theirs.protect)?);
         ours.hide.extend(from.paths(theirs.hide)?);
+        ours.programs.extend(from.each(theirs.programs, |program| expand(&program))?);
+        ours.state.extend(from.paths(theirs.state)?);
+        ours.cache.extend(from.paths(optional(theirs.cache))?);
+        ours.redact.extend(from.paths(optional(theirs.redact))?);
+        for file::Copy { path, protect_keys } in theirs.copy {
+            let entry = |path: String| expand(&path).map(|path| CopyEntry { path, protect_keys });
+            ours.copy.push(from.one(path, entry)?);
+        }
 
         self.merge_network(file.network, &from)?;
 
@@ -174,6 +182,12 @@ impl Checker<'_> {
             .into_iter()
             .filter_map(|Sourced { value, origin }| Some(Sourced { value: value?, origin })))
     }
+}
+
+/// Paths that may be missing, as may their variables.
+fn optional(paths: Vec<At<String>>) -> Vec<At<file::PathEntry>> {
+    let table = |path| file::PathEntry::Table(file::PathTable { path, optional: true });
+    paths.into_iter().map(|At { value, span }| At { value: table(value), span }).collect()
 }
 
 fn parse<T: FromStr<Err: Display>>(text: String) -> Result<T, String> {

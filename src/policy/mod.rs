@@ -58,6 +58,7 @@ impl Policy {
     pub fn for_checking(&self) -> Self {
         let mut policy = self.clone();
         policy.workspace.path.get_or_insert(Origin::Flag("--workspace").with(".".into()));
+        policy.filesystem.state.iter_mut().for_each(|entry| entry.value.optional = true);
         policy
     }
 }
@@ -141,6 +142,19 @@ pub struct Filesystem {
     pub devices: Vec<Sourced<PathEntry>>,
     pub protect: Vec<Sourced<PathEntry>>,
     pub hide: Vec<Sourced<PathEntry>>,
+    /// Bare names are looked up on `PATH`.
+    pub programs: Vec<Sourced<PathBuf>>,
+    pub state: Vec<Sourced<PathEntry>>,
+    pub cache: Vec<Sourced<PathEntry>>,
+    pub copy: Vec<Sourced<CopyEntry>>,
+    pub redact: Vec<Sourced<PathEntry>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct CopyEntry {
+    pub path: PathBuf,
+    /// JSON keys that keep the host's value.
+    pub protect_keys: Vec<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -29,6 +29,14 @@ pub fn as_toml(policy: &Policy) -> String {
     out.list("devices", &filesystem.devices, path_entry);
     out.list("protect", &filesystem.protect, path_entry);
     out.list("hide", &filesystem.hide, path_entry);
+    out.list("programs", &filesystem.programs, |program| quote_path(program));
+    out.list("state", &filesystem.state, path_entry);
+    out.list("cache", &filesystem.cache, |entry| quote_path(&entry.path));
+    out.list("copy", &filesystem.copy, |entry| {
+        let keys: Vec<_> = entry.protect_keys.iter().map(quote).collect();
+        format!("{{ path = {}, protect_keys = [{}] }}", quote_path(&entry.path), keys.join(", "))
+    });
+    out.list("redact", &filesystem.redact, |entry| quote_path(&entry.path));
 
     let network = &policy.network;
     out.table("[network]");

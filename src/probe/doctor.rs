@@ -97,7 +97,7 @@ fn feature(name: &'static str, found: Result<String, String>, fix: &str) -> Feat
 }
 
 /// Runs our own program in a real sandbox that shows nothing of the user's.
-fn try_level(isolation: Isolation) -> Result<Conditions, Error> {
+pub fn try_level(isolation: Isolation) -> Result<Conditions, Error> {
     let origin = Origin::Rule("sandbox doctor");
     let mut policy = Policy::base()?;
     policy.isolation = origin.with(isolation);

@@ -8,8 +8,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use crate::launch::caches::Caches;
 use crate::policy::Plan;
-use crate::policy::plan::Backing;
+use crate::policy::plan::{Backing, Grant};
+
+/// The name of the home directory, and of the link to it among the caches.
+const HOME: &str = ".sandbox-home";
 
 /// Removed when it is dropped, which must be after the last process has ended.
 pub struct Scratch {
@@ -19,28 +23,35 @@ pub struct Scratch {
     pub temporary: PathBuf,
     /// Variables that lead the command here.
     pub env: BTreeMap<OsString, OsString>,
+    /// The command may write these too. They outlast the run.
+    pub caches: Vec<PathBuf>,
+    /// The host's directories that have a stand-in here: the home, and those that hold a cache.
+    homes: Vec<PathBuf>,
 }
 
 impl Scratch {
-    pub fn create(plan: &Plan) -> io::Result<Self> {
+    pub fn create(plan: &Plan, caches: Option<&Caches>) -> io::Result<Self> {
         let name = format!("sandbox-{:08x}", RandomState::new().hash_one(0) as u32);
         let top = (plan.temporary_directories().iter().map(|place| place.join(&name)))
             .find(|top| DirBuilder::new().mode(0o700).create(top).is_ok())
             .ok_or(io::Error::other("no temporary directory is writable; set TMPDIR"))?;
-        let mut scratch = Self { temporary: top.join("tmp"), top, env: BTreeMap::new() };
+        let mut scratch = Self {
+            temporary: top.join("tmp"),
+            top,
+            env: BTreeMap::new(),
+            caches: Vec::new(),
+            homes: Vec::new(),
+        };
         fs::create_dir(&scratch.temporary)?;
         scratch.env.insert("TMPDIR".into(), scratch.temporary.clone().into());
         if let Some(launcher) = &plan.launcher {
             symlink(launcher, scratch.top.join("sandbox"))?;
         }
-        let home = (!plan.shows(&plan.home)).then(|| scratch.temporary.join(".home"));
-        let in_home = |path: &Path| Some(home.as_ref()?.join(path.strip_prefix(&plan.home).ok()?));
-        if let Some(home) = &home {
-            fs::create_dir(home)?;
-            scratch.env.insert("HOME".into(), home.into());
+        if !plan.shows(&plan.home) {
+            scratch.make_home(plan, caches)?;
         }
         for (index, (path, contents)) in plan.files.iter().enumerate() {
-            let file = in_home(path)
+            let file = (scratch.place(plan, path))
                 .filter(|_| !plan.shows(path))
                 .unwrap_or(scratch.top.join(format!("file{index}")));
             let names: Vec<_> =
@@ -53,30 +64,78 @@ impl Scratch {
             }
         }
         // What is granted in the real home is found under the same name in this one.
-        let granted = plan
-            .grants
-            .iter()
-            .filter(|(_, grant)| grant.backing == Backing::Host)
-            .map(|(path, _)| path);
-        for path in granted
-            .chain(plan.links.keys())
-            .filter(|path| !path.parent().is_some_and(|parent| plan.shows(parent)))
-        {
-            if let Some(link) = in_home(path).filter(|link| link.symlink_metadata().is_err()) {
-                symlink(path, with_parents(&link)?)?;
+        let granted = plan.grants.iter().map(|(path, grant)| (path, &grant.backing));
+        for (path, backing) in granted.chain(plan.links.keys().map(|link| (link, &Backing::Host))) {
+            let Some(link) = scratch.place(plan, path).filter(|link| {
+                !path.parent().is_some_and(|parent| plan.shows(parent))
+                    && link.symlink_metadata().is_err()
+            }) else {
+                continue;
+            };
+            match (backing, caches) {
+                (Backing::Host, _) => symlink(path, with_parents(&link)?)?,
+                (Backing::Cache { .. }, Some(caches)) => {
+                    let cache = caches.part("plain", path)?;
+                    symlink(&cache, with_parents(&link)?)?;
+                    scratch.caches.push(cache);
+                }
+                (Backing::Copy { .. }, _) => drop(with_parents(&link)?),
+                _ => {}
             }
         }
         Ok(scratch)
+    }
+
+    fn make_home(&mut self, plan: &Plan, caches: Option<&Caches>) -> io::Result<()> {
+        let mut home = self.temporary.join(HOME);
+        fs::create_dir(&home)?;
+        self.homes.push(plan.home.clone());
+        // Build tools start afresh when the path of a cached file changes.
+        if let Some(steady) = caches.map(|caches| caches.directory.join(HOME)) {
+            let _ = fs::remove_file(&steady);
+            symlink(&home, &steady)?;
+            home = steady;
+        }
+        // A variable such as CARGO_HOME must lead to the cache too.
+        let is_cache = |grant: &Grant| matches!(grant.backing, Backing::Cache { .. });
+        for (name, value) in plan.env.iter().filter(|_| caches.is_some()) {
+            let value = Path::new(value);
+            if value.is_absolute()
+                && !plan.home.starts_with(value)
+                && !plan.shows(value)
+                && plan
+                    .grants
+                    .iter()
+                    .any(|(path, grant)| is_cache(grant) && path.starts_with(value))
+            {
+                self.homes.push(value.into());
+                self.env.insert(name.clone(), home.join(from_home(plan, value)).into());
+            }
+        }
+        self.env.insert("HOME".into(), home.into());
+        Ok(())
+    }
+
+    /// Where the command finds, through its variables, what the plan has at `path`.
+    pub fn place(&self, plan: &Plan, path: &Path) -> Option<PathBuf> {
+        let is_moved = self.homes.iter().any(|home| path.starts_with(home));
+        is_moved.then(|| self.temporary.join(HOME).join(from_home(plan, path)))
+    }
+
+    pub fn lets_write(&self, path: &Path) -> bool {
+        self.caches.iter().chain([&self.temporary]).any(|ours| path.starts_with(ours))
     }
 }
 
 /// The rest of `path`, if it lies in the home directory of a [`Scratch`].
 pub fn below_own_home(path: &Path) -> Option<&Path> {
-    let is_top = |top: &Path| {
-        top.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"sandbox-"))
-    };
-    let mut tops = path.ancestors().filter(|above| is_top(above));
-    tops.find_map(|top| path.strip_prefix(top.join("tmp/.home")).ok())
+    let home = path.ancestors().filter(|above| above.ends_with(HOME)).last()?;
+    path.strip_prefix(home).ok()
+}
+
+fn from_home(plan: &Plan, path: &Path) -> PathBuf {
+    let elsewhere = || Path::new(".elsewhere").join(path.strip_prefix("/").unwrap_or(path));
+    path.strip_prefix(&plan.home).map_or_else(|_| elsewhere(), PathBuf::from)
 }
 
 fn with_parents(path: &Path) -> io::Result<&Path> {

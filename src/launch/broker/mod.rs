@@ -85,8 +85,7 @@ impl<'a> Broker<'a> {
                     Some(answer) => answer,
                     None => metadata::change(name, call, &|path| {
                         let is_guarded = self.plan.is_tool && self.plan.guard_over(path).is_some();
-                        (self.plan.lets_write(path) && !is_guarded)
-                            || path.starts_with(&self.scratch.temporary)
+                        (self.plan.lets_write(path) && !is_guarded) || self.scratch.lets_write(path)
                     }),
                 }
             }

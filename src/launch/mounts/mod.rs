@@ -1,5 +1,6 @@
 //! The command's view: an empty root that holds the grants at their host paths, and nothing else.
 
+mod cache;
 mod guards;
 mod stand_ins;
 mod tree;
@@ -17,6 +18,7 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, mount_c
 pub use self::guards::Guards;
 use self::tree::{NO_DEVICES, NO_EXEC, NO_SETUID, READ_ONLY, relative};
 pub use self::tree::{read_only_copy, source as open_resolved};
+use super::caches::Caches;
 use super::error::{Context, Error};
 use super::{Layer, OWN_DIRECTORY, Setup};
 use crate::policy::Plan;
@@ -69,6 +71,10 @@ pub fn build<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, Er
     for (index, (path, grant)) in plan.grants.iter().enumerate() {
         let mounted = match grant.backing {
             Backing::Host => root.show(path, grant),
+            Backing::Cache { over_host } => {
+                setup.caches.map_or(Ok(()), |caches| root.cache(caches, path, over_host))
+            }
+            Backing::Copy { .. } => root.make_parents(path),
             Backing::Private => root
                 .private(path, index)
                 .map(|mount| read_only.extend(mount.filter(|_| grant.access == Access::Read))),
@@ -133,6 +139,13 @@ impl<'a> Root<'a> {
         flags.set(NO_DEVICES, grant.access != Access::Device);
         flags.set(NO_EXEC, !grant.executable);
         tree::attach(tree::copy(tree::source(path)?, flags)?, self.place(path, grant.is_dir)?)
+    }
+
+    fn cache(&mut self, caches: &Caches, path: &Path, over_host: bool) -> io::Result<()> {
+        match self.place(path, true) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            target => tree::attach(cache::mount(caches, path, over_host)?, target?),
+        }
     }
 
     /// Mounts an empty directory at `path`, unless that is missing from a directory of the host.

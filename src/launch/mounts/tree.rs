@@ -51,11 +51,14 @@ pub fn read_only_copy(source: impl AsFd) -> io::Result<OwnedFd> {
     copy(source, READ_ONLY)
 }
 
-/// A new, unattached file system.
+/// A new, unattached file system. An option without a value is a flag.
 pub fn create(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
-        mount::fsconfig_set_string(&context, *key, *value)?;
+        match *value {
+            "" => mount::fsconfig_set_flag(&context, *key)?,
+            value => mount::fsconfig_set_string(&context, *key, value)?,
+        }
     }
     mount::fsconfig_create(&context)?;
     Ok(mount::fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)

@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use super::copies::without_users;
 use crate::policy::Env;
 
 pub fn filtered(env: &Env) -> BTreeMap<OsString, OsString> {
-    let is_passed = |name: &OsString| {
-        name.to_str().is_some_and(|name| env.pass.iter().any(|pattern| matches(pattern, name)))
-    };
-    let passed = std::env::vars_os().filter(|(name, _)| is_passed(name));
+    let passed = std::env::vars_os().filter_map(|(name, value)| {
+        let text = name.to_str()?;
+        let pattern = env.pass.iter().rfind(|pattern| matches(pattern, text))?;
+        // A built-in policy wants a registry's address, not the password in it.
+        let address = value.to_str().filter(|_| !pattern.origin.is_users());
+        Some((name, address.map(|text| without_users(text).into()).unwrap_or(value)))
+    });
     passed.chain(env.set.iter().map(|(name, value)| (name.into(), value.clone()))).collect()
 }
 

@@ -61,6 +61,7 @@ impl Plan {
         let mut requests = Vec::new();
         for (access, list) in [
             (Access::Write, &lists.write),
+            (Access::Write, &lists.state),
             (Access::Read, &lists.read),
             (Access::Socket, &lists.sockets),
         ] {

@@ -1,10 +1,12 @@
 //! A policy with every path resolved once. Mounts, Landlock, `why` and `test` all read this data,
 //! so they cannot disagree.
 
+mod copies;
 mod env;
 pub mod git;
 mod grants;
 mod guards;
+mod programs;
 pub mod resolve;
 mod root_only;
 pub mod survey;
@@ -14,6 +16,7 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use self::copies::MAX_COPY;
 use self::survey::Survey;
 use super::{
     Confirm, Error, Exec, Git, Isolation, Limits, Network, Origin, Policy, RpcAccess, Sourced,
@@ -40,6 +43,8 @@ pub struct Plan {
     pub surveys: Vec<Survey>,
     /// Files that we make up for the command, with their contents.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Where the changes to this workspace's caches are kept, if it has any.
+    pub caches: Option<PathBuf>,
     /// What git finds around a workspace that is a subdirectory of its repository.
     pub stand_ins: Option<git::StandIns>,
     /// Git's index, if it may list files that the command cannot open.
@@ -103,6 +108,13 @@ pub enum Backing {
     Host,
     /// An empty directory that ends with the run.
     Private,
+    /// A directory whose changes are kept for later runs, apart from the host's.
+    Cache {
+        /// Whether the host's contents show through, where there are mounts.
+        over_host: bool,
+    },
+    /// A copy of the host's `source`, among [`Plan::files`] if that exists, and saved after the run.
+    Copy { source: PathBuf, protect_keys: Vec<String> },
 }
 
 #[derive(Debug, Clone)]
@@ -122,7 +134,10 @@ impl Plan {
     pub fn new(policy: &Policy) -> Result<Self, Error> {
         let mut plan = Self::without_guards(policy)?;
         let repository = plan.grant_repository();
+        plan.grant_programs(&policy.filesystem.programs);
         plan.add_guards(policy)?;
+        plan.protect_path_directories(&policy.filesystem)?;
+        plan.add_copies(&policy.filesystem)?;
         plan.prepare_git(repository)?;
         Ok(plan)
     }
@@ -153,6 +168,7 @@ impl Plan {
             guards: BTreeMap::new(),
             surveys: Vec::new(),
             files: BTreeMap::new(),
+            caches: None,
             stand_ins: None,
             index: None,
             env: env::filtered(&policy.env),
@@ -184,6 +200,7 @@ impl Plan {
         plan.env.retain(|name, value| {
             !net::withholds(&policy.network, &|name| std::env::var_os(name), name, value)
         });
+        copies::create_state(&policy.filesystem, &workspace.path)?;
         plan.add_grants(policy, workspace)?;
         let sockets = plan.grants.iter().filter(|(_, grant)| grant.access == Access::Socket);
         plan.warnings.extend(sockets.filter_map(|(path, _)| net::sockets::warning(path)));
@@ -237,7 +254,7 @@ impl Plan {
 
     /// The text of the file at the absolute `path`, unless a command may have had a hand in it.
     fn read_trusted(&self, path: &Path) -> Option<String> {
-        read_text(path).filter(|_| self.resolve_trusted(path).is_some())
+        read_text(path, MAX_SETTINGS).filter(|_| self.resolve_trusted(path).is_some())
     }
 
     fn resolve_trusted(&self, path: &Path) -> Option<resolve::Resolved> {
@@ -263,13 +280,15 @@ impl Grant {
     }
 }
 
-/// The first MiB of a file of settings. A pipe in its place does not stall us.
-fn read_text(path: &Path) -> Option<String> {
+const MAX_SETTINGS: u64 = 1 << 20;
+
+/// The first `most` bytes of a file. A pipe in its place does not stall us.
+fn read_text(path: &Path, most: u64) -> Option<String> {
     use rustix::fs::{Mode, OFlags, open};
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = std::fs::File::from(open(path, flags, Mode::empty()).ok()?);
     let mut bytes = Vec::with_capacity(4096);
-    file.take(1 << 20).read_to_end(&mut bytes).ok()?;
+    file.take(most).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 

@@ -35,6 +35,7 @@ fn grants(plan: &Plan) -> Vec<Check> {
         match (&grant.backing, grant.access) {
             _ if guard == Some(GuardKind::Hide) => {}
             (Backing::Private, _) => checks.extend(open_hosts(plan, path)),
+            (Backing::Cache { .. } | Backing::Copy { .. }, _) => {}
             // Opening either could disturb whoever is behind it.
             (_, Access::Socket | Access::Device) => checks.push(allowed(Op::Stat)),
             (_, Access::Write) if guard.is_none() => {

@@ -4,7 +4,7 @@ use std::iter::Peekable;
 use std::path::Path;
 use std::str::Chars;
 
-use crate::policy::plan::read_text;
+use crate::policy::plan::{MAX_SETTINGS, read_text};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -23,7 +23,7 @@ type Text<'a> = Peekable<Chars<'a>>;
 
 impl Config {
     pub fn read(path: &Path) -> Self {
-        read_text(path).map_or_else(Self::default, |text| Self::parse(&text))
+        read_text(path, MAX_SETTINGS).map_or_else(Self::default, |text| Self::parse(&text))
     }
 
     pub fn parse(text: &str) -> Self {

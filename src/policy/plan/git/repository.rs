@@ -68,7 +68,7 @@ pub fn work_tree(git_dir: &Path, config: &Config) -> Option<PathBuf> {
 
 /// The existing, canonical path that `file` holds after `prefix`.
 pub fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let text = read_text(file)?;
+    let text = read_text(file, 8192)?;
     file.parent()?.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
 }
 
