@@ -24,7 +24,7 @@ pub fn change<T: Send>(
 ) -> PyResult<T> {
     if IS_ASKING.get() {
         // It could wait for the very change that is being asked about.
-        let reason = "`ask` may read a workspace, but not change or close one".into();
+        let reason = "`ask` may read a workspace, but not change it, close it or run a tool".into();
         return Err(exception(py, Error::Invalid { reason }));
     }
     let asking = ask.map(|ask| ask.clone_ref(py));

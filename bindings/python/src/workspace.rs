@@ -10,7 +10,9 @@ use pyo3::{PyTraverseError, PyVisit};
 use sandbox::ask::Asker;
 use sandbox::audit::Audit;
 use sandbox::cli::flags::PolicyFlags;
-use sandbox::workspace::{Entry, EntryType, Error, Operation, Result, Workspace};
+use sandbox::exec::{Call, Tools};
+use sandbox::workspace::{Entry, EntryType, Error, Result, Workspace};
+use serde_json::{Value, json};
 
 use crate::asking;
 use crate::error::{exception, unusable};
@@ -28,6 +30,7 @@ struct Flags {
 #[pyclass(frozen, module = "sandbox._native")]
 pub struct Files {
     workspace: Workspace,
+    tools: Tools,
     ask: Option<Py<PyAny>>,
 }
 
@@ -43,15 +46,15 @@ impl Files {
         confirm: Vec<String>,
         ask: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let workspace = open(flags, &confirm).map_err(|error| unusable(py, error))?;
-        Ok(Self { workspace, ask })
+        let (workspace, tools) = open(flags, &confirm).map_err(|error| unusable(py, error))?;
+        Ok(Self { workspace, tools, ask })
     }
 
     /// Opens `root` with nothing hidden, protected or asked.
     #[staticmethod]
     fn without_policy(py: Python, root: PathBuf) -> PyResult<Self> {
         let workspace = Workspace::open(root).map_err(|error| exception(py, error))?;
-        Ok(Self { workspace, ask: None })
+        Ok(Self { workspace, tools: Tools::default(), ask: None })
     }
 
     fn read(
@@ -110,13 +113,26 @@ impl Files {
         self.change(py, |files| files.delete(path, recursive))
     }
 
+    fn exec<'py>(
+        &self,
+        py: Python<'py>,
+        command: String,
+        args: Vec<OsString>,
+        stdin: &[u8],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let binary: PathBuf = py.import("sandbox")?.call_method0("binary")?.extract()?;
+        let tools = self.tools.clone().launcher(binary);
+        let call = Call::new(command).args(args).stdin(stdin);
+        to_python(py, json!(self.change(py, |files| tools.run(files, &call))?))
+    }
+
     fn history<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let records = serde_json::json!(self.workspace.history()).to_string();
-        py.import("json")?.call_method1("loads", (records,))
+        to_python(py, json!(self.workspace.history()))
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
         self.change(py, |files| {
+            self.tools.close();
             files.close();
             Ok(())
         })
@@ -145,17 +161,20 @@ impl Files {
     }
 }
 
-fn open(flags: Vec<OsString>, confirm: &[String]) -> Result<Workspace, Box<dyn std::error::Error>> {
-    let plan = Flags::try_parse_from(flags)?.policy.plan(None)?;
-    let mut builder = sandbox::rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
-    for name in confirm {
-        builder = match name.as_str() {
-            "all" => builder.confirm(Operation::ALL),
-            name => builder.confirm(&[name.parse()?]),
-        };
-    }
+fn open(
+    flags: Vec<OsString>,
+    confirm: &[String],
+) -> Result<(Workspace, Tools), Box<dyn std::error::Error>> {
+    let mut plan = Flags::try_parse_from(flags)?.policy.plan(None)?;
+    plan.rpc.confirm.append(&mut serde_json::from_value(json!(confirm))?);
+    plan.warnings.iter().for_each(sandbox::text::say);
+    let builder = sandbox::rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
     let asker = Asker::new(&plan)?;
-    Ok(builder.ask(move |request| asker.ask(request)).open()?)
+    Ok((builder.ask(move |request| asker.ask(request)).open()?, Tools::of(&plan)))
+}
+
+fn to_python(py: Python, value: Value) -> PyResult<Bound<PyAny>> {
+    py.import("json")?.call_method1("loads", (value.to_string(),))
 }
 
 fn fields(entry: Entry) -> Fields {

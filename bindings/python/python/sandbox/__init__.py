@@ -18,7 +18,7 @@ from ._errors import (
 from ._native import VERSION
 from ._run import CompletedProcess, popen, run
 from ._types import Entry, EntryType, ExecResult, Record, Request
-from ._workspace import Workspace
+from ._workspace import Workspace, exec
 
 __version__ = VERSION
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "TooLargeError",
     "Workspace",
     "binary",
+    "exec",
     "popen",
     "run",
 ]

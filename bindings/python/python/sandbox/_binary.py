@@ -21,6 +21,8 @@ class FileOptions(TypedDict, total=False):
     hide: Sequence[str]
     isolation: Literal["auto", "full", "basic"] | None
     audit_log: StrPath | None
+    #: Seconds, after which a command ends with all that it started.
+    timeout: float | None
 
 
 class PolicyOptions(FileOptions, total=False):
@@ -63,6 +65,9 @@ def to_flags(options: Mapping[str, object], known: Iterable[str]) -> list[str]:
     flags = []
     for name, given in options.items():
         flag = f"--{name.replace('_', '-')}"
+        if name == "timeout" and isinstance(given, int | float):
+            # As for `subprocess`, a time that has run out is no error.
+            given = str(max(given, 0.001))
         is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | os.PathLike)
         for value in given if is_many else [given]:  # type: ignore[attr-defined]
             if value is True:

@@ -98,6 +98,10 @@ class Client:
     def delete(self, path: str, recursive: bool) -> None:
         self.call("fs.delete", path=path, recursive=recursive)
 
+    def exec(self, command: str, args: list[str], stdin: bytes) -> dict[str, Any]:
+        given = {"stdin": base64.b64encode(stdin).decode(), "encoding": "base64"}
+        return dict(self.call("exec.run", command=command, args=args, **given))
+
     def history(self) -> list[dict[str, Any]]:
         return list(self.call("fs.history")["records"])
 

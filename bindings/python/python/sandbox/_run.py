@@ -32,8 +32,6 @@ class StartOptions(PolicyOptions, total=False):
     env: Mapping[str, str] | None
     #: Runs a string with the sandbox's `/bin/sh`.
     shell: bool
-    #: Seconds, after which the command ends with all that it started.
-    timeout: float | None
     errors: str | None
 
 
@@ -126,8 +124,6 @@ def _prepare(args: Args, options: dict[str, Any], *flags: str) -> tuple[list[Any
         command = ["/bin/sh", "-c", *command]
     if not command:
         raise ValueError("`args` is empty; it needs a program")
-    if (timeout := options.pop("timeout", None)) is not None:
-        flags += (f"--timeout={max(timeout, 0.001)}",)
     if env := options.pop("env", None):
         flags += tuple(f"--env={name}" for name in env)
         # So a value neither shows in the process list nor, like LD_PRELOAD, acts on the binary.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ._binary import FileOptions, to_flags
 from ._native import Files
 from ._rpc import Client, parse_time
-from ._types import Entry, EntryType, Record, Request, StrPath
+from ._types import Entry, EntryType, ExecResult, Record, Request, StrPath
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -106,12 +106,21 @@ class Workspace:
         """Deletes a file, a link itself or an empty directory; with `recursive`, a full one too."""
         self._files.delete(fspath(path), recursive)
 
+    def exec(self, args: Sequence[StrPath], input: str | bytes = "") -> ExecResult:
+        """Runs a whitelisted tool in a strict sandbox. It returns whatever the exit code."""
+        if isinstance(args, str) or not args:
+            raise ValueError(
+                "`args` must be a list of a tool and its arguments; no shell splits it"
+            )
+        command, *rest = map(fspath, args)
+        return ExecResult(**self._files.exec(command, rest, _to_bytes(input)))
+
     def history(self) -> builtins.list[Record]:
         """The latest operations and refusals, oldest first."""
         return [_to_record(fields) for fields in self._files.history()]
 
     def close(self) -> None:
-        """Refuses further changes."""
+        """Ends the tools that are running, and refuses further tools and changes."""
         self._files.close()
 
     def __enter__(self) -> Self:
@@ -119,6 +128,17 @@ class Workspace:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def exec(
+    args: Sequence[StrPath],
+    input: str | bytes = "",
+    *,
+    workspace: StrPath | None = None,
+    **options: Unpack[FileOptions],
+) -> ExecResult:
+    """Runs one whitelisted tool. For several, keep a `Workspace`."""
+    return Workspace(workspace, **options).exec(args, input)
 
 
 def _to_record(fields: dict[str, Any]) -> Record:

@@ -1,0 +1,46 @@
+import assert from "node:assert/strict";
+import { execFileSync, spawnSync } from "node:child_process";
+import fs from "node:fs";
+import { test } from "node:test";
+
+import { exec, run } from "sandbox";
+
+import { installed, node, project, script } from "./fixture.js";
+
+test("a whitelisted tool has input, output and an exit code", async (t) => {
+  const { workspace } = project(t);
+  const found = await exec("grep", ["t"], { workspace, input: "one\ntwo\n" });
+  assert.deepEqual(found, {
+    exitCode: 0,
+    stdout: "two\n",
+    stderr: "",
+    truncated: false,
+    timedOut: false,
+  });
+  assert.equal((await exec("grep", ["t"], { workspace })).exitCode, 1);
+});
+
+test("other programs and outside files are refused", async (t) => {
+  const { workspace, decoy } = project(t);
+  await assert.rejects(exec("sh", ["-c", "true"], { workspace }), { kind: "command_not_allowed" });
+  assert.equal(execFileSync("cat", [decoy]).toString(), "secret");
+  const { exitCode, stdout } = await exec("cat", [decoy], { workspace });
+  assert.deepEqual([exitCode, stdout], [1, ""]);
+});
+
+test("weaker isolation is announced", (t) => {
+  const words = script('await sandbox.exec("ls")');
+  const env = { ...process.env, SANDBOX_ISOLATION: "basic" };
+  const { stderr } = spawnSync(node, words, { cwd: project(t).workspace, env, encoding: "utf8" });
+  assert.match(stderr, /^sandbox: .*basic/);
+});
+
+test("a tool can be run from inside", async (t) => {
+  const { workspace } = project(t);
+  fs.writeFileSync(`${workspace}/a`, "one");
+  const words = script(
+    'console.log((await (await sandbox.Workspace.connect()).exec("cat", ["a"])).stdout)',
+  );
+  const { stdout, stderr } = await run(node, words, { workspace, read: [installed] });
+  assert.equal(stdout, "one\n", stderr);
+});
