@@ -141,6 +141,6 @@ fn nesting_is_refused_with_its_cause() {
     let run = format!("sandbox run -p {} true", root.0.policy("nested = true"));
     root.host(&run).fails(125, "Run as another user");
     if levels().contains(&"basic") {
-        root.host("sandbox run sandbox run true").fails(125, "Function not implemented");
+        root.host("sandbox run sandbox run true").fails(125, "outer sandbox");
     }
 }

@@ -255,9 +255,15 @@ impl<'a> Walk<'a> {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
             Err(Errno::ACCESS) => return self.guard_whole(path, visit),
             Err(error) => {
+                let advice = match error {
+                    rustix::io::Errno::NOSYS => {
+                        "an outer sandbox blocks `openat2`, as ours does for root; run that one as another user"
+                    }
+                    _ => "anchor the patterns with a leading `/`",
+                };
                 let error = io::Error::from(error);
                 self.failure.get_or_insert(Error::new(format!(
-                    "cannot search {} for protected and hidden files: {error}; anchor the patterns with a leading `/`",
+                    "cannot search {} for protected and hidden files: {error}; {advice}",
                     plain_path(path)
                 )));
                 return;
