@@ -74,7 +74,7 @@ fn what_basic_cannot_give_is_refused() {
         ("--hide '*.pem'".into(), "cannot keep `*.pem` hidden (--hide)"),
         ("--protect Makefile".into(), "cannot keep `Makefile` protected (--protect)"),
         ("-p strict".into(), "cannot keep `.env` hidden"),
-        (policy("workspace.git = 'read-only'"), "`/.git` protected"),
+        (policy("workspace.git = 'read-only'"), "cannot protect the repository"),
         (policy("nested = true"), "cannot let the command make namespaces"),
         (format!("--read-only --write {}", fixture.home.display()), "`basic` isolation cannot"),
         ("--review".into(), "a review needs user namespaces"),
@@ -129,7 +129,7 @@ fn the_notice_names_the_open_files_and_a_change_to_one_is_reported() {
         return;
     }
     let fixture = Fixture::new();
-    fixture.host("git init -q; touch .env").ok();
+    fixture.host("git init -q; touch .env notes").ok();
     let run = |script| {
         fixture
             .auto(&format!("{NO_NAMESPACES} sandbox run --status-file ../status sh -c '{script}'"))

@@ -263,12 +263,12 @@ fn patterns_cost_one_walk_and_anchored_ones_none() {
     (0..40).for_each(|index| drop(fixture.write(format!("d{index}/file"), "")));
     let listings = |flags: &str| {
         fixture.host(&format!("strace -o ../trace -e getdents64 sandbox run {flags} -- true")).ok();
-        fixture.read("~/trace").matches("getdents64(").count()
+        // However many calls a listing takes, its last one returns nothing.
+        fixture.read("~/trace").lines().filter(|line| line.ends_with(" = 0")).count()
     };
     let anchored = listings("--hide /d1/file --protect /d2/");
-    assert!(anchored <= 4, "{anchored}");
-    // Two calls a directory: one for the entries, one to see the end.
-    assert_eq!(listings("--hide *.a --hide *.b --hide c/ --hide **/d/e"), 2 * 41);
+    assert!(anchored <= 2, "{anchored}");
+    assert_eq!(listings("--hide *.a --hide *.b --hide c/ --hide **/d/e"), 41);
 }
 
 #[test]

@@ -60,10 +60,12 @@ fn unmet(plan: &Plan, abi: u32) -> Option<(String, Origin)> {
                     && (pattern.origin.is_users() || is_point(&pattern.origin))
             });
             if let Some(pattern) = asked {
-                return Some((
-                    format!("keep `{}` {}", pattern.value, rules.kind),
-                    pattern.origin.clone(),
-                ));
+                let what = if pattern.origin == workspace.git.origin {
+                    "protect the repository as `workspace.git` asks".into()
+                } else {
+                    format!("keep `{}` {}", pattern.value, rules.kind)
+                };
+                return Some((what, pattern.origin.clone()));
             }
         }
     }
