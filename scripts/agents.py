@@ -106,7 +106,7 @@ def enter_namespaces(prefix: Path, sandbox: Path, names: list[str]) -> int:
             os.chown(directory, UID, UID)
         command = ["setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups", *command]
     settings = {name: value for name, value in os.environ.items() if name.startswith("SANDBOX_")}
-    return subprocess.run(command, cwd=prefix, env={"PATH": SYSTEM_PATH} | settings).returncode
+    return subprocess.call(command, cwd=prefix, env={"PATH": SYSTEM_PATH} | settings)
 
 
 def pose_as_providers() -> None:
@@ -160,6 +160,7 @@ def call(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        check=False,
     )
 
 

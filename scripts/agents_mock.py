@@ -102,7 +102,9 @@ def gemini(task: Task, request: Json) -> list[Json]:
     groups = [tool.get("functionDeclarations", []) for tool in request.get("tools", [])]
     call = task.next_call([tool["name"] for group in groups for tool in group], done)
     part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "Done."}
-    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+    return [
+        {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
+    ]
 
 
 DIALECTS: dict[str, Callable[[Task, Json], list[Json]]] = {

@@ -26,6 +26,15 @@ def project(tmp_path):
     return project
 
 
+@contextlib.contextmanager
+def listening(command, env):
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(line for line in server.stderr if "listening" in line).split()[-1]
+        finally:
+            server.kill()
+
+
 @pytest.fixture(params=["stdio-legacy", "stdio-auto", "http-legacy", "http-auto"])
 def connect(request, project):
     """Starts a server with the given flags, and returns a client for it."""
@@ -40,14 +49,9 @@ def connect(request, project):
             async with Client(server, mode=mode, **options) as client:
                 yield client
             return
-        command = [BINARY, *args, "--port", "0"]
-        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                url = next(line for line in server.stderr if "listening" in line).split()[-1]
-                async with Client(url, mode=mode, auth=BearerAuth(secret), **options) as client:
-                    yield client
-            finally:
-                server.kill()
+        with listening([BINARY, *args, "--port", "0"], env) as url:
+            async with Client(url, mode=mode, auth=BearerAuth(secret), **options) as client:
+                yield client
 
     return connect
 

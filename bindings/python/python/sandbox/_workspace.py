@@ -112,7 +112,7 @@ class Workspace:
             raise ValueError(
                 "`args` must be a list of a tool and its arguments; no shell splits it"
             )
-        command, *rest = map(fspath, args)
+        command, *rest = (fspath(word) for word in args)
         return ExecResult(**self._files.exec(command, rest, _to_bytes(input)))
 
     def history(self) -> builtins.list[Record]:
