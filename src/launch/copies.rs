@@ -68,7 +68,7 @@ impl<'a> Copy<'a> {
         if !refused.is_empty() {
             refused.sort_unstable();
             refused.dedup();
-            let keys = plain(&refused.join(", "));
+            let keys = plain(refused.join(", "));
             say(format_args!(
                 "{source} is saved without the changes to {keys}; make those outside the sandbox"
             ));
