@@ -33,9 +33,8 @@ pub struct Args {
 
 pub fn main(args: Args) -> ExitCode {
     let flags = &args.flags;
-    if !(flags.read.is_empty() && flags.write.is_empty() && flags.env.is_empty())
-        || !(flags.allow_host.is_empty() && flags.publish.is_empty())
-    {
+    let paths = flags.read.len() + flags.write.len();
+    if paths + flags.env.len() + flags.allow_host.len() + flags.publish.len() > 0 {
         say(
             "a tool gets only the workspace; other paths, variables and hosts are for `sandbox run`",
         );

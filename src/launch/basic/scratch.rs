@@ -127,7 +127,7 @@ impl Scratch {
     }
 }
 
-/// The rest of `path`, if it lies in the home directory of a [`Scratch`].
+/// The rest of `path`, if it lies in the home directory of a scratch directory.
 pub fn below_own_home(path: &Path) -> Option<&Path> {
     let home = path.ancestors().filter(|above| above.ends_with(HOME)).last()?;
     path.strip_prefix(home).ok()
