@@ -70,6 +70,7 @@ pub mod pattern;
 pub mod text;
 pub mod workspace;
 
+// Those that are public but hidden serve the binary, the bindings and the tests. They may change.
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod ask;
@@ -77,30 +78,26 @@ pub mod ask;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod explain;
+mod explain;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod launch;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod net;
+mod net;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod policy;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod probe;
+mod probe;
 #[cfg(feature = "cli")]
 mod review;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod rpc;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod session;
+mod session;
 #[cfg(feature = "cli")]
 mod sys;
 

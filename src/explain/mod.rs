@@ -13,7 +13,6 @@ mod syscalls;
 mod trace;
 mod witness;
 
-pub use self::denials::Denials;
 pub use self::fix::Fix;
 pub use self::run::{Untraced, run};
 use crate::policy::Origin;

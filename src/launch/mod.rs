@@ -52,7 +52,7 @@ pub use self::mounts::DEVICES;
 pub use self::outcome::Outcome;
 pub use self::program::interpreter;
 pub use self::running::{RpcSockets, Running, Trigger};
-pub use self::terminal::{Console, Pause};
+pub use self::terminal::Console;
 use crate::policy::{Plan, RpcAccess};
 use crate::sys::process::{OnlyThread, exit_after, reset_signal};
 

@@ -63,20 +63,3 @@ pub const IN_SYSTEM: &[&str] = &[
 pub fn paths(home: &Path) -> impl Iterator<Item = PathBuf> {
     IN_HOME.iter().map(|path| home.join(path)).chain(IN_SYSTEM.iter().map(PathBuf::from))
 }
-
-/// Whether the absolute `path` is such a place, lies in one or holds one.
-pub fn overlaps(home: &Path, path: &Path) -> bool {
-    paths(home).any(|place| place.starts_with(path) || path.starts_with(place))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn parents_and_children_overlap_but_siblings_do_not() {
-        let overlapping = |path| overlaps(Path::new("/h"), Path::new(path));
-        assert!(["/h", "/h/.cargo", "/h/.netrc", "/h/.ssh/work"].into_iter().all(overlapping));
-        assert!(!["/h/.cargo/registry", "/h/.sshrc", "/usr"].into_iter().any(overlapping));
-    }
-}

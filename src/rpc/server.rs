@@ -53,10 +53,6 @@ impl Server {
         }))
     }
 
-    pub fn workspace(&self) -> &Workspace {
-        &self.workspace
-    }
-
     /// Withdraws an open question, ends the tools, and waits for changes under way, but no client.
     pub fn close(&self) {
         self.asker.withdraw();
