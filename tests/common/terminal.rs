@@ -25,7 +25,8 @@ impl Terminal {
     /// Starts `words` as the test user, leading a session on a new terminal.
     pub fn start(fixture: &Fixture, words: &[&str]) -> Self {
         let mut command = fixture.command("setsid");
-        command.arg("--ctty").args(words);
+        // A suite that a script starts in the background inherits an ignored SIGINT.
+        command.args(["--ctty", "env", "--default-signal"]).args(words);
         Self::attach(command)
     }
 

@@ -148,6 +148,18 @@ fn a_link_that_is_swapped_meanwhile_leads_nowhere() {
 }
 
 #[test]
+fn files_move_and_link_between_directories() {
+    let fixture = Fixture::new();
+    fixture.write("from/a", "line");
+    fixture.mkdir("to/deep");
+    let flags = ["-p", &fixture.policy("[exec]\nallow = ['mv', 'ln']")];
+    exec(&fixture, &flags, &["ln", "from/a", "to/link"]).ok();
+    exec(&fixture, &flags, &["mv", "from/a", "to/deep/a"]).ok();
+    // After EXDEV, `mv` would have made a copy.
+    assert_eq!(fixture.host("stat -c %h to/deep/a").ok(), "2\n");
+}
+
+#[test]
 fn hidden_and_protected_files_hold_at_either_level() {
     let fixture = Fixture::new();
     let guarded = [".env", "keys/a.pem", "secrets/a", "Makefile", ".git/config", ".git/hooks/a"];

@@ -3,6 +3,7 @@
 use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::TcpListener;
 
+use crate::common::terminal::Terminal;
 use crate::common::{Run, is_basic};
 use crate::world::{Process, SHOUTED, World, shouter};
 
@@ -32,6 +33,24 @@ fn localhost_reaches_that_one_port_of_the_host() {
             "hello\nhello\n"
         );
     }
+}
+
+#[test]
+fn the_proxy_outlives_ctrl_c() {
+    let Some(world) = World::needing(&["bash"]) else { return };
+    let origin = world.origin();
+    let port = origin.port;
+    let policy = world.policy(&format!(r#"allow = ["api.test:{port}"]"#));
+    let get = format!("curl -fsS http://api.test:{port}/hello | tr a-z A-Z");
+    world.fixture.write("get.sh", format!("trap '{get}' INT; echo ready; while :; do :; done"));
+    let bash = ["env", "PS1=host> ", "bash", "--norc", "-b"];
+    let mut terminal = Terminal::start(&world.fixture, &bash);
+    terminal.send(&format!("sandbox run --policy {policy} -- sh get.sh\n"));
+    terminal.expect("ready");
+    terminal.send("\x03");
+    terminal.expect("HELLO");
+    terminal.send("\x03");
+    terminal.expect("HELLO");
 }
 
 /// Python that serves the workspace at `address` on each of `ports`, and then runs `then`.

@@ -193,8 +193,7 @@ fn no_descriptor_leads_to_the_real_tree_or_the_review() {
 #[test]
 fn the_question_can_be_interrupted() {
     let fixture = project();
-    // A suite that a script starts in the background inherits an ignored SIGINT.
-    let words = ["env", "--default-signal=INT", "sandbox", "run", "--review", "--", "touch", "new"];
+    let words = ["sandbox", "run", "--review", "--", "touch", "new"];
     let mut terminal = Terminal::start(&fixture, &words);
     terminal.expect("or discard? ");
     terminal.send("\x03");

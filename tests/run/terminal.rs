@@ -8,10 +8,7 @@ use crate::python;
 
 /// An interactive, unconfined bash at its prompt.
 fn bash(fixture: &Fixture) -> Terminal {
-    let mut terminal = Terminal::start(
-        fixture,
-        &["env", "--default-signal", "PS1=host> ", "bash", "--norc", "-b"],
-    );
+    let mut terminal = Terminal::start(fixture, &["env", "PS1=host> ", "bash", "--norc", "-b"]);
     terminal.expect("host> ");
     terminal
 }
@@ -143,10 +140,7 @@ fn a_background_run_does_not_take_the_terminal() {
 fn a_hang_up_ends_the_run() {
     let fixture = Fixture::new();
     let script = "trap 'touch hung-up; exit' HUP; echo started; while :; do sleep 0.1; done";
-    let mut terminal = Terminal::start(
-        &fixture,
-        &["env", "--default-signal", "sandbox", "run", "--", "sh", "-c", script],
-    );
+    let mut terminal = Terminal::start(&fixture, &["sandbox", "run", "--", "sh", "-c", script]);
     terminal.expect("started");
     terminal.master = std::fs::File::open("/dev/null").unwrap();
     eventually("the run ends", || terminal.child.try_wait().unwrap().is_some());
