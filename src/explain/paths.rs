@@ -56,7 +56,7 @@ impl<'a> Question<'a> {
 
     /// What the policy says, whatever the file's own permissions.
     pub fn judge(&self, level: Level) -> Verdict {
-        if let Some(verdict) = self.supplied() {
+        if let Some(verdict) = self.supplied(level) {
             return verdict;
         }
         let guard = self.guard();
@@ -90,7 +90,7 @@ impl<'a> Question<'a> {
     /// Whether the operation would get past the permissions on the host, outside any sandbox.
     pub fn is_permitted(&self) -> bool {
         let wanted = match self.operation {
-            _ if self.supplied().is_some() => return true,
+            _ if self.supplied(Level::Full).is_some() => return true,
             Operation::Read if self.resolved.metadata.is_none() => return true,
             Operation::Read => fs::Access::READ_OK,
             _ => fs::Access::WRITE_OK,
@@ -99,7 +99,7 @@ impl<'a> Question<'a> {
     }
 
     /// What the sandbox has of its own, in place of the host's.
-    fn supplied(&self) -> Option<Verdict> {
+    fn supplied(&self, level: Level) -> Option<Verdict> {
         let path = &self.resolved.path;
         let is_among = |names: &[&str]| names.iter().any(|name| path.starts_with(name));
         if is_among(&DEVICES) || is_among(&OWN_DEVICES) {
@@ -110,8 +110,11 @@ impl<'a> Question<'a> {
             Some((Backing::Cache { .. }, grant)) => {
                 return kept("it is in a cache, whose changes never reach the host", grant);
             }
-            Some((Backing::Copy { .. }, grant)) => {
-                return kept("the command has a copy, which is saved when it ends", grant);
+            Some((Backing::Copy { protect_keys, .. }, grant)) => {
+                let verdict = kept("the command has a copy, which is saved when it ends", grant)?;
+                let is_moved = level == Level::Basic && !protect_keys.is_empty();
+                let note = "in `basic` isolation it must find the copy through $HOME";
+                return Some(if is_moved { verdict.note(note) } else { verdict });
             }
             _ => {}
         }

@@ -125,6 +125,15 @@ fn allow_files(rules: &mut Rules, setup: &Setup) -> Result<(), Error> {
             }
         }
     }
+    // The copy is found only by way of $HOME. Saving it gives the command all that this does.
+    for grant in plan.grants.values() {
+        if let Backing::Copy { source, protect_keys } = &grant.backing
+            && protect_keys.is_empty()
+            && source.is_file()
+        {
+            rules.allow_if_present(source, WRITE)?;
+        }
+    }
     // Git looks for new files from the top of the work tree down.
     if let Some(stand_ins) = &plan.stand_ins {
         rules.allow_path(&stand_ins.top, AccessFs::ReadDir.into())?;

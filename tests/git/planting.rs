@@ -158,7 +158,7 @@ fn read_only_git_can_look_but_not_commit() {
         let script = "echo more >> top; git status -s; git commit -qam more";
         let outcome = run_in(&fixture, directory, &["--policy", &policy], script);
         if is_basic() {
-            outcome.fails(125, "`basic` isolation cannot keep");
+            outcome.fails(125, "`basic` isolation cannot protect the repository");
         } else {
             assert_eq!(outcome.fails(128, "index.lock").stdout, " M top\n");
         }

@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 
-use crate::common::{Run, give_away};
+use crate::common::{Run, give_away, is_basic};
 use crate::world::World;
 
 fn listen(path: &Path) -> UnixListener {
@@ -43,7 +43,7 @@ fn only_a_listed_socket_is_reached() {
     let mut closed = Vec::from_iter(unlisted.iter().map(|path| by_path(path)));
     closed.push((nameless, connect(format!("\\0{name}"))));
 
-    let shared = (abi >= 6).then_some("unrestricted = true");
+    let shared = (abi >= if is_basic() { 9 } else { 6 }).then_some("unrestricted = true");
     for network in ["", r#"allow = ["api.test"]"#].into_iter().chain(shared) {
         let policy = format!("{network}\n[filesystem]\nread = [{shown:?}]\nsockets = {listed:?}");
         for (listener, script) in &open {
