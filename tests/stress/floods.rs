@@ -72,11 +72,16 @@ fn output_that_nobody_reads() {
     let flood = "
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 os.set_blocking(1, False)
+refusals = 0
 while True:
     try:
         os.write(1, b'x' * 4096)
+        refusals = 0
     except BlockingIOError:
-        at_limit()
+        # Many in a row, so that the real terminal is full too.
+        refusals += 1
+        if refusals == 200:
+            at_limit()
         time.sleep(0.001)
 ";
     survives("", flood);

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
+use rustix::fs::{Mode, OFlags};
 use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Termios, isatty};
 
 use super::filter::Filter;
@@ -38,6 +39,8 @@ struct State {
     suspend_pressed: bool,
     /// Keys that the private terminal has had no room for yet.
     typed: Vec<u8>,
+    /// Output that the real terminal has had no room for yet.
+    unshown: Vec<u8>,
     filter: Filter,
 }
 
@@ -49,15 +52,15 @@ impl Relay {
             .find(|stream| isatty(stream))
             .ok_or(ErrorKind::NotFound)?;
         // `< /dev/tty` gives a terminal that is open for reading only.
-        let is_usable = isatty(streams[0])
-            && rustix::fs::fcntl_getfl(streams[0])?.contains(rustix::fs::OFlags::RDWR);
+        let is_usable =
+            isatty(streams[0]) && rustix::fs::fcntl_getfl(streams[0])?.contains(OFlags::RDWR);
         let keyboard = if is_usable { copy(&streams[0]) } else { controlling_terminal() };
         let relay = Self {
             master: master.into(),
             keyboard: keyboard
                 .ok()
                 .or_else(|| copy(&streams[0]).ok().filter(|stream| isatty(stream))),
-            screen: copy(screen)?,
+            screen: without_blocking(screen).or_else(|_| copy(screen))?,
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             interactive,
             state: Mutex::default(),
@@ -74,8 +77,14 @@ impl Relay {
         let state = self.state();
         let mut sources = vec![(self.wake.as_fd(), PollFlags::IN)];
         if !state.paused {
-            let room = if state.typed.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-            sources.push((self.master.as_fd(), PollFlags::IN | room));
+            sources.push(if state.unshown.is_empty() {
+                (self.master.as_fd(), PollFlags::IN)
+            } else {
+                (self.screen.as_fd(), PollFlags::OUT)
+            });
+            if !state.typed.is_empty() {
+                sources.push((self.master.as_fd(), PollFlags::OUT));
+            }
         }
         if state.saved.is_some() && state.typed.is_empty() {
             sources.extend(self.keyboard.iter().map(|keyboard| (keyboard.as_fd(), PollFlags::IN)));
@@ -122,6 +131,7 @@ impl Relay {
     pub fn suspend(&self) -> bool {
         let mut state = self.state();
         if !state.paused {
+            self.flush(&mut state);
             self.show(&mut state);
         }
         self.give_back(&mut state);
@@ -141,29 +151,38 @@ impl Relay {
 
     pub fn finish(&self) {
         let mut state = self.state();
-        while self.show(&mut state) {}
+        self.flush(&mut state);
+        while self.show(&mut state) {
+            self.flush(&mut state);
+        }
         self.give_back(&mut state);
         state.closed = true;
     }
 
-    /// Shows some of the command's output, and says whether there was any.
+    /// Shows as much of the command's output as there is room for, and says whether any was new.
     fn show(&self, state: &mut State) -> bool {
-        let mut bytes = [0; CHUNK];
-        let count = (&self.master).read(&mut bytes).unwrap_or(0);
-        let mut shown = Vec::with_capacity(count);
-        state.filter.pass(&bytes[..count], &mut shown);
-        let mut rest = shown.as_slice();
-        while !rest.is_empty() {
-            match (&self.screen).write(rest) {
-                Ok(written) => rest = &rest[written..],
-                // Another program may have made the terminal non-blocking.
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    has_event(&self.screen, PollFlags::OUT, None);
-                }
-                Err(_) => break,
+        let mut count = 0;
+        if state.unshown.is_empty() {
+            let mut bytes = [0; CHUNK];
+            count = (&self.master).read(&mut bytes).unwrap_or(0);
+            state.filter.pass(&bytes[..count], &mut state.unshown);
+        }
+        if !state.unshown.is_empty() {
+            match (&self.screen).write(&state.unshown) {
+                Ok(written) => drop(state.unshown.drain(..written)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(_) => state.unshown.clear(),
             }
         }
         count > 0
+    }
+
+    /// Waits until the real terminal has taken all the output that we hold.
+    fn flush(&self, state: &mut State) {
+        while !state.unshown.is_empty() {
+            has_event(&self.screen, PollFlags::OUT, None);
+            self.show(state);
+        }
     }
 
     /// Returns false if the real terminal has hung up.
@@ -234,6 +253,8 @@ impl Relay {
     }
 
     fn give_back(&self, state: &mut State) {
+        // Whoever writes next must not land in the middle of an escape sequence.
+        self.flush(state);
         if let (Some(keyboard), Some(modes)) = (&self.keyboard, state.saved.take()) {
             let _ = termios::tcsetattr(keyboard, OptionalActions::Now, &modes);
             // Replies that the command drew from the terminal must not reach the user's shell.
@@ -244,6 +265,18 @@ impl Relay {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Opens a terminal anew, so that one that nobody reads cannot stall the supervisor. The flag on
+/// the caller's own descriptor would be its shell's too.
+fn without_blocking(terminal: &BorrowedFd) -> io::Result<File> {
+    // Opening a terminal's master side would make another terminal.
+    if rustix::pty::ptsname(terminal, Vec::new()).is_ok() {
+        return Err(ErrorKind::Unsupported.into());
+    }
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let path = format!("/proc/self/fd/{}", terminal.as_raw_fd());
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
 fn has_event(file: &File, flags: PollFlags, deadline: Option<Instant>) -> bool {
