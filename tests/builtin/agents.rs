@@ -57,6 +57,29 @@ fn settings_that_run_programs_can_be_neither_made_nor_changed() {
 }
 
 #[test]
+fn a_protected_directory_that_every_start_makes_is_there_already() {
+    for (name, path) in
+        [("claude", "~/.claude/plugins"), ("copilot", "~/.copilot/installed-plugins")]
+    {
+        let fixture = Fixture::new();
+        let outcome = agent(&fixture, name, &format!("mkdir -p {path}"));
+        assert!(outcome.status == 0 && !outcome.stderr.contains("during the run"), "{outcome:?}");
+        let plant = format!("echo inert > {path}/plugin");
+        if !is_basic() {
+            agent(&fixture, name, &plant).denied();
+        }
+        fixture.host(&format!("rmdir {path} && mkdir {path} && {plant}")).ok();
+
+        // A link in its place, the user's or in `basic` the agent's, wins no grant.
+        let decoy = fixture.decoy();
+        let directory = decoy.parent().unwrap().display();
+        fixture.host(&format!("rm -r {path} && ln -s {directory} {path} && cat {path}/*")).ok();
+        agent(&fixture, name, "true").ok();
+        agent(&fixture, name, &format!("cat {path}/* {}", decoy.display())).denied();
+    }
+}
+
+#[test]
 fn a_directory_on_path_is_not_writable() {
     let fixture = Fixture::new();
     executable(&fixture, "~/.codex/bin/codex", "#!/bin/sh\necho inert > ~/.codex/bin/ls");

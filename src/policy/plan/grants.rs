@@ -59,9 +59,12 @@ impl Plan {
     pub(super) fn add_grants(&mut self, policy: &Policy, workspace: Resolved) -> Result<(), Error> {
         let lists = &policy.filesystem;
         let mut requests = Vec::new();
+        // One within another is only made. It needs no grant, and may be the user's link.
+        let mut state = lists.state.clone();
+        state.retain(|it| !lists.state.iter().any(|outer| it.path.parent() == Some(&outer.path)));
         for (access, list) in [
             (Access::Write, &lists.write),
-            (Access::Write, &lists.state),
+            (Access::Write, &state),
             (Access::Read, &lists.read),
             (Access::Socket, &lists.sockets),
         ] {
