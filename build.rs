@@ -1,4 +1,4 @@
-//! Links a release binary so that it starts quickly. Neither step changes what it does.
+//! Links a release binary so that it starts quickly. No step changes what it does.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,17 +6,7 @@ use std::{env, fs};
 
 /// The code that every `sandbox run` passes through. The kernel maps a program in pieces of
 /// 64 KiB as they are first used, so keeping it together saves page faults and resident memory.
-const LAYOUT: &str = "SECTIONS {
-  .text.start : {
-    *crt1.o(.text .text.*) *crtbegin*.o(.text .text.*) *libc.a:*(.text .text.*)
-    *(.text.main .text.*sandbox*main* .text.*sandbox*cli*run* .text.*sandbox*cli*flags*)
-    *(.text.*clap_builder* .text.*toml* .text.*serde_spanned* .text.*winnow*)
-    *(.text.*sandbox*policy* .text.*sandbox*pattern* .text.*sandbox*session* .text.*sandbox4text*)
-    *(.text.*sandbox*launch* .text.*sandbox3sys* .text.*landlock* .text.*seccompiler* .text.*syscalls*)
-    *(.text.*rustix* .text._ZN3nix* .text._ZN4caps* .text._R* .text._ZN3std* .text._ZN5alloc*)
-  }
-} INSERT BEFORE .text;
-";
+const LAYOUT: &str = "dist/layout.ld";
 
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -32,8 +22,8 @@ fn main() -> std::io::Result<()> {
     let is_tuned = is_native_release && variable("SANDBOX_LINK") != "plain";
     let directory = PathBuf::from(variable("OUT_DIR"));
     if is_tuned {
-        fs::write(directory.join("layout.ld"), LAYOUT)?;
-        println!("cargo::rustc-link-arg-bins=-Wl,-T,{}", directory.join("layout.ld").display());
+        println!("cargo::rerun-if-changed={LAYOUT}");
+        println!("cargo::rustc-link-arg-bins=-T{}/{LAYOUT}", variable("CARGO_MANIFEST_DIR"));
     }
     if is_static || (is_tuned && link_statically(&directory)?) {
         println!("cargo::rustc-cfg=static_glibc");
@@ -77,5 +67,14 @@ fn link_statically(directory: &Path) -> std::io::Result<bool> {
     }
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
     println!("cargo::rustc-link-arg-bins=-static-pie");
+    // The table of relocations shrinks to a fiftieth, but glibc reads that form only since 2.36.
+    if glibc_minor_version().is_some_and(|minor| minor >= 36) {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
     Ok(true)
+}
+
+fn glibc_minor_version() -> Option<u32> {
+    let output = Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?;
+    String::from_utf8(output.stdout).ok()?.trim().strip_prefix("glibc 2.")?.parse().ok()
 }

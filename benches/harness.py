@@ -46,7 +46,8 @@ class Bench:
             subprocess.run(["chown", "-R", f"{UID}:{UID}", self.root], check=True)
             os.setgroups([])
             os.setgid(UID)
-            os.setuid(UID)
+            # The saved id goes with the next `execve`. Here it lets us read a process's size.
+            os.setresuid(UID, UID, 0)
         atexit.register(remove, self.root)
         os.chdir(self.workspace)
         os.environ.clear()

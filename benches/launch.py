@@ -66,17 +66,21 @@ def resident(words: Sequence[str]) -> float:
     with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as launcher:
         time.sleep(0.5)
         own = family(str(launcher.pid))[:-1]
-        # Init closes its memory to its user. It is a fork of the supervisor that has touched
-        # fewer pages, so the supervisor's figure is an upper bound for it.
+        # Init closes its memory to all but root. It is a fork of the supervisor that has touched
+        # fewer pages, so for others the supervisor's figure is an upper bound for it.
         sizes = [pss(pid) for pid in own]
         return sum(size or sizes[0] for size in sizes) / 1024
 
 
 def pss(pid: str) -> int:
+    user, _, saved = os.getresuid()
+    os.seteuid(saved)
     try:
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     except PermissionError:
         return 0
+    finally:
+        os.seteuid(user)
     return next(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
 
 

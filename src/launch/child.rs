@@ -11,6 +11,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
+use super::seccomp::Program;
 use super::{Layer, OWN_DIRECTORY, Setup, landlock, limits, program};
 use crate::sys::confine::install_filter;
 use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
@@ -20,8 +21,8 @@ const RPC_DESCRIPTOR: i32 = 60;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// With `foreground`, the command starts in the foreground of that terminal.
-pub fn main(setup: &Setup, init: &Channel, foreground: Option<&OwnedFd>) -> i32 {
-    let report = match confine(setup, init, foreground) {
+pub fn main(setup: &Setup, filter: &Program, init: &Channel, foreground: Option<&OwnedFd>) -> i32 {
+    let report = match confine(setup, filter, init, foreground) {
         Ok(Some(env)) => Report::CannotExecute(program::execute(setup.job.command, &env) as i32),
         Ok(None) => return FAILED.into(),
         Err(error) => Report::Failed(error),
@@ -33,6 +34,7 @@ pub fn main(setup: &Setup, init: &Channel, foreground: Option<&OwnedFd>) -> i32 
 /// Returns the command's environment, or `None` if init has given up.
 fn confine(
     setup: &Setup,
+    filter: &Program,
     init: &Channel,
     foreground: Option<&OwnedFd>,
 ) -> Result<Option<BTreeMap<OsString, OsString>>, Error> {
@@ -79,8 +81,7 @@ fn confine(
     reset_signal(Signal::SIGPIPE).step("reset the signals")?;
     SigSet::empty().thread_set_mask().step("reset the signals")?;
     if Layer::Seccomp.is_on() {
-        let listener =
-            install_filter(&setup.filter, setup.scratch.is_some()).map_err(filter_error)?;
+        let listener = install_filter(filter, setup.scratch.is_some()).map_err(filter_error)?;
         listener
             .iter()
             .try_for_each(|listener| init.send(&Report::Filtered, &[listener.as_fd()]))

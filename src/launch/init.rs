@@ -11,6 +11,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
 
+use super::aside::Aside;
 use super::basic::family;
 use super::basic::scratch::Scratch;
 use super::broker::{Broker, Tcp};
@@ -20,7 +21,7 @@ use super::copies::Copy;
 use super::error::{Context, Error, FAILED};
 use super::events::Events;
 use super::mounts::{self, Guards};
-use super::{Level, Outcome, Setup, child, inside, namespaces, streams};
+use super::{Level, Outcome, Setup, child, inside, namespaces, seccomp, streams};
 use crate::policy::plan::GuardKind;
 use crate::sys::process::kill;
 
@@ -41,6 +42,7 @@ pub fn main(setup: Setup, supervisor: &Channel) -> i32 {
 
 fn run(setup: Setup, supervisor: &Channel) -> Result<Report, Error> {
     SigSet::all().thread_block().step("block signals in init")?;
+    let aside = Aside::start(&setup)?;
     process::setsid().step("start a session")?;
     let caches = setup.plan.caches.as_deref().and_then(Caches::take_or_warn);
     let scratch = match setup.job.level {
@@ -62,7 +64,7 @@ fn run(setup: Setup, supervisor: &Channel) -> Result<Report, Error> {
     };
     let setup = Setup { scratch: scratch.as_ref(), caches: caches.as_ref(), ..setup };
     let copies = Copy::all(setup.plan, setup.scratch);
-    let ended = Init::start(setup, supervisor).and_then(|mut init| init.supervise());
+    let ended = Init::start(setup, aside, supervisor).and_then(|mut init| init.supervise());
     end_all();
     copies.into_iter().for_each(Copy::save);
     ended
@@ -97,7 +99,11 @@ enum Event {
 }
 
 impl<'a> Init<'a> {
-    fn start(mut setup: Setup<'a>, supervisor: &'a Channel) -> Result<Self, Error> {
+    fn start(
+        mut setup: Setup<'a>,
+        aside: Option<Aside>,
+        supervisor: &'a Channel,
+    ) -> Result<Self, Error> {
         let terminals = match setup.scratch {
             None => mounts::terminals()?,
             Some(_) => mounts::open_resolved("/dev".as_ref()).step("open /dev")?,
@@ -111,7 +117,9 @@ impl<'a> Init<'a> {
         let (master, terminal) = pty.unzip();
         let reopened = streams::set(&setup, terminal.as_ref()).step("set the standard streams")?;
 
-        let guards = setup.scratch.is_none().then(|| build_view(&setup, terminals)).transpose()?;
+        let guards =
+            setup.scratch.is_none().then(|| mounts::build(&setup, terminals)).transpose()?;
+        let filter = aside.map_or_else(|| seccomp::compile(&setup.filter), Aside::finish)?;
         let listener = setup
             .rpc
             .as_ref()
@@ -126,8 +134,8 @@ impl<'a> Init<'a> {
             .filter(|_| setup.terminal.as_ref().is_some_and(|request| request.interactive));
         let started = Instant::now();
         // Init has work to do while a child is held, so that one needs memory of its own.
-        let child =
-            setup.only_thread.spawn(!setup.job.hold, &|| child::main(&setup, &to_init, foreground));
+        let become_command = || child::main(&setup, &filter, &to_init, foreground);
+        let child = setup.only_thread.spawn(!setup.job.hold, &become_command);
         let child = Pid::from_raw(child.step("start the child")?.as_raw())
             .ok_or(Error::new("the child has no process id"))?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
@@ -324,22 +332,6 @@ impl<'a> Init<'a> {
         }
         Ok(None)
     }
-}
-
-/// Makes the root and the network side by side, since they take about as long as each other.
-fn build_view<'a>(setup: &Setup<'a>, terminals: OwnedFd) -> Result<Guards<'a>, Error> {
-    if !setup.has_private_network() {
-        return mounts::build(setup, terminals);
-    }
-    std::thread::scope(|scope| {
-        // Threads share their mounts, but a new network namespace is only its maker's.
-        let mounting =
-            std::thread::Builder::new().spawn_scoped(scope, || mounts::build(setup, terminals));
-        let network = namespaces::private_network();
-        let guards =
-            mounting.step("start mounting")?.join().map_err(|_| Error::new("mounting failed"))?;
-        network.and(guards)
-    })
 }
 
 /// Kills whatever is left, and waits until it is gone.

@@ -6,6 +6,7 @@
 //!    └─ child  gives up what it has, layer by layer, then becomes the command
 //! ```
 
+mod aside;
 pub mod basic;
 mod broker;
 mod caches;
@@ -88,7 +89,7 @@ struct Setup<'a> {
     abi: u32,
     uid: u32,
     gid: u32,
-    filter: seccomp::Program,
+    filter: seccomp::Profile,
     terminal: Option<terminal::Request>,
     /// The command's end of the RPC.
     rpc: Option<OwnedFd>,
@@ -157,7 +158,7 @@ pub fn start<'a>(plan: &'a Plan, job: &Job<'a>) -> Result<Running<'a>, Error> {
         abi,
         uid,
         gid,
-        filter: seccomp::compile(&seccomp::Profile::new(plan, job.level, abi, uid == 0))?,
+        filter: seccomp::Profile::new(plan, job.level, abi, uid == 0),
         terminal: terminal::Request::new(&job.streams),
         rpc: rpc_end.map(OwnedFd::from),
         sockets,

@@ -1,15 +1,15 @@
 //! The namespaces of `full` isolation.
 
 use std::fs;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::error::{Context, Error};
-use crate::sys::confine::loopback_up;
+use crate::sys::confine::{loopback_up, network_of};
 
-/// All but the network's. That one is the slowest, so it is made while a thread mounts.
+/// All but the network's. That one is the slowest, so a thread makes it while init mounts.
 pub const FOR_INIT: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
@@ -27,14 +27,18 @@ pub fn map_ids(uid: u32, gid: u32) -> Result<(), Error> {
     write("gid_map", format!("{gid} {gid} 1"))
 }
 
-/// Enters a network namespace that holds only a loopback device.
-pub fn private_network() -> Result<(), Error> {
+/// Moves this thread into a network namespace that holds only a loopback device, and returns that.
+pub fn private_network() -> Result<OwnedFd, Error> {
     unshare(CloneFlags::CLONE_NEWNET).namespace_step("create the network namespace")?;
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
     socket
         .map_err(Into::into)
-        .and_then(|socket| loopback_up(socket.as_fd()))
+        .and_then(|socket| loopback_up(socket.as_fd()).and_then(|()| network_of(socket.as_fd())))
         .namespace_step("bring up the loopback device")
+}
+
+pub fn enter_network(namespace: OwnedFd) -> Result<(), Error> {
+    setns(namespace, CloneFlags::CLONE_NEWNET).namespace_step("enter the network namespace")
 }
 
 /// What most likely keeps this machine from giving us namespaces, and the fix.

@@ -69,3 +69,11 @@ pub fn loopback_up(socket: BorrowedFd) -> io::Result<()> {
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw mut request) })
         .map(drop)
 }
+
+/// A handle on the network namespace that `socket` belongs to.
+pub fn network_of(socket: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: this request takes no argument.
+    let namespace = checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _) })?;
+    // SAFETY: it returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
+}
