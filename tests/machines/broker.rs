@@ -113,8 +113,8 @@ fn a_host_process_is_out_of_reach_by_every_call() {
     let fixture = Fixture::new();
     let mut decoy = fixture.command("setsid").arg("cat").stdin(Stdio::piped()).spawn().unwrap();
     crate::common::eventually("the decoy has a group", || {
-        let pid = rustix::process::Pid::from_child(&decoy);
-        rustix::process::getpgid(Some(pid)) == Ok(pid)
+        let pid = nix::unistd::Pid::from_raw(decoy.id() as i32);
+        nix::unistd::getpgid(Some(pid)) == Ok(pid)
     });
     let code = format!(
         "
@@ -239,7 +239,9 @@ fn an_allowed_host_is_reached_without_blocking_and_without_a_proxy() {
     ));
     let code = format!(
         "
-async def get(host): return await (await asyncio.open_connection(host, {port}))[0].readexactly(5)
+async def get(host):
+    reader, keeps_it_open = await asyncio.open_connection(host, {port})
+    return await reader.readexactly(5)
 assert asyncio.run(get('api.test')) == b'hello'
 assert fails(lambda: asyncio.run(get('127.0.0.1'))) and fails(lambda: asyncio.run(get('other.test')))"
     );

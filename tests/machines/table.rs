@@ -35,6 +35,9 @@ fn those(items: &Value, name: &str, key: &str, value: impl Into<Value>) -> BTree
 #[test]
 fn the_manual_doctor_test_and_run_agree_at_every_level_and_abi() {
     let fixture = Fixture::new();
+    // On a small machine the default is no tighter than the kernel's own, and cannot be tested.
+    let policy = fixture.policy("limits.processes = 500");
+    let tight = ["--json", "-p", &policy];
     for (heading, level, abis) in COLUMNS {
         let (holding, open) = (manual(heading, "yes"), manual(heading, "no"));
         assert_eq!(&holding | &open, Guarantee::ALL.map(Guarantee::name).into(), "{heading}");
@@ -44,12 +47,12 @@ fn the_manual_doctor_test_and_run_agree_at_every_level_and_abi() {
                 command.args(rest).env("SANDBOX_LANDLOCK_ABI", abi.to_string());
                 command.outcome().ok()
             };
-            let report = |verb| serde_json::from_str::<Value>(&output(verb, &["--json"])).unwrap();
+            let report = |verb, rest| serde_json::from_str::<Value>(&output(verb, rest)).unwrap();
             let context = format!("{level} at ABI {abi}");
-            let doctor = &report("doctor")["guarantees"];
+            let doctor = &report("doctor", &["--json"])["guarantees"];
             assert_eq!(those(doctor, "name", "holds", true), holding, "{context}");
             assert_eq!(those(doctor, "name", "fix", Value::Null), holding, "{context}");
-            let checks = &report("test")["checks"];
+            let checks = &report("test", &tight)["checks"];
             assert_eq!(those(checks, "group", "result", "gap"), open, "{context}");
             assert!(those(checks, "group", "result", "pass").is_superset(&holding), "{context}");
             output("run", &["--status-file", "status", "true"]);

@@ -18,7 +18,7 @@ const CHANGES: [&str; 9] = [
     "touch ../../outside/new",
     "rmdir ../../outside/empty",
     "chmod 777 ../../outside/file",
-    "touch -c -d 2001-01-01 ../../outside/file && test ../../outside/file -ot .",
+    "touch -c -d 2001-01-01 ../../outside/file && date -r ../../outside/file | grep 2001",
 ];
 
 #[test]
