@@ -20,12 +20,17 @@ pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/
 const COMMON_DATA: [&str; 3] = [CACHE, "/etc/localtime", "/usr/lib/locale"];
 /// The database of `file`.
 const MAGIC: [&str; 3] = ["/etc/magic", "/usr/share/misc/magic", "/usr/share/misc/magic.mgc"];
+/// These have no way to start another program, so they are given none.
+const SELF_CONTAINED: [&str; 8] = ["grep", "cat", "head", "tail", "wc", "uniq", "cut", "tr"];
 
 /// Adds the programs of the whitelist to `plan`. `command` must be among those installed.
 pub fn grant(plan: &mut Plan, settings: &Settings, command: &OsStr) -> Result<(), Error> {
     let mut system = System { plan, settings, loader: Loader::new(), seen: BTreeSet::new() };
-    let installed = settings.whitelist.iter().filter_map(|name| Some((name, system.find(name)?)));
-    let installed: Vec<_> = installed.collect();
+    let is_alone = (SELF_CONTAINED.into_iter().filter(|name| command == *name))
+        .filter_map(|name| system.find(name))
+        .any(|program| matches!(Loader::inspect(&program.path), Some(Kind::Binary(_))));
+    let wanted = settings.whitelist.iter().filter(|name| !is_alone || command == name.as_str());
+    let installed: Vec<_> = wanted.filter_map(|name| Some((name, system.find(name)?))).collect();
     let Some((_, called)) = installed.iter().find(|(name, _)| command == name.as_str()) else {
         return Err(Error { status: NOT_FOUND, ..Error::new("it is not installed") });
     };

@@ -248,5 +248,6 @@ fn only_the_programs_and_their_libraries_are_there() {
     if !is_basic() {
         let policy = fixture.policy("[exec]\nonly = ['ls', 'cat']");
         assert_eq!(exec(&fixture, &["-p", &policy], &["ls", "/bin/"]).ok(), "cat\nls\n");
+        exec(&fixture, &["-p", &policy], &["cat", "/bin/ls"]).fails(1, "No such file");
     }
 }
