@@ -128,6 +128,6 @@ impl Caller {
 }
 
 /// A path that leads to exactly what `handle` refers to.
-pub fn by_handle(handle: &OwnedFd) -> PathBuf {
+pub fn by_handle(handle: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
 }

@@ -1,11 +1,12 @@
 //! The command's standard streams.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
+use super::caller::by_handle;
 use super::mounts::{open_resolved, read_only_copy};
 use super::{Level, Setup};
 
@@ -53,8 +54,7 @@ impl Reopened {
         if !is_exposed {
             return Ok(None);
         }
-        let by_handle = |fd: BorrowedFd| format!("/proc/self/fd/{}", fd.as_raw_fd());
-        let Ok(file) = open_resolved(&std::fs::read_link(by_handle(stream))?) else {
+        let Ok(file) = open_resolved(&std::fs::read_link(by_handle(&stream))?) else {
             return Ok(None);
         };
         let found = fs::fstat(&file)?;
@@ -63,7 +63,7 @@ impl Reopened {
         }
         let mount = read_only_copy(file)?;
         let flags = flags & (OFlags::RWMODE | OFlags::NONBLOCK) | OFlags::CLOEXEC;
-        let ours = match fs::open(by_handle(mount.as_fd()), flags, Mode::empty()) {
+        let ours = match fs::open(by_handle(&mount), flags, Mode::empty()) {
             // Another user opened it for us.
             Err(rustix::io::Errno::ACCESS) => return Ok(None),
             other => other?,

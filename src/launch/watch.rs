@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use rustix::fs::{self, Mode, RenameFlags};
 use rustix::io::Errno;
 
+use super::caller::by_handle;
 use super::channel::Order;
 use super::error::Error;
 use super::mounts::open_resolved;
@@ -292,5 +293,5 @@ fn rename_aside(path: &Path) -> io::Result<std::ffi::OsString> {
 /// The command may have locked the directory behind what it put there.
 fn make_writable(directory: &OwnedFd) -> io::Result<()> {
     let mode = Mode::from_raw_mode(fs::fstat(directory)?.st_mode) | Mode::RWXU;
-    Ok(fs::chmod(format!("/proc/self/fd/{}", directory.as_raw_fd()), mode)?)
+    Ok(fs::chmod(by_handle(directory), mode)?)
 }

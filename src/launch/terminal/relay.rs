@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -12,6 +12,7 @@ use rustix::termios::{self, OptionalActions, QueueSelector, SpecialCodeIndex, Te
 
 use super::filter::Filter;
 use super::{controlling_terminal, is_foreground};
+use crate::launch::caller::by_handle;
 use crate::launch::events::Events;
 
 const CHUNK: usize = 16 << 10;
@@ -275,8 +276,7 @@ fn without_blocking(terminal: &BorrowedFd) -> io::Result<File> {
         return Err(ErrorKind::Unsupported.into());
     }
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let path = format!("/proc/self/fd/{}", terminal.as_raw_fd());
-    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+    Ok(rustix::fs::open(by_handle(terminal), flags, Mode::empty())?.into())
 }
 
 fn has_event(file: &File, flags: PollFlags, deadline: Option<Instant>) -> bool {
