@@ -27,6 +27,8 @@ fn main() -> std::io::Result<()> {
     }
     if is_static || (is_tuned && link_statically(&directory)?) {
         println!("cargo::rustc-cfg=static_glibc");
+        // See src/sys/linking.rs.
+        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=dlsym");
     }
     Ok(())
 }

@@ -2,11 +2,13 @@
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::io::{BufRead as _, IsTerminal as _};
 use std::os::unix::process::CommandExt as _;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use super::flags::PolicyFlags;
+use super::signals::Signals;
 use crate::mcp::{self, Http};
 use crate::text::say;
 
@@ -26,13 +28,16 @@ pub struct Args {
     /// The bearer token for HTTP. $MCP_APP_SECRET wins, and stays out of the shell's history
     #[arg(long)]
     secret: Option<OsString>,
-    /// HTTP requests a second; 0 for no limit
-    #[arg(long, value_name = "N", default_value_t = 100)]
-    rate_limit: u32,
-    /// The largest HTTP request
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20)]
-    body_limit: usize,
-    /// The same as --workspace
+    /// HTTP requests a second; 0 for no limit [default: 100]
+    #[arg(long, value_name = "N")]
+    rate_limit: Option<u32>,
+    /// The largest HTTP request [default: 4194304]
+    #[arg(long, value_name = "BYTES")]
+    body_limit: Option<usize>,
+    /// Accept this name in `Host`, as a reverse proxy sends it
+    #[arg(long, value_name = "NAME")]
+    public_host: Vec<String>,
+    /// The workspace, as Chisel takes it: with a secret it is served over HTTP
     #[arg(long, value_name = "DIR", conflicts_with = "workspace")]
     root: Option<PathBuf>,
     #[command(flatten)]
@@ -45,34 +50,82 @@ pub fn main(args: Args) -> ExitCode {
 
 fn serve(mut args: Args) -> Result<(), Box<dyn Error>> {
     let secret = std::env::var_os(SECRET).filter(|secret| !secret.is_empty());
+    // Chisel serves HTTP unless told otherwise, and fails without a secret. A client that is
+    // already speaking on stdin has told us otherwise.
+    let is_chisels = || args.root.is_some() && (secret.is_some() || !has_client());
+    let is_http = args.http
+        || (!args.stdio && (args.port.is_some() || args.secret.is_some() || is_chisels()));
+    refuse_idle_flags(&args, is_http)?;
     if let Some(given) = args.secret.take() {
-        return Err(restart_without_flag(secret.unwrap_or(given), args.stdio || args.http).into());
+        let implies_http = args.http || args.root.is_some();
+        return Err(restart_without_flag(secret.unwrap_or(given), implies_http).into());
     }
-    // Chisel serves HTTP unless told otherwise, and its command lines must go on working.
-    let is_chisels = args.port.is_some() || (args.root.is_some() && secret.is_some());
+    // Chisel takes any `Host`. A page that rebinds its name to loopback still has no secret.
+    let takes_any_host = args.root.is_some() && !args.http && args.public_host.is_empty();
+    args.flags.workspace = args.root.or(args.flags.workspace);
+    args.flags.read_only |= std::env::var("CHISEL_READ_ONLY")
+        .is_ok_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
+    let plan = args.flags.plan(None)?;
     let http = match secret.map(OsString::into_encoded_bytes) {
-        _ if args.stdio || !(args.http || is_chisels) => None,
-        None => return Err(format!("HTTP needs a secret; set {SECRET}").into()),
+        _ if !is_http => None,
+        None => {
+            let other = if args.http { "" } else { ", or add --stdio to serve stdin and stdout" };
+            return Err(format!("HTTP needs a secret; set {SECRET}{other}").into());
+        }
         Some(secret) if secret.iter().any(u8::is_ascii_control) || secret.ends_with(b" ") => {
             return Err(
                 "no header can carry this secret; remove its line break or last space".into()
             );
         }
-        Some(secret) => {
-            let (rate_limit, body_limit) = (args.rate_limit, args.body_limit);
-            Some(Http { port: args.port.unwrap_or(3000), secret, rate_limit, body_limit })
-        }
+        Some(secret) => Some(Http {
+            port: args.port.unwrap_or(3000),
+            secret,
+            rate_limit: args.rate_limit.unwrap_or(100),
+            body_limit: args.body_limit.unwrap_or(4 << 20),
+            hosts: (!takes_any_host).then_some(args.public_host),
+        }),
     };
-    args.flags.workspace = args.root.or(args.flags.workspace);
-    args.flags.read_only |= std::env::var("CHISEL_READ_ONLY")
-        .is_ok_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
-    let plan = args.flags.plan(None)?;
     plan.warnings.iter().for_each(say);
-    mcp::serve(&plan, http)
+    let signals = Signals::hold()?;
+    mcp::serve(&plan, http, |close| signals.end_after(close))
+}
+
+/// Waits for the first byte of stdin, and leaves it there.
+fn has_client() -> bool {
+    let mut stdin = std::io::stdin().lock();
+    !stdin.is_terminal() && stdin.fill_buf().is_ok_and(|bytes| !bytes.is_empty())
+}
+
+/// Whoever gives a flag relies on it.
+fn refuse_idle_flags(args: &Args, is_http: bool) -> Result<(), String> {
+    let flags = &args.flags;
+    let for_run = [
+        ("--read", !flags.read.is_empty()),
+        ("--write", !flags.write.is_empty()),
+        ("--env", !flags.env.is_empty()),
+        ("--allow-host", !flags.allow_host.is_empty()),
+        ("--publish", !flags.publish.is_empty()),
+    ];
+    if let Some((flag, _)) = for_run.iter().find(|(_, is_given)| *is_given) {
+        return Err(format!(
+            "{flag} has no effect here: the tools get only the workspace. Remove it, or use `sandbox run`"
+        ));
+    }
+    let for_http = [
+        ("--port", args.port.is_some()),
+        ("--secret", args.secret.is_some()),
+        ("--rate-limit", args.rate_limit.is_some()),
+        ("--body-limit", args.body_limit.is_some()),
+        ("--public-host", !args.public_host.is_empty()),
+    ];
+    match for_http.iter().find(|(_, is_given)| *is_given && !is_http) {
+        Some((flag, _)) => Err(format!("{flag} has no effect on stdio; remove it, or use --http")),
+        None => Ok(()),
+    }
 }
 
 /// Moves `--secret` into the environment, since every user can read a command line.
-fn restart_without_flag(secret: OsString, names_transport: bool) -> std::io::Error {
+fn restart_without_flag(secret: OsString, implies_http: bool) -> std::io::Error {
     let mut words = std::env::args_os();
     let mut command = match std::env::current_exe() {
         Ok(program) => Command::new(program),
@@ -86,5 +139,5 @@ fn restart_without_flag(secret: OsString, names_transport: bool) -> std::io::Err
             command.arg(word);
         }
     }
-    command.args((!names_transport).then_some("--http")).exec()
+    command.args((!implies_http).then_some("--http")).exec()
 }

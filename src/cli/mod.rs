@@ -13,6 +13,7 @@ mod review;
 mod rpc;
 mod run;
 mod scan;
+mod signals;
 mod table;
 mod test;
 mod why;
@@ -28,6 +29,11 @@ use crate::text::say;
 #[derive(Parser)]
 #[command(name = "sandbox", version)]
 struct Cli {
+    /// sandbox-probe takes these before `scan` too.
+    #[arg(long, hide = true)]
+    config: Option<std::ffi::OsString>,
+    #[arg(long = "log_level", hide = true)]
+    log_level: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -62,6 +68,10 @@ enum Command {
     Mcp(mcp::Args),
     /// Report what this process can reach, under any sandbox or none
     Scan(scan::Args),
+    #[command(subcommand, hide = true)]
+    Tasks(scan::Tasks),
+    /// Print the version
+    Version,
     /// Prove a policy: try to get out of its sandbox, against decoys
     Test(test::Args),
     /// Say what this machine can enforce, and how to close each gap
@@ -96,7 +106,9 @@ pub fn main() -> ExitCode {
         Command::Rpc(args) => rpc::main(args),
         #[cfg(feature = "mcp")]
         Command::Mcp(args) => mcp::main(args),
-        Command::Scan(args) => scan::main(args),
+        Command::Scan(args) => scan::main(args, cli.config),
+        Command::Tasks(scan::Tasks::List) => scan::list_tasks(),
+        Command::Version => scan::version(),
         Command::Test(args) => test::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Probe(role) => test::probe(role),
@@ -110,9 +122,15 @@ fn parse() -> Result<Cli, clap::Error> {
     if std::env::args_os().nth(1).is_some_and(|word| word == "run")
         && let Ok(OnlyRun { args }) = OnlyRun::try_parse_from(std::env::args_os().skip(1))
     {
-        return Ok(Cli { command: Command::Run(args) });
+        return Ok(Cli { config: None, log_level: None, command: Command::Run(args) });
     }
-    Cli::try_parse()
+    let cli = Cli::try_parse()?;
+    let is_probes = matches!(cli.command, Command::Scan(_) | Command::Tasks(_) | Command::Version);
+    if (cli.config.is_some() || cli.log_level.is_some()) && !is_probes {
+        let problem = "--config and --log_level are for `scan`; a policy is given with --policy";
+        return Err(command().error(clap::error::ErrorKind::UnknownArgument, problem));
+    }
+    Ok(cli)
 }
 
 /// Where the status is the command's own, a bad flag must not look like one of those.

@@ -5,6 +5,7 @@ use std::io;
 use std::process::ExitCode;
 
 use super::flags::PolicyFlags;
+use super::signals::Signals;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
@@ -29,7 +30,10 @@ fn serve(args: &Args) -> Result<(), Box<dyn Error>> {
     }
     plan.warnings.iter().for_each(say);
     let workspace = rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
+    let signals = Signals::hold()?;
     let server = Server::new(&workspace.open()?, Tools::of(&plan), Asker::new(&plan)?)?;
+    let closing = server.clone();
+    signals.end_after(move || closing.close())?;
     match server.serve(io::stdin(), io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -55,7 +55,32 @@ pub struct Args {
     root: PathBuf,
 }
 
-pub fn main(args: Args) -> ExitCode {
+#[derive(clap::Subcommand)]
+pub enum Tasks {
+    /// List what `scan --tasks` takes
+    List,
+}
+
+pub fn list_tasks() -> ExitCode {
+    let width = TASKS.iter().map(|task| task.selector.len()).max().unwrap_or(0);
+    print(TASKS.iter().map(|task| format!("{:width$} : {}\n", task.selector, task.name)).collect())
+}
+
+/// In sandbox-probe's three lines. A build records neither a commit nor a date.
+pub fn version() -> ExitCode {
+    print(format!(
+        "version {}\ngit commit unknown\nbuild date unknown\n",
+        env!("CARGO_PKG_VERSION")
+    ))
+}
+
+fn print(text: String) -> ExitCode {
+    std::io::stdout().write_all(text.as_bytes()).map_or(ExitCode::from(2), |()| ExitCode::SUCCESS)
+}
+
+/// `config` is the flag as it was given before the subcommand.
+pub fn main(mut args: Args, config: Option<std::ffi::OsString>) -> ExitCode {
+    args.config = args.config.or(config);
     match scan(&args) {
         Ok(holds) => ExitCode::from(u8::from(!holds && !args.exit_zero)),
         Err(error) => {

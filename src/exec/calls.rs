@@ -30,7 +30,7 @@ impl Cancel {
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         match locked(&self.0).is_cancelled {
             true => Err(Error::Cancelled { reason: "the call was ended" }),
             false => Ok(()),

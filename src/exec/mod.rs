@@ -190,6 +190,7 @@ impl Tools {
         let (mut approved, mut place) = (None, None);
         let attempt = || {
             self.check(call, workspace.root())?;
+            workspace.settle()?;
             if workspace.needs_confirmation(Operation::Exec) && (self.asks_always || !is_read_only)
             {
                 let answer = workspace.confirm(&call.question(workspace.root()));

@@ -101,12 +101,14 @@ impl Order {
         let (ours, theirs) = UnixStream::pair()?;
         let socket = Arc::new(ours);
         call.cancel.attach(&socket);
+        // Some programs, such as rg, would search an empty pipe instead of the directory.
+        let stdin = if call.stdin.is_empty() { Stdio::null() } else { Stdio::piped() };
         // In a group of its own, keys that the user presses for the caller do not stop it.
-        launcher.arg("tool").process_group(0).stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
+        launcher.arg("tool").process_group(0).stdin(stdin).stdout(OwnedFd::from(theirs));
         let mut child = launcher.current_dir("/").spawn()?;
         drop(launcher);
         let reply = thread::scope(|scope| {
-            if let Some(mut stdin) = child.stdin.take().filter(|_| !call.stdin.is_empty()) {
+            if let Some(mut stdin) = child.stdin.take() {
                 // The program may end without reading it all.
                 thread::Builder::new().spawn_scoped(scope, move || stdin.write_all(&call.stdin))?;
             }

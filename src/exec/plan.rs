@@ -91,6 +91,8 @@ impl Order {
             return Err(Error::new(format!("{root} has been replaced since it was opened")));
         }
         (plan.is_tool, plan.launcher) = (true, None);
+        // Git goes by its index, and would take a hidden file that is not listed for deleted.
+        plan.trims_listings = settings.git.is_none();
         plan.directory = self.directory.clone().into();
         // Of the private directories only git's stand-ins for the rest of its work tree stay.
         plan.grants.retain(|path, grant| {

@@ -67,6 +67,11 @@ impl Caller {
         Ok(bytes)
     }
 
+    /// The caller's memory. It stays that of one process, whoever has the id later.
+    pub fn memory_to_write(&self) -> io::Result<File> {
+        File::options().write(true).open(format!("/proc/{}/mem", self.thread))
+    }
+
     /// The link in /proc for the caller's descriptor `fd`, or for `AT_FDCWD`.
     pub fn link(&self, fd: RawFd) -> String {
         let name = if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };

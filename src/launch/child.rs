@@ -11,7 +11,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
-use super::seccomp::Program;
+use super::seccomp::{self, Profile, Program};
 use super::{Layer, OWN_DIRECTORY, Setup, landlock, limits, program};
 use crate::sys::confine::install_filter;
 use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
@@ -81,13 +81,25 @@ fn confine(
     reset_signal(Signal::SIGPIPE).step("reset the signals")?;
     SigSet::empty().thread_set_mask().step("reset the signals")?;
     if Layer::Seccomp.is_on() {
-        let listener = install_filter(filter, setup.scratch.is_some()).map_err(filter_error)?;
-        listener
+        install(setup, filter)?
             .iter()
             .try_for_each(|listener| init.send(&Report::Filtered, &[listener.as_fd()]))
             .step("report to init")?;
     }
     Ok(Some(env))
+}
+
+/// Returns the broker's end, if the filter asks one.
+fn install(setup: &Setup, filter: &Program) -> Result<Option<OwnedFd>, Error> {
+    let (is_basic, profile) = (setup.scratch.is_some(), &setup.filter);
+    match install_filter(filter, is_basic || profile.brokers_listings) {
+        // The kernel allows one listener. Trimmed listings guard nothing, so they can go.
+        Err(error) if !is_basic && error.raw_os_error() == Some(libc::EBUSY) => {
+            let plain = seccomp::compile(&Profile { brokers_listings: false, ..profile.clone() })?;
+            install_filter(&plain, false).map_err(filter_error)
+        }
+        installed => installed.map_err(filter_error),
+    }
 }
 
 fn filter_error(error: std::io::Error) -> Error {

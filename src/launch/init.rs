@@ -78,7 +78,7 @@ struct Init<'a> {
     sockets: Option<Channel>,
     /// In `full` isolation.
     guards: Option<Guards<'a>>,
-    /// In `basic` isolation.
+    /// In `basic` isolation, and for a tool's listings.
     broker: Option<Broker<'a>>,
     /// Our own handle on the command's terminal.
     terminal: Option<OwnedFd>,
@@ -140,10 +140,10 @@ impl<'a> Init<'a> {
             .ok_or(Error::new("the child has no process id"))?;
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
             .step("close init's memory")?;
-        let broker = setup.scratch.map(|scratch| {
-            Broker::new(setup.plan, scratch, setup.abi, Tcp::new(setup.connections.take()))
+        let broker = (setup.scratch.is_some() || setup.filter.brokers_listings).then(|| {
+            Broker::new(setup.plan, setup.scratch, setup.abi, Tcp::new(setup.connections.take()))
         });
-        if broker.is_some() {
+        if setup.scratch.is_some() {
             // It acts for the command, and so with no more than the command has.
             child::drop_capabilities().step("drop the capabilities")?;
         }

@@ -13,7 +13,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::Server;
 use super::confirm::Questions;
-use super::tools::{self, Caller, TOOLS};
+use super::screen::Arguments;
+use super::tools::{Caller, Failure, TOOLS};
 use crate::audit::Record;
 use crate::exec::Cancel;
 use crate::text::{plain, plain_path};
@@ -58,15 +59,22 @@ impl ServerHandler for Handler {
 
     async fn call_tool(
         &self,
-        mut request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
+        request: CallToolRequestParams,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let job = tools::parse(&request.name, request.arguments.take().unwrap_or_default());
-        let job = job.map_err(|problem| {
-            // The parser's own message may quote contents, at any length.
+        let Some(tool) = TOOLS.iter().find(|tool| tool.name == request.name) else {
             self.0.workspace.record(Record::new("mcp").failed("malformed request"));
-            ErrorData::invalid_params(plain(format!("{problem:.300}")), None)
-        })?;
+            let problem = plain(format!("no tool is named {:.300}", request.name));
+            return Err(ErrorData::invalid_params(problem, None));
+        };
+        let job = match tool.job(take_arguments(&mut context).as_ref().map_or("{}", |it| &it.0)) {
+            Ok(job) => job,
+            Err(problem) => {
+                // The parser's own message may quote contents.
+                self.0.workspace.record(Record::new("mcp").failed("malformed request"));
+                return Ok(CallToolResult::error(vec![ContentBlock::text(problem)]).into());
+            }
+        };
         let (mut questions, workspace) = Questions::new(&self.0, &request, &context);
         let ending = EndOnDrop(Cancel::default());
         let caller = Caller { server: self.0.clone(), workspace, cancel: ending.0.clone() };
@@ -77,10 +85,10 @@ impl ServerHandler for Handler {
             () = context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
         };
         Ok(match (result, questions.unanswered()) {
-            (Ok(text), _) => CallToolResult::success(vec![ContentBlock::text(text)]).into(),
+            (Ok(block), _) => CallToolResult::success(vec![block]).into(),
             (Err(_), Some(question)) => question.into(),
-            (Err(error), None) => {
-                CallToolResult::error(vec![ContentBlock::text(tools::explain(&error))]).into()
+            (Err(Failure(text)), None) => {
+                CallToolResult::error(vec![ContentBlock::text(text)]).into()
             }
         })
     }
@@ -91,8 +99,7 @@ impl ServerHandler for Handler {
         _: RequestContext<RoleServer>,
     ) -> Result<ListPromptsResult, ErrorData> {
         let task = PromptArgument::new("task").with_description("What to do").with_required(false);
-        let description =
-            "Work by searching and patching, without reading or rewriting whole files";
+        let description = "Work by searching and editing, without reading or rewriting whole files";
         Ok(ListPromptsResult::with_all_items(vec![Prompt::new(
             PROMPT,
             Some(description),
@@ -113,6 +120,13 @@ impl ServerHandler for Handler {
         let text = format!("{}\n{}{task}", self.instructions(), include_str!("example.txt"));
         Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
     }
+}
+
+/// They come beside the request: on stdio directly, and over HTTP with that request's own parts.
+fn take_arguments(context: &mut RequestContext<RoleServer>) -> Option<Arguments> {
+    let extensions = &mut context.extensions;
+    let direct = extensions.remove();
+    direct.or_else(|| extensions.get_mut::<hyper::http::request::Parts>()?.extensions.remove())
 }
 
 /// A call that the client has given up leaves no program running.

@@ -1,4 +1,4 @@
-//! Streamable HTTP on the loopback address. The SDK checks `Host`, `Origin` and the body's size.
+//! Streamable HTTP on the loopback address. The SDK checks `Host` and `Origin`.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use http_body_util::combinators::BoxBody;
-use http_body_util::{BodyExt as _, Full};
+use http_body_util::{BodyExt as _, Full, LengthLimitError, Limited};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::service::service_fn;
-use hyper::{Request, StatusCode};
+use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -23,6 +23,7 @@ use tokio::task::JoinHandle;
 
 use super::gate::{Bucket, Token};
 use super::handler::Handler;
+use super::screen::{Passed, Refused, screen};
 use crate::audit::{Audit, Record};
 use crate::text::say;
 
@@ -30,6 +31,7 @@ use crate::text::say;
 const STRANGERS: usize = 128;
 /// A user may leave an agent idle for long.
 const SESSION_IDLE: Duration = Duration::from_secs(24 * 60 * 60);
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 const LINGER: Duration = Duration::from_secs(2);
 
 type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
@@ -40,6 +42,8 @@ pub struct Http {
     /// Requests a second; 0 for no limit.
     pub rate_limit: u32,
     pub body_limit: usize,
+    /// The names in `Host` that are allowed beside loopback; `None` for all.
+    pub hosts: Option<Vec<String>>,
 }
 
 struct Site {
@@ -48,6 +52,7 @@ struct Site {
     requests: Bucket,
     /// Keeps strangers from filling the audit log.
     refusals: Bucket,
+    body_limit: usize,
     audit: Audit,
     protocol: StreamableHttpService<Handler, LocalSessionManager>,
 }
@@ -61,15 +66,22 @@ impl Http {
                     "cannot listen on port {port}: {error}; choose one with --port"
                 ))
             })?;
-        let config = StreamableHttpServerConfig::default()
-            .with_allowed_origins(["http://localhost:*", "http://127.0.0.1:*", "http://[::1]:*"])
-            .with_max_request_body_bytes(self.body_limit);
+        let mut origins = LOOPBACK.map(|host| format!("http://{host}:*")).to_vec();
+        origins.extend(self.hosts.iter().flatten().map(|host| format!("https://{host}")));
+        let config = StreamableHttpServerConfig::default().with_allowed_origins(origins);
+        let config = match self.hosts {
+            Some(hosts) => {
+                config.with_allowed_hosts(LOOPBACK.map(String::from).into_iter().chain(hosts))
+            }
+            None => config.disable_allowed_hosts(),
+        };
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(SESSION_IDLE);
         let site = Arc::new(Site {
             token: Token::new(&self.secret),
             requests: Bucket::new(self.rate_limit),
             refusals: Bucket::new(5),
+            body_limit: self.body_limit,
             audit,
             protocol: StreamableHttpService::new(
                 move || Ok(handler.clone()),
@@ -130,7 +142,7 @@ impl Site {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
             response
         } else {
-            self.protocol.handle(request).await
+            self.pass_on(request).await
         };
         let status = response.status();
         if matches!(status.as_u16(), 401 | 403 | 413 | 429) && self.refusals.take(Instant::now()) {
@@ -138,10 +150,38 @@ impl Site {
         }
         response
     }
+
+    async fn pass_on(&self, request: Request<Incoming>) -> Response {
+        if request.method() != Method::POST {
+            return self.protocol.handle(request).await;
+        }
+        let (mut parts, body) = request.into_parts();
+        let screened = match Limited::new(body, self.body_limit).collect().await {
+            Ok(body) => screen(&body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {
+                return refusal(StatusCode::PAYLOAD_TOO_LARGE, "this is over --body-limit");
+            }
+            Err(_) => return refusal(StatusCode::BAD_REQUEST, "the body is cut off"),
+        };
+        match screened {
+            Ok(Passed { text, arguments, .. }) => {
+                parts.headers.remove(CONTENT_LENGTH);
+                arguments.map(|arguments| parts.extensions.insert(arguments));
+                self.protocol.handle(Request::from_parts(parts, Full::<Bytes>::from(text))).await
+            }
+            Err(Refused(None)) => refusal(StatusCode::BAD_REQUEST, "the message is malformed"),
+            Err(Refused(Some(reply))) => {
+                let mut response = refusal(StatusCode::BAD_REQUEST, reply);
+                let json = HeaderValue::from_static("application/json");
+                response.headers_mut().insert(CONTENT_TYPE, json);
+                response
+            }
+        }
+    }
 }
 
-fn refusal(status: StatusCode, reason: &'static str) -> Response {
-    let mut response = Response::new(Full::from(reason).boxed());
+fn refusal(status: StatusCode, reason: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(reason.into()).boxed());
     *response.status_mut() = status;
     response
 }

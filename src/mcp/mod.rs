@@ -2,18 +2,14 @@
 
 mod confirm;
 mod gate;
-mod git;
 mod handler;
 mod http;
-mod lines;
+mod screen;
+mod stdio;
 mod tools;
 
 use std::error::Error;
 use std::sync::Arc;
-
-use rmcp::ServiceExt as _;
-use rmcp::service::ServerInitializeError;
-use rmcp::transport::async_rw::AsyncRwTransport;
 
 use self::handler::Handler;
 pub use self::http::Http;
@@ -21,7 +17,7 @@ use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
 use crate::policy::Plan;
-use crate::rpc::{self, MESSAGE_LIMIT, Unconfined, confine_thread};
+use crate::rpc::{self, Unconfined, confine_thread};
 use crate::workspace::Workspace;
 
 /// What all clients share.
@@ -36,10 +32,23 @@ struct Server {
     output_limit: usize,
 }
 
+impl Server {
+    /// Withdraws an open question, ends the programs, and waits for changes under way.
+    fn close(&self) {
+        self.asker.iter().for_each(|asker| asker.withdraw());
+        self.programs.close();
+        self.workspace.close();
+    }
+}
+
 /// Serves `plan`'s workspace over `http`, or else on stdin and stdout until stdin ends.
 ///
-/// It confines the calling thread for good.
-pub fn serve(plan: &Plan, http: Option<Http>) -> Result<(), Box<dyn Error>> {
+/// It confines the calling thread for good. `on_start` is given the way to close it from another.
+pub fn serve(
+    plan: &Plan,
+    http: Option<Http>,
+    on_start: impl FnOnce(Box<dyn FnOnce() + Send>) -> std::io::Result<()>,
+) -> Result<(), Box<dyn Error>> {
     let audit = Audit::open_if(plan.audit_log.as_ref())?;
     let programs = Tools::of(plan);
     let asker = plan.rpc.confirm_command.as_ref().map(|_| Asker::new(plan)).transpose()?;
@@ -51,28 +60,19 @@ pub fn serve(plan: &Plan, http: Option<Http>) -> Result<(), Box<dyn Error>> {
         asker: asker.map(Arc::new),
         unconfined: Unconfined::start()?,
     });
+    let closing = server.clone();
+    on_start(Box::new(move || closing.close()))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     confine_thread(&server.workspace)?;
     let handler = Handler(server.clone());
     let served = runtime.block_on(async {
         match http {
             Some(http) => Ok(http.serve(handler, audit).await?),
-            None => serve_stdio(handler).await,
+            None => stdio::serve(handler).await,
         }
     });
     // Calls that were left behind may be waiting for an answer or a program.
     runtime.shutdown_background();
-    server.asker.iter().for_each(|asker| asker.withdraw());
-    server.programs.close();
-    server.workspace.close();
+    server.close();
     served
-}
-
-async fn serve_stdio(handler: Handler) -> Result<(), Box<dyn Error>> {
-    let transport = AsyncRwTransport::new_server(tokio::io::stdin(), tokio::io::stdout());
-    match handler.serve(transport.with_max_line_length(MESSAGE_LIMIT)).await {
-        Ok(session) => Ok(session.waiting().await.map(drop)?),
-        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(error) => Err(format!("{:.300}", error.to_string()).into()),
-    }
 }

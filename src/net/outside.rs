@@ -47,7 +47,7 @@ pub struct System;
 
 impl Resolver for System {
     fn resolve(&self, name: &HostName) -> io::Result<Vec<IpAddr>> {
-        crate::sys::net::use_built_in_resolvers();
+        crate::sys::linking::use_built_in_resolvers();
         Ok((name.as_str(), 0).to_socket_addrs()?.map(|address| address.ip()).collect())
     }
 

@@ -139,7 +139,7 @@ impl Config {
     /// A warning if the file was written for another user than the one who runs this.
     pub fn wrong_user(&self) -> Option<String> {
         let (identity, uid) = (self.identity.as_ref()?, nix::unistd::geteuid());
-        let named = || User::from_name(identity.sandbox_user.as_ref()?).ok().flatten();
+        let named = || user(identity.sandbox_user.as_ref()?);
         let expected = identity.sandbox_uid.or_else(|| Some(named()?.uid.as_raw()))?;
         (expected != uid.as_raw()).then(|| {
             format!("{} is written for uid {expected}, but this runs as uid {uid}", self.name)
@@ -210,8 +210,8 @@ impl Config {
         let (home, path) = match path.strip_prefix('~').and_then(|rest| rest.split('/').next()) {
             None | Some("") => (std::env::var_os("HOME"), path.to_owned()),
             Some(name) => {
-                let user = User::from_name(name).ok().flatten();
-                let user = user.ok_or_else(|| format!("there is no user `{}`", plain(name)))?;
+                let user =
+                    user(name).ok_or_else(|| format!("there is no user `{}`", plain(name)))?;
                 (Some(user.dir.into()), path.replacen(name, "", 1))
             }
         };
@@ -229,4 +229,9 @@ impl Config {
             number => Some(number.to_string().into()),
         }
     }
+}
+
+fn user(name: &str) -> Option<User> {
+    crate::sys::linking::use_built_in_resolvers();
+    User::from_name(name).ok().flatten()
 }

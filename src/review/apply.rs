@@ -9,8 +9,9 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{File, FileTimes};
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Mode};
@@ -21,6 +22,8 @@ use super::stored_path::StoredPath;
 use super::tree::{Kind, Layer, Node, Tree};
 use super::{Context, Error, Result, Review, Store};
 use crate::text::plain_path;
+use crate::workspace::attributes::Attributes;
+use crate::workspace::sparse;
 
 pub(super) const JOURNAL: &str = "journal.json";
 pub(super) const STAGING_PREFIX: &str = ".sandbox-apply-";
@@ -284,7 +287,9 @@ impl Step {
             Kind::Directory if self.old.is_some_and(|old| old.is_dir()) => {}
             Kind::Directory => {
                 fs::mkdirat(staging, name, Mode::RWXU)?;
-                inherit_owner(&staging.file(name)?, &layer.upper.file(path)?)?;
+                let mut attributes = attributes(&layer.real, path, None, &layer.upper.file(path)?)?;
+                attributes.mode = new.mode | 0o700;
+                attributes.give_to(&staging.file(name)?)?;
             }
             Kind::Link => {
                 let mut target = Vec::new();
@@ -292,13 +297,14 @@ impl Step {
                 fs::symlinkat(target, staging, name)?;
             }
             _ => {
-                let (mut source, mut copy) = (layer.upper.file(path)?, staging.create(name)?);
-                io::copy(&mut source, &mut copy)?;
+                let (source, mut copy) = (layer.upper.file(path)?, staging.create(name)?);
+                sparse::copy(&source, &mut copy, &|| Ok(()))?;
                 if !Node::is_untouched(Some(new), Some(fs::fstat(&source)?.into())) {
                     return Err(io::Error::other("it changed while it was copied"));
                 }
-                inherit_owner(&copy, &source)?;
-                fs::fchmod(&copy, Mode::from_raw_mode(new.mode))?;
+                let mut attributes = attributes(&layer.real, path, self.old, &source)?;
+                attributes.mode = new.mode;
+                attributes.give_to(&copy)?;
                 // Build tools compare the times of sources and outputs.
                 copy.set_times(FileTimes::new().set_modified(source.metadata()?.modified()?))?;
                 if sync {
@@ -339,11 +345,25 @@ impl Step {
     }
 }
 
-/// Keeps a file its owner's when root applies. Others may not give files away, and need not.
-fn inherit_owner(copy: &File, source: &File) -> io::Result<()> {
-    let source = source.metadata()?;
-    let _ = fchown(copy, Some(source.uid()), Some(source.gid()));
-    Ok(())
+/// What the entry at `path` gets in the real tree, where `old` is now. `source` is the overlay's.
+fn attributes(
+    real: &Tree,
+    path: &Path,
+    old: Option<Node>,
+    source: &File,
+) -> io::Result<Attributes> {
+    let is_dir = source.metadata()?.is_dir();
+    let replaced = match old {
+        Some(old) if old.kind == Kind::File && !is_dir => match real.file(path) {
+            // One that is gone or closed is a conflict, or has nothing that we could keep.
+            Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => None,
+            opened => Some(Attributes::of(&opened?)?),
+        },
+        _ => None,
+    };
+    let parent = path.ancestors().skip(1).find_map(|above| real.subtree(above).ok());
+    let parent = File::from(OwnedFd::from(parent.ok_or(NotFound)?));
+    Ok(Attributes::of(source)?.for_review(replaced, &Attributes::of(&parent)?, is_dir))
 }
 
 fn look(tree: &Tree, path: &Path) -> Option<Node> {

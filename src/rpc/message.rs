@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::de::{self, DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::text::plain;
 use crate::workspace::{Error, ErrorKind};
@@ -21,16 +21,16 @@ const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
 const OPERATION_FAILED: i32 = -32000;
 
-const ARGUMENT_LIMIT: usize = 50_000;
+const LIST_LIMIT: usize = 50_000;
 
 /// One request, whose `params` are parsed once the method is known.
 #[derive(Deserialize)]
 pub struct Call<'a> {
     #[serde(borrow)]
     jsonrpc: Cow<'a, str>,
-    /// `None` for a notification.
-    #[serde(default, deserialize_with = "id")]
-    pub id: Option<Value>,
+    /// As it was written, since a number may be too long for any type. `None` for a notification.
+    #[serde(borrow, default, deserialize_with = "present")]
+    pub id: Option<&'a RawValue>,
     #[serde(borrow)]
     pub method: Cow<'a, str>,
     #[serde(skip)]
@@ -40,11 +40,18 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     pub fn parse(text: &'a [u8]) -> Result<Self, Failure> {
         let call: Self = serde_json::from_slice(text).map_err(|error| {
-            Failure::of_protocol(if error.is_data() { INVALID_REQUEST } else { PARSE_ERROR }, error)
+            // The first error may be of the wrong type of value, and a later one of no JSON at all.
+            match serde_json::from_slice::<&RawValue>(text) {
+                Ok(_) if error.is_data() => Failure::of_protocol(INVALID_REQUEST, error),
+                whole => Failure::of_protocol(PARSE_ERROR, whole.err().unwrap_or(error)),
+            }
         })?;
         if call.jsonrpc != "2.0" || !text.starts_with(b"{") {
             let problem = r#"a request is an object with "jsonrpc": "2.0""#;
             return Err(Failure::of_protocol(INVALID_REQUEST, problem));
+        }
+        if call.id.is_some_and(|id| id.get().starts_with(['[', '{', 't', 'f'])) {
+            return Err(Failure::of_protocol(INVALID_REQUEST, "an id is a string or a number"));
         }
         Ok(Self { text, ..call })
     }
@@ -64,56 +71,39 @@ impl<'a> Call<'a> {
     }
 }
 
-fn id<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
-    struct Scalar;
-    impl de::Visitor<'_> for Scalar {
-        type Value = Value;
-
-        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-            formatter.write_str("a string or a number as the id")
-        }
-        fn visit_u64<E>(self, id: u64) -> Result<Value, E> {
-            Ok(id.into())
-        }
-        fn visit_i64<E>(self, id: i64) -> Result<Value, E> {
-            Ok(id.into())
-        }
-        fn visit_f64<E>(self, id: f64) -> Result<Value, E> {
-            Ok(id.into())
-        }
-        fn visit_str<E>(self, id: &str) -> Result<Value, E> {
-            Ok(id.into())
-        }
-        fn visit_unit<E>(self) -> Result<Value, E> {
-            Ok(Value::Null)
-        }
-    }
-    from.deserialize_any(Scalar).map(Some)
+/// For a field that is `Some` even if it is `null`.
+pub fn present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(from).map(Some)
 }
 
-/// The `args` of a call. Their number is bounded, as each takes more memory than its text.
-#[derive(Default)]
-pub struct Arguments(pub Vec<String>);
+/// A list in a request. Its length is bounded, as each item takes more memory than its text.
+pub struct List<T>(pub Vec<T>);
 
-impl<'de> Deserialize<'de> for Arguments {
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_seq(Self::default())
     }
 }
 
-impl<'de> de::Visitor<'de> for Arguments {
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for List<T> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "a list of at most {ARGUMENT_LIMIT} strings")
+        write!(formatter, "a list of at most {LIST_LIMIT} items")
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
-        while let Some(argument) = list.next_element()? {
-            if self.0.len() == ARGUMENT_LIMIT {
-                return Err(de::Error::invalid_length(ARGUMENT_LIMIT + 1, &self));
+        while let Some(item) = list.next_element()? {
+            if self.0.len() == LIST_LIMIT {
+                return Err(de::Error::invalid_length(LIST_LIMIT + 1, &self));
             }
-            self.0.push(argument);
+            self.0.push(item);
         }
         Ok(self)
     }
@@ -135,13 +125,13 @@ pub fn batch(text: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
 /// Writes the response to the request `id`, without a line break.
 pub fn respond(
     output: &mut impl Write,
-    id: &Value,
+    id: &RawValue,
     outcome: Result<impl Serialize, Failure>,
 ) -> io::Result<()> {
     #[derive(Serialize)]
     struct Response<'a, T> {
         jsonrpc: &'static str,
-        id: &'a Value,
+        id: &'a RawValue,
         #[serde(skip_serializing_if = "Option::is_none")]
         result: Option<&'a T>,
         #[serde(skip_serializing_if = "Option::is_none")]

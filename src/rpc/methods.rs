@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::lines::Lease;
-use super::message::{Arguments, Call, Content, Encoding, Failure};
+use super::message::{Call, Content, Encoding, Failure, List};
 use super::{MESSAGE_LIMIT, Server};
 use crate::exec::{self, Output};
 use crate::text::plain_path;
@@ -48,10 +48,12 @@ impl Server {
             }
             method @ ("fs.write" | "fs.append") => {
                 params!(call, { path: PathBuf, content: String, encoding: Option<Encoding> });
-                let bytes =
-                    Content { content, encoding: encoding.unwrap_or_default() }.into_bytes()?;
-                match method {
-                    "fs.write" => workspace.write(path, &bytes)?,
+                let encoding = encoding.unwrap_or_default();
+                let is_text = matches!(encoding, Encoding::Utf8);
+                let bytes = Content { content, encoding }.into_bytes()?;
+                match (method, str::from_utf8(&bytes)) {
+                    ("fs.write", _) => workspace.write(path, &bytes)?,
+                    (_, Ok(text)) if is_text => workspace.append_text(path, text)?,
                     _ => workspace.append(path, &bytes)?,
                 }
                 json!({ "bytes": bytes.len() })
@@ -104,7 +106,7 @@ impl Server {
             "exec.run" => {
                 params!(call, {
                     command: String,
-                    args: Option<Arguments>,
+                    args: Option<List<String>>,
                     stdin: Option<String>,
                     encoding: Option<Encoding>,
                     directory: Option<PathBuf>

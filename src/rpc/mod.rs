@@ -9,7 +9,7 @@ mod server;
 
 pub use client::Client;
 pub use confine::{Unconfined, confine_thread};
-pub use message::{Content, Failure};
+pub use message::{Content, Failure, List, present};
 pub use server::Server;
 
 use std::path::Path;

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::confine::{Unconfined, confine_thread};
 use super::lines::{self, Budget, Lease, Line};
@@ -163,7 +163,7 @@ impl Server {
     ) -> io::Result<bool> {
         let (outcome, id) = match Call::parse(text) {
             Ok(call) => (self.dispatch(&call, lease), call.id),
-            Err(failure) => (Err(failure), Some(Value::Null)),
+            Err(failure) => (Err(failure), Some(RawValue::NULL)),
         };
         if outcome.as_ref().is_err_and(Failure::is_of_protocol) {
             // The parser's own message may quote contents.
@@ -171,12 +171,12 @@ impl Server {
         }
         let Some(id) = id else { return Ok(false) };
         output.write_all(before.as_bytes())?;
-        message::respond(output, &id, outcome).map(|()| true)
+        message::respond(output, id, outcome).map(|()| true)
     }
 
     fn refuse(&self, output: &mut impl Write, error: Error) -> io::Result<()> {
         self.workspace.record(Record::new("rpc").failed(&error));
-        message::respond(output, &Value::Null, Err::<(), _>(error.into()))?;
+        message::respond(output, RawValue::NULL, Err::<(), _>(error.into()))?;
         output.write_all(b"\n")?;
         output.flush()
     }

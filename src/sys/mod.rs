@@ -4,6 +4,7 @@
 
 pub mod confine;
 pub mod decoy;
+pub mod linking;
 pub mod net;
 pub mod notify;
 pub mod process;

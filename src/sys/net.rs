@@ -1,4 +1,4 @@
-//! Interface addresses, and the C library's resolver.
+//! Interface addresses.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
@@ -43,21 +43,4 @@ fn set_alias(
     // SAFETY: both calls that come here take one `ifreq`.
     let result = unsafe { libc::ioctl(socket.as_raw_fd(), call as _, &raw mut request) };
     Ok(nix::errno::Errno::result(result).map(drop)?)
-}
-
-/// Keeps a static glibc from loading the machine's name-service modules, which were built for
-/// another glibc and can crash this one. Call it before each look-up.
-pub fn use_built_in_resolvers() {
-    #[cfg(static_glibc)]
-    {
-        use std::ffi::{c_char, c_int};
-        unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
-        }
-        static ONCE: std::sync::Once = std::sync::Once::new();
-        // SAFETY: both are C strings, and no look-up of a host runs until `ONCE` is done.
-        ONCE.call_once(|| unsafe {
-            __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr());
-        });
-    }
 }

@@ -69,6 +69,15 @@ pub fn reset_signal(which: Signal) -> io::Result<()> {
     Ok(unsafe { signal(which, SigHandler::SigDfl) }.map(drop)?)
 }
 
+/// Whether `which` is ignored, as SIGHUP is under `nohup`.
+pub fn is_ignored(which: Signal) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`.
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    // SAFETY: with no new action given, this only fills in the present one.
+    unsafe { libc::sigaction(which as i32, std::ptr::null(), &raw mut action) };
+    action.sa_sigaction == libc::SIG_IGN
+}
+
 /// Marks every descriptor after the standard streams to be closed by `execve`.
 pub fn close_others_on_exec() -> io::Result<()> {
     // SAFETY: with this flag nothing is closed now, so no owner loses its descriptor.

@@ -1,7 +1,6 @@
 //! The steps that every change takes: lock, plan, confirm, apply, record.
 
-use std::fs::File;
-use std::io::{self, Read as _};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering;
@@ -10,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::confirm::{Operation, Request};
 use super::dir::Lock;
 use super::error::{At as _, Error, Result};
-use super::{Shared, Workspace, locked};
+use super::{Shared, Workspace, locked, transaction};
 use crate::audit::Record;
 
 /// How long a change waits for other processes.
@@ -78,6 +77,7 @@ impl Workspace {
         let (mut floor, mut agreed) = (None, None);
         for _ in 0..QUESTION_LIMIT {
             let turn = self.take_turn()?;
+            transaction::recover(&self.shared)?;
             let change = plan()?;
             let paths = change.paths();
             let operations = [vec![operation], change.also()].concat();
@@ -126,6 +126,21 @@ impl Workspace {
         }
     }
 
+    /// Lets an operation that changes nothing see the whole of a change that was killed, or none.
+    pub(crate) fn settle(&self) -> Result<()> {
+        let shared = &self.shared;
+        if shared.is_read_only || !transaction::has_journal(shared) {
+            return Ok(());
+        }
+        let _under_way = shared.under_way.try_read();
+        // Whoever holds either lock is alive, and has recovered already.
+        let Ok(_turn) = shared.turn.try_lock() else { return Ok(()) };
+        match shared.dir.try_lock().at(&shared.root)? {
+            Some(_lock) => transaction::recover(shared),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses further changes on every clone, and waits until those under way are done or
     /// taken back, and recorded.
     pub fn close(&self) {
@@ -149,13 +164,5 @@ impl Shared {
                 Err(Error::too_large(path, format!("would be over the limit of {limit} bytes")))
             }
         }
-    }
-
-    /// Copies in pieces, so that a huge file does not hold up [`Workspace::close`].
-    pub(super) fn copy_contents(&self, from: &File, to: &mut File) -> io::Result<()> {
-        while io::copy(&mut from.take(16 << 20), to)? > 0 {
-            self.check_open().map_err(io::Error::other)?;
-        }
-        Ok(())
     }
 }

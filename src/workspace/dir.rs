@@ -1,19 +1,22 @@
 //! An open directory: all that the workspace asks of the system.
 //!
 //! Every call takes one name, never a path, and follows no link. Another platform replaces this
-//! module and nothing else.
+//! module and `attributes`, and nothing else.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
-use std::os::unix::fs::PermissionsExt as _;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, RenameFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::entry::{EntryType, Stat};
+
+/// Whether [`Dir::try_lock`] keeps other processes out.
+pub const HAS_LOCKS: bool = true;
 
 #[derive(Debug)]
 pub struct Dir(cap_std::fs::Dir);
@@ -77,6 +80,28 @@ impl Dir {
         Ok(self.0.entries()?.map(|entry| Ok(entry?.file_name())))
     }
 
+    /// The names with their types, at no further call for each. Those that vanish are left out.
+    #[cfg(feature = "mcp")]
+    pub fn typed_names(
+        &self,
+    ) -> io::Result<impl Iterator<Item = io::Result<(OsString, EntryType)>>> {
+        let entries = rustix::fs::Dir::new(self.open(".".as_ref(), OFlags::RDONLY, 0)?)?;
+        Ok(entries.filter_map(|entry| {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) => return Some(Err(error.into())),
+            };
+            let name =
+                <OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(entry.file_name().to_bytes());
+            let kind = match entry.file_type() {
+                _ if name == "." || name == ".." => return None,
+                FileType::Unknown => self.stat(name).ok()?.kind,
+                known => entry_type(known),
+            };
+            Some(Ok((name.into(), kind)))
+        }))
+    }
+
     /// Fails with `InvalidInput` on anything but a link.
     pub fn read_link(&self, name: &OsStr) -> io::Result<PathBuf> {
         self.0.read_link_contents(name)
@@ -101,6 +126,11 @@ impl Dir {
             Err(Errno::INVAL) if to.stat(new_name).is_err() => self.rename(name, to, new_name),
             result => Ok(result?),
         }
+    }
+
+    /// Swaps two entries in one step, even a file and a directory.
+    pub fn exchange(&self, name: &OsStr, other: &OsStr) -> io::Result<()> {
+        Ok(rustix::fs::renameat_with(&self.0, name, &self.0, other, RenameFlags::EXCHANGE)?)
     }
 
     pub fn remove_file(&self, name: &OsStr) -> io::Result<()> {
@@ -137,16 +167,13 @@ impl std::os::fd::AsFd for Dir {
     }
 }
 
-/// Gives `file` the permissions in `mode`, and never a setuid, setgid or sticky bit.
-pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
-    file.set_permissions(Permissions::from_mode(mode & 0o777))
-}
-
-/// Gives `file` the owner and group of `old`, as far as this user may.
-pub fn keep_owner(file: &File, old: &Stat) {
-    use std::os::unix::fs::fchown;
-    let (user, group) = old.owner;
-    let _ = fchown(file, Some(user), Some(group)).or_else(|_| fchown(file, None, Some(group)));
+/// The first stretch of `file` from `offset` on that is no hole.
+pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
+    match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+        Ok(start) => Ok(Some(start..rustix::fs::seek(file, SeekFrom::Hole(start))?)),
+        Err(Errno::NXIO) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn with_stat(file: File) -> io::Result<(File, Stat)> {
@@ -161,16 +188,21 @@ fn convert(stat: rustix::fs::Stat) -> Stat {
         _ => UNIX_EPOCH.checked_sub(seconds),
     };
     Stat {
-        kind: match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => EntryType::File,
-            FileType::Directory => EntryType::Directory,
-            FileType::Symlink => EntryType::Symlink,
-            _ => EntryType::Other,
-        },
+        kind: entry_type(FileType::from_raw_mode(stat.st_mode)),
         size: stat.st_size.unsigned_abs(),
         modified: second.unwrap_or(UNIX_EPOCH) + Duration::from_nanos(stat.st_mtime_nsec as _),
         mode: stat.st_mode & 0o7777,
-        owner: (stat.st_uid, stat.st_gid),
+        inode: stat.st_ino,
+        has_holes: stat.st_blocks.saturating_mul(512) < stat.st_size,
         has_other_names: stat.st_nlink > 1,
+    }
+}
+
+fn entry_type(kind: FileType) -> EntryType {
+    match kind {
+        FileType::RegularFile => EntryType::File,
+        FileType::Directory => EntryType::Directory,
+        FileType::Symlink => EntryType::Symlink,
+        _ => EntryType::Other,
     }
 }

@@ -7,9 +7,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use super::entry::{EntryType, Stat};
+
+pub const HAS_LOCKS: bool = false;
 
 #[derive(Debug)]
 pub struct Dir(PathBuf);
@@ -87,6 +90,13 @@ impl Dir {
         }
     }
 
+    pub fn exchange(&self, name: &OsStr, other: &OsStr) -> io::Result<()> {
+        let aside = OsString::from_iter([name, ".aside".as_ref()]);
+        self.rename(other, self, &aside)?;
+        self.rename(name, self, other).inspect_err(|_| drop(self.rename(&aside, self, other)))?;
+        self.rename(&aside, self, name)
+    }
+
     pub fn remove_file(&self, name: &OsStr) -> io::Result<()> {
         fs::remove_file(self.0.join(name))
     }
@@ -108,14 +118,14 @@ impl Dir {
     }
 }
 
-pub fn set_mode(_file: &File, mode: u32) -> io::Result<()> {
-    check_mode(mode)
+/// WASI does not tell where holes are.
+pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
+    let size = file.metadata()?.len();
+    Ok((offset < size).then_some(offset..size))
 }
 
-pub fn keep_owner(_file: &File, _old: &Stat) {}
-
 /// No [`Stat`] has an executable bit, so one in `mode` is what a patch asked for.
-fn check_mode(mode: u32) -> io::Result<()> {
+pub fn check_mode(mode: u32) -> io::Result<()> {
     match mode & 0o111 {
         0 => Ok(()),
         _ => Err(io::Error::other("WASI cannot make a file executable; leave the mode out")),
@@ -123,7 +133,8 @@ fn check_mode(mode: u32) -> io::Result<()> {
 }
 
 fn with_stat(file: File) -> io::Result<(File, Stat)> {
-    let stat = convert(&file.metadata()?)?;
+    let has_other_names = rustix::fs::fstat(&file)?.st_nlink > 1;
+    let stat = Stat { has_other_names, ..convert(&file.metadata()?)? };
     Ok((file, stat))
 }
 
@@ -138,7 +149,9 @@ fn convert(metadata: &Metadata) -> io::Result<Stat> {
         size: metadata.len(),
         modified: metadata.modified()?,
         mode: 0o666,
-        // Unknown, so no file is ever changed in place.
+        inode: 0,
+        has_holes: false,
+        // Known only for an open file.
         has_other_names: true,
     })
 }

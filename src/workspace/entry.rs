@@ -53,8 +53,8 @@ pub(super) struct Stat {
     pub size: u64,
     pub modified: SystemTime,
     pub mode: u32,
-    #[cfg(unix)]
-    pub owner: (u32, u32),
+    pub inode: u64,
+    pub has_holes: bool,
     pub has_other_names: bool,
 }
 

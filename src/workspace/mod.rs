@@ -14,19 +14,29 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod append;
+#[cfg_attr(target_os = "wasi", path = "attributes_wasi.rs")]
+pub(crate) mod attributes;
 mod change;
 mod confirm;
 #[cfg_attr(target_os = "wasi", path = "dir_wasi.rs")]
 mod dir;
+#[cfg(feature = "mcp")]
+mod edit;
+pub(crate) mod encoding;
 mod entry;
 mod error;
+mod node;
 pub mod patch;
 mod patching;
 mod read;
 mod resolve;
 mod rules;
+pub(crate) mod sparse;
 mod transaction;
 mod tree;
+#[cfg(feature = "mcp")]
+pub(crate) mod walk;
 mod write;
 
 use std::collections::VecDeque;

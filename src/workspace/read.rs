@@ -88,7 +88,7 @@ impl Workspace {
     /// A path that is hidden or outside is an error, whether or not anything is there.
     pub fn exists(&self, path: impl AsRef<Path>, kind: Option<EntryType>) -> Result<bool> {
         let path = path.as_ref();
-        let found = match self.shared.resolve(path, LastLink::Follow) {
+        let found = match self.find(path) {
             Ok(place) => Ok(place.stat.is_some_and(|stat| kind.is_none_or(|it| it == stat.kind))),
             Err(Error::NotDirectory { .. }) => Ok(false),
             Err(error) => Err(error),
@@ -100,7 +100,7 @@ impl Workspace {
     pub fn diff(&self, old: impl AsRef<Path>, new: impl AsRef<Path>) -> Result<String> {
         let (old, new) = (old.as_ref(), new.as_ref());
         let side = |path: &Path| {
-            let place = self.shared.resolve(path, LastLink::Follow)?;
+            let place = self.find(path)?;
             let bytes = load(&place, 0, None, |size| match size {
                 ..=DIFF_LIMIT => Ok(()),
                 _ => Err(Error::too_large(path, format!("is over {} MiB", DIFF_LIMIT >> 20))),
@@ -114,13 +114,18 @@ impl Workspace {
         self.recorded(Record::new("diff").path(old).destination(new), compare())
     }
 
-    fn look<T>(
+    fn find(&self, path: &Path) -> Result<Place> {
+        self.settle()?;
+        self.shared.resolve(path, LastLink::Follow)
+    }
+
+    pub(super) fn look<T>(
         &self,
         action: &str,
         path: &Path,
         at: impl FnOnce(&Place) -> Result<T>,
     ) -> Result<T> {
-        match self.shared.resolve(path, LastLink::Follow) {
+        match self.find(path) {
             Ok(place) => self.recorded(Record::new(action).path(&place.path), at(&place)),
             Err(error) => self.recorded(Record::new(action).path(path), Err(error)),
         }

@@ -11,10 +11,12 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::Shared;
+use super::attributes::Attributes;
 use super::dir::Dir;
 use super::entry::{EntryType, Stat};
 use super::error::{At as _, Error, Result};
 use super::rules::{Rules, Standing};
+use super::transaction::JOURNAL;
 
 const PATH_LIMIT: usize = 4096;
 const LINK_LIMIT: usize = 40;
@@ -66,8 +68,17 @@ impl Place {
             true => rules.root(),
             false => rules.child(&self.parent, &self.name, is_dir),
         };
-        standing.is_protected |= self.is_behind_protected;
+        standing.is_protected |= self.is_behind_protected || self.path == Path::new(JOURNAL);
         standing
+    }
+
+    /// Who may use the file or directory here.
+    pub fn attributes(&self) -> Result<Attributes> {
+        let opened = self.dir.open_to_read(&self.name).or_else(|error| match error.kind() {
+            ErrorKind::PermissionDenied => self.dir.open_to_append(&self.name),
+            _ => Err(error),
+        });
+        opened.and_then(|(file, _)| Attributes::of(&file)).at(&self.path)
     }
 
     /// Opens the regular file here. Anything else is refused unopened.
@@ -120,6 +131,25 @@ struct Walk<'a> {
 }
 
 impl Shared {
+    /// Opens the way to a [`Place::path`] again, so that no descriptor need be kept for it.
+    pub(super) fn revisit(&self, path: &Path) -> Result<Place> {
+        let place = self.resolve(path, LastLink::Keep)?;
+        if place.path != path || place.is_root() {
+            return Err(Error::invalid(path, "leads elsewhere than it did a moment ago"));
+        }
+        Ok(place)
+    }
+
+    /// Likewise for the directory that holds `path`, whatever is there now.
+    pub(super) fn revisit_parent(&self, path: &Path) -> Result<Arc<Dir>> {
+        let Some(parent) = path.parent().filter(|parent| parent.parent().is_some()) else {
+            return Ok(self.dir.clone());
+        };
+        let place = self.revisit(parent)?;
+        place.existing()?;
+        place.dir.open_dir(&place.name).map(Arc::new).at(parent)
+    }
+
     pub(super) fn resolve(&self, path: &Path, last: LastLink) -> Result<Place> {
         let bytes = path.as_os_str().as_encoded_bytes();
         if bytes.len() > PATH_LIMIT {

@@ -1,34 +1,47 @@
 //! `copy`, `move` and `delete`. The rules apply to everything inside a directory, too.
 
-use std::ffi::OsStr;
-use std::io;
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
+use super::Workspace;
 use super::change::Change;
 use super::confirm::Operation;
-use super::dir::{self, Dir};
+use super::dir::Dir;
 use super::entry::{EntryType, Stat};
 use super::error::{At as _, Error, Result};
-use super::resolve::{DEPTH_LIMIT, LastLink, Place, check_regular, optional};
-use super::rules::Standing;
+use super::node::Node;
+use super::resolve::{LastLink, Place, check_regular, optional};
 use super::transaction::Transaction;
-use super::{Shared, Workspace};
 use crate::text::plain_path;
 
 impl Workspace {
-    /// Copies a file or a whole directory, with its modes and its files' times.
+    /// Copies a file or a whole directory, with its modes, ACLs and its files' times.
     ///
     /// Parents are made, a file at `destination` is replaced, and a directory there receives the copy.
     pub fn copy(&self, source: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
-        let paths = [source.as_ref(), destination.as_ref()];
-        self.change(Operation::Copy, &paths, || self.transfer(paths, false)).map(drop)
+        self.transfer(Operation::Copy, source.as_ref(), destination.as_ref()).map(drop)
     }
 
     /// Moves a file, a directory or a link itself. `destination` is read as for [`Self::copy`].
     #[doc(alias = "move")]
     pub fn rename(&self, source: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<()> {
-        let paths = [source.as_ref(), destination.as_ref()];
-        self.change(Operation::Move, &paths, || self.transfer(paths, true)).map(drop)
+        self.transfer(Operation::Move, source.as_ref(), destination.as_ref()).map(drop)
+    }
+
+    /// Copies or moves. If `to` was a directory, returns the path in it that the source has got.
+    pub(crate) fn transfer(
+        &self,
+        how: Operation,
+        from: &Path,
+        to: &Path,
+    ) -> Result<Option<PathBuf>> {
+        let received = Cell::new(None);
+        self.change(how, &[from, to], || {
+            let transfer = self.plan_transfer([from, to], how == Operation::Move)?;
+            received.set(transfer.is_received.then(|| transfer.destination.path.clone()));
+            Ok(transfer)
+        })?;
+        Ok(received.take())
     }
 
     /// Deletes a file, a link itself or an empty directory; with `recursive`, a full one too.
@@ -54,7 +67,7 @@ impl Workspace {
         self.change(Operation::Delete, &[path], plan).map(drop)
     }
 
-    fn transfer(&self, [from, to]: [&Path; 2], is_move: bool) -> Result<Transfer<'_>> {
+    fn plan_transfer(&self, [from, to]: [&Path; 2], is_move: bool) -> Result<Transfer<'_>> {
         let (shared, rules) = (&self.shared, &self.shared.rules);
         let source =
             shared.resolve(from, if is_move { LastLink::Keep } else { LastLink::Follow })?;
@@ -67,7 +80,8 @@ impl Workspace {
         } else if !is_dir {
             check_regular(&source.existing()?, &source.path)?;
         }
-        if destination.is_dir() || (destination.wants_dir && !is_dir) {
+        let is_received = destination.is_dir() || (destination.wants_dir && !is_dir);
+        if is_received {
             let name = from.file_name().unwrap_or(&source.name);
             destination = shared.resolve(&to.join(name), LastLink::Follow)?;
         }
@@ -100,7 +114,7 @@ impl Workspace {
                 new.walk(&source.dir, &source.name, &mut Node::check_changeable)?;
             }
         }
-        Ok(Transfer { source, destination, old, new, is_move })
+        Ok(Transfer { source, destination, old, new, is_move, is_received })
     }
 }
 
@@ -111,115 +125,14 @@ fn removable(place: &Place) -> Result<Stat> {
     place.existing()
 }
 
-/// A path in a tree, as the rules see it.
-struct Node<'a> {
-    shared: &'a Shared,
-    path: PathBuf,
-    standing: Standing,
-    depth: usize,
-}
-
-impl<'a> Node<'a> {
-    fn at(place: &Place, shared: &'a Shared, is_dir: bool) -> Self {
-        let standing = place.standing(&shared.rules, is_dir);
-        Self { shared, path: place.path.clone(), standing, depth: 0 }
-    }
-
-    fn child(&self, name: &OsStr, stat: &Stat) -> Self {
-        let mut standing = self.shared.rules.child(&self.standing, name, stat.is_dir());
-        // A link can stand in for a directory.
-        standing.is_protected |= stat.kind == EntryType::Symlink
-            && self.shared.rules.child(&self.standing, name, true).is_protected;
-        Self { path: self.path.join(name), standing, depth: self.depth + 1, ..*self }
-    }
-
-    fn check_readable(&self) -> Result<()> {
-        self.standing.check_readable(&self.path)
-    }
-
-    fn check_changeable(&self) -> Result<()> {
-        self.standing.check_changeable(&self.path)
-    }
-
-    /// Calls `visit` for each entry of the directory `name`, taken to be at this node.
-    fn each(
-        &self,
-        parent: &Dir,
-        name: &OsStr,
-        mut visit: impl FnMut(Self, &Dir, &OsStr, Stat) -> Result<()>,
-    ) -> Result<()> {
-        if self.depth == DEPTH_LIMIT {
-            return Err(Error::too_large(&self.path, format!("is over {DEPTH_LIMIT} levels deep")));
-        }
-        let dir = parent.open_dir(name).at(&self.path)?;
-        let names: io::Result<Vec<_>> = dir.names().and_then(Iterator::collect);
-        for name in names.at(&self.path)? {
-            self.shared.check_open()?;
-            if let Some(stat) = optional(dir.stat(&name)).at(&self.path)? {
-                visit(self.child(&name, &stat), &dir, &name, stat)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Calls `check` for everything below the directory `name`.
-    fn walk(
-        &self,
-        parent: &Dir,
-        name: &OsStr,
-        check: &mut dyn FnMut(&Self) -> Result<()>,
-    ) -> Result<()> {
-        self.each(parent, name, |child, dir, name, stat| {
-            check(&child)?;
-            if stat.is_dir() { child.walk(dir, name, check) } else { Ok(()) }
-        })
-    }
-
-    /// The tree may have changed since it was checked, so the rules are applied again.
-    fn remove(&self, parent: &Dir, name: &OsStr, stat: Stat) -> Result<()> {
-        self.check_changeable()?;
-        if !stat.is_dir() {
-            return parent.remove_file(name).at(&self.path);
-        }
-        self.each(parent, name, |child, dir, name, stat| child.remove(dir, name, stat))?;
-        parent.remove_dir(name).at(&self.path)
-    }
-
-    /// Copies what is at this node to `new`. Links are copied as links.
-    fn copy(&self, from: (&Dir, &OsStr), stat: Stat, new: &Self, to: (&Dir, &OsStr)) -> Result<()> {
-        self.check_readable()?;
-        new.check_changeable()?;
-        if stat.kind == EntryType::Symlink {
-            return to.0.symlink(&from.0.read_link(from.1).at(&self.path)?, to.1).at(&new.path);
-        }
-        if stat.is_dir() {
-            to.0.create_dir(to.1, stat.mode | 0o700).at(&new.path)?;
-            let made = to.0.open_dir(to.1).at(&new.path)?;
-            return self.each(from.0, from.1, |child, dir, name, stat| {
-                child.copy((dir, name), stat, &new.child(name, &stat), (&made, name))
-            });
-        }
-        check_regular(&stat, &self.path)?;
-        let (original, stat) = from.0.open_to_read(from.1).at(&self.path)?;
-        check_regular(&stat, &self.path)?;
-        self.shared.check_size(&new.path, stat.size)?;
-        let fill = || {
-            let mut copy = to.0.create(to.1, 0o600)?;
-            self.shared.copy_contents(&original, &mut copy)?;
-            dir::set_mode(&copy, stat.mode)?;
-            copy.set_modified(stat.modified)?;
-            copy.sync_all()
-        };
-        fill().at(&new.path)
-    }
-}
-
 struct Transfer<'a> {
     source: Place,
     destination: Place,
     old: Node<'a>,
     new: Node<'a>,
     is_move: bool,
+    /// Whether the destination that was named is a directory.
+    is_received: bool,
 }
 
 impl Change for Transfer<'_> {
@@ -236,10 +149,10 @@ impl Change for Transfer<'_> {
     }
 
     fn apply(self) -> Result<()> {
-        let Self { source, destination, old, new, is_move } = self;
-        let mut transaction = Transaction::default();
+        let Self { source, destination, old, new, is_move, .. } = self;
+        let mut transaction = Transaction::new(old.shared);
         if is_move {
-            let parent = transaction.parent(&destination)?;
+            let parent = transaction.make_parents(&destination)?;
             let rename = if destination.stat.is_some() { Dir::rename } else { Dir::rename_new };
             rename(&source.dir, &source.name, &parent, &destination.name).at(&source.path)?;
             // Between two names of one file, `rename` succeeds and does nothing.
@@ -250,7 +163,9 @@ impl Change for Transfer<'_> {
             let _ = (source.dir.sync(), parent.sync());
         } else {
             let (from, stat) = ((&*source.dir, &*source.name), source.existing()?);
-            transaction.stage(&destination, |dir, name| old.copy(from, stat, &new, (dir, name)))?;
+            let over = destination.stat.map(|_| destination.attributes()).transpose()?;
+            let step = transaction.put(&destination);
+            transaction.stage(step, |dir, name| old.copy(from, stat, &new, (dir, name), over))?;
         }
         transaction.commit()
     }

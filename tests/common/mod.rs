@@ -91,7 +91,17 @@ pub struct Fixture {
 }
 
 impl Fixture {
+    /// With the binary that `SANDBOX_BIN` names, as in CI, or else the one built with the tests.
     pub fn new() -> Self {
+        std::env::var_os("SANDBOX_BIN").map_or_else(Self::with_own_build, Self::with_binary)
+    }
+
+    /// For a test that switches layers off, which a release binary cannot.
+    pub fn with_own_build() -> Self {
+        Self::with_binary(env!("CARGO_BIN_EXE_sandbox"))
+    }
+
+    fn with_binary(built: impl AsRef<Path>) -> Self {
         let directory =
             tempfile::Builder::new().prefix("sandbox-test-").tempdir_in("/tmp").unwrap();
         let root = directory.path().canonicalize().unwrap();
@@ -108,8 +118,7 @@ impl Fixture {
         for path in [&fixture.workspace, &fixture.outside, &fixture.root.join("tmp")] {
             fixture.mkdir(path);
         }
-        let built = std::env::var_os("SANDBOX_BIN").unwrap_or(env!("CARGO_BIN_EXE_sandbox").into());
-        fixture.install(Path::new(&built), "sandbox");
+        fixture.install(built.as_ref(), "sandbox");
         fixture
     }
 

@@ -34,6 +34,12 @@ fn a_kill_in_the_middle_of_a_write_leaves_a_whole_file() {
             rustix::io::read(&watcher, &mut [0; 4096]).unwrap();
             writer.kill().unwrap();
             let was_killed = writer.wait().unwrap().signal().is_some();
+            // An append goes into the file itself, so it is the next operation that makes it whole.
+            if verb[0] != "append" {
+                assert!([&old, &finished].contains(&&fixture.read("file")), "{verb:?}");
+            }
+            fixture.sandbox(&["fs", "info", "file"]).outcome().ok();
+            assert_eq!(fixture.host("ls -A").ok(), "file\nnew\n", "{verb:?}");
             let now = fixture.read("file");
             assert!(now == old || now == finished, "{verb:?} left {} bytes", now.len());
             was_killed && now == old

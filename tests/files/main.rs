@@ -3,12 +3,15 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod attributes;
 mod brokered;
 mod cli;
 mod confinement;
 mod confirmation;
 mod crowd;
 mod durability;
+mod encodings;
+mod interrupted;
 mod operations;
 mod patches;
 mod prompts;

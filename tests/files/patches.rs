@@ -106,3 +106,33 @@ fn closing_takes_back_a_patch_of_many_files() {
         assert!((0..20).any(is_cut_short));
     });
 }
+
+#[test]
+fn a_file_and_a_directory_change_places_only_if_nothing_is_lost() {
+    with_workspace(|fixture, _| {
+        let protected = sandbox::pattern::Patterns::new(["/file/guarded"]).unwrap();
+        let workspace = sandbox::workspace::Workspace::builder(&fixture.workspace);
+        let workspace = workspace.protect(protected).open().unwrap();
+        fixture.host("mkdir -p dir/sub; echo x | tee plain dir/a dir/sub/b").ok();
+        let delete = |path| format!("--- a/{path}\n+++ /dev/null\n@@\n-x\n");
+        let before = snapshot(fixture);
+        for patch in
+            [delete("dir/a") + &create("dir"), delete("plain") + &create("plain/../../out")]
+        {
+            assert_eq!(kind(workspace.patch(&patch, None)), Invalid, "{patch}");
+            assert_eq!(snapshot(fixture), before);
+        }
+        let patch = [
+            create("dir"),
+            delete("dir/a"),
+            rename("dir/sub/b", "b"),
+            rename("plain", "plain/in/c"),
+        ];
+        workspace.patch(&patch.concat(), None).unwrap();
+        assert_eq!(fixture.host("grep -r . . | sort").ok(), "./b:x\n./dir:new\n./plain/in/c:x\n");
+
+        fixture.write("file", "x\n");
+        assert!(workspace.patch(&(delete("file") + &create("file/guarded")), None).is_err());
+        assert_eq!(fixture.read("file"), "x\n");
+    });
+}

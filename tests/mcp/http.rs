@@ -87,6 +87,21 @@ fn the_token_the_host_and_the_origin_must_all_be_right() {
 }
 
 #[test]
+fn a_reverse_proxy_may_send_its_own_host() {
+    let fixture = Fixture::new();
+    let site = Site::new(&fixture, &["--public-host", "mcp.test"]);
+    assert_eq!(site.status(&[TOKEN, "Host: mcp.test", "Origin: https://mcp.test"]), 200);
+    assert_eq!(site.status(&[TOKEN, "Host: other.test"]), 403);
+    assert_eq!(site.status(&[TOKEN, "Host: [::1]:3000"]), 200);
+
+    let chisel = ["mcp", "--root", ".", "--port", "0"];
+    let site = Site::start(fixture.sandbox(&chisel).env("MCP_APP_SECRET", SECRET));
+    assert_eq!(site.status(&[TOKEN, "Host: any.test"]), 200);
+    assert_eq!(site.status(&["Host: any.test"]), 401);
+    assert_eq!(site.status(&[TOKEN, "Host: any.test", "Origin: http://any.test"]), 403);
+}
+
+#[test]
 fn a_body_over_the_limit_is_refused_however_it_is_sent() {
     let fixture = Fixture::new();
     let site = Site::new(&fixture, &["--body-limit", "1000"]);

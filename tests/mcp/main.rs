@@ -1,11 +1,14 @@
-//! `sandbox mcp`, spoken to by hand. `client.py` does the same with the official client.
+//! `sandbox mcp`, spoken to by hand. `test_official_client.py` does the same with the official client.
 
 #[path = "../common/mod.rs"]
 mod common;
 
 mod confirmation;
+mod editing;
+mod finding;
 mod git;
 mod http;
+mod messages;
 mod tools;
 
 use std::io::{BufRead as _, BufReader, Write as _};

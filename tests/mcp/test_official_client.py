@@ -64,20 +64,28 @@ async def call(client, tool, **arguments):
 def test_a_file_is_searched_patched_and_committed(connect, project):
     async def work():
         async with connect() as client:
-            assert len((await client.list_tools()).tools) == 13
+            assert len((await client.list_tools()).tools) == 19
             assert "patch_apply" in (await client.get_prompt("edit_files")).messages[0].content.text
             found = await call(client, "shell_exec", command="grep", args=["-n", "two", "a.txt"])
             assert found == "exit_code: 0\nstdout:\n2:two\n\nstderr:\n"
             patch = "@@\n one\n-two\n+2\n"
             assert await call(client, "patch_apply", path="a.txt", patch=patch) == "patched: a.txt"
             assert await call(client, "read_file", path="a.txt", start_line=2, end_line=2) == "2\n"
+            assert await call(client, "search", pattern="^2") == "a.txt:2:2\n"
+            edits = [{"oldText": "three", "newText": "3"}]
+            assert "+3" in await call(client, "edit_file", path="a.txt", edits=edits)
+            refused = await call(client, "write_file", path="a.txt", content="", dryRun=True)
+            assert refused.startswith("error: ") and "dryRun" in refused
+            (project / "dot.png").write_bytes(b"\x89PNG")
+            image = (await client.call_tool("read_media_file", {"path": "dot.png"})).content[0]
+            assert (image.type, image.data) == ("image", "iVBORw==")
             for command, args in [("add", ["a.txt"]), ("commit", ["-m", "First"])]:
                 said = await call(client, "git", command=command, args=args)
                 assert said.startswith("exit_code: 0"), said
 
     asyncio.run(work())
     shown = subprocess.check_output(["git", "-C", project, "show", "HEAD:a.txt"], text=True)
-    assert shown == "one\n2\nthree\n"
+    assert shown == "one\n2\n3\n"
 
 
 def test_decoys_stay_unread(connect, project):

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::common::{Fixture, Run, SECRET, eventually};
+use crate::common::{Fixture, Run, SECRET, eventually, lacks};
 use crate::{Session, request};
 
 const READ_ONLY: &str = "server is in read-only mode; write operations are disabled";
@@ -14,7 +14,7 @@ fn chisels_six_tools_give_chisels_texts() {
     let mut session = Session::new(&fixture, &["--stdio", "--root", root]);
     let mut call = |name, arguments| session.call(name, arguments).unwrap();
     let absolute = format!("{root}/a/x");
-    let written = call("write_file", json!({ "path": "./a/x", "content": "é\n", "extra": 1 }));
+    let written = call("write_file", json!({ "path": "./a/x", "content": "é\n" }));
     assert_eq!(written, "wrote 3 bytes to ./a/x");
     let appended = call("append", json!({ "path": absolute, "content": "two\n" }));
     assert_eq!(appended, format!("appended 4 bytes to {absolute}"));
@@ -31,7 +31,7 @@ fn chisels_six_tools_give_chisels_texts() {
 }
 
 #[test]
-fn failures_are_results_in_chisels_words_and_bad_requests_are_errors() {
+fn failures_are_results_in_chisels_words() {
     let fixture = Fixture::new();
     let (decoy, root) = (fixture.decoy(), fixture.workspace.display());
     fixture.write(".env", SECRET);
@@ -55,16 +55,64 @@ fn failures_are_results_in_chisels_words_and_bad_requests_are_errors() {
         assert!(session.call("read_file", json!({ "path": path })).is_err());
         assert!(!session.run("shell_exec", &["sed", "", path]).unwrap().contains(SECRET));
     }
-    assert_eq!(fixture.read(decoy), SECRET);
+    assert_eq!(fixture.read(&decoy), SECRET);
 
-    for (name, arguments) in [
-        ("chmod", json!({})),
-        ("append", json!({ "path": "a" })),
-        ("git", json!({ "command": "push" })),
-    ] {
-        let response = session.ask("tools/call", json!({ "name": name, "arguments": arguments }));
-        assert_eq!(response["error"]["code"], -32602, "{response}");
+    let gone = format!("{root}/gone");
+    let append = session.call("append", json!({ "path": gone, "content": "x" }));
+    assert_eq!(append.unwrap_err(), format!("not found: '{gone}'"));
+    for path in [path, "../.ssh/id_ed25519", "./link"] {
+        assert_eq!(fixture.command("cat").arg(path).outcome().ok(), SECRET);
+        let refused = session.run("shell_exec", &["cat", path]).unwrap_err();
+        assert!(refused.starts_with(&format!("security error: resolved path '{path}' is outside")));
+        assert!(!refused.contains(SECRET));
     }
+    // A script or a pattern may look like a path.
+    assert!(
+        session.run("shell_exec", &["grep", "/etc/", "a", "gone"]).unwrap().contains("code: 2")
+    );
+}
+
+#[test]
+fn a_directory_that_receives_a_move_or_a_copy_is_named() {
+    let fixture = Fixture::new();
+    fixture.write("d/a", "");
+    fixture.mkdir("e");
+    let mut session = Session::new(&fixture, &[]);
+    let moved = session.call("move_file", json!({ "source": "d", "destination": "e" }));
+    assert_eq!(moved.unwrap(), "moved d → e/d");
+    let copied = session.call("copy_file", json!({ "source": "e/d/a", "destination": "." }));
+    assert_eq!(copied.unwrap(), "copied e/d/a → a");
+    assert!(fixture.path("a").exists() && fixture.path("e/d/a").exists());
+}
+
+#[test]
+fn programs_search_a_tree_with_hidden_files_as_any_other() {
+    if lacks(&["rg"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    for hidden in [".env", "src/key.pem", "private/note"] {
+        fixture.write(hidden, format!("needle {SECRET}\n"));
+    }
+    fixture.write("src/a.txt", "needle\n");
+    // More names than one call of the kernel lists.
+    for number in 0..1500 {
+        fixture.write(format!("src/a-rather-long-name-{number}"), "");
+    }
+    assert_eq!(fixture.host("grep -rl needle . | wc -l").ok(), "4\n");
+    let mut session = Session::new(&fixture, &["--hide", "*.pem", "--hide", "/private"]);
+    let found = |path| format!("exit_code: 0\nstdout:\n{path}\n\nstderr:\n");
+    let mut run =
+        |words: &str| session.run("shell_exec", &Vec::from_iter(words.split(' '))).unwrap();
+    assert_eq!(run("rg -l --hidden needle"), found("src/a.txt"));
+    for words in
+        ["grep -rl needle .", "grep -Rl needle .", "find . -type f -exec grep -l needle {} +"]
+    {
+        assert_eq!(run(words), found("./src/a.txt"), "{words}");
+    }
+    assert_eq!(run("grep -r absent ."), "exit_code: 1\nstdout:\n\nstderr:\n");
+    assert_eq!(run("ls -A src").lines().filter(|line| line.starts_with('a')).count(), 1501);
+    assert!(run("cat .env").contains("Permission denied"));
 }
 
 #[test]
@@ -132,13 +180,15 @@ fn listing(session: &mut Session) -> String {
 fn tools_say_what_they_may_do_and_read_only_lists_no_writer() {
     let fixture = Fixture::new();
     fixture.write("a", "one\n");
-    let all = "patch_apply:d append write_file:d create_directory move_file:d shell_exec:d read_file:r \
-               list_directory:r file_info:r copy_file:d delete_file:d history:r git:d";
+    let all = "patch_apply:d append write_file:d create_directory move_file:d shell_exec:d edit_file:d \
+               search:r glob:r read_file:r read_multiple_files:r read_media_file:r list_directory:r \
+               directory_tree:r file_info:r copy_file:d delete_file:d history:r git:d";
     assert_eq!(listing(&mut Session::new(&fixture, &[])), all);
     let by_variable =
         Session::start(fixture.sandbox(&["mcp"]).env("CHISEL_READ_ONLY", "TRUE"), json!({}));
     for mut session in [Session::new(&fixture, &["--read-only"]), by_variable] {
-        let readers = "shell_exec:r read_file:r list_directory:r file_info:r history:r git:r";
+        let readers = "shell_exec:r search:r glob:r read_file:r read_multiple_files:r \
+                       read_media_file:r list_directory:r directory_tree:r file_info:r history:r git:r";
         assert_eq!(listing(&mut session), readers);
         assert!(!session.greeting["instructions"].as_str().unwrap().contains("patch_apply"));
         let write = session.call("write_file", json!({ "path": "/x", "content": "" }));
@@ -198,6 +248,13 @@ fn a_server_that_cannot_start_says_why() {
     let start = |flags: &[&str]| fixture.sandbox(&["mcp"]).args(flags).outcome();
     assert_eq!(start(&[]).ok(), "");
     start(&["--root", "gone"]).fails(1, "does not exist");
+    start(&["--root", "."]).fails(1, "MCP_APP_SECRET");
+    for flag in ["--read=/usr", "--write=.", "--env=A", "--allow-host=a.test", "--publish=1"] {
+        start(&[flag]).fails(1, "has no effect here");
+    }
+    for flag in ["--port=1", "--secret=x", "--rate-limit=1", "--body-limit=1", "--public-host=a"] {
+        start(&["--stdio", flag]).fails(1, "has no effect on stdio");
+    }
     start(&["--http"]).fails(1, "MCP_APP_SECRET");
     start(&["--port", "0", "--secret", ""]).fails(1, "MCP_APP_SECRET");
     start(&["--port", "0", "--secret", "pasted\r"]).fails(1, "line break");

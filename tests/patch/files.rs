@@ -95,3 +95,18 @@ fn links_and_binary_files_are_refused_not_skipped() {
     );
     refused("1\n", "@@\n-1\n+2\nBinary files a/x and b/x differ\n", "binary");
 }
+
+#[test]
+fn only_the_epoch_marks_a_file_as_absent() {
+    let emptied =
+        |time| format!("--- a/f\t2026-01-01 09:00:00 +0000\n+++ b/f\t{time}\n@@ -1 +0,0 @@\n-1\n");
+    let before = tree(&[("f", "1\n")]);
+    for time in ["1970-01-01 00:00:00.000000000 +0000", "1969-12-31 16:00:00 -0800"] {
+        assert_eq!(apply(&before, &emptied(time), None), Ok(tree(&[])), "{time}");
+    }
+    for time in ["1970-01-01 00:00:01 +0000", "1970-01-01 00:00:00 +0100"] {
+        assert_eq!(apply(&before, &emptied(time), None), Ok(tree(&[("f", "")])), "{time}");
+    }
+    let skipped = "File a/x is a directory while file b/x is a regular file\n";
+    refused("1\n", &(emptied("2026-01-02 09:00:00 +0000") + skipped), "changed its type");
+}

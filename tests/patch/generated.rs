@@ -69,7 +69,8 @@ fn clean_diffs_agree_with_git_apply() {
     }
 }
 
-fn make_sloppy(rng: &mut Rng, clean: &str) -> String {
+/// Also says whether it has made the counts wrong.
+fn make_sloppy(rng: &mut Rng, clean: &str) -> (String, bool) {
     let (headers, strip_blanks) = (rng.u8(..4), rng.bool());
     let mut text = String::new();
     for line in clean.split_terminator('\n') {
@@ -89,7 +90,7 @@ fn make_sloppy(rng: &mut Rng, clean: &str) -> String {
         2 => drop(text.pop()),
         _ => {}
     }
-    if rng.bool() { text.replace('\n', "\r\n") } else { text }
+    (if rng.bool() { text.replace('\n', "\r\n") } else { text }, headers == 1)
 }
 
 #[test]
@@ -100,12 +101,18 @@ fn sloppy_diffs_give_the_intended_file() {
         if old == new {
             continue;
         }
-        let text = make_sloppy(rng, &diff("a/f", "b/f", old.as_bytes(), new.as_bytes()));
+        let (text, is_miscounted) =
+            make_sloppy(rng, &diff("a/f", "b/f", old.as_bytes(), new.as_bytes()));
         let is_dos = !old.is_empty() && rng.bool();
         let saved = |text: &str| {
             if is_dos { format!("\u{feff}{}", text.replace('\n', "\r\n")) } else { text.into() }
         };
         let result = apply(&tree(&[("f", &saved(&old))]), &text, None);
+        // Counts that are too high in a text that just stops are what a cut-off reply has.
+        let stops = !text.contains("\n- two") && !text.contains("Done.");
+        if is_miscounted && stops && result.as_ref().is_err_and(|it| it.contains("cut off")) {
+            continue;
+        }
         assert_eq!(result, Ok(tree(&[("f", &saved(&new))])), "seed {seed}\n{text}");
     }
 }

@@ -94,11 +94,6 @@ fn nothing_is_never_a_success() {
     }
     refused(ABC, "@@\n a\n b\n", "changes nothing");
     refused(ABC, "@@\n-a\n+a\n", "changes nothing");
-    refused(
-        ABC,
-        "*** Begin Patch\n*** Update File: f\n@@\n-a\n+A\n*** End Patch\n",
-        "not a unified diff",
-    );
 }
 
 #[test]
@@ -161,4 +156,13 @@ fn a_short_patch_cannot_ask_for_much_memory() {
     let copy = "diff --git a/f b/g\ncopy from f\ncopy to g\n";
     assert!(refusal(copy, 0, 257 << 20).contains("at most 256 MiB"));
     assert!(refusal("--- f\n+++ f\n@@\n-\n", b'\n', 32_000_001).contains("32000000 lines"));
+}
+
+#[test]
+fn trailing_spaces_may_differ_where_the_match_is_unique() {
+    assert_eq!(patched("a  \n\t\nb \nc\n", "@@\n a\n\n-b\n+B\n c\t\n"), "a  \n\t\nB\nc\n");
+    assert_eq!(patched("a \nb\na\nb\n", "@@\n a\n-b\n"), "a \nb\na\n");
+    refused("a \nb\na  \nb\n", "@@\n a\n-b\n", "ambiguous");
+    refused("a \nb\na\nb\n", "@@ -1,2 +1 @@\n a\n-b\n", "ambiguous");
+    refused(" a\nb\n", "@@\n a\n-b\n", "does not match");
 }

@@ -1,10 +1,14 @@
 //! The patch engine, through its public interface.
 
+mod anchors;
 #[path = "../common/mod.rs"]
 mod common;
+mod damage;
 mod files;
+mod forms;
 mod generated;
 mod hunks;
+mod peers;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

@@ -69,7 +69,7 @@ fn with_a_layer_off_exactly_the_matching_checks_fail() {
     if !cfg!(debug_assertions) {
         return skip("only a debug build can switch layers off");
     }
-    let fixture = Fixture::new();
+    let fixture = Fixture::with_own_build();
     let by_landlock: &[&str] = if landlock_abi() >= 9 { &["sockets-in-grants"] } else { &[] };
     let by_network: &[&str] =
         if landlock_abi() >= 6 { &["network"] } else { &["network", "sockets"] };
@@ -98,7 +98,7 @@ fn root_is_checked_for_its_capabilities_and_its_own_files() {
     if lacks(&["unshare"]) {
         return;
     }
-    let fixture = Fixture::new();
+    let fixture = Fixture::with_own_build();
     // Root's sandbox hides the secrets in /etc, and the test tries them, so these are decoys.
     fixture.write("~/etc/shadow", SECRET);
     let script = r#"chmod 600 ~/etc/shadow && mount --bind ~/etc /etc && exec sandbox test "$0""#;

@@ -75,6 +75,10 @@ impl Files {
         self.change(py, |files| files.append(path, contents))
     }
 
+    fn append_text(&self, py: Python, path: PathBuf, text: &str) -> PyResult<()> {
+        self.change(py, |files| files.append_text(path, text))
+    }
+
     fn patch(&self, py: Python, patch: &str, path: Option<&str>) -> PyResult<Vec<OsString>> {
         let changed = self.change(py, |files| files.patch(patch, path))?;
         Ok(changed.into_iter().map(OsString::from).collect())

@@ -1,3 +1,4 @@
+import json
 import logging
 import os
 import pty
@@ -158,7 +159,36 @@ def test_the_terminal_is_asked(root):
     assert sorted(os.listdir(root)) == ["a", "c", "d"]
 
 
-def test_the_command_line_is_sandbox_fs(root):
-    words = [sys.executable, "-m", "sandbox.tinyfs", "-w", root, "-y", "write", "a", "-c", "one"]
-    assert subprocess.check_output(words) == b"Successfully wrote to a\n"
-    assert (root / "a").read_text() == "one"
+@pytest.mark.parametrize("module", ["sandbox.tinyfs", "sandbox.tinyfs.cli"])
+def test_the_command_line_has_its_words_and_statuses(module, root, decoy):
+    def run(*words, text=""):
+        words = [sys.executable, "-m", module, "-w", "new/dir", *words]
+        done = subprocess.run(words, input=text, capture_output=True, text=True, cwd=root)
+        return done.returncode, done.stdout
+
+    (root / "sandbox.toml").write_text("this is not even TOML")
+    assert run("-y", "write", "a", "-c", "one") == (0, "Successfully wrote to a\n")
+    (root / "new/dir/sandbox.toml").write_text("")
+    assert run("-y", "write", "d/b", "two")[0] == run("-y", "write", "d/c", text="three\n")[0] == 0
+    assert [run("read", path)[1] for path in ("a", "d/b", "d/c")] == ["one", "two", "three\n"]
+    assert run("-y", "mkdir", "e") == (0, "Successfully created directory e\n")
+    assert run("-y", "copy", "a", "e") == (0, "Successfully copied a to e\n")
+    assert run("-y", "move", "a", "z") == (0, "Successfully moved a to z\n")
+    assert run("-y", "delete", "sandbox.toml") == (0, "Successfully deleted sandbox.toml\n")
+    assert run("list") == (0, "Contents of .:\n📁 d/\n📁 e/\n📄 z (3 bytes)\n")
+    listed = [{"name": "a", "path": "e/a", "type": "file", "size": 3}]
+    assert json.loads(run("list", "e", "--json")[1]) == listed
+    info = "Information for z:\n  Name: z\n  Type: File\n  Size: 3 bytes\n  Modified: 2"
+    assert run("info", "z")[1].startswith(info)
+    assert run("exists", "e", "-t", "directory") == (0, "The directory e exists.\n")
+    assert run("exists", "e", "-t", "file") == (1, "The file e does not exist.\n")
+    assert run("exists", str(decoy)) == (1, f"The path {decoy} does not exist.\n")
+    assert run("info", "../x") == (1, "No information available for ../x\n")
+    for words, status, prefix in [
+        (["read", "gone"], 1, "Error: Path not found"),
+        (["read", str(decoy)], 2, "Security Error: Path"),
+        (["read", "e"], 5, "Unexpected Error: "),
+        ([], 1, "usage: "),
+    ]:
+        code, said = run(*words)
+        assert (code, said[: len(prefix)]) == (status, prefix)

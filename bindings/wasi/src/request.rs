@@ -90,8 +90,13 @@ fn perform(opened: &mut Option<Workspace>, request: Request) -> Result<Value> {
             workspace.write(path, &bytes).map(|()| json!({ "bytes": bytes.len() }))?
         }
         Request::Append { path, content, encoding } => {
+            let is_text = !matches!(encoding, Some(Encoding::Base64));
             let bytes = decode(content, encoding)?;
-            workspace.append(path, &bytes).map(|()| json!({ "bytes": bytes.len() }))?
+            match str::from_utf8(&bytes) {
+                Ok(text) if is_text => workspace.append_text(path, text)?,
+                _ => workspace.append(path, &bytes)?,
+            }
+            json!({ "bytes": bytes.len() })
         }
         Request::Patch { patch, path } => {
             let files = workspace.patch(&patch, path.as_deref())?;

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::flags::PolicyFlags;
+use super::signals::Signals;
 use crate::ask::{Asker, terminal};
 use crate::audit::Audit;
 use crate::exec::Tools;
@@ -57,6 +58,7 @@ struct Files {
     /// Holds the history that a new process lacks.
     audit_log: Option<PathBuf>,
     is_verbose: bool,
+    _signals: Option<Signals>,
 }
 
 pub fn main(args: Args) -> ExitCode {
@@ -106,6 +108,7 @@ impl Files {
                 unconfirmed: unconfirmed.collect(),
                 audit_log: None,
                 is_verbose,
+                _signals: None,
             });
         }
         let refused = |error| Failure::new(ErrorKind::Invalid, error);
@@ -113,8 +116,17 @@ impl Files {
         let audit = Audit::open_if(plan.audit_log.as_ref())?;
         let workspace = rpc::workspace(&plan, audit).map_err(refused)?.confirm(asked).open()?;
         let asker = Asker::new(&plan).map_err(refused)?;
-        let client = Client::Local(Server::new(&workspace, Tools::of(&plan), asker)?);
-        Ok(Self { client, unconfirmed: HashSet::new(), audit_log: plan.audit_log, is_verbose })
+        let signals = Signals::hold()?;
+        let server = Server::new(&workspace, Tools::of(&plan), asker)?;
+        let client = Client::Local(server.clone());
+        signals.end_after(move || server.close())?;
+        Ok(Self {
+            client,
+            unconfirmed: HashSet::new(),
+            audit_log: plan.audit_log,
+            is_verbose,
+            _signals: Some(signals),
+        })
     }
 
     /// Carries out `verb` and prints its result. False is the answer of an `exists` that found nothing.

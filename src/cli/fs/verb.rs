@@ -25,7 +25,7 @@ pub enum Verb {
     Write(Text),
     /// Add to the end of a file that exists
     Append(Text),
-    /// Apply the unified or git diff on stdin
+    /// Apply the patch on stdin: a diff, `*** Begin Patch`, or SEARCH/REPLACE blocks
     Patch {
         /// The file to change [default: those that the patch names]
         path: Option<String>,

@@ -1,11 +1,12 @@
 //! Answers the calls that the `basic` filter cannot judge by itself. Reads and writes never come
-//! here, and opens only from a tool.
+//! here, and opens only from a tool. In `full` isolation only a tool's listings do.
 //!
 //! An argument behind a pointer is copied once, and the broker then acts on its copy. A call goes
 //! on in the kernel only if it was judged by its registers, or if the kernel will judge it again.
 
 mod call;
 mod files;
+mod listing;
 mod metadata;
 mod processes;
 mod tcp;
@@ -27,7 +28,8 @@ use crate::sys::notify;
 
 pub struct Broker<'a> {
     plan: &'a Plan,
-    scratch: &'a Scratch,
+    /// `None` in `full` isolation.
+    scratch: Option<&'a Scratch>,
     abi: u32,
     pub tcp: Tcp,
     /// Comes from the child once its filter is in place.
@@ -43,12 +45,15 @@ enum Answer {
         fd: OwnedFd,
         close_on_exec: bool,
     },
-    /// This socket takes the place of the one that the call was about.
-    Socket(OwnedFd),
+    /// `fd` takes the place of the descriptor that the call was about.
+    Replace {
+        fd: OwnedFd,
+        result: i64,
+    },
 }
 
 impl<'a> Broker<'a> {
-    pub fn new(plan: &'a Plan, scratch: &'a Scratch, abi: u32, tcp: Tcp) -> Self {
+    pub fn new(plan: &'a Plan, scratch: Option<&'a Scratch>, abi: u32, tcp: Tcp) -> Self {
         Self { plan, scratch, abi, tcp, listener: None }
     }
 
@@ -68,7 +73,12 @@ impl<'a> Broker<'a> {
     }
 
     fn judge(&mut self, call: &Call) -> io::Result<Answer> {
-        match Sysno::new(call.number).ok_or(Errno::NOSYS)?.name() {
+        let number = Sysno::new(call.number).ok_or(Errno::NOSYS)?;
+        if number == Sysno::getdents64 {
+            return Ok(listing::judge(call, self.plan));
+        }
+        let scratch = self.scratch.ok_or(Errno::NOSYS)?;
+        match number.name() {
             "socket" => self.tcp.socket(call),
             name @ ("bind" | "connect") => match (name, call.protocol(call.int(0))?.as_str()) {
                 ("bind", "TCP") => self.tcp.bind(call, &self.plan.network.publish),
@@ -77,7 +87,7 @@ impl<'a> Broker<'a> {
                 ("bind", _) => Ok(Answer::Proceed),
                 // Landlock knows UNIX sockets here, and allows no TCP connection.
                 _ if self.abi >= 9 => Ok(Answer::Proceed),
-                (_, protocol) => unix::connect(call, protocol, self.plan, self.scratch),
+                (_, protocol) => unix::connect(call, protocol, self.plan, scratch),
             },
             "ioctl" => terminal::open_peer(call),
             name => {
@@ -85,7 +95,7 @@ impl<'a> Broker<'a> {
                     Some(answer) => answer,
                     None => metadata::change(name, call, &|path| {
                         let is_guarded = self.plan.is_tool && self.plan.guard_over(path).is_some();
-                        (self.plan.lets_write(path) && !is_guarded) || self.scratch.lets_write(path)
+                        (self.plan.lets_write(path) && !is_guarded) || scratch.lets_write(path)
                     }),
                 }
             }
@@ -94,21 +104,22 @@ impl<'a> Broker<'a> {
 }
 
 fn deliver(listener: BorrowedFd, call: &Call, answer: io::Result<Answer>) {
-    let replace = |socket: OwnedFd, number: RawFd| {
+    let replace = |fd: OwnedFd, number: RawFd| {
         let flags = call.descriptor_flags(number)?;
-        rustix::fs::fcntl_setfl(&socket, flags & OFlags::NONBLOCK)?;
+        rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
         notify::hand_over(
             listener,
             call.id,
-            socket.as_fd(),
+            fd.as_fd(),
             Some(number),
             flags.contains(OFlags::CLOEXEC),
         )
     };
+    let val = if let Ok(Answer::Replace { result, .. }) = answer { result } else { 0 };
     let flags = match answer {
         Ok(Answer::Done) => Ok(0),
         Ok(Answer::Proceed) => Ok(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-        Ok(Answer::Socket(socket)) => replace(socket, call.int(0)).map(|()| 0),
+        Ok(Answer::Replace { fd, .. }) => replace(fd, call.int(0)).map(|()| 0),
         Ok(Answer::Descriptor { fd, close_on_exec }) => {
             match notify::hand_over(listener, call.id, fd.as_fd(), None, close_on_exec) {
                 Ok(()) => return,
@@ -121,7 +132,7 @@ fn deliver(listener: BorrowedFd, call: &Call, answer: io::Result<Answer>) {
     // This fails only if the caller is gone.
     let _ = notify::answer(
         listener,
-        libc::seccomp_notif_resp { id: call.id, val: 0, error, flags: flags.unwrap_or(0) },
+        libc::seccomp_notif_resp { id: call.id, val, error, flags: flags.unwrap_or(0) },
     );
 }
 

@@ -61,7 +61,7 @@ impl Tcp {
         if is_published {
             self.published.insert(asked.port(), rustix::fs::fstat(&socket)?.st_ino);
         }
-        Ok(Answer::Socket(socket))
+        Ok(Answer::Replace { fd: socket, result: 0 })
     }
 
     pub(super) fn connect(&mut self, call: &Call) -> io::Result<Answer> {
@@ -87,7 +87,7 @@ impl Tcp {
         };
         // Options that were set on the first socket are lost, and this is the one that matters.
         stream.set_nodelay(true)?;
-        Ok(Answer::Socket(stream.into()))
+        Ok(Answer::Replace { fd: stream.into(), result: 0 })
     }
 
     /// Unless the command listens on `port`, a program of the host that listens on every address would answer.

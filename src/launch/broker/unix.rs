@@ -58,7 +58,7 @@ pub fn connect(call: &Call, protocol: &str, plan: &Plan, scratch: &Scratch) -> i
     set_socket_timeout(&socket, Timeout::Send, Some(Duration::from_secs(2)))?;
     net::connect(&socket, &address)?;
     set_socket_timeout(&socket, Timeout::Send, None)?;
-    Ok(Answer::Socket(socket))
+    Ok(Answer::Replace { fd: socket, result: 0 })
 }
 
 /// Attributes of sock_diag(7): a socket's name, and its file's inode followed by its device.

@@ -13,6 +13,7 @@ use seccompiler::sock_filter;
 pub use self::emit::audit_arch;
 use super::{Error, Level};
 use crate::policy::Plan;
+use crate::policy::plan::GuardKind;
 
 pub type Program = Vec<sock_filter>;
 
@@ -34,6 +35,8 @@ pub struct Profile {
     pub unrestricted: bool,
     /// Whether the broker makes and removes files beside the guarded ones.
     pub brokers_files: bool,
+    /// Whether the broker leaves hidden entries out of listings.
+    pub brokers_listings: bool,
     pub allow: Vec<&'static str>,
     pub deny: Vec<&'static str>,
 }
@@ -51,6 +54,8 @@ impl Profile {
             nested: *plan.nested,
             unrestricted: plan.network.unrestricted,
             brokers_files: plan.is_tool && plan.guards.keys().any(|path| plan.lets_write(path)),
+            brokers_listings: plan.trims_listings
+                && plan.guards.values().any(|guard| guard.kind == GuardKind::Hide),
             allow: names(&plan.syscalls.allow),
             deny: names(&plan.syscalls.deny),
         }

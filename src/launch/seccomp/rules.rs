@@ -119,6 +119,9 @@ pub fn for_profile(profile: &Profile) -> BTreeMap<u32, Rule> {
     if profile.level == Level::Basic {
         basic::tighten(&mut rules, profile);
     }
+    if profile.brokers_listings {
+        rules.set("getdents64", Verdict::Ask);
+    }
     if profile.is_root {
         no_setuid_files(&mut rules);
     }

@@ -32,6 +32,7 @@ fn interpret(program: &Program, arch: u32, number: u32, arguments: [u64; 6]) -> 
 fn profile(arch: Arch) -> Profile {
     Profile {
         brokers_files: false,
+        brokers_listings: false,
         arch,
         level: Level::Full,
         abi: 9,

@@ -57,6 +57,8 @@ pub struct Plan {
     pub exec: Exec,
     /// Whether this is the plan of a whitelisted tool, whose guards hold in `basic` isolation too.
     pub is_tool: bool,
+    /// Whether hidden entries are left out of directory listings.
+    pub trims_listings: bool,
     pub limits: Limits,
     pub syscalls: Syscalls,
     pub audit_log: Option<PathBuf>,
@@ -192,6 +194,7 @@ impl Plan {
             },
             exec: policy.exec.clone(),
             is_tool: false,
+            trims_listings: false,
             limits: policy.limits.clone(),
             syscalls: policy.syscalls.clone(),
             audit_log: None,

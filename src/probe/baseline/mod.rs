@@ -34,7 +34,7 @@ pub struct Task {
     /// What `--tasks` takes. It starts with the name of its set.
     pub selector: &'static str,
     /// What the report calls it.
-    name: &'static str,
+    pub name: &'static str,
     find: fn(&Options) -> Vec<Found>,
 }
 

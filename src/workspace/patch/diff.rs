@@ -1,9 +1,10 @@
 //! Writing unified diffs.
 
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use similar::udiff::UnifiedHunkHeader;
-use similar::{Algorithm, DiffTag};
+use similar::{Algorithm, DiffOp, DiffTag};
 
 const CONTEXT: usize = 3;
 /// After this long the diff stays correct but stops being short.
@@ -32,16 +33,10 @@ pub fn hunks(old: &[u8], new: &[u8]) -> Vec<u8> {
     // `similar`'s own line splitter also breaks at a lone CR, which git and `plan` do not.
     let [old, new] =
         [old, new].map(|text| text.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
-    let steps = similar::capture_diff_slices_deadline(
-        Algorithm::Myers,
-        &old,
-        &new,
-        Some(Instant::now() + PATIENCE),
-    );
     let mut out = Vec::new();
-    for group in similar::group_diff_ops(steps, CONTEXT) {
+    for group in similar::group_diff_ops(steps(&old, &new), CONTEXT) {
         out.extend(format!("{}\n", UnifiedHunkHeader::new(&group)).bytes());
-        for (tag, old_range, new_range) in group.iter().map(similar::DiffOp::as_tag_tuple) {
+        for (tag, old_range, new_range) in group.iter().map(DiffOp::as_tag_tuple) {
             if tag == DiffTag::Equal {
                 write_lines(&mut out, b' ', &old[old_range]);
             } else {
@@ -51,6 +46,11 @@ pub fn hunks(old: &[u8], new: &[u8]) -> Vec<u8> {
         }
     }
     out
+}
+
+pub(super) fn steps<T: Hash + Ord>(old: &[T], new: &[T]) -> Vec<DiffOp> {
+    let deadline = Some(Instant::now() + PATIENCE);
+    similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, deadline)
 }
 
 fn write_lines(out: &mut Vec<u8>, sign: u8, lines: &[&[u8]]) {

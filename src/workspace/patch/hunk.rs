@@ -1,5 +1,9 @@
 //! One hunk, and the ways in which its empty lines can be read.
 
+use similar::DiffTag;
+
+use super::diff;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Context,
@@ -32,19 +36,30 @@ pub struct Hunk<'a> {
     pub header: &'a str,
     /// The header's first old line, from 1. For an empty old side, the line before.
     pub start: Option<usize>,
-    /// What the header claims. It only ever decides between readings of the body.
+    /// What the header claims. It is evidence, and never ends the body.
     pub counts: Option<Counts>,
+    /// The text after `@@`, of each header line from the outermost in.
+    pub anchors: Vec<&'a str>,
     pub lines: Vec<Line<'a>>,
     /// Whether `\ No newline at end of file` ends the old side.
     pub old_unterminated: bool,
     pub new_unterminated: bool,
+    /// Whether `*** End of File` follows it.
+    pub ends_file: bool,
+    pub precedes_prose: bool,
 }
 
 impl<'a> Hunk<'a> {
-    /// A hunk without a body yet, from `@@ -1,2 +3,4 @@`, `@@`, or anything between.
+    /// A hunk without a body yet, from `@@ -1,2 +3,4 @@ anchor`, `@@`, or anything between.
     pub fn new(header: &'a str) -> Self {
-        let mut words =
-            header.trim_start_matches('@').split('@').next().unwrap_or("").split_whitespace();
+        let fields = header.trim_start_matches('@').trim();
+        let (ranges, anchor) = match fields.split_once("@@") {
+            Some((ranges, anchor)) if is_position(ranges) => (ranges, anchor),
+            None if is_position(fields) => (fields, ""),
+            None if fields.starts_with('-') && fields.contains(" +") => (fields, ""),
+            _ => ("", fields.strip_suffix("@@").unwrap_or(fields)),
+        };
+        let mut words = ranges.split_whitespace();
         let mut range = |sign| {
             let range = words.next()?.strip_prefix(sign)?;
             let (start, count) = range.split_once(',').unwrap_or((range, "1"));
@@ -52,7 +67,54 @@ impl<'a> Hunk<'a> {
         };
         let (old, new) = (range('-'), range('+'));
         let counts = old.zip(new).map(|(old, new)| (old.1, new.1));
-        Hunk { header, start: old.map(|old| old.0), counts, ..Hunk::default() }
+        let anchors = Vec::from_iter(Some(anchor.trim_ascii()).filter(|text| !text.is_empty()));
+        Hunk { header, start: old.map(|old| old.0), counts, anchors, ..Hunk::default() }
+    }
+
+    /// The hunk that turns `old` into `new`. Lines that are in both become context.
+    pub fn between(header: &'a str, old: &[&'a str], new: &[&'a str]) -> Self {
+        let mut lines = Vec::new();
+        let mut push = |kind, texts: &[&'a str]| {
+            lines.extend(texts.iter().map(|text| Line { kind, text, crlf: false }));
+        };
+        for (tag, old_range, new_range) in diff::steps(old, new).iter().map(|it| it.as_tag_tuple())
+        {
+            if tag == DiffTag::Equal {
+                push(Kind::Context, &old[old_range]);
+            } else {
+                push(Kind::Removed, &old[old_range]);
+                push(Kind::Added, &new[new_range]);
+            }
+        }
+        Hunk { header, lines, ..Hunk::default() }
+    }
+
+    pub fn last_signed(&self) -> Option<Kind> {
+        self.lines.iter().map(|line| line.kind).rfind(|&kind| kind != Kind::Empty)
+    }
+
+    pub fn trailing_empty(&self) -> usize {
+        self.lines.iter().rev().take_while(|line| line.kind == Kind::Empty).count()
+    }
+
+    /// Whether the counts are those `seen`, of which the last `slack` lines may be a gap.
+    pub fn is_reached_by(&self, (old, new): Counts, slack: usize) -> bool {
+        self.counts.is_some_and(|(o, n)| o <= old && old - o <= slack && n + (old - o) == new)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_reached_by(count(&self.lines), self.trailing_empty())
+    }
+
+    /// The lines up to the last that has a sign.
+    pub fn seen(&self) -> Counts {
+        count(&self.lines[..self.lines.len() - self.trailing_empty()])
+    }
+
+    /// How many more lines the counts announce, if they could be those of a longer hunk.
+    pub fn missing(&self) -> Option<Counts> {
+        let ((old, new), seen) = (self.counts?, self.seen());
+        old.checked_sub(seen.0).zip(new.checked_sub(seen.1)).filter(|_| !self.is_complete())
     }
 
     /// What the body can mean, the likeliest first.
@@ -105,6 +167,15 @@ impl<'a> Hunk<'a> {
     }
 }
 
+/// Whether `text` gives line numbers, or stands in for them as `-X,Y +X,Y` and `...` do.
+fn is_position(text: &str) -> bool {
+    let is_range = |word: &str| {
+        let is_label = ["line", "lines"].iter().any(|label| word.eq_ignore_ascii_case(label));
+        is_label || word.starts_with(['-', '+']) || !word.contains(char::is_alphabetic)
+    };
+    text.split_whitespace().all(is_range)
+}
+
 fn read_empty_as<'a>(kind: Option<Kind>, lines: &[Line<'a>]) -> Vec<Line<'a>> {
     let read = |line: &Line<'a>| match line.kind {
         Kind::Empty => kind.map(|kind| Line { kind, ..*line }),
@@ -113,7 +184,7 @@ fn read_empty_as<'a>(kind: Option<Kind>, lines: &[Line<'a>]) -> Vec<Line<'a>> {
     lines.iter().filter_map(read).collect()
 }
 
-fn count(lines: &[Line]) -> Counts {
+pub fn count(lines: &[Line]) -> Counts {
     let without = |kind| lines.iter().filter(|line| line.kind != kind).count();
     (without(Kind::Added), without(Kind::Removed))
 }

@@ -5,7 +5,8 @@ use std::fmt::Write as _;
 
 use super::excerpt;
 use super::hunk::Hunk;
-use super::locate::{Lines, old_side};
+use super::lines::Lines;
+use super::locate::old_side;
 
 /// How many of a hunk's lines are looked for.
 const SAMPLE: usize = 32;
@@ -21,18 +22,20 @@ pub fn explain(file: &Lines, hunk: &Hunk) -> String {
         .or_else(|| most_alike(file, &old))
         .or(hunk.start.map(|n| n.saturating_sub(1)));
     let at = at.unwrap_or(0).min(file.len() - 1);
-    let difference = (at..)
-        .zip(&old)
-        .find(|&(line, expected)| line >= file.len() || file.text(line) != *expected);
+    let first_difference = |trim: fn(&[u8]) -> &[u8]| {
+        let mut pairs = (at..).zip(&old);
+        pairs
+            .find(|&(line, expected)| line >= file.len() || trim(file.text(line)) != trim(expected))
+    };
+    let difference = first_difference(<[u8]>::trim_ascii_end).or(first_difference(|text| text));
     let (focus, mut message) = match difference {
         Some((line, expected)) => (
             line,
             format!("does not match. At line {} it expects:\n{}", line + 1, excerpt(expected)),
         ),
-        None => (
-            at,
-            "has `\\ No newline at end of file`, but does not reach the end of the file.".into(),
-        ),
+        None => {
+            (at, "is marked as the end of the file, but does not reach the end of the file.".into())
+        }
     };
     if difference.is_some_and(|(line, expected)| {
         line < file.len() && file.text(line).trim_ascii() == expected.trim_ascii()
@@ -42,11 +45,6 @@ pub fn explain(file: &Lines, hunk: &Hunk) -> String {
     message.push_str("\nThe nearest text in the file is:");
     for line in focus.saturating_sub(AROUND)..file.len().min(focus + AROUND + 1) {
         let _ = write!(message, "\n{:>6} | {}", line + 1, excerpt(file.text(line)));
-    }
-    if file.span(0, 1).starts_with(b"\xff\xfe") || file.span(0, 1).starts_with(b"\xfe\xff") {
-        message.push_str(
-            "\nThe file is UTF-16; only UTF-8 and other ASCII-based encodings can be patched.",
-        );
     }
     message
 }

@@ -1,10 +1,14 @@
 //! Builds the patched file. Bytes that no hunk removes are copied as they are.
 
 use super::hunk::{Hunk, Kind, Line};
-use super::locate::{Budget, Lines, Placed, locate};
-use super::{BOM, MAX_FILE_LINES, MAX_FILE_SIZE};
+use super::lines::{Budget, Lines};
+use super::locate::{Placed, locate};
+use super::section::{Section, Writer};
+use super::{BOM, MAX_FILE_LINES, MAX_FILE_SIZE, damage};
+use crate::workspace::encoding;
 
-pub fn apply(original: &[u8], hunks: &[Hunk], budget: &mut Budget) -> Result<Vec<u8>, String> {
+pub fn apply(original: &[u8], section: &Section, budget: &mut Budget) -> Result<Vec<u8>, String> {
+    let hunks = &section.hunks[..];
     if original.len() > MAX_FILE_SIZE {
         return Err(format!("files over {} MiB cannot be patched", MAX_FILE_SIZE >> 20));
     }
@@ -14,15 +18,26 @@ pub fn apply(original: &[u8], hunks: &[Hunk], budget: &mut Budget) -> Result<Vec
     }
     budget.spend(original.len())?;
     let all_lines = || hunks.iter().flat_map(|hunk| &hunk.lines);
+    if !hunks.is_empty() {
+        let adds_ascii = all_lines().all(|line| line.kind != Kind::Added || line.text.is_ascii());
+        encoding::check_change(original, adds_ascii).map_err(|problem| format!("it {problem}"))?;
+    }
     // Git shows a BOM as part of the first line. Models do not see it.
     let sees_bom = all_lines().any(|line| line.is_old() && line.text.starts_with(BOM));
     let body = original.strip_prefix(BOM.as_bytes()).filter(|_| !sees_bom).unwrap_or(original);
     let sees_endings = all_lines().any(|line| line.crlf);
 
     let file = Lines::new(body);
-    let placed = locate(&file, hunks, budget)?;
+    let placed =
+        locate(&file, section, budget).map_err(|reason| damage::explain(section, reason))?;
+    let is_known_to_exist = match section.writer {
+        Writer::Git { old, .. } => old.bytes().any(|digit| digit != b'0'),
+        Writer::Diff { was_absent, .. } => !was_absent,
+        _ => false,
+    };
     if let ([only], [hunk], 1..) = (&placed[..], hunks, file.len())
         && hunk.start == Some(0)
+        && !is_known_to_exist
         && !only.lines.iter().any(Line::is_old)
     {
         return Err(
@@ -53,6 +68,7 @@ pub fn apply(original: &[u8], hunks: &[Hunk], budget: &mut Budget) -> Result<Vec
     if body.len() < original.len() && !out.starts_with(BOM.as_bytes()) {
         out.splice(..0, BOM.bytes());
     }
+    damage::check(section, &file, &placed, [original, &out])?;
     Ok(out)
 }
 

@@ -71,6 +71,9 @@ class Client:
     def append(self, path: str, contents: bytes) -> None:
         self.call("fs.append", path=path, **_spell(contents))
 
+    def append_text(self, path: str, text: str) -> None:
+        self.call("fs.append", path=path, content=text)
+
     def patch(self, patch: str, path: str | None) -> list[str]:
         return list(self.call("fs.patch", patch=patch, path=path)["files"])
 

@@ -64,8 +64,11 @@ class Workspace:
         self._files.write(fspath(path), _to_bytes(contents))
 
     def append(self, path: StrPath, contents: str | bytes) -> None:
-        """Adds to the end of a file, which must exist."""
-        self._files.append(fspath(path), _to_bytes(contents))
+        """Adds to the end of a file, which must exist. Text must suit the file's encoding."""
+        if isinstance(contents, str):
+            self._files.append_text(fspath(path), contents)
+        else:
+            self._files.append(fspath(path), _to_bytes(contents))
 
     def patch(self, patch: str, path: StrPath | None = None) -> builtins.list[str]:
         """Applies a diff to `path`, or to the files it names, and returns those that changed.

@@ -1,8 +1,7 @@
-"""`python -m sandbox.tinyfs` is `sandbox fs`, which has the verbs and flags of TinyFS."""
+"""`python -m sandbox.tinyfs`"""
 
-import os
 import sys
 
-from .._binary import binary
+from .cli import main
 
-os.execv(binary(), ["sandbox", "fs", *sys.argv[1:]])
+sys.exit(main())

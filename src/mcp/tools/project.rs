@@ -1,0 +1,169 @@
+//! The files of a project: a walk that stays out of `.git` and of what `.gitignore` names.
+
+use std::io::Read as _;
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::Caller;
+use crate::exec::Cancel;
+use crate::workspace::walk::{Found, Walk};
+use crate::workspace::{EntryType, Error, Result};
+
+/// Far above any real list of patterns. What follows in such a file is not read.
+const IGNORE_LIMIT: u64 = 256 << 10;
+/// The bytes in all the globs of one call.
+const GLOB_LIMIT: usize = 16 << 10;
+
+pub struct Project<'a> {
+    walk: Walk<'a>,
+    cancel: &'a Cancel,
+    start: PathBuf,
+    /// The start, if that is no directory.
+    only: Option<Found>,
+    /// The lists in force, each after the depth of the entries that it lies among, and its directory.
+    lists: Vec<(usize, PathBuf, Gitignore)>,
+    /// How many files and directories could not be read, and why the first could not.
+    skipped: Option<(usize, Error)>,
+}
+
+impl<'a> Project<'a> {
+    /// What was asked for by name is entered, even if it is ignored.
+    pub fn new(caller: &'a Caller, action: &str, path: &str) -> Result<Self> {
+        let (walk, start) = caller.workspace.walk(action, path.as_ref())?;
+        let (cancel, lists) = (&caller.cancel, Vec::new());
+        let mut project =
+            Self { walk, cancel, start: start.path.clone(), only: None, lists, skipped: None };
+        if start.kind != EntryType::Directory {
+            project.start.pop();
+            project.only = Some(start);
+            return Ok(project);
+        }
+        for above in Vec::from_iter(start.path.ancestors().skip(1)).into_iter().rev() {
+            project.read_lists(above, 0, true);
+        }
+        // A list that ignores the start would hide all in it, as `*` or `build/**` do.
+        if start
+            .path
+            .ancestors()
+            .any(|path| path.parent().is_some() && project.is_listed(path, true))
+        {
+            project.lists.clear();
+        }
+        project.walk.enter(&start)?;
+        project.read_lists(&start.path, 1, true);
+        Ok(project)
+    }
+
+    pub fn is_one_file(&self) -> bool {
+        self.only.is_some()
+    }
+
+    /// The next entry, ignored or not. No directory is entered unasked.
+    pub fn next_entry(&mut self) -> Result<Option<Found>> {
+        self.cancel.check()?;
+        let Some(found) = self.only.take().or_else(|| self.walk.next()) else { return Ok(None) };
+        self.lists.retain(|&(depth, ..)| depth <= found.depth);
+        Ok(Some(found))
+    }
+
+    /// The next that is neither ignored nor a directory.
+    pub fn next_file(&mut self) -> Result<Option<Found>> {
+        while let Some(found) = self.next_entry()? {
+            match found.kind {
+                _ if self.is_ignored(&found) => {}
+                EntryType::Directory => self.enter(&found),
+                _ => return Ok(Some(found)),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn enter(&mut self, found: &Found) {
+        match self.walk.enter(found) {
+            Ok(()) if self.walk.has_sibling(".gitignore") || self.walk.has_sibling(".git") => {
+                self.read_lists(&found.path, found.depth + 1, self.walk.has_sibling(".git"));
+            }
+            Ok(()) => {}
+            Err(error) => self.skip(error),
+        }
+    }
+
+    pub fn is_ignored(&self, found: &Found) -> bool {
+        found.depth > 0
+            && (found.name() == ".git"
+                || self.is_listed(&found.path, found.kind == EntryType::Directory))
+    }
+
+    fn is_listed(&self, path: &Path, is_dir: bool) -> bool {
+        for (_, dir, list) in self.lists.iter().rev() {
+            let Ok(below) = path.strip_prefix(dir) else { continue };
+            let verdict = list.matched(below, is_dir);
+            if !verdict.is_none() && below.parent().is_some() {
+                return verdict.is_ignore();
+            }
+        }
+        false
+    }
+
+    /// As git does, this passes over a list that it cannot read and a line that it cannot parse.
+    fn read_lists(&mut self, dir: &Path, depth: usize, may_be_repository: bool) {
+        let names = [".git/info/exclude", ".gitignore"];
+        for name in &names[usize::from(!may_be_repository)..] {
+            let mut bytes = Vec::new();
+            let Ok(file) = self.walk.open(&dir.join(name)) else { continue };
+            let _ = file.take(IGNORE_LIMIT).read_to_end(&mut bytes);
+            let mut list = GitignoreBuilder::new(".");
+            for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
+                let _ = list.add_line(None, line);
+            }
+            self.lists.extend(
+                list.build().ok().filter(|it| !it.is_empty()).map(|it| (depth, dir.into(), it)),
+            );
+        }
+    }
+
+    /// The path of `found` from where the walk began.
+    pub fn below<'f>(&self, found: &'f Found) -> &'f Path {
+        found.path.strip_prefix(&self.start).unwrap_or(&found.path)
+    }
+
+    /// Notes something that could not be read, unless it has only vanished.
+    pub fn skip(&mut self, error: Error) {
+        if !matches!(error, Error::NotFound { .. }) {
+            self.skipped.get_or_insert((0, error)).0 += 1;
+        }
+    }
+
+    /// What was skipped, in words.
+    pub fn gaps(&self) -> Option<String> {
+        let (count, first) = self.skipped.as_ref()?;
+        Some(format!("[skipped {count} that could not be read, such as {first}]"))
+    }
+}
+
+/// Globs with `*`, `**`, `?`, `[...]` and `{a,b}`. One without a `/` matches a name at any depth.
+pub fn globs(patterns: &[impl AsRef<str>]) -> Result<GlobSet> {
+    let invalid =
+        |error: globset::Error| Error::Invalid { reason: format!("{:.300}", error.to_string()) };
+    if patterns.iter().map(|pattern| pattern.as_ref().len() + 1).sum::<usize>() > GLOB_LIMIT {
+        return Err(Error::TooLarge {
+            reason: format!("globs may have {GLOB_LIMIT} bytes in all"),
+        });
+    }
+    let mut set = GlobSetBuilder::new();
+    for pattern in patterns {
+        let pattern = pattern.as_ref().trim_end_matches('/');
+        if pattern.is_empty() || pattern.split('/').any(|name| name == "..") {
+            let reason = "a glob is not empty and holds no `..`; give the directory as path".into();
+            return Err(Error::Invalid { reason });
+        }
+        let pattern = match pattern.contains('/') {
+            true => pattern.trim_start_matches("./").trim_start_matches('/').into(),
+            false => format!("**/{pattern}"),
+        };
+        set.add(GlobBuilder::new(&pattern).literal_separator(true).build().map_err(invalid)?);
+    }
+    set.build().map_err(invalid)
+}

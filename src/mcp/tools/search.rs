@@ -1,0 +1,180 @@
+//! The tool `search`, on ripgrep's libraries.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use globset::GlobSet;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
+
+use super::Caller;
+use super::project::{Project, globs};
+use super::read::{character_start, escaped};
+use crate::text::plain_path;
+use crate::workspace::walk::Found;
+use crate::workspace::{EntryType, Error, Result};
+
+const MOST_MATCHES: usize = 2000;
+/// The bytes of a line that are shown.
+const WIDTH: usize = 500;
+/// A file with a longer line is skipped, and counted.
+const LONGEST_LINE: usize = 64 << 20;
+const LONGEST_PATTERN: usize = 64 << 10;
+const MOST_THREADS: usize = 8;
+/// The files that a thread takes at a time. Each holds its directory open.
+const BATCH: usize = 16;
+
+struct Search<'a> {
+    project: Project<'a>,
+    /// The globs, and whether they say what to leave out.
+    filter: Option<(GlobSet, bool)>,
+    taken: usize,
+    /// The matching lines of each batch, by its turn.
+    found: BTreeMap<usize, Vec<String>>,
+    count: usize,
+}
+
+pub fn search(caller: &Caller, pattern: &str, path: &str, glob: Option<&str>) -> Result<String> {
+    let matcher = matcher(pattern)?;
+    let filter = glob.filter(|glob| !glob.is_empty()).map(|glob| match glob.strip_prefix('!') {
+        Some(glob) => globs(&[glob]).map(|set| (set, true)),
+        None => globs(&[glob]).map(|set| (set, false)),
+    });
+    let (filter, project) = (filter.transpose()?, Project::new(caller, "search", path)?);
+    let search = Mutex::new(Search { project, filter, taken: 0, found: BTreeMap::new(), count: 0 });
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // With fewer threads it only takes longer, and what stops one stops all.
+            let _ = thread::Builder::new().spawn_scoped(scope, || work(&search, matcher.clone()));
+        }
+        work(&search, matcher.clone())
+    })?;
+
+    let search = locked(&search);
+    let mut text = String::new();
+    for (number, line) in search.found.values().flatten().enumerate() {
+        if number == MOST_MATCHES || text.len() + line.len() > caller.limit() {
+            return Ok(
+                text + "[truncated: there are more matches; narrow the pattern, path or glob]"
+            );
+        }
+        text += line;
+    }
+    if text.is_empty() {
+        text += "no matches\n";
+    }
+    Ok(text + &search.project.gaps().unwrap_or_default())
+}
+
+fn matcher(pattern: &str) -> Result<RegexMatcher> {
+    if pattern.len() > LONGEST_PATTERN {
+        return Err(Error::TooLarge {
+            reason: format!("a pattern may have {LONGEST_PATTERN} bytes"),
+        });
+    }
+    let mut builder = RegexMatcherBuilder::new();
+    // `$` also matches before a CR, but only LF ends a line.
+    builder.multi_line(true).crlf(true).line_terminator(Some(b'\n'));
+    builder.size_limit(10 << 20).dfa_size_limit(10 << 20).build(pattern).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        let reason = format!(
+            "the pattern is no regular expression for one line: {cause:.300}; \
+                              put \\ before a character that stands for itself"
+        );
+        Error::Invalid { reason }
+    })
+}
+
+fn work(search: &Mutex<Search>, matcher: RegexMatcher) -> Result<()> {
+    let mut searcher = SearcherBuilder::new()
+        .binary_detection(BinaryDetection::quit(0))
+        .heap_limit(Some(LONGEST_LINE))
+        .build();
+    loop {
+        let (turn, files) = locked(search).take()?;
+        if files.is_empty() {
+            return Ok(());
+        }
+        let mut lines = Vec::new();
+        for found in files {
+            let searched = found.open().and_then(|file| {
+                let searched = search_file(&mut searcher, &matcher, &found, &file, &mut lines);
+                searched.map_err(|error| Error::from_io(&found.path, error))
+            });
+            searched.unwrap_or_else(|error| locked(search).project.skip(error));
+        }
+        if !lines.is_empty() {
+            let mut search = locked(search);
+            search.count += lines.len();
+            search.found.insert(turn, lines);
+        }
+    }
+}
+
+impl Search<'_> {
+    /// The next files. Batches that are out are always finished, so what is shown has no gaps.
+    fn take(&mut self) -> Result<(usize, Vec<Found>)> {
+        let mut files = Vec::new();
+        while files.len() < BATCH
+            && self.count <= MOST_MATCHES
+            && let Some(found) = self.project.next_file()?
+        {
+            let is_wanted = self.filter.as_ref().is_none_or(|(globs, leaves_out)| {
+                // People write a glob from the root as often as from the path.
+                let paths = [self.project.below(&found), &found.path];
+                match leaves_out {
+                    true => {
+                        !paths.iter().flat_map(|it| it.ancestors()).any(|it| globs.is_match(it))
+                    }
+                    false => paths.iter().any(|path| globs.is_match(path)),
+                }
+            });
+            if is_wanted && (found.kind == EntryType::File || found.depth == 0) {
+                files.push(found);
+            }
+        }
+        self.taken += 1;
+        Ok((self.taken, files))
+    }
+}
+
+fn search_file(
+    searcher: &mut Searcher,
+    matcher: &RegexMatcher,
+    found: &Found,
+    file: &File,
+    lines: &mut Vec<String>,
+) -> io::Result<()> {
+    if lines.len() > MOST_MATCHES {
+        return Ok(());
+    }
+    let sink = sinks::Bytes(|number, line| {
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let shown = excerpt(matcher, line.strip_suffix(b"\r").unwrap_or(line));
+        lines.push(format!("{}:{number}:{shown}\n", plain_path(&found.path)));
+        Ok(lines.len() <= MOST_MATCHES)
+    });
+    searcher.search_reader(matcher, file, sink)
+}
+
+/// Of a long line, the part around its first match.
+fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
+    use grep_matcher::Matcher as _;
+    if line.len() <= WIDTH {
+        return escaped(line);
+    }
+    let first = matcher.find(line).ok().flatten().map_or(0, |found| found.start());
+    let start = character_start(line, first.saturating_sub(WIDTH / 5));
+    let end = character_start(line, line.len().min(start + WIDTH));
+    let mark = |is_cut| if is_cut { "[...]" } else { "" };
+    format!("{}{}{}", mark(start > 0), escaped(&line[start..end]), mark(end < line.len()))
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

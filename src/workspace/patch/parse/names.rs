@@ -1,0 +1,123 @@
+//! File names in the headers of a diff.
+
+pub const NULL: &str = "/dev/null";
+
+/// The name in what follows `--- `, `+++ ` or `rename to `, without quotes and time stamp.
+pub fn name(field: &str) -> Option<String> {
+    let field = field.trim_start();
+    match field.strip_prefix('"') {
+        Some(quoted) => unquote(quoted).map(|(name, _)| name),
+        None => field
+            .split('\t')
+            .next()
+            .map(str::trim_end)
+            .filter(|name| !name.is_empty())
+            .map(Into::into),
+    }
+}
+
+/// The time stamp that follows the name, if `diff` wrote one.
+pub fn time(field: &str) -> Option<&str> {
+    let time = field.rsplit_once('\t')?.1.trim();
+    (time.matches(':').count() >= 2).then_some(time)
+}
+
+/// Whether `time` is the start of 1970 in some zone, which is how `diff -N` marks an absent file.
+pub fn is_epoch(time: &str) -> bool {
+    let minutes = |hours: &str, minutes: &str| {
+        Some(hours.parse::<i32>().ok()? * 60 + minutes.parse::<i32>().ok()?)
+    };
+    let since_epoch = || {
+        let mut words = time.split(' ');
+        let day = match words.next()? {
+            "1970-01-01" => 0,
+            "1969-12-31" => -24 * 60,
+            _ => return None,
+        };
+        let (clock, seconds) = words.next()?.rsplit_once(':')?;
+        let (hour, minute) = clock.split_once(':')?;
+        let zone = words.next().unwrap_or("+0000");
+        let offset = minutes(zone.get(1..3)?, zone.get(3..5)?)?;
+        let offset = if zone.starts_with('-') { -offset } else { offset };
+        let is_whole = hour.len() == 2 && minute.len() == 2 && seconds.parse() == Ok(0.0);
+        is_whole.then(|| Some(day + minutes(hour, minute)? - offset))?
+    };
+    since_epoch() == Some(0) || time == "Thu Jan  1 00:00:00 1970"
+}
+
+/// Both names in what follows `diff --git `. Unquoted names that differ and hold spaces have no one reading.
+pub fn git_pair(fields: &str) -> Option<(String, String)> {
+    let fields = fields.trim();
+    if let Some(quoted) = fields.strip_prefix('"') {
+        let (old, rest) = unquote(quoted)?;
+        return Some((old, name(rest)?));
+    }
+    let splits =
+        fields.match_indices(' ').take(64).map(|(at, _)| (&fields[..at], &fields[at + 1..]));
+    let (old, new) =
+        splits.clone().find(|(old, new)| git_path(old, new).is_some()).or(splits.clone().next())?;
+    Some((name(old)?, name(new)?))
+}
+
+/// The one path that both names of a `diff --git` line stand for, whatever their prefixes.
+pub fn git_path<'a>(old: &'a str, new: &'a str) -> Option<&'a str> {
+    if old == new {
+        return Some(new);
+    }
+    let ((_, old), (_, new)) = old.split_once('/').zip(new.split_once('/'))?;
+    (old == new).then_some(new)
+}
+
+/// Both names without `a/` and `b/`, if they have such prefixes.
+pub fn without_prefixes<'a>(old: &'a str, new: &'a str) -> Option<(&'a str, &'a str)> {
+    let strip =
+        |name: &'a str, prefix| if name == NULL { Some(name) } else { name.strip_prefix(prefix) };
+    strip(old, "a/").zip(strip(new, "b/")).or_else(|| {
+        // Those of `git diff -R` and `diff.mnemonicPrefix`, and the usual ones of `diff -r`.
+        let ((from, old), (to, new)) = old.split_once('/').zip(new.split_once('/'))?;
+        let known =
+            matches!((from, to), ("b", "a") | ("c" | "i" | "o", "w") | ("c", "i") | ("old", "new"));
+        (known && old == new).then_some((old, new))
+    })
+}
+
+/// If the names are one path below two directories: the second of these, and that path.
+pub fn compared(old: &str, new: &str) -> Option<(String, String)> {
+    let (mut old, mut top) = (old, new);
+    while let Some(((old_dir, old_name), (dir, name))) =
+        old.rsplit_once('/').zip(top.rsplit_once('/'))
+        && old_name == name
+    {
+        (old, top) = (old_dir, dir);
+    }
+    (top.len() < new.len() && old != top).then(|| (normal(top), normal(&new[top.len() + 1..])))
+}
+
+/// One spelling for `a/b`, `./a/b` and `a//b`.
+pub fn normal(path: &str) -> String {
+    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    format!("{}{}", if path.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}
+
+/// Reads git's C-style quoting up to the closing quote, and returns what follows too.
+fn unquote(text: &str) -> Option<(String, &str)> {
+    let mut name = Vec::new();
+    let mut bytes = text.bytes();
+    loop {
+        name.push(match bytes.next()? {
+            b'"' => {
+                return Some((String::from_utf8(name).ok()?, &text[text.len() - bytes.len()..]));
+            }
+            b'\\' => match bytes.next()? {
+                first @ b'0'..=b'3' => u8::from_str_radix(
+                    str::from_utf8(&[first, bytes.next()?, bytes.next()?]).ok()?,
+                    8,
+                )
+                .ok()?,
+                literal @ (b'"' | b'\\') => literal,
+                letter => 7 + b"abtnvfr".iter().position(|&known| known == letter)? as u8,
+            },
+            byte => byte,
+        });
+    }
+}

@@ -1,0 +1,205 @@
+//! Changing files so that all change or none does.
+//!
+//! 1. The steps are written to a journal, and new contents are staged beside their files.
+//! 2. Each file that is to be replaced or removed gets a second name, and the new files appear.
+//!    Up to here everything is taken back after a kill.
+//! 3. The journal is marked, and the old files are replaced or removed. This is finished after a kill.
+//!
+//! No descriptor is kept for a step, so there may be any number of them.
+
+mod journal;
+mod recovery;
+mod step;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Write as _};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::journal::JOURNAL;
+use self::journal::{Journal, Plan};
+pub use self::recovery::{has_journal, recover};
+use self::step::{Kind, Site, Stamp, Step};
+use super::Shared;
+use super::dir::Dir;
+use super::entry::Stat;
+use super::error::{At as _, Error, Result};
+use super::resolve::Place;
+
+/// Dropping it before [`Self::commit`] has succeeded takes everything back.
+pub struct Transaction<'a> {
+    shared: &'a Shared,
+    plan: Plan,
+    /// `None` until the first file is touched, and then `Some(None)` if none can be kept.
+    journal: Option<Option<Journal>>,
+    /// The steps that have changed their file, in order.
+    done: Vec<usize>,
+    is_committed: bool,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(shared: &'a Shared) -> Self {
+        Self { shared, plan: Plan::new(), journal: None, done: Vec::new(), is_committed: false }
+    }
+
+    /// Plans that something takes `place`, and returns the step. Plan all steps before staging any.
+    pub fn put(&mut self, place: &Place) -> usize {
+        let missing = place.path.ancestors().skip(1).take(place.missing.len());
+        self.plan.new_dirs.extend(missing.map(PathBuf::from));
+        self.add(if place.stat.is_some() { Kind::Replace } else { Kind::Create }, &place.path)
+    }
+
+    /// Plans the removal of a file, and of the directories that this leaves empty.
+    pub fn remove(&mut self, path: &Path) -> usize {
+        self.add(Kind::Remove, path)
+    }
+
+    /// Has the commit fail unless the step's file is still as `stat` found it.
+    pub fn expect(&mut self, step: usize, stat: &Stat) {
+        self.plan.steps[step].old = Some(Stamp::of(stat));
+    }
+
+    fn add(&mut self, kind: Kind, path: &Path) -> usize {
+        self.plan.steps.push(Step { kind, path: path.into(), old: None, new: None });
+        self.plan.steps.len() - 1
+    }
+
+    /// Has `make` create, under the name it is given, what the step puts in its place.
+    pub fn stage(
+        &mut self,
+        step: usize,
+        make: impl FnOnce(&Dir, &OsStr) -> Result<()>,
+    ) -> Result<()> {
+        self.begin()?;
+        let place = self.shared.revisit(&self.plan.steps[step].path)?;
+        let dir = self.make_parents(&place)?;
+        make(&dir, &self.plan.name(step, "new"))
+    }
+
+    /// The directory that holds `place`, made if it is missing.
+    pub fn make_parents(&mut self, place: &Place) -> Result<Arc<Dir>> {
+        let mut dir = place.dir.clone();
+        for (depth, name) in place.missing.iter().enumerate() {
+            let path = place.path.ancestors().nth(place.missing.len() - depth);
+            dir = self.enter(&dir, name, path.unwrap_or(&place.path)).at(&place.path)?;
+        }
+        Ok(dir)
+    }
+
+    pub fn make_dir(&mut self, place: &Place) -> Result<()> {
+        let parent = self.make_parents(place)?;
+        self.enter(&parent, &place.name, &place.path).at(&place.path).map(drop)
+    }
+
+    fn enter(&mut self, parent: &Dir, name: &OsStr, path: &Path) -> io::Result<Arc<Dir>> {
+        match parent.create_dir(name, 0o777) {
+            Ok(()) => drop(self.plan.new_dirs.insert(path.into())),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        parent.open_dir(name).map(Arc::new)
+    }
+
+    /// Lets recovery know `contents` if only a part of them arrives at `offset`.
+    /// The note goes when this is dropped.
+    pub fn announce_append(&mut self, place: &Place, offset: u64, contents: &[u8]) -> Result<()> {
+        let step = self.add(Kind::Append { offset }, &place.path);
+        let noted = self.stage(step, |dir, name| {
+            let mut file = dir.create(name, 0o600).at(&place.path)?;
+            file.write_all(contents).and_then(|()| file.sync_data()).at(&place.path)
+        });
+        match noted {
+            // A file may be open to us in a directory that is not.
+            Err(Error::PermissionDenied { .. }) => Ok(()),
+            Err(error) => Err(error),
+            Ok(()) => {
+                // Without hard links recovery asks for none.
+                let _ = place.dir.hard_link(&place.name, &self.plan.name(step, "old"));
+                self.shared.check_open()
+            }
+        }
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.shared.check_open()?;
+        if self.journal.is_none() {
+            self.journal = Some(match Journal::start(self.shared, &self.plan) {
+                // One step is whole or undone even without, and a closed root can hold none.
+                Err(_) if self.plan.steps.len() == 1 => None,
+                Err(Error::PermissionDenied { .. }) => None,
+                started => started?,
+            });
+        }
+        Ok(())
+    }
+
+    fn site(&self, step: usize) -> Result<Site> {
+        Site::open(self.shared, &self.plan, step)
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        let (count, is_alone) = (self.plan.steps.len(), self.plan.steps.len() == 1);
+        if count > 0 {
+            self.begin()?;
+        }
+        for step in 0..count {
+            self.shared.check_open()?;
+            let site = self.site(step)?;
+            site.prepare(&mut self.plan.steps[step], is_alone)?;
+        }
+        if let Some(Some(journal)) = self.journal.as_mut().filter(|_| !is_alone) {
+            journal.update(&self.plan)?;
+        }
+        self.carry_out(Kind::Create)?;
+        if !is_alone && count > 0 {
+            self.sync();
+            self.plan.is_decided = true;
+            if let Some(Some(journal)) = &mut self.journal {
+                journal.update(&self.plan)?;
+            }
+        }
+        self.carry_out(Kind::Remove)?;
+        self.carry_out(Kind::Replace)?;
+        self.is_committed = true;
+        self.sync();
+        Ok(())
+    }
+
+    fn carry_out(&mut self, kind: Kind) -> Result<()> {
+        for (number, step) in self.plan.steps.iter().enumerate() {
+            if step.kind == kind {
+                self.site(number)?.apply(kind, self.plan.steps.len() == 1).at(&step.path)?;
+                self.done.push(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Some filesystems cannot sync a directory, and the change is made whether or not.
+    fn sync(&self) {
+        let paths = self.plan.steps.iter().map(|step| &step.path).chain(&self.plan.new_dirs);
+        let mut synced = BTreeSet::new();
+        for path in paths.filter(|path| synced.insert(path.parent())) {
+            let _ = self.shared.revisit_parent(path).map(|dir| dir.sync());
+        }
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        let mut stuck = BTreeSet::new();
+        for &number in self.done.iter().rev().filter(|_| !self.is_committed) {
+            let kind = self.plan.steps[number].kind;
+            if !self.site(number).is_ok_and(|site| site.undo(kind).is_ok()) {
+                stuck.insert(number);
+            }
+        }
+        // A backup that cannot be put back is the only copy, so it stays.
+        step::tidy(self.shared, &self.plan, self.is_committed, &stuck);
+        if let Some(Some(_)) = self.journal.take() {
+            // The next operation finds it with nothing left to do, and tries again.
+            let _ = journal::remove(self.shared);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Finishes or takes back a change whose process was killed.
+//!
+//! The journal lies in the workspace, so a confined command can forge one. It gains nothing: the
+//! rules apply, no name is ever created, and a file is changed only if the journal's writer could
+//! give it a second name, which a guard forbids.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::{self, Read as _};
+
+use super::journal::{self, JOURNAL, Plan};
+use super::step::{self, Kind, Site, Stamp, Step, lacks_links};
+use crate::text::plain_path;
+use crate::workspace::dir::HAS_LOCKS;
+use crate::workspace::entry::EntryType;
+use crate::workspace::error::{At as _, Error, Result};
+use crate::workspace::{READ_LIMIT, Shared, read};
+
+pub fn has_journal(shared: &Shared) -> bool {
+    HAS_LOCKS && shared.dir.stat(JOURNAL.as_ref()).is_ok_and(|stat| !stat.is_dir())
+}
+
+/// The caller must hold the workspace's lock. Files that could not be settled are an error, once.
+pub fn recover(shared: &Shared) -> Result<()> {
+    if !has_journal(shared) {
+        return Ok(());
+    }
+    let mut left = Vec::new();
+    let plan = journal::load(shared).at(JOURNAL.as_ref())?.unwrap_or_else(Plan::new);
+    // A directory is emptied before it is replaced.
+    let (removals, others): (Vec<_>, Vec<_>) =
+        plan.steps.iter().enumerate().partition(|(_, step)| step.kind == Kind::Remove);
+    for (number, step) in removals.into_iter().chain(others) {
+        match Site::open(shared, &plan, number).and_then(|site| settle(shared, &plan, step, &site))
+        {
+            Ok(()) | Err(Error::NotFound { .. } | Error::NotDirectory { .. }) => {}
+            // The journal stays, for when the disk has room or descriptors are free again.
+            Err(Error::Io { path, source })
+                if source.kind() != io::ErrorKind::DirectoryNotEmpty =>
+            {
+                let problem = format!(
+                    "{source}; a change of it was interrupted. Try again, or delete {JOURNAL} to give up"
+                );
+                return Err(io::Error::other(problem)).at(&path);
+            }
+            Err(_) => left.push(plain_path(&step.path)),
+        }
+    }
+    step::tidy(shared, &plan, plan.is_decided, &BTreeSet::new());
+    journal::remove(shared).at(JOURNAL.as_ref())?;
+    let Some(first) = left.first() else { return Ok(()) };
+    let how = if plan.is_decided { "finished" } else { "taken back" };
+    let more = if left.len() > 1 { format!(" and {} more", left.len() - 1) } else { String::new() };
+    Err(Error::Invalid {
+        reason: format!(
+            "an interrupted patch was {how}, except for '{first}'{more}, changed since or guarded; \
+             check that, and try again"
+        ),
+    })
+}
+
+fn settle(shared: &Shared, plan: &Plan, step: &Step, site: &Site) -> Result<()> {
+    let (place, path) = (&site.place, &step.path);
+    let Some(stat) = place.stat else { return Ok(()) };
+    let now = Some(Stamp::of(&stat));
+    let has = |name| place.dir.stat(name).is_ok();
+    let admit = |is_unchanged: bool, witness: &OsStr| {
+        place.standing(&shared.rules, stat.is_dir()).check_changeable(path)?;
+        match is_unchanged && is_proven(site, witness) {
+            true => Ok(()),
+            false => Err(Error::invalid(path, "has changed")),
+        }
+    };
+    match step.kind {
+        Kind::Create if !plan.is_decided && step.new.is_some() => {
+            // A file that the user has made there since is none of ours.
+            if place.dir.stat(&site.staged).is_ok_and(|staged| staged.inode != stat.inode) {
+                return Ok(());
+            }
+            admit(now == step.new, &site.staged)?;
+            site.undo(step.kind).at(path)
+        }
+        Kind::Remove if plan.is_decided => {
+            admit(now == step.old, &site.backup)?;
+            site.apply(step.kind, false).at(path)
+        }
+        Kind::Replace if plan.is_decided && now != step.new && has(&site.staged) => {
+            let is_file = place.dir.stat(&site.staged).at(path)?.kind == EntryType::File;
+            admit(now == step.old && (is_file || !stat.is_dir()), &site.backup)?;
+            site.apply(step.kind, false).at(path)
+        }
+        Kind::Append { offset } if stat.size > offset && is_cut_short(site, offset)? => {
+            admit(true, &site.backup)?;
+            place
+                .dir
+                .open_to_append(&place.name)
+                .and_then(|(file, _)| file.set_len(offset))
+                .at(path)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether `witness` is another name of the file, or none could be. An empty directory needs none.
+fn is_proven(site: &Site, witness: &OsStr) -> bool {
+    let (dir, name) = (&site.place.dir, &site.place.name);
+    let inode = |name| dir.stat(name).map(|stat| stat.inode).ok();
+    if site.place.is_dir() || inode(witness) == site.place.stat.map(|stat| stat.inode) {
+        return true;
+    }
+    let probe = Plan::new().name(0, "probe");
+    dir.hard_link(name, &probe)
+        .and_then(|()| dir.remove_file(&probe))
+        .is_err_and(|it| lacks_links(&it))
+}
+
+/// Whether the file ends, from `offset` on, in a part of the staged bytes and in nothing else.
+fn is_cut_short(site: &Site, offset: u64) -> Result<bool> {
+    let place = &site.place;
+    let arrived = place.existing()?.size - offset;
+    let staged = place.dir.stat(&site.staged).at(&place.path)?;
+    if staged.kind != EntryType::File || arrived >= staged.size.min(READ_LIMIT) {
+        return Ok(false);
+    }
+    let mut start = Vec::new();
+    let (file, _) = place.dir.open_to_read(&site.staged).at(&place.path)?;
+    file.take(arrived).read_to_end(&mut start).at(&place.path)?;
+    Ok(read::contents(place, offset, None)? == start)
+}
