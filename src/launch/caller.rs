@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::unistd::Pid;
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -67,9 +69,26 @@ impl Caller {
         Ok(bytes)
     }
 
-    /// The caller's memory. It stays that of one process, whoever has the id later.
-    pub fn memory_to_write(&self) -> io::Result<File> {
-        File::options().write(true).open(format!("/proc/{}/mem", self.thread))
+    /// Copies `bytes` to where an argument points, once `confirm` finds the caller still waiting.
+    pub fn write(
+        &self,
+        index: usize,
+        bytes: &[u8],
+        confirm: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        // The file stays that of one process, whoever has the id later.
+        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.thread));
+        confirm()?;
+        match memory {
+            // The /proc of `full`, where an id can pass only to another process of the sandbox.
+            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
+                let to = RemoteIoVec { base: self.arguments[index] as usize, len: bytes.len() };
+                let count =
+                    process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
+                if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
+            }
+            memory => memory?.write_all_at(bytes, self.arguments[index]),
+        }
     }
 
     /// The link in /proc for the caller's descriptor `fd`, or for `AT_FDCWD`.

@@ -43,7 +43,7 @@ struct Envelope<'a> {
 
 #[derive(Deserialize)]
 struct Params<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "present")]
     arguments: Option<&'a RawValue>,
 }
 
@@ -77,7 +77,8 @@ pub fn screen(bytes: &[u8]) -> Result<Passed, Refused> {
     };
     match serde_json::from_str(&text) {
         Ok(message) if is_request == matches!(message, JsonRpcMessage::Request(_)) => {
-            Ok(Passed { message, text, arguments: arguments.map(|it| Arguments(it.into())) })
+            let arguments = arguments.filter(|it| *it != "null").map(|it| Arguments(it.into()));
+            Ok(Passed { message, text, arguments })
         }
         Err(error) if !error.is_data() => Err(refuse(&error.to_string())),
         _ => Err(refuse(

@@ -133,7 +133,8 @@ fn with_mode(mut acl: Vec<u8>, mode: u32) -> Vec<u8> {
 
 fn extended(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     let mut found = BTreeMap::new();
-    if matches!(flistxattr(file, &mut [0_u8; 0]), Ok(0) | Err(Errno::NOTSUP)) {
+    // Most files have none, and no name fits in one byte.
+    if matches!(flistxattr(file, &mut [0_u8; 1]), Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(found);
     }
     let (mut names, mut value) = (vec![0_u8; LONGEST], vec![0_u8; LONGEST]);

@@ -24,15 +24,7 @@ fn plant(fixture: &Fixture) {
 /// Runs the patch with `fault` at the `nth` use of `call`. Says whether there was such a use.
 fn inject(fixture: &Fixture, call: &str, fault: &str, nth: usize) -> (bool, i32) {
     let mut strace = fixture.command("strace");
-    strace.args([
-        "-f",
-        "-o",
-        "/dev/stderr",
-        "-e",
-        call,
-        "-e",
-        &format!("inject={call}:{fault}:when={nth}"),
-    ]);
+    strace.args(["-f", "-e", call, "-e", &format!("inject={call}:{fault}:when={nth}")]);
     let outcome = strace.args(["sandbox", "fs", "-y", "patch"]).outcome_with(PATCH);
     (outcome.stderr.contains("INJECTED") || outcome.stderr.contains("SIGKILL"), outcome.status)
 }
@@ -75,14 +67,16 @@ fn a_failure_at_any_step_takes_all_back() {
         return;
     }
     let fixture = Fixture::new();
-    let versions = both_versions(&fixture);
+    let (versions, mut failures) = (both_versions(&fixture), 0);
     for call in CALLS.into_iter().filter(|call| *call != "unlinkat") {
         for nth in 1.. {
             plant(&fixture);
             let (true, status) = inject(&fixture, call, "error=EIO", nth) else { break };
             assert_eq!(snapshot(&fixture), versions[usize::from(status == 0)], "{call} {nth}");
+            failures += usize::from(status != 0);
         }
     }
+    assert!(failures > 10, "{failures}");
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn a_linked_worktree_and_a_subdirectory_can_commit() {
         assert_eq!(last, format!("{root}\n\n{file}\n"), "{committed}");
         // Only git is shown the repository.
         let head = fixture.path(".git/HEAD");
-        let read = session.run("shell_exec", &["cat", head.to_str().unwrap()]).unwrap();
+        let read = session.run("shell_exec", &["cat", head.to_str().unwrap()]).unwrap_err();
         assert!(!read.contains("refs/heads"), "{read}");
     }
 }

@@ -99,7 +99,7 @@ fn nothing_is_never_a_success() {
 #[test]
 fn half_a_hunk_is_never_applied() {
     refused(ABC, "@@\n-a\n+A\nb\n-c\n+C\n", "line 4 of the patch");
-    refused(ABC, "@@ -1 +1 @@\n-a\n+A\nb\n-c\n+C\n", "line 5 of the patch");
+    refused(ABC, "@@ -1 +1 @@\n-a\n+A\nb\n-c\n+C\n", "line 4 of the patch");
     refused(ABC, "```\n@@\n-a\n+A\nlost its sign\n```\n", "line 5 of the patch");
     refused(ABC, "@@ -1 +1,2 @@\n-a\n+A\nlost its sign\n", "line 4 of the patch");
     refused(ABC, "-a\n+A\n@@\n-c\n+C\n", "line 1 of the patch");

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 
-use crate::common::{Fixture, Run, lacks};
+use crate::common::{Fixture, lacks};
 use crate::{Tree, apply};
 
 const NAMES: [&str; 12] = [
@@ -199,11 +199,14 @@ fn what_diff_writes_applies_as_with_patch() {
 }
 
 /// Checks a damaged `text`. Each file must be as intended, or untouched if its part is not there.
-fn check_damaged([old, new]: &[Tree; 2], text: &str, may_lack_files: bool) {
+fn check_damaged([old, new]: &[Tree; 2], text: &str, at: usize) {
+    let may_lack_files = at == text.len();
+    let (before, after) = text.split_at(at);
     let Ok(result) = apply(old, text, None) else { return };
     for path in old.keys().chain(new.keys()).chain(result.keys()) {
         let is_untouched = may_lack_files && result.get(path) == old.get(path);
-        assert!(result.get(path) == new.get(path) || is_untouched, "{path}:\n{text}<END>");
+        let is_right = result.get(path) == new.get(path) || is_untouched;
+        assert!(is_right, "{path}:\n{before}<DAMAGE>{after}");
     }
 }
 
@@ -212,7 +215,7 @@ fn a_damaged_diff_gives_the_intended_files_or_a_refusal() {
     if lacks(&["git", "diff"]) {
         return;
     }
-    for seed in 0..12 {
+    for seed in 0..16 {
         let (fixture, trees) = planted(&mut Rng::with_seed(seed), false);
         let text = match seed % 2 {
             0 => git_diff(&fixture, "git diff HEAD --no-renames"),
@@ -223,7 +226,7 @@ fn a_damaged_diff_gives_the_intended_files_or_a_refusal() {
             let end = start + line.len();
             is_in_hunk = line.starts_with("@@") || (is_in_hunk && !line.starts_with("diff "));
             if is_in_hunk && line.starts_with(['+', '-']) && !line[1..].starts_with(['+', '-']) {
-                check_damaged(&trees, &[&text[..start], &text[start + 1..]].concat(), false);
+                check_damaged(&trees, &[&text[..start], &text[start + 1..]].concat(), start);
             }
             // A cut in a hunk's last line, or after it, leaves a patch that is whole by every sign.
             let is_last = ["@@", "diff ", "\\"].iter().any(|it| text[end..].starts_with(it));
@@ -231,10 +234,9 @@ fn a_damaged_diff_gives_the_intended_files_or_a_refusal() {
                 for cut in
                     [start + 1, text.floor_char_boundary((start + end) / 2 + 1), end - 1, end]
                 {
-                    let is_whole = cut == start;
-                    text.get(..cut)
-                        .filter(|_| !is_whole)
-                        .inspect(|it| check_damaged(&trees, it, true));
+                    if let Some(part) = text.get(..cut).filter(|_| cut != start) {
+                        check_damaged(&trees, part, cut);
+                    }
                 }
             }
             start = end;

@@ -51,9 +51,7 @@ fn list(call: &Call, plan: &Plan) -> io::Result<Answer> {
     let room = (call.arguments[2] as u32 as usize).min(MOST_BYTES);
     let entries =
         read(&directory, position.ok_or(Errno::BADF)?, room, &|name| is_hidden(&path.join(name)))?;
-    let memory = call.memory_to_write()?;
-    call.confirm()?;
-    std::os::unix::fs::FileExt::write_all_at(&memory, &entries, call.arguments[1])?;
+    call.write(1, &entries, || call.confirm())?;
     // Its position is the new one, so it takes the place of the caller's.
     Ok(Answer::Replace { fd: directory, result: entries.len() as i64 })
 }

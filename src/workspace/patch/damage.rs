@@ -50,9 +50,11 @@ pub fn check(
         return Err(cut_off(last));
     }
     for (number, (hunk, placed)) in section.hunks.iter().zip(placed).enumerate() {
-        if has_lost_a_sign(hunk, placed, is_counted_by_program) {
+        if has_lost_a_sign(hunk, placed, is_counted_by_program)
+            || takes_a_space_for_a_sign(hunk, placed, file)
+        {
             return Err(format!(
-                "by the counts of hunk {}, an empty line in it has lost its `+` or `-`; \
+                "by the counts of hunk {}, a blank line in it has lost its `+` or `-`; \
                  give every line its sign, and correct the counts or leave them out",
                 number + 1
             ));
@@ -101,7 +103,10 @@ fn is_cut_off(hunk: &Hunk, end: End, file: &Lines, next: usize, is_counted: bool
     let last = hunk.last_signed();
     let announced = hunk.counts.map_or(0, |(_, new)| new);
     let stops_in_change = end.is_mid_line && last != Some(Kind::Context);
-    if end.is_fenced || (stops_in_change && announced > hunk.seen().1) {
+    if end.is_fenced
+        || (!hunk.has_change() && hunk.missing().is_some())
+        || (stops_in_change && announced > hunk.seen().1)
+    {
         return true;
     }
     let Some((old, new)) = hunk.missing() else { return false };
@@ -111,7 +116,7 @@ fn is_cut_off(hunk: &Hunk, end: End, file: &Lines, next: usize, is_counted: bool
     // Trimming a text takes blank context from its end.
     let is_blank = |line| file.text(line).trim_ascii().is_empty();
     if old == new && last == Some(Kind::Context) && (next..next + old).all(is_blank) {
-        return false;
+        return is_counted;
     }
     match last {
         _ if end.is_mid_line || is_counted => true,
@@ -143,9 +148,23 @@ fn has_lost_a_sign(hunk: &Hunk, placed: &Placed, is_counted: bool) -> bool {
     let touches_change = hunk.lines.array_windows().any(|[a, b]| {
         (is_change(a.kind) && b.kind == Kind::Empty) || (a.kind == Kind::Empty && is_change(b.kind))
     });
-    let has_change = hunk.lines.iter().any(|line| is_change(line.kind));
     !is_all_context
         && old.max(new) <= most
         && old + new >= inner
-        && (is_counted || touches_change || !has_change)
+        && (is_counted || touches_change || !hunk.has_change())
+}
+
+/// A changed line of spaces that lost its sign reads as context: left out, or matched loosely.
+fn takes_a_space_for_a_sign(hunk: &Hunk, placed: &Placed, file: &Lines) -> bool {
+    let (Some((old, new)), seen) = (hunk.counts, hunk::count(&placed.lines)) else { return false };
+    if (seen.0, seen.1 + 1) == (old, new) && hunk.seen() == (old + 1, new) {
+        return true;
+    }
+    let lines = placed.lines.iter().filter(|line| line.is_old());
+    (placed.at..).zip(lines).any(|(number, line)| {
+        let (written, actual) = (line.text.as_bytes(), file.text(number));
+        let was_removed = seen == (old, new + 1) && actual.strip_prefix(b" ") == Some(written);
+        let was_added = seen == (old + 1, new) && written.len() > actual.len();
+        line.kind == Kind::Context && actual.trim_ascii().is_empty() && (was_removed || was_added)
+    })
 }

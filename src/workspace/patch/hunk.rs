@@ -93,6 +93,10 @@ impl<'a> Hunk<'a> {
         self.lines.iter().map(|line| line.kind).rfind(|&kind| kind != Kind::Empty)
     }
 
+    pub fn has_change(&self) -> bool {
+        self.lines.iter().any(|line| matches!(line.kind, Kind::Added | Kind::Removed))
+    }
+
     pub fn trailing_empty(&self) -> usize {
         self.lines.iter().rev().take_while(|line| line.kind == Kind::Empty).count()
     }

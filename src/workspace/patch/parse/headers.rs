@@ -2,10 +2,26 @@
 
 use super::names::{self, NULL};
 use super::reader::Reader;
+use crate::workspace::patch::CUT_OFF;
 use crate::workspace::patch::section::{Action, Section, Writer};
 
 /// How git's names for the empty file start, with SHA-1 and with SHA-256.
 const EMPTY_BLOBS: [&str; 2] = ["e69d", "473a"];
+/// How the lines after `diff --git` start.
+const EXTENDED: [&str; 12] = [
+    "index ",
+    "old mode ",
+    "new mode ",
+    "new file mode ",
+    "deleted file mode ",
+    "similarity index ",
+    "dissimilarity index ",
+    "rename from ",
+    "rename to ",
+    "copy from ",
+    "copy to ",
+    "--- ",
+];
 
 /// A `---` line and its `+++` line.
 pub struct Pair<'a> {
@@ -107,6 +123,13 @@ fn read_git<'a>(
     let stripped = by_git.or_else(|| names::without_prefixes(&old, &new));
     name(&mut section, stripped.unwrap_or((&old, &new)), stripped.is_some() && !has_path);
 
+    let breaks_off = |line: &str| {
+        let is_start = EXTENDED.iter().any(|word| word.starts_with(line.trim_end()));
+        is_start && reader.ends_mid_line && reader.line_at(reader.at + 1).is_none()
+    };
+    if reader.line().is_some_and(breaks_off) {
+        return Err(reader.error(&format!("{CUT_OFF} in a header")));
+    }
     let is_last = reader.line().is_none();
     if let Some(destination) = destination {
         let is_whole = fields.ends_with('"') || fields.trim_end().ends_with(&destination);

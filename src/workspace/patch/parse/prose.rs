@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::reader::{Reader, fence};
 use super::{blocks, body, envelope};
-use crate::workspace::patch::hunk::{Hunk, Kind};
+use crate::workspace::patch::hunk::{Counts, Hunk, Kind};
 
 const LOST_SIGN: &str = "every line of a hunk must start with a space, `-` or `+`. \
                          If this is a remark, put the diff in a fence and the remark outside";
@@ -24,7 +24,11 @@ const MARKERS: [&str; 9] = [
 /// Checks that `hunk` really ends at the current line. Says whether that is beyond doubt.
 pub fn check_end(reader: &Reader, hunk: &mut Hunk, is_document: bool) -> Result<bool, String> {
     let is_complete = hunk.is_complete();
-    let Some(line) = reader.line().filter(|line| !is_marker(line)) else { return Ok(is_complete) };
+    let Some(line) = reader.line() else { return Ok(is_complete) };
+    if is_marker(line) {
+        let is_lost = hunk.missing().is_some_and(|missing| is_out_of_place(reader, line, missing));
+        return if is_lost { Err(reader.error(LOST_SIGN)) } else { Ok(is_complete) };
+    }
     if let Some(problem) = lost_change(line) {
         return Err(reader.error(problem));
     }
@@ -40,7 +44,8 @@ pub fn check_end(reader: &Reader, hunk: &mut Hunk, is_document: bool) -> Result<
         // A document's own fence, without its sign, has more of the document after it.
         let is_last = next.is_empty() || is_marker(next) || fence(next).is_some();
         let may_end = is_last || (reader.closes_fence() && !(is_document && ends_adding));
-        let lacks_lines = is_document && hunk.missing().is_some_and(|(_, new)| new > 0);
+        let lacks_lines =
+            hunk.missing().is_some_and(|(old, new)| old + new == 1 || (is_document && new > 0));
         !is_complete && (!may_end || (lacks_lines && !reader.closes_fence()))
     } else if is_complete {
         // The counts may have been made by the same slip.
@@ -65,6 +70,15 @@ fn is_marker(line: &str) -> bool {
     MARKERS.iter().any(|marker| line.starts_with(marker))
         || envelope::starts_file(line)
         || blocks::starts_block(line)
+}
+
+/// Whether a marker does not fit a diff with counts, and so is a line of a file about patches.
+fn is_out_of_place(reader: &Reader, line: &str, (old, new): Counts) -> bool {
+    match line.trim_end() {
+        "*** End Patch" => !reader.has_envelope,
+        "@@" => old + new == 1 || reader.line_at(reader.at + 1).is_some_and(body::is_signed),
+        _ => false,
+    }
 }
 
 /// The tag that some prompts ask a model to put around its answer.

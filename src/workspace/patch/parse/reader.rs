@@ -7,6 +7,8 @@ pub struct Reader<'a> {
     pub at: usize,
     /// Whether the text ends without a line break.
     pub ends_mid_line: bool,
+    /// Whether there is a `*** Begin Patch`.
+    pub has_envelope: bool,
     /// The backticks or tildes that opened the Markdown fence which we are in.
     fence: Option<&'a str>,
 }
@@ -36,7 +38,8 @@ impl<'a> Reader<'a> {
                 *line = line.strip_suffix('\r').unwrap_or(line);
             }
         }
-        Ok(Self { lines, at: 0, ends_mid_line: !text.ends_with('\n'), fence: None })
+        let has_envelope = lines.iter().any(|line| line.starts_with("*** Begin Patch"));
+        Ok(Self { lines, at: 0, ends_mid_line: !text.ends_with('\n'), has_envelope, fence: None })
     }
 
     /// The current line, without its ending.
