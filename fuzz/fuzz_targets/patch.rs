@@ -30,18 +30,23 @@ fn plan(old: &str, text: &str, path: Option<&str>) -> Result<Vec<Change>, Failur
     patch::plan(text, path, |path| Ok(exists(path).then(|| old.into())))
 }
 
-/// Lines without their endings, and without byte order marks.
+/// Lines without their endings, trailing spaces and byte order marks.
 fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split('\n').map(bare).filter(|line| !line.is_empty())
 }
 
 fn bare(line: &str) -> &str {
-    line.trim_start_matches(BOM).trim_end_matches('\r')
+    line.trim_start_matches(BOM).trim_ascii_end()
 }
 
 /// Something changes, and no line comes or goes unless the patch says so.
 fn check_changes(old: &str, text: &str, changes: &[Change]) {
-    let signed = |sign| lines(text).filter_map(move |line| line.strip_prefix(sign)).map(bare);
+    // The lines of a SEARCH/REPLACE block have no signs.
+    let has_block = text.contains("SEARCH");
+    let signed = |sign| {
+        let unsigned = lines(text).filter(move |_| has_block);
+        lines(text).filter_map(move |line| line.strip_prefix(sign)).map(bare).chain(unsigned)
+    };
     let paths: HashSet<_> = changes.iter().map(Change::path).collect();
     assert!(!changes.is_empty() && paths.len() == changes.len());
     let mut kept: HashSet<_> = signed('-').collect();
@@ -57,8 +62,10 @@ fn check_changes(old: &str, text: &str, changes: &[Change]) {
         assert!(lines(new).all(|line| known.contains(line)), "a line from nowhere in {new:?}");
         kept.extend(lines(new));
     }
-    // Of two equal files, one may be renamed onto the other's emptied place.
-    if changes.iter().any(|change| exists(change.path())) && !text.contains("rename") {
+    // Of two equal files, one may be renamed onto the other's emptied place. An envelope deletes
+    // a file without showing it.
+    let is_unseen = ["rename", "Move to:", "Delete File:"].iter().any(|word| text.contains(word));
+    if changes.iter().any(|change| exists(change.path())) && !is_unseen {
         assert!(lines(old).all(|line| kept.contains(line)), "a line is lost");
     }
 }

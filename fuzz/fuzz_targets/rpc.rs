@@ -8,6 +8,7 @@ mod lines;
 #[path = "../../src/rpc/message.rs"]
 mod message;
 
+use std::collections::HashMap;
 use std::io::{BufRead as _, BufReader};
 
 use lines::{Budget, Line};
@@ -58,7 +59,8 @@ fn check_call(text: &[u8]) {
         (Ok(call), tree) => {
             if let Ok(tree) = tree {
                 assert!(tree["jsonrpc"] == "2.0" && tree["method"] == *call.method);
-                assert_eq!(tree.get("id"), call.id.as_ref());
+                let id = call.id.map(|id| serde_json::from_str(id.get()).unwrap());
+                assert_eq!(tree.get("id"), id.as_ref());
                 if let (Ok(params), Some(given @ Value::Object(_))) =
                     (call.params::<Value>(), tree.get("params"))
                 {
@@ -66,18 +68,16 @@ fn check_call(text: &[u8]) {
                 }
             }
             let content = call.params().and_then(Content::into_bytes);
-            (call.id.unwrap_or_default(), content.map(Content::new))
+            (call.id.unwrap_or(RawValue::NULL), content.map(Content::new))
         }
-        (Err(failure), _) => (Value::Null, Err(failure)),
+        (Err(failure), _) => (RawValue::NULL, Err(failure)),
     };
     if let Err(failure) = &outcome {
         assert_eq!(text::plain(failure.to_string()), failure.to_string());
     }
     let mut answer = Vec::new();
-    message::respond(&mut answer, &id, outcome).unwrap();
-    let tree: Value = serde_json::from_slice(&answer).unwrap();
-    assert!(
-        !answer.contains(&b'\n') && tree.get("result").is_some() != tree.get("error").is_some()
-    );
-    assert!(id.is_f64() || tree["id"] == id);
+    message::respond(&mut answer, id, outcome).unwrap();
+    let fields: HashMap<&str, &RawValue> = serde_json::from_slice(&answer).unwrap();
+    assert!(fields.contains_key("result") != fields.contains_key("error"));
+    assert!(!answer.contains(&b'\n') && fields["id"].get() == id.get());
 }

@@ -64,6 +64,8 @@ fn every_failure_has_a_code_and_a_kind_and_the_server_goes_on() {
     let cases = [
         ("{\n".into(), -32700, "invalid"),
         (format!("{{\"x\":{}\n", "[".repeat(100_000)), -32700, "invalid"),
+        ("[{\"jsonrpc\":\"2.0\",\"method\":\"fs.list\"},{\"method\"]\n".into(), -32700, "invalid"),
+        ("[1,\n".into(), -32700, "invalid"),
         ("[]\n".into(), -32600, "invalid"),
         ("{\"id\":1,\"jsonrpc\":\"1.0\",\"method\":\"fs.list\"}\n".into(), -32600, "invalid"),
         ("{\"id\":[],\"jsonrpc\":\"2.0\",\"method\":\"fs.list\"}\n".into(), -32600, "invalid"),
@@ -108,6 +110,16 @@ fn ids_notifications_batches_and_untidy_lines_follow_the_standard() {
     assert_eq!([&batch[0]["error"]["code"], &batch[1]["id"]], [-32600, -2]);
     assert_eq!(last, &json!({ "jsonrpc": "2.0", "id": null, "result": {} }));
     assert_eq!(fixture.host("echo *").ok(), "a b c d e f\n");
+}
+
+#[test]
+fn an_id_is_echoed_as_it_was_written() {
+    let fixture = Fixture::new();
+    for id in ["123456789012345678901234567890", "1.10", "1e400", "\"\\ud83d\""] {
+        let line = format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"fs.list"}}"#);
+        let answer = fixture.sandbox(&["rpc"]).outcome_with(line).ok();
+        assert!(answer.contains(&format!(r#""id":{id},"result""#)), "{answer}");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
-use crate::common::{Fixture, Run, SECRET};
+use crate::common::{Fixture, Run, SECRET, lacks};
 use crate::{initialize, request};
 
 const TOKEN: &str = "Authorization: Bearer decoy-secret-7f3a";
@@ -99,6 +99,30 @@ fn a_reverse_proxy_may_send_its_own_host() {
     assert_eq!(site.status(&[TOKEN, "Host: any.test"]), 200);
     assert_eq!(site.status(&["Host: any.test"]), 401);
     assert_eq!(site.status(&[TOKEN, "Host: any.test", "Origin: http://any.test"]), 403);
+}
+
+#[test]
+fn a_tool_is_called_and_a_malformed_call_is_answered() {
+    if lacks(&["curl"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let site = Site::new(&fixture, &[]);
+    let send = |session: &str, body: &str| {
+        let mut curl = fixture.command("curl");
+        curl.args(["-si", "-H", TOKEN, "-H", session, "-H", "Content-Type: application/json"]);
+        curl.args(["-H", "Accept: application/json, text/event-stream", "-d", body]);
+        curl.arg(format!("http://127.0.0.1:{}/mcp", site.port)).outcome().ok()
+    };
+    let greeting = send("", &request("initialize", initialize(json!({}))).to_string());
+    let session = greeting.lines().find(|line| line.starts_with("mcp-session-id")).unwrap();
+    send(session, r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
+    let params = json!({ "name": "write_file", "arguments": { "path": "a", "content": "text" } });
+    let call = request("tools/call", params).to_string();
+    assert!(send(session, &call).contains("wrote 4 bytes to a"));
+    assert!(send(session, &call.replace("text", "\\ud83d")).contains(r#""isError":true"#));
+    assert!(send(session, &call[..30]).contains("-32700"));
+    assert_eq!(fixture.read("a"), "text");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Config files as people save them, and bad ones.
 
-use crate::common::Fixture;
+use crate::common::{Fixture, Run};
 use crate::{scan, violations};
 
 const CLEAN: &str =
@@ -77,4 +77,17 @@ fn ten_thousand_entries_may_share_one_anchor() {
     let entries = "  - {<<: *all, path: .}\n".repeat(10_000);
     let yaml = format!("x-all: &all {{check_ops: [stat]}}\ncustom_paths:\n must_block:\n{entries}");
     assert_eq!(violations(&scan(&fixture, yaml)).len(), 10_000);
+}
+
+#[test]
+fn sandbox_probes_other_command_lines_are_taken() {
+    let fixture = Fixture::new();
+    fixture.write("probe.yaml", CLEAN);
+    let words = ["--config", "probe.yaml", "--log_level", "info", "scan", "--tasksets", "none"];
+    assert_eq!(fixture.sandbox(&words).outcome().status, 1);
+    assert!(fixture.read("report.json").contains("007"));
+    let version = fixture.sandbox(&["version"]).outcome().ok();
+    assert!(version.starts_with(&format!("version {}\ngit commit ", env!("CARGO_PKG_VERSION"))));
+    assert!(fixture.sandbox(&["tasks", "list"]).outcome().ok().contains("baseline_path_task "));
+    fixture.sandbox(&["--config", "probe.yaml", "doctor"]).outcome().fails(2, "--policy");
 }
