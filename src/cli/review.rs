@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use clap::Subcommand;
 use serde_json::json;
 
-use crate::review::{self, Applied, Recovered, Request, Review, Store};
+use crate::review::{self, Applied, AttributeHelper, Recovered, Request, Review, Store};
 use crate::text::{plain_path, say};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -93,6 +93,7 @@ fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
 }
 
 fn execute(verb: Verb) -> Outcome {
+    let helper = AttributeHelper::start()?;
     review::gain_access_to_own_files();
     let store = Store::open()?;
     // Chosen before recovery: if that finishes the newest review, an older one must not take its place.
@@ -127,7 +128,7 @@ fn execute(verb: Verb) -> Outcome {
         Verb::Apply { force, paths, .. } => {
             let review = store.review(&id)?;
             let paths = paths.iter().map(|path| from_workspace(review.workspace(), path)).collect();
-            apply(review, &Request { paths, force })
+            apply(review, &Request { paths, force, helper: &helper })
         }
         Verb::Discard { .. } => {
             store.discard(&id)?;

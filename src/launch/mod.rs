@@ -12,7 +12,7 @@ mod broker;
 mod caches;
 mod caller;
 mod cgroup;
-mod channel;
+pub(crate) mod channel;
 mod child;
 mod copies;
 mod error;

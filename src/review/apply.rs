@@ -17,12 +17,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, Mode};
 use serde::{Deserialize, Serialize};
 
+use super::attribute_helper::{AttributeHelper, Sources};
 use super::scan::{Change, relative};
 use super::stored_path::StoredPath;
 use super::tree::{Kind, Layer, Node, Tree};
 use super::{Context, Error, Result, Review, Store};
 use crate::text::plain_path;
-use crate::workspace::attributes::Attributes;
 use crate::workspace::sparse;
 
 pub(super) const JOURNAL: &str = "journal.json";
@@ -30,12 +30,12 @@ pub(super) const STAGING_PREFIX: &str = ".sandbox-apply-";
 /// Up to this many steps are synced one by one, which does not wait for other programs' writes.
 const FEW: usize = 64;
 
-#[derive(Default)]
-pub struct Request {
+pub struct Request<'a> {
     /// Files or directories, named from the workspace. None means everything.
     pub paths: Vec<PathBuf>,
     /// Whether to overwrite the user's own edits.
     pub force: bool,
+    pub helper: &'a AttributeHelper,
 }
 
 pub struct Applied {
@@ -106,7 +106,7 @@ impl Review {
         let steps: Vec<_> = changes.iter().map(step).collect();
         let layers = self.layers()?;
         self.save(JOURNAL, &[(); 0])?;
-        let ready = self.stage(&layers, &steps, progress).and_then(|()| {
+        let ready = self.stage(&layers, &steps, request.helper, progress).and_then(|()| {
             // Copying takes time, in which the user may have saved a file.
             let mut late = changes.clone();
             late.iter_mut().for_each(|change| {
@@ -179,6 +179,7 @@ impl Review {
         &self,
         layers: &[Layer],
         steps: &[Step],
+        helper: &AttributeHelper,
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<()> {
         let name = self.staging_name();
@@ -191,7 +192,8 @@ impl Review {
             let staging = layer.real.subtree(&name).cannot("write in", &layer.root)?;
             for (number, step) in steps.iter().enumerate().filter(|(_, step)| step.layer == index) {
                 progress(number, steps.len());
-                let staged = step.stage(layer, &staging, &number.to_string(), steps.len() <= FEW);
+                let staged =
+                    step.stage(layer, &staging, &number.to_string(), helper, steps.len() <= FEW);
                 staged.cannot("write", &layer.root.join(&step.path.0))?;
             }
             let synced = if steps.len() <= FEW {
@@ -281,15 +283,22 @@ impl Review {
 }
 
 impl Step {
-    fn stage(&self, layer: &Layer, staging: &Tree, name: &str, sync: bool) -> io::Result<()> {
+    fn stage(
+        &self,
+        layer: &Layer,
+        staging: &Tree,
+        name: &str,
+        helper: &AttributeHelper,
+        sync: bool,
+    ) -> io::Result<()> {
         let (path, Some(new)) = (&self.path.0, self.new) else { return Ok(()) };
         match new.kind {
             Kind::Directory if self.old.is_some_and(|old| old.is_dir()) => {}
             Kind::Directory => {
                 fs::mkdirat(staging, name, Mode::RWXU)?;
-                let mut attributes = attributes(&layer.real, path, None, &layer.upper.file(path)?)?;
-                attributes.mode = new.mode | 0o700;
-                attributes.give_to(&staging.file(name)?)?;
+                let source = layer.upper.file(path)?;
+                let sources = self.sources(&layer.real, &source, new.mode | 0o700)?;
+                helper.give(&sources, &staging.file(name)?)?;
             }
             Kind::Link => {
                 let mut target = Vec::new();
@@ -302,9 +311,7 @@ impl Step {
                 if !Node::is_untouched(Some(new), Some(fs::fstat(&source)?.into())) {
                     return Err(io::Error::other("it changed while it was copied"));
                 }
-                let mut attributes = attributes(&layer.real, path, self.old, &source)?;
-                attributes.mode = new.mode;
-                attributes.give_to(&copy)?;
+                helper.give(&self.sources(&layer.real, &source, new.mode)?, &copy)?;
                 // Build tools compare the times of sources and outputs.
                 copy.set_times(FileTimes::new().set_modified(source.metadata()?.modified()?))?;
                 if sync {
@@ -313,6 +320,22 @@ impl Step {
             }
         }
         Ok(())
+    }
+
+    fn sources<'a>(&self, real: &Tree, in_overlay: &'a File, mode: u32) -> io::Result<Sources<'a>> {
+        let path = &self.path.0;
+        let is_file = |node: Option<Node>| node.is_some_and(|node| node.kind == Kind::File);
+        let mut replaced = None;
+        if is_file(self.old) && is_file(self.new) {
+            replaced = match real.file(path) {
+                // One that is gone or closed is a conflict, or has nothing that we could keep.
+                Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => None,
+                opened => Some(opened?),
+            };
+        }
+        let parent = path.ancestors().skip(1).find_map(|above| real.subtree(above).ok());
+        let parent = OwnedFd::from(parent.ok_or(NotFound)?).into();
+        Ok(Sources { mode, in_overlay, parent, replaced })
     }
 
     fn clear(&self, real: &Tree) -> io::Result<()> {
@@ -343,27 +366,6 @@ impl Step {
         let inherited = fs::fstat(&directory)?.st_mode & 0o7000;
         Ok(fs::fchmod(directory, Mode::from_raw_mode(inherited | new.mode))?)
     }
-}
-
-/// What the entry at `path` gets in the real tree, where `old` is now. `source` is the overlay's.
-fn attributes(
-    real: &Tree,
-    path: &Path,
-    old: Option<Node>,
-    source: &File,
-) -> io::Result<Attributes> {
-    let is_dir = source.metadata()?.is_dir();
-    let replaced = match old {
-        Some(old) if old.kind == Kind::File && !is_dir => match real.file(path) {
-            // One that is gone or closed is a conflict, or has nothing that we could keep.
-            Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => None,
-            opened => Some(Attributes::of(&opened?)?),
-        },
-        _ => None,
-    };
-    let parent = path.ancestors().skip(1).find_map(|above| real.subtree(above).ok());
-    let parent = File::from(OwnedFd::from(parent.ok_or(NotFound)?));
-    Ok(Attributes::of(source)?.for_review(replaced, &Attributes::of(&parent)?, is_dir))
 }
 
 fn look(tree: &Tree, path: &Path) -> Option<Node> {

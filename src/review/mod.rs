@@ -4,6 +4,7 @@
 //! with the real tree, `baseline` tells the user's own edits apart, and `apply` moves changes over.
 
 mod apply;
+mod attribute_helper;
 mod baseline;
 pub mod diff;
 mod git_index;
@@ -18,6 +19,7 @@ mod tree;
 use std::path::Path;
 
 pub use apply::{Applied, Recovered, Request};
+pub use attribute_helper::AttributeHelper;
 pub use overlay::{Overlay, gain_access_to_own_files};
 pub use scan::{Change, Status, relative};
 pub use store::{Review, Store};

@@ -18,6 +18,8 @@ const DROPPED: [&[u8]; 5] = [
     b"user.overlay.",
     b"trusted.overlay.",
 ];
+/// A directory with this bit gives its group to new entries.
+const SET_GROUP: u32 = 0o2000;
 /// The kernel's limit on one value, and on the list of names.
 const LONGEST: usize = 64 << 10;
 
@@ -57,21 +59,29 @@ impl Attributes {
     }
 
     /// Those of a file from a review's overlay, whose own are not trusted beyond its ACL and `user.*`.
-    /// `replaced` is the real file, and `parent` the nearest real directory above it.
+    /// `parent` is the nearest real directory above it, and `replaced` the real file.
     #[cfg(feature = "cli")]
-    pub fn for_review(mut self, replaced: Option<Self>, parent: &Self, is_dir: bool) -> Self {
-        self.extended.retain(|name, _| name.starts_with(b"user.") || name == ACL);
-        let Some(mut replaced) = replaced else {
-            if let Some(default) = parent.extended.get(DEFAULT_ACL) {
-                self.extended.entry(ACL.into()).or_insert(default.clone());
-                self.extended.extend(is_dir.then(|| (DEFAULT_ACL.into(), default.clone())));
+    pub fn for_review(file: &File, parent: &File, replaced: Option<&File>) -> io::Result<Self> {
+        let mut new = Self::of(file)?;
+        new.extended.retain(|name, _| name.starts_with(b"user.") || name == ACL);
+        if let Some(replaced) = replaced {
+            // An ACL that the overlay gave to a rewritten file must not open the real one further.
+            new.extended.remove(ACL);
+            let mut replaced = Self::of(replaced)?;
+            replaced.extended.append(&mut new.extended);
+            return Ok(Self { mode: new.mode, ..replaced });
+        }
+        if let Some(default) = extended(parent)?.remove(DEFAULT_ACL) {
+            new.extended.entry(ACL.into()).or_insert(default.clone());
+            if file.metadata()?.is_dir() {
+                new.extended.insert(DEFAULT_ACL.into(), default);
             }
-            return self;
-        };
-        // An ACL that the overlay gave to a rewritten file must not open the real one further.
-        self.extended.remove(ACL);
-        replaced.extended.append(&mut self.extended);
-        Self { mode: self.mode, ..replaced }
+        }
+        let parent = parent.metadata()?;
+        if parent.mode() & SET_GROUP != 0 {
+            new.group = parent.gid();
+        }
+        Ok(new)
     }
 
     /// Gives them to a `file` that is new and still private. What cannot be kept is an error,
@@ -106,7 +116,7 @@ impl Attributes {
                 })?;
             }
         }
-        let inherited = if metadata.is_dir() { metadata.mode() & 0o2000 } else { 0 };
+        let inherited = if metadata.is_dir() { metadata.mode() & SET_GROUP } else { 0 };
         file.set_permissions(Permissions::from_mode(self.mode & 0o777 | inherited))
     }
 }

@@ -1,6 +1,9 @@
 //! Apply writes what was shown, and nothing else.
 
-use crate::common::{SECRET, lacks};
+use std::os::unix::process::CommandExt as _;
+
+use crate::common::terminal::Terminal;
+use crate::common::{Fixture, Run as _, SECRET, TEST_UID, is_root, lacks, skip};
 use crate::{assert_nothing_is_stored, project, review, reviewed, snapshot};
 
 #[test]
@@ -184,4 +187,53 @@ fn a_missing_protected_path_behind_a_link_is_refused() {
     fixture.run(&["--review", "--protect", "/conf/hook"], "touch conf/hook conf/free").ok();
     review(&fixture, &["apply"]).fails(0, "dir/hook: not applied");
     assert!(fixture.path("dir/free").exists() && !fixture.path("dir/hook").exists());
+}
+
+#[test]
+fn acls_attributes_and_holes_come_out_as_without_a_review() {
+    if lacks(&["setfacl", "setfattr"]) {
+        return;
+    }
+    let script = "echo x >>one; echo x >dir/new; mkdir dir/made; echo x >dir/made/new
+                  echo x >sparse; truncate -s 20M sparse";
+    let directly = |fixture: &Fixture, script: &str| drop(fixture.host(script).ok());
+    let by_command = |fixture: &Fixture, script: &str| {
+        reviewed(fixture, script);
+        review(fixture, &["apply"]).ok();
+    };
+    let at_the_question = |fixture: &Fixture, script: &str| {
+        let words = ["sandbox", "run", "--review", "--", "sh", "-c", script];
+        let mut terminal = Terminal::start(fixture, &words);
+        terminal.expect("or discard? ");
+        terminal.send("a\n");
+        assert_eq!(terminal.wait(), 0);
+    };
+    let [unreviewed, applied @ ..] = [directly, by_command, at_the_question].map(|change| {
+        let fixture = project();
+        let prepare = "setfacl -m g::-,u:33:rw one; setfattr -n user.tag -v red one
+                       setfacl -d -m u:33:rw,o::- dir";
+        fixture.host(prepare).ok();
+        change(&fixture, script);
+        let show =
+            "getfacl -n one dir dir/new dir/made dir/made/new; getfattr -d one; du -m sparse";
+        fixture.host(show).ok()
+    });
+    assert!(unreviewed.contains("user.tag") && unreviewed.contains("default:user:33"));
+    assert_eq!(applied, [unreviewed.as_str(); 2]);
+}
+
+#[test]
+fn new_files_get_the_group_of_a_shared_directory() {
+    if !is_root() {
+        return skip("only root can put the test's user into a second group");
+    }
+    let fixture = project();
+    std::os::unix::fs::chown(fixture.path("."), None, Some(61235)).unwrap();
+    let script =
+        "chmod g+s . && sandbox run --review -- sh -c 'umask 2; mkdir made; touch new made/new' &&
+                  sandbox review apply && stat -c %g:%a new made made/new";
+    let mut member = fixture.command("setpriv");
+    member.uid(0).args([format!("--reuid={TEST_UID}"), "--groups=61235".into()]);
+    let shown = member.args(["sh", "-c", script]).outcome().ok();
+    assert_eq!(shown, "61235:664\n61235:2775\n61235:664\n");
 }

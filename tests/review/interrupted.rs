@@ -90,7 +90,7 @@ fn a_slow_apply_shows_progress() {
         let fixture = project();
         reviewed(&fixture, "touch a b");
         let mut strace = fixture.command("strace");
-        strace.args(["-etrace=fchmod", "-einject=fchmod:delay_enter=1100000:when=1"]);
+        strace.args(["-f", "-etrace=fchmod", "-einject=fchmod:delay_enter=1100000:when=1"]);
         strace.args(["sandbox", "review", "apply"]).outcome().fails(0, "of 2 changes copied");
     }
 }

@@ -8,7 +8,7 @@ use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use super::{Outcome, apply, is_broken_pipe, print, recover};
 use crate::launch::Error;
 use crate::policy::{Plan, Policy};
-use crate::review::{Change, Overlay, Request, Review, Store};
+use crate::review::{AttributeHelper, Change, Overlay, Request, Review, Store};
 use crate::session::Ended;
 use crate::text::say;
 
@@ -34,9 +34,11 @@ impl ReviewFlags {
         if !self.review && self.pending.is_none() {
             return run(&plan);
         }
+        let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
+        let helper = can_ask.then(AttributeHelper::start).transpose().map_err(Error::new)?;
         let overlay = self.begin(policy, &mut plan, command).map_err(Error::new)?;
         let result = run(&plan);
-        match (end(overlay, result.is_ok()), &result) {
+        match (end(overlay, result.is_ok(), helper.as_ref()), &result) {
             (Err(error), Ok(ended)) if ended.outcome.status() == 0 => {
                 return Err(Error::new(error));
             }
@@ -64,8 +66,8 @@ impl ReviewFlags {
     }
 }
 
-/// Sums up the changes, and on a terminal asks what to do with them.
-fn end(overlay: Overlay, has_run: bool) -> Outcome {
+/// Sums up the changes, and on a terminal, where there is a `helper`, asks what to do with them.
+fn end(overlay: Overlay, has_run: bool, helper: Option<&AttributeHelper>) -> Outcome {
     let Some((review, changes)) = overlay.leave()? else {
         if has_run {
             say("review: nothing changed");
@@ -76,7 +78,10 @@ fn end(overlay: Overlay, has_run: bool) -> Outcome {
     say(format_args!("review {id}: {}", print::summary(&changes)));
     let is_foreground =
         tcgetpgrp(io::stdin()).is_ok_and(|group| group == rustix::process::getpgrp());
-    if is_foreground && io::stderr().is_terminal() && ask(review, &changes)? {
+    if let Some(helper) = helper
+        && is_foreground
+        && ask(review, &changes, helper)?
+    {
         return Ok(());
     }
     say(format_args!(
@@ -88,7 +93,7 @@ fn end(overlay: Overlay, has_run: bool) -> Outcome {
 }
 
 /// Returns whether the review was applied or discarded.
-fn ask(review: Review, changes: &[Change]) -> Outcome<bool> {
+fn ask(review: Review, changes: &[Change], helper: &AttributeHelper) -> Outcome<bool> {
     loop {
         // Keys meant for the command, and replies that it provoked from the terminal, are no answer.
         tcflush(io::stdin(), QueueSelector::IFlush)?;
@@ -98,7 +103,10 @@ fn ask(review: Review, changes: &[Change]) -> Outcome<bool> {
             return Ok(false);
         }
         match answer.trim() {
-            "a" | "apply" => return apply(review, &Request::default()).map(|()| true),
+            "a" | "apply" => {
+                let everything = Request { paths: Vec::new(), force: false, helper };
+                return apply(review, &everything).map(|()| true);
+            }
             "d" | "diff" => print::diff(&review, changes)
                 .err()
                 .filter(|error| !is_broken_pipe(&**error))
