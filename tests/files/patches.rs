@@ -136,3 +136,20 @@ fn a_file_and_a_directory_change_places_only_if_nothing_is_lost() {
         assert_eq!(fixture.read("file"), "x\n");
     });
 }
+
+#[test]
+fn a_change_of_type_needs_no_other_change_beside_it() {
+    with_workspace(|fixture, workspace| {
+        fixture.write("one", "x\n");
+        let delete = |path, line| format!("--- a/{path}\n+++ /dev/null\n@@\n-{line}\n");
+        for (patch, expected) in [
+            (rename("one", "one/in"), "./one/in:x\n"),
+            (rename("one/in", "one"), "./one:x\n"),
+            (delete("one", "x") + &create("one/deep/in"), "./one/deep/in:new\n"),
+            (delete("one/deep/in", "new") + &create("one"), "./one:new\n"),
+        ] {
+            workspace.patch(&patch, None).unwrap();
+            assert_eq!(fixture.host("grep -r . .").ok(), expected);
+        }
+    });
+}

@@ -165,4 +165,5 @@ fn trailing_spaces_may_differ_where_the_match_is_unique() {
     refused("a \nb\na  \nb\n", "@@\n a\n-b\n", "ambiguous");
     refused("a \nb\na\nb\n", "@@ -1,2 +1 @@\n a\n-b\n", "ambiguous");
     refused(" a\nb\n", "@@\n a\n-b\n", "does not match");
+    refused("a\nb\n", "@@\n a \n-b \n", "At line 2 it expects");
 }

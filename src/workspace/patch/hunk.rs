@@ -26,6 +26,14 @@ impl Line<'_> {
     pub fn is_old(&self) -> bool {
         matches!(self.kind, Kind::Context | Kind::Removed)
     }
+
+    /// Whether it can stand for the file's line `actual`. A patch that removes trailing spaces
+    /// has seen them, so those must be there.
+    pub fn fits(&self, actual: &[u8]) -> bool {
+        let text = self.text.as_bytes();
+        let bare = if self.kind == Kind::Context { text.trim_ascii_end() } else { text };
+        actual == text || actual.trim_ascii_end() == bare
+    }
 }
 
 /// Lines on the old and on the new side.

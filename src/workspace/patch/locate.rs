@@ -276,9 +276,7 @@ fn fit(
             continue;
         }
         budget.spend(actual.len())?;
-        // A patch that removes trailing spaces has seen them, so they must be there.
-        let bare = if line.kind == Kind::Context { expected.trim_ascii_end() } else { expected };
-        if actual.trim_ascii_end() != bare {
+        if !line.fits(actual) {
             return Ok(None);
         }
         fit = Fit::Loose;

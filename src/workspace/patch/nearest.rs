@@ -17,17 +17,16 @@ pub fn explain(file: &Lines, hunk: &Hunk) -> String {
     if file.len() == 0 {
         return "does not match: the file is empty".into();
     }
-    let old = old_side(&hunk.readings(false)[0]);
+    let reading = &hunk.readings(false)[0];
+    let old = old_side(reading);
     let at = best_alignment(file, &old)
         .or_else(|| most_alike(file, &old))
         .or(hunk.start.map(|n| n.saturating_sub(1)));
     let at = at.unwrap_or(0).min(file.len() - 1);
-    let first_difference = |trim: fn(&[u8]) -> &[u8]| {
-        let mut pairs = (at..).zip(&old);
-        pairs
-            .find(|&(line, expected)| line >= file.len() || trim(file.text(line)) != trim(expected))
-    };
-    let difference = first_difference(<[u8]>::trim_ascii_end).or(first_difference(|text| text));
+    let difference = (at..)
+        .zip(reading.iter().filter(|line| line.is_old()))
+        .find(|&(line, expected)| line >= file.len() || !expected.fits(file.text(line)))
+        .map(|(line, expected)| (line, expected.text.as_bytes()));
     let (focus, mut message) = match difference {
         Some((line, expected)) => (
             line,

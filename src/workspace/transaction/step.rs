@@ -103,7 +103,7 @@ impl Site {
                 linked => linked,
             },
             Kind::Create => dir.rename_new(&self.staged, dir, name),
-            Kind::Replace if !is_alone && self.changes_type()? => dir.exchange(&self.staged, name),
+            Kind::Replace if self.changes_type()? => dir.exchange(&self.staged, name),
             Kind::Replace => dir.rename(&self.staged, dir, name),
             Kind::Remove => dir.remove_file(name),
             Kind::Append { .. } => Ok(()),
