@@ -3,6 +3,7 @@
 //! The SDK drops what it cannot parse, and builds trees that take a hundred times the memory of
 //! their text. So a tool's arguments go around it as text, and the rest must be small.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use rmcp::model::{ClientJsonRpcMessage, ErrorCode, ErrorData, JsonRpcMessage};
@@ -52,7 +53,8 @@ pub fn screen(bytes: &[u8]) -> Result<Passed, Refused> {
     let is_utf8 = matches!(text, std::borrow::Cow::Borrowed(_));
     let text = text.trim_start_matches('\u{feff}').trim_ascii();
     let envelope = envelope(text)?;
-    let is_request = envelope.id.is_some() && envelope.result.is_none();
+    let is_request =
+        envelope.id.is_some() && (envelope.method.is_some() || envelope.result.is_none());
     let refuse = |problem: &str| {
         let wants_reply = is_request || (envelope.method.is_none() && envelope.result.is_none());
         Refused(wants_reply.then(|| reply(envelope.id, ErrorCode::INVALID_REQUEST, problem)))
@@ -91,11 +93,25 @@ fn envelope(text: &str) -> Result<Envelope<'_>, Refused> {
     let refuse = |code, problem: &str| Refused(Some(reply(None, code, problem)));
     match serde_json::from_str(text) {
         Ok(envelope) if text.starts_with('{') => Ok(envelope),
+        // A key is there twice.
+        Err(error) if text.starts_with('{') && error.is_data() => {
+            let id = id_of(text.as_bytes());
+            Err(Refused(Some(reply(id.as_deref(), ErrorCode::INVALID_REQUEST, &error.to_string()))))
+        }
         _ => Err(match serde_json::from_str::<&RawValue>(text) {
             Ok(_) => refuse(ErrorCode::INVALID_REQUEST, "a message is one object, and no batch"),
             Err(error) => refuse(ErrorCode::PARSE_ERROR, &error.to_string()),
         }),
     }
+}
+
+/// The id of a message that is refused unread.
+pub fn id_of(message: impl Read) -> Option<Box<RawValue>> {
+    #[derive(Deserialize)]
+    struct OnlyId {
+        id: Option<Box<RawValue>>,
+    }
+    serde_json::from_reader::<_, OnlyId>(message).ok()?.id
 }
 
 /// An error response, which echoes `id` as it was written.

@@ -1,18 +1,18 @@
 //! One client on stdin and stdout, one message a line.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::io::{self, BufRead, Read, Write as _};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::thread;
 
 use rmcp::model::{
-    ClientJsonRpcMessage, ErrorCode, GetExtensions as _, JsonRpcMessage, ServerJsonRpcMessage,
+    ClientJsonRpcMessage, ClientNotification, ErrorCode, GetExtensions as _, JsonRpcMessage,
+    RequestId, ServerJsonRpcMessage,
 };
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt as _};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::{Mutex, mpsc};
 
 use super::handler::Handler;
@@ -26,10 +26,18 @@ pub async fn serve(handler: Handler) -> Result<(), Box<dyn Error>> {
     let (sender, messages) = mpsc::channel(1);
     let workspace = handler.0.workspace.clone();
     thread::Builder::new().name("stdin".into()).spawn(move || read(&sender, &workspace))?;
-    let messages = Arc::new(Mutex::new(messages));
+    let stdio = Stdio { messages: Arc::new(Mutex::new(messages)), unanswered: Arc::default() };
     loop {
-        match handler.clone().serve(Stdio(messages.clone())).await {
-            Ok(session) => return Ok(session.waiting().await.map(drop)?),
+        match handler.clone().serve(stdio.clone()).await {
+            Ok(session) => {
+                session.waiting().await?;
+                let problem = "the input has ended, so this call is stopped";
+                for id in stdio.unanswered().drain() {
+                    // The client may be gone.
+                    let _ = refuse(&id, ErrorCode::INTERNAL_ERROR, problem);
+                }
+                return Ok(());
+            }
             Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
             // The client may still begin properly.
             Err(ServerInitializeError::ExpectedInitializeRequest(_)) => {}
@@ -38,7 +46,18 @@ pub async fn serve(handler: Handler) -> Result<(), Box<dyn Error>> {
     }
 }
 
-struct Stdio(Arc<Mutex<mpsc::Receiver<ClientJsonRpcMessage>>>);
+#[derive(Clone)]
+struct Stdio {
+    messages: Arc<Mutex<mpsc::Receiver<ClientJsonRpcMessage>>>,
+    /// The SDK answers only one of two requests with the same id, and none that outlasts the input.
+    unanswered: Arc<std::sync::Mutex<HashSet<RequestId>>>,
+}
+
+impl Stdio {
+    fn unanswered(&self) -> std::sync::MutexGuard<'_, HashSet<RequestId>> {
+        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
@@ -47,18 +66,48 @@ impl Transport<RoleServer> for Stdio {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let answered = match &message {
+            JsonRpcMessage::Response(response) => Some(&response.id),
+            JsonRpcMessage::Error(error) => error.id.as_ref(),
+            _ => None,
+        };
+        if let Some(id) = answered {
+            self.unanswered().remove(id);
+        }
         // It is written whole even if the future is dropped.
         let written = tokio::task::spawn_blocking(move || write(serde_json::to_string(&message)?));
         async { written.await? }
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
-        self.0.lock().await.recv().await
+        loop {
+            let message = self.messages.lock().await.recv().await?;
+            match &message {
+                JsonRpcMessage::Request(call) if !self.unanswered().insert(call.id.clone()) => {
+                    let problem = "a request with this id is still under way; use a new id";
+                    refuse(&call.id, ErrorCode::INVALID_REQUEST, problem).ok()?;
+                    continue;
+                }
+                JsonRpcMessage::Notification(note) => {
+                    if let ClientNotification::CancelledNotification(note) = &note.notification
+                        && let Some(id) = &note.params.request_id
+                    {
+                        self.unanswered().remove(id);
+                    }
+                }
+                _ => {}
+            }
+            return Some(message);
+        }
     }
 
     async fn close(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+fn refuse(id: &RequestId, code: ErrorCode, problem: &str) -> io::Result<()> {
+    write(screen::reply(Some(&serde_json::value::to_raw_value(id)?), code, problem))
 }
 
 fn write(line: String) -> io::Result<()> {
@@ -96,14 +145,10 @@ fn read(sender: &mpsc::Sender<ClientJsonRpcMessage>, workspace: &Workspace) -> i
 
 /// Reads past the rest of a line, keeping only its id, which some clients write last.
 fn refuse_long(start: &[u8], input: &mut impl BufRead) -> io::Result<Refused> {
-    #[derive(Deserialize)]
-    struct OnlyId {
-        id: Option<Box<RawValue>>,
-    }
     let mut rest = RestOfLine { input, is_over: false };
     // The parser keeps a key, an id or a byte for each open bracket, so it too needs a bound.
     let text = io::BufReader::new(start.chain(rest.by_ref().take(3 * MESSAGE_LIMIT as u64)));
-    let id = serde_json::from_reader(text).ok().and_then(|OnlyId { id }| id);
+    let id = screen::id_of(text);
     io::copy(&mut rest, &mut io::sink())?;
     let problem = format!("a message may have at most {} MiB", MESSAGE_LIMIT >> 20);
     Ok(Refused(Some(screen::reply(id.as_deref(), ErrorCode::INVALID_REQUEST, &problem))))

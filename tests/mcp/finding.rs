@@ -165,3 +165,35 @@ fn trees_several_files_and_media_come_as_from_the_reference_server() {
     );
     assert_eq!(media("z.bin")["resource"]["blob"], "YWJj");
 }
+
+#[test]
+fn ignore_lists_share_one_limit_and_one_past_it_is_named() {
+    let fixture = Fixture::new();
+    let list = format!("#{}\n", "x".repeat(150 << 10));
+    for (dir, pattern) in [("a", "one"), ("a/b", "two"), ("c", "two")] {
+        fixture.write(format!("{dir}/.gitignore"), format!("{list}{pattern}\n"));
+        fixture.write(format!("{dir}/{pattern}"), "");
+    }
+    let found =
+        Session::new(&fixture, &[]).call("glob", json!({ "pattern": "{one,two}" })).unwrap();
+    assert!(
+        found.starts_with("a/b/two\n[skipped 1 ") && found.contains("'a/b/.gitignore'"),
+        "{found}"
+    );
+}
+
+#[test]
+fn the_limit_on_output_counts_bytes_as_they_are_shown() {
+    let fixture = Fixture::new();
+    fixture.write("line", vec![0xe9; 1 << 20]);
+    fixture.write("lines", b"\xe9\xe9\xe9\n".repeat(1 << 18));
+    let mut session = Session::new(&fixture, &[]);
+    for path in ["line", "lines"] {
+        let shown = session.call("read_file", json!({ "path": path })).unwrap();
+        assert!(
+            shown.len().abs_diff(1 << 20) < 300 && shown.contains("[truncated"),
+            "{}",
+            shown.len()
+        );
+    }
+}

@@ -57,6 +57,7 @@ fn a_malformed_request_gets_an_error_with_its_id() {
         (ping(r#""id":1.5"#), json!(1.5), -32600),
         (ping(r#""id":null"#), Value::Null, -32600),
         (ping(&deep), json!(7), -32600),
+        (ping(r#""params":{},"params":{},"id":7"#), json!(7), -32600),
         (b"[1]".into(), Value::Null, -32600),
         (b"{\"id\":7,".into(), Value::Null, -32700),
     ] {
@@ -68,6 +69,29 @@ fn a_malformed_request_gets_an_error_with_its_id() {
         );
     }
     assert_eq!(session.ask("ping", json!({}))["result"], json!({}));
+}
+
+#[test]
+fn a_request_with_a_null_result_is_still_a_request() {
+    let fixture = Fixture::new();
+    let mut session = Session::new(&fixture, &[]);
+    for key in ["result", "error"] {
+        let line = format!(r#"{{"jsonrpc":"2.0","id":7,"method":"ping","{key}":null}}"#);
+        assert_eq!(answer(&mut session, line)["id"], 7);
+    }
+}
+
+#[test]
+fn a_second_use_of_an_id_and_a_call_that_outlasts_the_input_are_answered() {
+    let fixture = Fixture::new();
+    fixture.write("log", "");
+    let mut session = Session::new(&fixture, &[]);
+    let endless = call("shell_exec", r#"{"command":"tail","args":["-f","log"]}"#);
+    let second = answer(&mut session, format!("{endless}\n{endless}"));
+    assert!(second["id"] == 7 && second["error"].to_string().contains("use a new id"), "{second}");
+    drop(session.server.stdin.take());
+    let first = session.receive();
+    assert!(first["id"] == 7 && first["error"].to_string().contains("input has ended"), "{first}");
 }
 
 #[test]

@@ -11,8 +11,8 @@ use crate::exec::Cancel;
 use crate::workspace::walk::{Found, Walk};
 use crate::workspace::{EntryType, Error, Result};
 
-/// Far above any real list of patterns. What follows in such a file is not read.
-const IGNORE_LIMIT: u64 = 256 << 10;
+/// The bytes in all the lists that are in force at once. Each takes hundreds when compiled.
+const IGNORE_LIMIT: usize = 256 << 10;
 /// The bytes in all the globs of one call.
 const GLOB_LIMIT: usize = 16 << 10;
 
@@ -22,10 +22,18 @@ pub struct Project<'a> {
     start: PathBuf,
     /// The start, if that is no directory.
     only: Option<Found>,
-    /// The lists in force, each after the depth of the entries that it lies among, and its directory.
-    lists: Vec<(usize, PathBuf, Gitignore)>,
+    /// Those in force, the innermost last.
+    lists: Vec<IgnoreList>,
     /// How many files and directories could not be read, and why the first could not.
     skipped: Option<(usize, Error)>,
+}
+
+struct IgnoreList {
+    /// That of the entries that it lies among.
+    depth: usize,
+    dir: PathBuf,
+    size: usize,
+    patterns: Gitignore,
 }
 
 impl<'a> Project<'a> {
@@ -64,7 +72,7 @@ impl<'a> Project<'a> {
     pub fn next_entry(&mut self) -> Result<Option<Found>> {
         self.cancel.check()?;
         let Some(found) = self.only.take().or_else(|| self.walk.next()) else { return Ok(None) };
-        self.lists.retain(|&(depth, ..)| depth <= found.depth);
+        self.lists.retain(|list| list.depth <= found.depth);
         Ok(Some(found))
     }
 
@@ -97,9 +105,9 @@ impl<'a> Project<'a> {
     }
 
     fn is_listed(&self, path: &Path, is_dir: bool) -> bool {
-        for (_, dir, list) in self.lists.iter().rev() {
-            let Ok(below) = path.strip_prefix(dir) else { continue };
-            let verdict = list.matched(below, is_dir);
+        for list in self.lists.iter().rev() {
+            let Ok(below) = path.strip_prefix(&list.dir) else { continue };
+            let verdict = list.patterns.matched(below, is_dir);
             if !verdict.is_none() && below.parent().is_some() {
                 return verdict.is_ignore();
             }
@@ -111,16 +119,23 @@ impl<'a> Project<'a> {
     fn read_lists(&mut self, dir: &Path, depth: usize, may_be_repository: bool) {
         let names = [".git/info/exclude", ".gitignore"];
         for name in &names[usize::from(!may_be_repository)..] {
-            let mut bytes = Vec::new();
-            let Ok(file) = self.walk.open(&dir.join(name)) else { continue };
-            let _ = file.take(IGNORE_LIMIT).read_to_end(&mut bytes);
-            let mut list = GitignoreBuilder::new(".");
-            for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
-                let _ = list.add_line(None, line);
+            let (path, mut bytes) = (dir.join(name), Vec::new());
+            let Ok(file) = self.walk.open(&path) else { continue };
+            let room = IGNORE_LIMIT - self.lists.iter().map(|list| list.size).sum::<usize>();
+            let _ = file.take(room as u64 + 1).read_to_end(&mut bytes);
+            match (bytes.len() <= room).then(|| compile(&bytes)).flatten() {
+                Some(patterns) => {
+                    self.lists.push(IgnoreList {
+                        depth,
+                        dir: dir.into(),
+                        size: bytes.len(),
+                        patterns,
+                    });
+                }
+                None => self.skip(Error::TooLarge {
+                    reason: format!("'{}' has too many patterns, and is not used", path.display()),
+                }),
             }
-            self.lists.extend(
-                list.build().ok().filter(|it| !it.is_empty()).map(|it| (depth, dir.into(), it)),
-            );
         }
     }
 
@@ -141,6 +156,14 @@ impl<'a> Project<'a> {
         let (count, first) = self.skipped.as_ref()?;
         Some(format!("[skipped {count} that could not be read, such as {first}]"))
     }
+}
+
+fn compile(list: &[u8]) -> Option<Gitignore> {
+    let mut patterns = GitignoreBuilder::new(".");
+    for line in encoding_rs::UTF_8.decode(list).0.lines() {
+        let _ = patterns.add_line(None, line);
+    }
+    patterns.build().ok()
 }
 
 /// Globs with `*`, `**`, `?`, `[...]` and `{a,b}`. One without a `/` matches a name at any depth.

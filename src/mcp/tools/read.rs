@@ -55,13 +55,15 @@ fn cut_out(
     }
     let (mut text, mut note) = (Vec::new(), String::new());
     let mut file = file.take((limit as u64).saturating_add(1));
+    let mut room = limit;
     for number in range {
         let whole = text.len();
         if file.read_until(b'\n', &mut text).map_err(failed)? == 0 {
             break;
         }
-        if text.len() > limit {
-            text.truncate(if whole == 0 { character_start(&text, limit) } else { whole });
+        let fitting = spend(&mut room, &text[whole..]);
+        if whole + fitting < text.len() {
+            text.truncate(if whole == 0 { fitting } else { whole });
             note = match whole {
                 0 => format!("\n[truncated: line {number} is too long; cut -c shows parts of it]"),
                 _ => format!("[truncated: go on with start_line {number}]"),
@@ -80,6 +82,20 @@ fn cut_out(
             escaped(odd.as_bytes())
         ),
     })
+}
+
+/// Takes from `room` what `bytes` need once [`escaped`], and returns how many of them fit.
+fn spend(room: &mut usize, bytes: &[u8]) -> usize {
+    let mut fitting = 0;
+    for chunk in bytes.utf8_chunks() {
+        let (valid, invalid) = (chunk.valid().as_bytes(), chunk.invalid());
+        let Some(left) = room.checked_sub(valid.len() + invalid.len() * "\\xNN".len()) else {
+            return fitting + character_start(valid, valid.len().min(*room));
+        };
+        *room = left;
+        fitting += valid.len() + invalid.len();
+    }
+    fitting
 }
 
 /// The last offset up to `at` that does not split a UTF-8 character.
