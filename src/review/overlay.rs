@@ -24,6 +24,7 @@ use super::{Change, Context, Error, Result, Review, Store, git_index};
 use crate::audit::Audit;
 use crate::policy::{Isolation, Plan};
 use crate::text::{plain_path, shell_word};
+use crate::workspace::attributes::pass_on_default_modes;
 
 /// A review whose overlay is mounted in this process.
 pub struct Overlay {
@@ -168,6 +169,7 @@ impl Overlay {
                 // The overlay's top directory shows the upper one's mode and owner.
                 let (top, stat) = (directory.subtree(&upper)?, rustix::fs::fstat(lower)?);
                 let _ = std::os::unix::fs::fchown(&top, Some(stat.st_uid), Some(stat.st_gid));
+                pass_on_default_modes(&lower.file(".")?, &top.file(".")?)?;
                 fchmod(top, Mode::from_raw_mode(stat.st_mode))?;
             } else {
                 // A volatile overlay's work directory serves only once.

@@ -20,6 +20,9 @@ const DROPPED: [&[u8]; 5] = [
 ];
 /// A directory with this bit gives its group to new entries.
 const SET_GROUP: u32 = 0o2000;
+/// Tags of an ACL's entries.
+const MASK: u8 = 0x10;
+const OTHERS: u8 = 0x20;
 /// The kernel's limit on one value, and on the list of names.
 const LONGEST: usize = 64 << 10;
 
@@ -32,6 +35,8 @@ pub struct Attributes {
     extended: BTreeMap<Vec<u8>, Vec<u8>>,
     /// Whether an ACL that a new file got from its directory may stay.
     inherits: bool,
+    /// Whether a directory gives its group to new entries; `None` leaves that as it was made.
+    passes_group: Option<bool>,
 }
 
 impl Attributes {
@@ -39,7 +44,14 @@ impl Attributes {
         let metadata = file.metadata()?;
         let (user, group) = (metadata.uid(), metadata.gid());
         let mode = metadata.mode() & 0o777;
-        Ok(Self { mode, user, group, extended: extended(file)?, inherits: false })
+        Ok(Self {
+            mode,
+            user,
+            group,
+            extended: extended(file)?,
+            inherits: false,
+            passes_group: None,
+        })
     }
 
     /// Those of a copy. Where it replaces a file, it is open only to whom both were.
@@ -51,8 +63,12 @@ impl Attributes {
         };
         let is_same_group =
             self.group == replaced.group && self.extended.get(ACL) == replaced.extended.get(ACL);
-        let others = self.mode & 0o007;
-        let shared = if is_same_group { self.mode & 0o077 } else { others << 3 | others };
+        // A group or an ACL's entry may have less than others do.
+        let mut everyone = self.mode >> 3 & self.mode & 0o007;
+        for entry in self.extended.get(ACL).iter().flat_map(|acl| entries(acl)) {
+            everyone &= u32::from(entry[2]);
+        }
+        let shared = if is_same_group { self.mode & 0o077 } else { everyone << 3 | everyone };
         // Whoever may read the old file may run the new one.
         replaced.mode = self.mode & 0o700 | shared & (replaced.mode | (replaced.mode & 0o044) >> 2);
         replaced
@@ -78,7 +94,8 @@ impl Attributes {
             }
         }
         let parent = parent.metadata()?;
-        if parent.mode() & SET_GROUP != 0 {
+        new.passes_group = Some(parent.mode() & SET_GROUP != 0);
+        if new.passes_group == Some(true) {
             new.group = parent.gid();
         }
         Ok(new)
@@ -116,7 +133,8 @@ impl Attributes {
                 })?;
             }
         }
-        let inherited = if metadata.is_dir() { metadata.mode() & SET_GROUP } else { 0 };
+        let passes_group = self.passes_group.unwrap_or(metadata.mode() & SET_GROUP != 0);
+        let inherited = if metadata.is_dir() && passes_group { SET_GROUP } else { 0 };
         file.set_permissions(Permissions::from_mode(self.mode & 0o777 | inherited))
     }
 }
@@ -126,11 +144,29 @@ pub fn drop_privilege(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode & 0o777))
 }
 
+/// Has new entries of the directory `to` get the modes that a default ACL gives them in `from`.
+/// The users and groups that it names are left out, as a user namespace cannot name them.
+#[cfg(feature = "cli")]
+pub fn pass_on_default_modes(from: &File, to: &File) -> io::Result<()> {
+    const OWNER: u8 = 0x01;
+    const GROUP: u8 = 0x04;
+    let Some(acl) = extended(from)?.remove(DEFAULT_ACL) else { return Ok(()) };
+    let mut bare: Vec<u8> = acl.iter().copied().take(4).collect();
+    let mask = entries(&acl).find(|entry| entry[0] == MASK);
+    for entry in entries(&acl).filter(|entry| [OWNER, GROUP, OTHERS].contains(&entry[0])) {
+        let rights = mask.filter(|_| entry[0] == GROUP).unwrap_or(entry);
+        bare.extend(entry[..2].iter().chain(&rights[2..]));
+    }
+    Ok(fsetxattr(to, DEFAULT_ACL, &bare, XattrFlags::empty())?)
+}
+
+/// After an ACL's version come entries of a tag, permissions and an id, in little endian.
+fn entries(acl: &[u8]) -> impl Iterator<Item = &[u8]> {
+    acl.get(4..).unwrap_or_default().chunks_exact(8)
+}
+
 /// Setting an ACL sets the mode too, so it must not be wider than `mode` even for a moment.
 fn with_mode(mut acl: Vec<u8>, mode: u32) -> Vec<u8> {
-    const MASK: u8 = 0x10;
-    const OTHERS: u8 = 0x20;
-    // After the version come entries of a tag, permissions and an id, in little endian.
     for entry in acl.get_mut(4..).unwrap_or_default().chunks_exact_mut(8) {
         match entry[0] {
             MASK => entry[2] = (mode >> 3 & 0o7) as u8,

@@ -118,12 +118,14 @@ impl<'a> Node<'a> {
         if stat.is_dir() {
             drop(original);
             to.0.create_dir(to.1, 0o700).at(&new.path)?;
-            attributes.mode |= 0o700;
-            to.0.open_to_read(to.1).and_then(|(made, _)| attributes.give_to(&made)).at(&new.path)?;
             let made = to.0.open_dir(to.1).at(&new.path)?;
-            return self.each(from.0, from.1, |child, dir, name, stat| {
+            self.each(from.0, from.1, |child, dir, name, stat| {
                 child.copy((dir, name), stat, &new.child(name, &stat), (&made, name), None)
-            });
+            })?;
+            // Last, or the copies in it would inherit a default ACL that their originals did not.
+            attributes.mode |= 0o700;
+            let opened = to.0.open_to_read(to.1);
+            return opened.and_then(|(made, _)| attributes.give_to(&made)).at(&new.path);
         }
         check_regular(&opened, &self.path)?;
         self.shared.check_size(&new.path, opened.size)?;

@@ -63,6 +63,22 @@ fn a_copy_opens_neither_file_to_more_people() {
 }
 
 #[test]
+fn a_copy_stays_closed_to_whom_an_acl_kept_out() {
+    if lacks(&["setfacl", "getfattr"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let make = "umask 22; mkdir d; touch d/f barred open; chmod 640 d/f
+                setfacl -d -m u:33:rw d; setfacl -m u:33:- barred";
+    fixture.host(make).ok();
+    fs(&fixture, &["-y", "copy", "d", "e"], "").ok();
+    assert_eq!(attributes(&fixture, "e"), attributes(&fixture, "d"));
+    assert_eq!(attributes(&fixture, "e/f"), attributes(&fixture, "d/f"));
+    fs(&fixture, &["-y", "copy", "barred", "open"], "").ok();
+    assert_eq!(mode(&fixture, "open"), 0o600);
+}
+
+#[test]
 fn a_group_that_cannot_be_kept_hands_its_rights_to_no_other() {
     if !is_root() {
         return skip("only root can make a file of a group that its owner is not in");

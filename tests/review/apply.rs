@@ -195,7 +195,7 @@ fn acls_attributes_and_holes_come_out_as_without_a_review() {
         return;
     }
     let script = "echo x >>one; echo x >dir/new; mkdir dir/made; echo x >dir/made/new
-                  echo x >sparse; truncate -s 20M sparse";
+                  echo x >sparse; truncate -s 20M sparse; mkdir top; echo x >top/new";
     let directly = |fixture: &Fixture, script: &str| drop(fixture.host(script).ok());
     let by_command = |fixture: &Fixture, script: &str| {
         reviewed(fixture, script);
@@ -211,11 +211,11 @@ fn acls_attributes_and_holes_come_out_as_without_a_review() {
     let [unreviewed, applied @ ..] = [directly, by_command, at_the_question].map(|change| {
         let fixture = project();
         let prepare = "setfacl -m g::-,u:33:rw one; setfattr -n user.tag -v red one
-                       setfacl -d -m u:33:rw,o::- dir";
+                       setfacl -d -m u:33:rw,o::- dir; setfacl -d -m g::-,u:34:r,o::- .";
         fixture.host(prepare).ok();
         change(&fixture, script);
-        let show =
-            "getfacl -n one dir dir/new dir/made dir/made/new; getfattr -d one; du -m sparse";
+        let show = "getfacl -n one dir dir/new dir/made dir/made/new sparse top top/new
+             getfattr -d one; du -m sparse";
         fixture.host(show).ok()
     });
     assert!(unreviewed.contains("user.tag") && unreviewed.contains("default:user:33"));
@@ -236,4 +236,15 @@ fn new_files_get_the_group_of_a_shared_directory() {
     member.uid(0).args([format!("--reuid={TEST_UID}"), "--groups=61235".into()]);
     let shown = member.args(["sh", "-c", script]).outcome().ok();
     assert_eq!(shown, "61235:664\n61235:2775\n61235:664\n");
+}
+
+#[test]
+fn a_new_directory_passes_its_group_on_only_if_its_parent_does() {
+    for (shared, expected) in [(".", "2755\n755\n"), ("dir", "755\n2755\n")] {
+        let fixture = project();
+        fixture.host(&format!("chmod g+s {shared}")).ok();
+        reviewed(&fixture, "umask 22; mkdir made dir/made");
+        review(&fixture, &["apply"]).ok();
+        assert_eq!(fixture.host("stat -c %a made dir/made").ok(), expected);
+    }
 }
