@@ -52,13 +52,13 @@ fn check_changes(old: &str, text: &str, changes: &[Change]) {
     let mut kept: HashSet<_> = signed('-').collect();
     let known: HashSet<_> = lines(old).chain(signed('+')).collect();
     for change in changes {
-        let Change::Write { path, contents, creates, executable, .. } = change else {
+        let Change::Write { path, contents, creates, is_remade, executable, .. } = change else {
             assert!(exists(change.path()));
             continue;
         };
         let new = str::from_utf8(contents).unwrap();
         assert_eq!(*creates, !exists(path));
-        assert!(*creates || new != old || executable.is_some());
+        assert!(*creates || *is_remade || new != old || executable.is_some());
         assert!(lines(new).all(|line| known.contains(line)), "a line from nowhere in {new:?}");
         kept.extend(lines(new));
     }

@@ -8,7 +8,7 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, RenameFlags, SeekFrom};
 use rustix::io::Errno;
@@ -111,7 +111,15 @@ impl Dir {
         self.0.symlink_contents(target, name)
     }
 
+    /// Refuses a link that could not be removed again: to another's file in a sticky directory.
     pub fn hard_link(&self, name: &OsStr, new_name: &OsStr) -> io::Result<()> {
+        let dir = rustix::fs::fstat(&self.0)?;
+        if Mode::from_raw_mode(dir.st_mode).contains(Mode::SVTX) {
+            let file = rustix::fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?;
+            if ![0, dir.st_uid, file.st_uid].contains(&rustix::process::geteuid().as_raw()) {
+                return Err(Errno::PERM.into());
+            }
+        }
         self.0.hard_link(name, &self.0, new_name)
     }
 
@@ -182,20 +190,25 @@ fn with_stat(file: File) -> io::Result<(File, Stat)> {
 }
 
 fn convert(stat: rustix::fs::Stat) -> Stat {
-    let seconds = Duration::new(stat.st_mtime.unsigned_abs(), 0);
-    let second = match stat.st_mtime {
-        0.. => UNIX_EPOCH.checked_add(seconds),
-        _ => UNIX_EPOCH.checked_sub(seconds),
-    };
     Stat {
         kind: entry_type(FileType::from_raw_mode(stat.st_mode)),
         size: stat.st_size.unsigned_abs(),
-        modified: second.unwrap_or(UNIX_EPOCH) + Duration::from_nanos(stat.st_mtime_nsec as _),
+        modified: time(stat.st_mtime, stat.st_mtime_nsec as _),
+        changed: time(stat.st_ctime, stat.st_ctime_nsec as _),
         mode: stat.st_mode & 0o7777,
         inode: stat.st_ino,
         has_holes: stat.st_blocks.saturating_mul(512) < stat.st_size,
         has_other_names: stat.st_nlink > 1,
     }
+}
+
+fn time(seconds: i64, nanoseconds: u32) -> SystemTime {
+    let distance = Duration::from_secs(seconds.unsigned_abs());
+    let second = match seconds {
+        0.. => UNIX_EPOCH.checked_add(distance),
+        _ => UNIX_EPOCH.checked_sub(distance),
+    };
+    second.unwrap_or(UNIX_EPOCH) + Duration::new(0, nanoseconds)
 }
 
 fn entry_type(kind: FileType) -> EntryType {

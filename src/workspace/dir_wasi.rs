@@ -148,6 +148,7 @@ fn convert(metadata: &Metadata) -> io::Result<Stat> {
         },
         size: metadata.len(),
         modified: metadata.modified()?,
+        changed: metadata.modified()?,
         mode: 0o666,
         inode: 0,
         has_holes: false,

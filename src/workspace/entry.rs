@@ -52,6 +52,8 @@ pub(super) struct Stat {
     pub kind: EntryType,
     pub size: u64,
     pub modified: SystemTime,
+    /// When anything about it last changed. No program can set this back.
+    pub changed: SystemTime,
     pub mode: u32,
     pub inode: u64,
     pub has_holes: bool,

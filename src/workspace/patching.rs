@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::change::Change;
 use super::confirm::Operation;
 use super::dir::Dir;
-use super::entry::Stat;
+use super::entry::{EntryType, Stat};
 use super::error::{At as _, Error, Result};
 use super::node::Node;
 use super::patch::{self, Failure};
@@ -119,11 +119,24 @@ impl<'a> Patch<'a> {
         change: patch::Change,
         seen: &HashMap<String, Seen>,
     ) -> Result<PathBuf> {
-        let patch::Change::Write { path, contents, executable, renamed_from, copied_from, .. } =
-            change
+        let patch::Change::Write {
+            path,
+            contents,
+            is_remade,
+            executable,
+            renamed_from,
+            copied_from,
+            ..
+        } = change
         else {
             return Err(Error::invalid(change.path().as_ref(), "is deleted twice"));
         };
+        if is_remade {
+            self.refuse_link(&path, "is a link; delete it before a patch puts a file there")?;
+        }
+        if let Some(from) = &renamed_from {
+            self.refuse_link(from, "is a link, which a patch cannot rename; use `move`")?;
+        }
         let (target, below) = match seen.get(&path) {
             Some(target) => {
                 self.shared
@@ -139,6 +152,17 @@ impl<'a> Patch<'a> {
         let (like, path) = (like.unwrap_or(&target).clone(), target.path.clone());
         self.writes.push(NewFile { target, contents, executable, like, is_renamed, below });
         Ok(path)
+    }
+
+    /// Contents are read and written through a link, which is wrong where the link itself is meant.
+    fn refuse_link(&self, name: &str, problem: &str) -> Result<()> {
+        let own = self.shared.resolve(name.as_ref(), LastLink::Keep)?;
+        match own.stat {
+            Some(stat) if stat.kind == EntryType::Symlink => {
+                Err(Error::invalid(&own.path, problem))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Checks that the deletions clear the way for a file at `name`, where there is a directory,

@@ -68,7 +68,7 @@ impl Place {
             true => rules.root(),
             false => rules.child(&self.parent, &self.name, is_dir),
         };
-        standing.is_protected |= self.is_behind_protected || self.path == Path::new(JOURNAL);
+        standing.is_protected |= self.is_behind_protected || self.path.starts_with(JOURNAL);
         standing
     }
 

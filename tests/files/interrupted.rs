@@ -6,7 +6,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::common::{Fixture, Run, eventually, lacks};
+use crate::common::{Fixture, Outcome, Run, eventually, is_root, lacks, skip};
 use crate::{fs, request, snapshot};
 
 /// Every kind of step.
@@ -21,11 +21,16 @@ fn plant(fixture: &Fixture) {
     fixture.host(script).ok();
 }
 
+fn with_faults(fixture: &Fixture, faults: &[&str]) -> Outcome {
+    let mut strace = fixture.command("strace");
+    strace.args(["-f", "-e", &CALLS.join(",")]);
+    strace.args(faults.iter().map(|fault| format!("--inject={fault}")));
+    strace.args(["sandbox", "fs", "-y", "patch"]).outcome_with(PATCH)
+}
+
 /// Runs the patch with `fault` at the `nth` use of `call`. Says whether there was such a use.
 fn inject(fixture: &Fixture, call: &str, fault: &str, nth: usize) -> (bool, i32) {
-    let mut strace = fixture.command("strace");
-    strace.args(["-f", "-e", call, "-e", &format!("inject={call}:{fault}:when={nth}")]);
-    let outcome = strace.args(["sandbox", "fs", "-y", "patch"]).outcome_with(PATCH);
+    let outcome = with_faults(fixture, &[&format!("{call}:{fault}:when={nth}")]);
     (outcome.stderr.contains("INJECTED") || outcome.stderr.contains("SIGKILL"), outcome.status)
 }
 
@@ -80,6 +85,45 @@ fn a_failure_at_any_step_takes_all_back() {
 }
 
 #[test]
+fn a_kill_while_a_failure_is_taken_back_leaves_no_half_patch() {
+    if lacks(&["strace"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let (versions, mut kills) = (both_versions(&fixture), 0);
+    // The marking of the journal, and the last of the steps.
+    for failure in ["fdatasync:error=ENOSPC:when=2", "renameat2:error=EIO:when=2"] {
+        for call in ["linkat", "unlinkat"] {
+            for nth in 1.. {
+                plant(&fixture);
+                let kill = format!("{call}:signal=KILL:when={nth}");
+                if !with_faults(&fixture, &[failure, &kill]).stderr.contains("SIGKILL") {
+                    break;
+                }
+                kills += 1;
+                fs(&fixture, &["list"], "").ok();
+                let now = snapshot(&fixture);
+                assert!(versions.contains(&now), "{failure} {kill}:\n{now}");
+            }
+        }
+    }
+    assert!(kills > 40, "{kills}");
+}
+
+#[test]
+fn a_patch_that_cannot_be_taken_back_says_so_and_is_finished_later() {
+    if lacks(&["strace"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let [_, after] = both_versions(&fixture);
+    plant(&fixture);
+    with_faults(&fixture, &["?renameat,renameat2:error=EIO:when=2+"]).fails(5, "half made");
+    fs(&fixture, &["list"], "").ok();
+    assert_eq!(snapshot(&fixture), after);
+}
+
+#[test]
 fn recovery_keeps_what_the_user_has_edited_since() {
     if lacks(&["strace"]) {
         return;
@@ -93,19 +137,26 @@ fn recovery_keeps_what_the_user_has_edited_since() {
     fs(&fixture, &["list"], "").ok();
 }
 
+const STAGED: &str = ".sandbox-0000000000000001-0-new.tmp";
+const BACKUP: &str = ".sandbox-0000000000000001-0-old.tmp";
+
+/// Writes a journal of one step that is past taking back.
+fn forge_step(fixture: &Fixture, kind: &str, path: &str) {
+    let stamp = fixture.host(&format!("stat -c '[%i,%s,%.9Y]' {path} 2> /dev/null || echo null"));
+    let stamp: serde_json::Value = serde_json::from_str(&stamp.ok().replace('.', "")).unwrap();
+    let step = json!({ "kind": kind, "path": path, "old": stamp, "new": null });
+    let plan = json!({ "id": 1, "steps": [step], "new_dirs": [], "is_decided": true });
+    fixture.write(".sandbox-journal", format!("{plan}\n"));
+}
+
 #[test]
 fn a_forged_journal_changes_nothing_that_its_writer_could_not() {
     let fixture = Fixture::new();
     let forge = |path: &str, has_link: bool| {
-        let stamp =
-            fixture.host(&format!("stat -c '[%i,%s,%.9Y]' {path} 2> /dev/null || echo null")).ok();
-        let stamp: serde_json::Value = serde_json::from_str(&stamp.replace('.', "")).unwrap();
-        let step = json!({ "kind": "Replace", "path": path, "old": stamp, "new": null });
-        let plan = json!({ "id": 1, "steps": [step], "new_dirs": [], "is_decided": true });
-        fixture.write(".sandbox-journal", format!("{plan}\n"));
-        fixture.write(".sandbox-0000000000000001-0-new.tmp", "forged");
+        forge_step(&fixture, "Replace", path);
+        fixture.write(STAGED, "forged");
         if has_link {
-            fixture.host(&format!("ln {path} .sandbox-0000000000000001-0-old.tmp")).ok();
+            fixture.host(&format!("ln {path} {BACKUP}")).ok();
         }
     };
     for path in ["open", "unlinked", "guarded"] {
@@ -124,6 +175,53 @@ fn a_forged_journal_changes_nothing_that_its_writer_could_not() {
         "./guarded:old\n./open:forged\n./unlinked:old\n"
     );
     fs(&fixture, &["-y", "write", ".sandbox-journal", "x"], "").fails(2, "protected");
+    fs(&fixture, &["-y", "mkdir", ".sandbox-journal/x"], "").fails(2, "protected");
+}
+
+#[test]
+fn a_forged_journal_makes_no_protected_directory() {
+    let fixture = Fixture::new();
+    let forge = || {
+        let script = format!("rm -rf conf; touch conf; ln conf {BACKUP}; mkdir -p {STAGED}/sub");
+        fixture.host(&script).ok();
+        forge_step(&fixture, "Replace", "conf");
+    };
+    forge();
+    fs(&fixture, &["list"], "").ok();
+    assert!(fixture.path("conf/sub").is_dir());
+    for pattern in ["conf/", "sub"] {
+        forge();
+        fs(&fixture, &["--protect", pattern, "list"], "").fails(4, "except for 'conf'");
+        assert!(fixture.path("conf").is_file());
+    }
+}
+
+#[test]
+fn a_forged_journal_removes_no_directory_that_it_did_not_touch() {
+    let fixture = Fixture::new();
+    fixture.host("mkdir -p .git/refs; sleep 0.05").ok();
+    let plan = json!({ "id": 1, "steps": [], "new_dirs": [".git/refs"], "is_decided": false });
+    fixture.write(".sandbox-journal", format!("{plan}\n"));
+    fs(&fixture, &["list"], "").ok();
+    forge_step(&fixture, "Remove", ".git/refs/none");
+    fs(&fixture, &["list"], "").ok();
+    assert_eq!(fixture.host("find .").ok(), ".\n./.git\n./.git/refs\n");
+}
+
+#[test]
+fn the_file_of_another_user_is_neither_lost_nor_left_with_litter() {
+    if !is_root() {
+        return skip("only root can make a file of another user");
+    }
+    let fixture = Fixture::new();
+    fixture.host("mkdir -m 1777 shared; touch theirs shared/log; chmod 666 shared/log").ok();
+    for path in ["theirs", "shared", "shared/log"] {
+        std::os::unix::fs::chown(fixture.path(path), Some(61235), Some(61235)).unwrap();
+    }
+    forge_step(&fixture, "Remove", "theirs");
+    fs(&fixture, &["list"], "").fails(4, "except for 'theirs'");
+    fs(&fixture, &["-y", "append", "shared/log"], "x".repeat(5000)).ok();
+    assert_eq!(fixture.host("find . -type f | sort").ok(), "./shared/log\n./theirs\n");
 }
 
 fn many(count: usize) -> String {

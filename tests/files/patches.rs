@@ -153,3 +153,22 @@ fn a_change_of_type_needs_no_other_change_beside_it() {
         }
     });
 }
+
+#[test]
+fn a_patch_that_means_a_link_never_changes_or_copies_its_target() {
+    with_workspace(|fixture, workspace| {
+        fixture.host("echo x | tee target other; ln -s target link").ok();
+        let before = snapshot(fixture);
+        let delete = "--- a/link\n+++ /dev/null\n@@\n-x\n";
+        for patch in [
+            delete.to_owned() + &create("link"),
+            delete.to_owned() + &rename("other", "link"),
+            rename("link", "moved") + &create("link"),
+            rename("link", "moved"),
+        ] {
+            let error = workspace.patch(&patch, None).unwrap_err();
+            assert!(error.to_string().contains("'link' is a link"), "{error}");
+            assert_eq!(snapshot(fixture), before, "{patch}");
+        }
+    });
+}

@@ -48,6 +48,7 @@ struct File {
     original: Option<Vec<u8>>,
     /// `Some(None)` once deleted.
     edited: Option<Option<Vec<u8>>>,
+    was_removed: bool,
     executable: Option<bool>,
     renamed_from: Option<String>,
     copied_from: Option<String>,
@@ -58,15 +59,23 @@ impl File {
         self.edited.as_ref().unwrap_or(&self.original).as_deref()
     }
 
+    fn remove(&mut self) {
+        self.edited = Some(None);
+        self.was_removed = true;
+    }
+
     fn into_change(self) -> Option<Change> {
-        let File { path, original, edited, executable, renamed_from, copied_from } = self;
+        let File { path, original, edited, executable, renamed_from, copied_from, .. } = self;
+        let is_remade = self.was_removed && original.is_some();
+        let is_edit = executable.is_none() && !is_remade;
         match edited? {
             None => original.map(|_| Change::Delete { path }),
-            Some(contents) if original.as_ref() == Some(&contents) && executable.is_none() => None,
+            Some(contents) if is_edit && original.as_ref() == Some(&contents) => None,
             Some(contents) => Some(Change::Write {
                 path,
                 contents,
                 creates: original.is_none(),
+                is_remade,
                 executable,
                 renamed_from,
                 copied_from,
@@ -108,6 +117,7 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
             path: path.into(),
             original,
             edited: None,
+            was_removed: false,
             executable: None,
             renamed_from: None,
             copied_from: None,
@@ -148,11 +158,11 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
 
         match section.action {
             Action::DeleteUnseen => {
-                self.files[target].edited = Some(None);
+                self.files[target].remove();
                 return Ok(());
             }
             Action::Delete if after.is_empty() || after == BOM.as_bytes() => {
-                self.files[target].edited = Some(None);
+                self.files[target].remove();
                 return Ok(());
             }
             Action::Delete => {
@@ -165,7 +175,7 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
             }
             Action::Rename(_) if source != target => {
                 let old = &mut self.files[source];
-                old.edited = Some(None);
+                old.remove();
                 let (executable, earlier) = (old.executable.take(), old.renamed_from.take());
                 let origin = earlier.or_else(|| old.original.is_some().then(|| old.path.clone()));
                 (self.files[target].executable, self.files[target].renamed_from) =

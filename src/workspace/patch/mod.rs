@@ -43,6 +43,8 @@ pub enum Change {
         contents: Vec<u8>,
         /// Whether the file did not exist.
         creates: bool,
+        /// Whether the patch removes the file that was there, and puts this one in its place.
+        is_remade: bool,
         /// The executable bit, if the patch sets or clears it.
         executable: Option<bool>,
         /// The file whose mode this one inherits. Its removal is a [`Change::Delete`] of its own.

@@ -49,6 +49,8 @@ impl Plan {
 pub struct Journal {
     file: File,
     size: u64,
+    /// Where the last line starts.
+    last: u64,
 }
 
 impl Journal {
@@ -57,8 +59,16 @@ impl Journal {
         if !HAS_LOCKS {
             return Ok(None);
         }
-        let file = shared.dir.create(JOURNAL.as_ref(), 0o666).at(JOURNAL.as_ref())?;
-        let mut journal = Self { file, size: 0 };
+        let file = match shared.dir.create(JOURNAL.as_ref(), 0o666).at(JOURNAL.as_ref()) {
+            Err(Error::AlreadyExists { path }) => {
+                return Err(Error::invalid(
+                    &path,
+                    "is a name that patches need; remove it with `rm`",
+                ));
+            }
+            created => created?,
+        };
+        let mut journal = Self { file, size: 0, last: 0 };
         let mut started = journal.write(plan);
         if plan.steps.len() > 1 {
             // Some filesystems cannot sync a directory.
@@ -72,8 +82,14 @@ impl Journal {
         self.file.sync_data().at(JOURNAL.as_ref())
     }
 
+    /// Takes back the last update, even one that failed. It needs no room on the disk.
+    pub fn retract(&mut self) -> Result<()> {
+        self.file.set_len(self.last).and_then(|()| self.file.sync_data()).at(JOURNAL.as_ref())
+    }
+
     fn write(&mut self, plan: &Plan) -> Result<()> {
         let path = Path::new(JOURNAL);
+        self.last = self.size;
         let mut line = serde_json::to_vec(plan).map_err(io::Error::other).at(path)?;
         line.push(b'\n');
         self.size += line.len() as u64;

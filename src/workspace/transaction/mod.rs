@@ -5,6 +5,7 @@
 //!    Up to here everything is taken back after a kill.
 //! 3. The journal is marked, and the old files are replaced or removed. This is finished after a kill.
 //!
+//! A failure goes back through the same states, so a kill or a second failure may come at any point.
 //! No descriptor is kept for a step, so there may be any number of them.
 
 mod journal;
@@ -35,12 +36,26 @@ pub struct Transaction<'a> {
     journal: Option<Option<Journal>>,
     /// The steps that have changed their file, in order.
     done: Vec<usize>,
-    is_committed: bool,
+    outcome: Outcome,
+}
+
+#[derive(PartialEq)]
+enum Outcome {
+    Unmade,
+    Made,
+    /// Half made. The journal and the temporary files stay for the next operation.
+    Stuck,
 }
 
 impl<'a> Transaction<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, plan: Plan::new(), journal: None, done: Vec::new(), is_committed: false }
+        Self {
+            shared,
+            plan: Plan::new(),
+            journal: None,
+            done: Vec::new(),
+            outcome: Outcome::Unmade,
+        }
     }
 
     /// Plans that something takes `place`, and returns the step. Plan all steps before staging any.
@@ -139,6 +154,23 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn commit(mut self) -> Result<()> {
+        self.outcome = Outcome::Stuck;
+        let Err(failure) = self.make() else {
+            self.outcome = Outcome::Made;
+            return Ok(());
+        };
+        if let Err(second) = self.take_back() {
+            let problem = format!(
+                "the change is half made, and the next operation finishes it or takes it back. \
+                 It failed at {failure}, and could not be taken back at {second}"
+            );
+            return Err(io::Error::other(problem)).at(JOURNAL.as_ref());
+        }
+        self.outcome = Outcome::Unmade;
+        Err(failure)
+    }
+
+    fn make(&mut self) -> Result<()> {
         let (count, is_alone) = (self.plan.steps.len(), self.plan.steps.len() == 1);
         if count > 0 {
             self.begin()?;
@@ -161,7 +193,6 @@ impl<'a> Transaction<'a> {
         }
         self.carry_out(Kind::Remove)?;
         self.carry_out(Kind::Replace)?;
-        self.is_committed = true;
         self.sync();
         Ok(())
     }
@@ -171,6 +202,28 @@ impl<'a> Transaction<'a> {
             if step.kind == kind {
                 self.site(number)?.apply(kind, self.plan.steps.len() == 1).at(&step.path)?;
                 self.done.push(number);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_back(&mut self) -> Result<()> {
+        self.undo(Kind::Replace)?;
+        self.undo(Kind::Remove)?;
+        if self.plan.is_decided {
+            self.sync();
+            if let Some(Some(journal)) = &mut self.journal {
+                journal.retract()?;
+            }
+        }
+        self.undo(Kind::Create)
+    }
+
+    fn undo(&self, kind: Kind) -> Result<()> {
+        for &number in self.done.iter().rev() {
+            let step = &self.plan.steps[number];
+            if step.kind == kind {
+                self.site(number)?.undo(kind).at(&step.path)?;
             }
         }
         Ok(())
@@ -188,15 +241,10 @@ impl<'a> Transaction<'a> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        let mut stuck = BTreeSet::new();
-        for &number in self.done.iter().rev().filter(|_| !self.is_committed) {
-            let kind = self.plan.steps[number].kind;
-            if !self.site(number).is_ok_and(|site| site.undo(kind).is_ok()) {
-                stuck.insert(number);
-            }
+        if self.outcome == Outcome::Stuck {
+            return;
         }
-        // A backup that cannot be put back is the only copy, so it stays.
-        step::tidy(self.shared, &self.plan, self.is_committed, &stuck);
+        step::tidy(self.shared, &self.plan, self.outcome == Outcome::Made, None);
         if let Some(Some(_)) = self.journal.take() {
             // The next operation finds it with nothing left to do, and tries again.
             let _ = journal::remove(self.shared);

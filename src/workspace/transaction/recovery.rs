@@ -4,12 +4,12 @@
 //! rules apply, no name is ever created, and a file is changed only if the journal's writer could
 //! give it a second name, which a guard forbids.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Read as _};
+use std::path::Path;
 
 use super::journal::{self, JOURNAL, Plan};
-use super::step::{self, Kind, Site, Stamp, Step, lacks_links};
+use super::step::{self, Kind, Site, Stamp, Step, check_as_if_at, lacks_links};
 use crate::text::plain_path;
 use crate::workspace::dir::HAS_LOCKS;
 use crate::workspace::entry::EntryType;
@@ -26,7 +26,9 @@ pub fn recover(shared: &Shared) -> Result<()> {
         return Ok(());
     }
     let mut left = Vec::new();
-    let plan = journal::load(shared).at(JOURNAL.as_ref())?.unwrap_or_else(Plan::new);
+    let written = shared.dir.stat(JOURNAL.as_ref()).at(JOURNAL.as_ref())?.changed;
+    let loaded = journal::load(shared).map_err(|error| interrupted(JOURNAL.as_ref(), &error))?;
+    let plan = loaded.unwrap_or_else(Plan::new);
     // A directory is emptied before it is replaced.
     let (removals, others): (Vec<_>, Vec<_>) =
         plan.steps.iter().enumerate().partition(|(_, step)| step.kind == Kind::Remove);
@@ -38,15 +40,12 @@ pub fn recover(shared: &Shared) -> Result<()> {
             Err(Error::Io { path, source })
                 if source.kind() != io::ErrorKind::DirectoryNotEmpty =>
             {
-                let problem = format!(
-                    "{source}; a change of it was interrupted. Try again, or delete {JOURNAL} to give up"
-                );
-                return Err(io::Error::other(problem)).at(&path);
+                return Err(interrupted(&path, &source));
             }
             Err(_) => left.push(plain_path(&step.path)),
         }
     }
-    step::tidy(shared, &plan, plan.is_decided, &BTreeSet::new());
+    step::tidy(shared, &plan, plan.is_decided, Some(written));
     journal::remove(shared).at(JOURNAL.as_ref())?;
     let Some(first) = left.first() else { return Ok(()) };
     let how = if plan.is_decided { "finished" } else { "taken back" };
@@ -59,13 +58,19 @@ pub fn recover(shared: &Shared) -> Result<()> {
     })
 }
 
+fn interrupted(path: &Path, cause: &io::Error) -> Error {
+    let problem =
+        format!("{cause}; a change was interrupted. Try again, or `rm {JOURNAL}` to give it up");
+    Error::Io { path: path.into(), source: io::Error::other(problem) }
+}
+
 fn settle(shared: &Shared, plan: &Plan, step: &Step, site: &Site) -> Result<()> {
     let (place, path) = (&site.place, &step.path);
     let Some(stat) = place.stat else { return Ok(()) };
     let now = Some(Stamp::of(&stat));
     let has = |name| place.dir.stat(name).is_ok();
     let admit = |is_unchanged: bool, witness: &OsStr| {
-        place.standing(&shared.rules, stat.is_dir()).check_changeable(path)?;
+        check_as_if_at(shared, place, &place.name)?;
         match is_unchanged && is_proven(site, witness) {
             true => Ok(()),
             false => Err(Error::invalid(path, "has changed")),
@@ -85,8 +90,13 @@ fn settle(shared: &Shared, plan: &Plan, step: &Step, site: &Site) -> Result<()> 
             site.apply(step.kind, false).at(path)
         }
         Kind::Replace if plan.is_decided && now != step.new && has(&site.staged) => {
-            let is_file = place.dir.stat(&site.staged).at(path)?.kind == EntryType::File;
-            admit(now == step.old && (is_file || !stat.is_dir()), &site.backup)?;
+            let is_possible = match place.dir.stat(&site.staged).at(path)?.kind {
+                EntryType::File => true,
+                EntryType::Directory => !stat.is_dir(),
+                _ => false,
+            };
+            check_as_if_at(shared, place, &site.staged)?;
+            admit(now == step.old && is_possible, &site.backup)?;
             site.apply(step.kind, false).at(path)
         }
         Kind::Append { offset } if stat.size > offset && is_cut_short(site, offset)? => {
@@ -101,17 +111,20 @@ fn settle(shared: &Shared, plan: &Plan, step: &Step, site: &Site) -> Result<()> 
     }
 }
 
-/// Whether `witness` is another name of the file, or none could be. An empty directory needs none.
+/// Whether `witness` is another name of the file, or the filesystem has no links.
+/// An empty directory needs none.
 fn is_proven(site: &Site, witness: &OsStr) -> bool {
-    let (dir, name) = (&site.place.dir, &site.place.name);
+    let dir = &site.place.dir;
     let inode = |name| dir.stat(name).map(|stat| stat.inode).ok();
     if site.place.is_dir() || inode(witness) == site.place.stat.map(|stat| stat.inode) {
         return true;
     }
-    let probe = Plan::new().name(0, "probe");
-    dir.hard_link(name, &probe)
-        .and_then(|()| dir.remove_file(&probe))
-        .is_err_and(|it| lacks_links(&it))
+    // The file itself may be another user's, and closed to links for that reason alone.
+    let [probe, link] = [0, 1].map(|number| Plan::new().name(number, "probe"));
+    let has_no_links = dir.create(&probe, 0o600).is_ok()
+        && dir.hard_link(&probe, &link).is_err_and(|it| lacks_links(&it));
+    let _ = (dir.remove_file(&probe), dir.remove_file(&link));
+    has_no_links
 }
 
 /// Whether the file ends, from `offset` on, in a part of the staged bytes and in nothing else.

@@ -1,19 +1,22 @@
-//! What a transaction does to one path, and the two temporary names beside it.
+//! What a transaction does to one path, and the temporary names beside it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::journal::Plan;
 use crate::workspace::entry::{EntryType, Stat};
 use crate::workspace::error::{At as _, Error, Result};
+use crate::workspace::node::Node;
 use crate::workspace::resolve::{Place, optional};
 use crate::workspace::write::make_file;
 use crate::workspace::{Shared, sparse};
+
+const ROLES: [&str; 3] = ["new", "old", "spare"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Step {
@@ -56,6 +59,8 @@ pub struct Site {
     pub staged: OsString,
     /// A second name for the old file, in case a later step fails.
     pub backup: OsString,
+    /// A third, by which it returns.
+    spare: OsString,
     prefix: String,
 }
 
@@ -65,8 +70,8 @@ impl Site {
         if !place.missing.is_empty() {
             return Err(Error::NotFound { path: place.path });
         }
-        let (staged, backup) = (plan.name(step, "new"), plan.name(step, "old"));
-        Ok(Self { place, staged, backup, prefix: plan.prefix() })
+        let [staged, backup, spare] = ROLES.map(|role| plan.name(step, role));
+        Ok(Self { place, staged, backup, spare, prefix: plan.prefix() })
     }
 
     /// Notes both versions in `step`. One that `is_alone` needs no way back.
@@ -110,12 +115,18 @@ impl Site {
         }
     }
 
+    /// Leaves the temporary names as they were before the step, so that it can be made again.
     pub fn undo(&self, kind: Kind) -> io::Result<()> {
         let Place { dir, name, .. } = &self.place;
         match kind {
             Kind::Create => dir.remove_file(name),
             Kind::Replace if dir.stat(&self.staged).is_ok() => dir.exchange(&self.staged, name),
-            Kind::Replace | Kind::Remove => dir.rename(&self.backup, dir, name),
+            Kind::Replace | Kind::Remove => {
+                // Where no link can be made, putting the old file back matters more.
+                let _ = dir.hard_link(name, &self.staged);
+                let is_linked = dir.hard_link(&self.backup, &self.spare).is_ok();
+                dir.rename(if is_linked { &self.spare } else { &self.backup }, dir, name)
+            }
             Kind::Append { .. } => Ok(()),
         }
     }
@@ -146,14 +157,28 @@ pub fn lacks_links(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported)
 }
 
-/// Removes the temporary files of all steps but those `stuck`, and the directories left empty.
+/// Checks that the rules would let the entry `name`, and all in it, be made or removed at `place`.
+pub fn check_as_if_at(shared: &Shared, place: &Place, name: &OsStr) -> Result<()> {
+    let is_dir = place.dir.stat(name).at(&place.path)?.is_dir();
+    let node = Node::at(place, shared, is_dir);
+    node.check_changeable()?;
+    if is_dir { node.walk(&place.dir, name, &mut Node::check_changeable) } else { Ok(()) }
+}
+
+/// Removes the temporary files, and the directories left empty.
 ///
+/// A plan from a journal that was `written` at some time is not trusted: the rules apply to its
+/// trees, and a directory goes only if it has changed since, as it has if the plan is true.
 /// What cannot be removed is litter, and no reason to fail a change that is over.
-pub fn tidy(shared: &Shared, plan: &Plan, is_made: bool, stuck: &BTreeSet<usize>) {
-    for step in (0..plan.steps.len()).filter(|step| !stuck.contains(step)) {
-        let Ok(dir) = shared.revisit_parent(&plan.steps[step].path) else { continue };
-        for name in [plan.name(step, "new"), plan.name(step, "old")] {
-            if dir.remove_file(&name).is_err_and(|error| error.kind() != ErrorKind::NotFound) {
+pub fn tidy(shared: &Shared, plan: &Plan, is_made: bool, written: Option<SystemTime>) {
+    for (number, Step { path, .. }) in plan.steps.iter().enumerate() {
+        let Ok(dir) = shared.revisit_parent(path) else { continue };
+        for name in ROLES.map(|role| plan.name(number, role)) {
+            let is_allowed =
+                || shared.revisit(path).and_then(|it| check_as_if_at(shared, &it, &name)).is_ok();
+            if dir.remove_file(&name).is_err_and(|error| error.kind() != ErrorKind::NotFound)
+                && (written.is_none() || is_allowed())
+            {
                 let _ = dir.remove_tree(&name);
             }
         }
@@ -164,7 +189,8 @@ pub fn tidy(shared: &Shared, plan: &Plan, is_made: bool, stuck: &BTreeSet<usize>
         false => plan.new_dirs.iter().map(PathBuf::as_path).collect(),
     };
     for place in dirs.iter().rev().filter_map(|path| shared.revisit(path).ok()) {
-        if place.missing.is_empty() && !place.standing(&shared.rules, true).is_protected {
+        let is_ours = place.stat.is_some_and(|stat| written.is_none_or(|it| stat.changed >= it));
+        if is_ours && !place.standing(&shared.rules, true).is_protected {
             let _ = place.dir.remove_dir(&place.name);
         }
     }
