@@ -105,3 +105,15 @@ fn a_file_in_another_encoding_is_named_and_never_spoilt() {
     assert!(!start.contains("not UTF-8") && start.contains("é\n[truncated"));
     session.call("write_file", json!({ "path": "long", "content": "" })).unwrap();
 }
+
+#[test]
+fn endings_and_a_bom_that_were_copied_with_the_old_text_stay() {
+    let fixture = Fixture::new();
+    let mut session = Session::new(&fixture, &[]);
+    for (new, after) in [("1\n2", "\u{feff}1\r\n2\r\n"), ("one\ntwo", "one\ntwo\r\n")] {
+        fixture.write("f", "\u{feff}one\r\ntwo\r\n");
+        let edits = json!([{ "oldText": "\u{feff}one\r\ntwo", "newText": new }]);
+        session.call("edit_file", json!({ "path": "f", "edits": edits })).unwrap();
+        assert_eq!(fixture.read("f"), after);
+    }
+}

@@ -67,3 +67,18 @@ fn gits_function_context_refuses_nothing() {
     let text = "diff --git a/f b/f\nindex 1111111..2222222\n--- a/f\n+++ b/f\n@@ -9 +9 @@ def main():\n-c = 3\n+c = 4\n";
     assert_eq!(patched(script, text), script.replace('3', "4"));
 }
+
+#[test]
+fn a_fence_a_long_string_or_a_label_ends_no_block() {
+    for (anchor, middle, after) in [
+        ("## Install", "```sh\n# build\n```\n", "## Use\n"),
+        ("def g():", "    s = \"\"\"\ntext\n\"\"\"\n", "def h():\n"),
+        ("int g() {", "#ifdef X\n    a();\n#endif\nout:\n", "}\nint h() {\n"),
+    ] {
+        let hunk = format!("@@ {anchor}\n-    x\n+    y\n");
+        let file = |line| format!("{anchor}\n    w\n{middle}    {line}\n{after}    x\n");
+        assert_eq!(patched(&file("x"), &hunk), file("y"));
+        refused(&file("x").replace("    w\n", "    w\n    x\n"), &hunk, "ambiguous");
+        refused(&file("z"), &hunk, "does not match under its anchor");
+    }
+}

@@ -104,3 +104,68 @@ fn neither_form_applies_without_its_end() {
     }
     refused("", &envelope("*** Add File: f\n+f() {\n}\n"), "line 4 of the patch");
 }
+
+const FIRST_BLOCK: &str = "a.py\n<<<<<<< SEARCH\nx\n=======\ny\n>>>>>>> REPLACE\n\n";
+const BLOCK: &str = "<<<<<<< SEARCH\nos\n=======\nsys\n>>>>>>> REPLACE\n";
+
+/// Applies a patch to two files that share a line.
+fn twins(text: &str) -> Result<String, String> {
+    let after = apply(&tree(&[("a.py", "os\nx\n"), ("b.py", "os\n")]), text, None)?;
+    Ok(after.iter().map(|(path, text)| format!("{path}:{text}")).collect())
+}
+
+#[test]
+fn a_second_file_is_found_however_it_is_named() {
+    let mut patches = Vec::new();
+    for info in ["python:b.py", "b.py", "python b.py", "python title=\"b.py\""] {
+        patches.push(format!("{FIRST_BLOCK}```{info}\n{BLOCK}```\n"));
+    }
+    for line in ["2. **b.py**", "- b.py", "// b.py", "## `b.py`"] {
+        patches.push(format!("{FIRST_BLOCK}{line}\n```python\n{BLOCK}```\n"));
+    }
+    for (first, second) in [("@@ -2 +2 @@", "@@ -1 +1 @@"), ("@@", "@@")] {
+        patches.push(format!("+++ b/a.py\n{first}\n-x\n+y\n+++ b/b.py\n{second}\n-os\n+sys\n"));
+    }
+    for patch in patches {
+        assert_eq!(twins(&patch).as_deref(), Ok("a.py:os\ny\nb.py:sys\n"), "{patch}");
+    }
+}
+
+#[test]
+fn a_change_that_may_be_for_another_file_is_refused() {
+    let first = "```diff\n--- a/a.py\n+++ b/a.py\n@@\n-x\n+y\n```\n";
+    for between in ["And in the other:\n```diff", "**b.py**\n```", "```diff b.py"] {
+        let problem = twins(&format!("{first}{between}\n@@\n-os\n+sys\n```\n")).unwrap_err();
+        assert!(problem.contains("may be for another file"), "{problem}");
+    }
+    assert!(twins(&format!("{first}\n```diff\n@@\n-os\n+sys\n```\n")).is_ok());
+    let problem = twins(&format!("{FIRST_BLOCK}a.py\n```python:b.py\n{BLOCK}```\n")).unwrap_err();
+    assert!(problem.contains("names no file"), "{problem}");
+}
+
+#[test]
+fn blocks_that_stop_before_the_next_one_are_cut_off() {
+    for (start, end) in [("```\n", ""), ("", "b.py\n"), ("", "Now the other:\n```python\n")] {
+        let problem = twins(&format!("{start}{FIRST_BLOCK}{end}")).unwrap_err();
+        assert!(problem.contains("cut off"), "{problem}");
+    }
+}
+
+#[test]
+fn a_new_file_gets_no_remark_in_its_name() {
+    let block = |name| format!("{name}\n<<<<<<< SEARCH\n=======\nx\n>>>>>>> REPLACE\n");
+    let diff = |name| format!("--- /dev/null\n+++ b/{name}\n@@\n+x\n");
+    for patch in [
+        block("Create n.py"),
+        diff("n.py (new file)"),
+        diff("n.py  2024-01-01 10:00:00"),
+        "*** Begin Patch\n*** Add File: `n.py`\n+x\n*** End Patch\n".into(),
+    ] {
+        assert!(twins(&patch).is_err(), "{patch}");
+    }
+    for name in ["my notes.md", "01 intro.md", "v1.2 plan.txt", "Node.js tips/a.b c.md"] {
+        for patch in [block(name), diff(name)] {
+            assert!(twins(&patch).unwrap().contains(&format!("{name}:x\n")), "{patch}");
+        }
+    }
+}

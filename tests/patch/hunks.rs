@@ -167,3 +167,14 @@ fn trailing_spaces_may_differ_where_the_match_is_unique() {
     refused(" a\nb\n", "@@\n a\n-b\n", "does not match");
     refused("a\nb\n", "@@\n a \n-b \n", "At line 2 it expects");
 }
+
+#[test]
+fn endings_and_a_bom_that_were_copied_with_the_old_lines_stay() {
+    let before = "\u{feff}one\r\ntwo\r\nthree";
+    let after = "\u{feff}1\r\n2\r\nthree";
+    assert_eq!(patched(before, "@@\n-\u{feff}one\r\n-two\r\n+1\n+2\n"), after);
+    let block = "<<<<<<< SEARCH\n\u{feff}one\ntwo\n=======\n1\n2\n>>>>>>> REPLACE\n";
+    assert_eq!(patched(before, block), after);
+    assert_eq!(patched(before, "@@\n-\u{feff}one\r\n+one\n"), "one\ntwo\r\nthree");
+    refused("a\nb\n", "@@\n a\n+c\n\n+d\n b\n", "if it is new, it needs a `+`");
+}

@@ -108,11 +108,18 @@ pub fn merged(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize
 fn block_end(file: &Lines, first: usize, budget: &mut Budget) -> Result<usize, String> {
     let indent = |text: &[u8]| text.len() - text.trim_ascii_start().len();
     let (depth, rank) = (indent(file.text(first)), heading(file.text(first)));
-    let mut is_open = false;
+    let (mut is_open, mut nesting) = (false, Nesting::default());
+    nesting.pass(file.text(first), true);
     for line in first + 1..file.len() {
         let text = file.text(line);
         budget.spend(text.len())?;
         let Some(&start) = text.trim_ascii_start().first() else { continue };
+        let is_enclosed = nesting.quote.is_some() || (rank.is_none() && nesting.braces > 0);
+        nesting.pass(text, indent(text) <= depth);
+        if is_enclosed {
+            is_open = true;
+            continue;
+        }
         if let Some((mark, level)) = rank {
             if heading(text).is_some_and(|(other, deeper)| other == mark && deeper <= level) {
                 return Ok(line);
@@ -124,6 +131,38 @@ fn block_end(file: &Lines, first: usize, budget: &mut Budget) -> Result<usize, S
         }
     }
     Ok(file.len())
+}
+
+/// What holds a block open past a line at the margin, such as a label or the text of a string.
+#[derive(Default)]
+struct Nesting {
+    /// What closes the fence or long string.
+    quote: Option<&'static [u8]>,
+    /// Those opened by the anchor's own line, or by one at its depth.
+    braces: usize,
+}
+
+impl Nesting {
+    fn pass(&mut self, text: &[u8], is_outer: bool) {
+        let text = text.trim_ascii();
+        for mark in [&b"\"\"\""[..], b"'''", b"```"] {
+            let toggles = memmem::find_iter(text, mark).count() % 2 == 1
+                && (mark != b"```" || text.starts_with(mark));
+            if toggles && self.quote.is_none_or(|open| open == mark) {
+                self.quote = self.quote.xor(Some(mark));
+                return;
+            }
+        }
+        if self.quote.is_some() {
+            return;
+        }
+        if is_outer && (self.braces == 0 || text.starts_with(b"}")) {
+            self.braces = usize::from(text.ends_with(b"{"));
+        } else if self.braces > 0 {
+            let count = |brace| memchr::memchr_iter(brace, text).count();
+            self.braces = (self.braces + count(b'{')).saturating_sub(count(b'}'));
+        }
+    }
 }
 
 /// The mark and level of a Markdown heading, or of a table in TOML or INI.

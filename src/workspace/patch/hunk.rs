@@ -2,7 +2,7 @@
 
 use similar::DiffTag;
 
-use super::diff;
+use super::{BOM, diff};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -103,6 +103,15 @@ impl<'a> Hunk<'a> {
 
     pub fn has_change(&self) -> bool {
         self.lines.iter().any(|line| matches!(line.kind, Kind::Added | Kind::Removed))
+    }
+
+    /// Whether it changes nothing but line endings or a BOM.
+    pub fn only_respells(&self) -> bool {
+        let side = |kind| {
+            let lines = self.lines.iter().filter(move |line| line.kind == kind);
+            lines.map(|line| line.text.trim_start_matches(BOM))
+        };
+        side(Kind::Removed).eq(side(Kind::Added))
     }
 
     pub fn trailing_empty(&self) -> usize {

@@ -35,8 +35,7 @@ pub fn locate<'a>(
 ) -> Result<Vec<Placed<'a>>, String> {
     let hunks = &section.hunks;
     let anchors = Anchors::new(file, hunks);
-    let mut search =
-        Search { file, budget, anchors, writer: section.writer, occurrences: HashMap::new() };
+    let mut search = Search { file, budget, anchors, section, occurrences: HashMap::new() };
     let mut stated =
         hunks.iter().map(|hunk| search.at_stated_line(hunk)).collect::<Result<Vec<_>, _>>()?;
     if hunks.iter().zip(&stated).any(|(hunk, placed)| hunk.start.is_some() && placed.is_none()) {
@@ -100,7 +99,7 @@ struct Search<'s> {
     file: &'s Lines<'s>,
     budget: &'s mut Budget,
     anchors: Anchors<'s>,
-    writer: Writer<'s>,
+    section: &'s Section<'s>,
     /// For each line of the patch, the lines of the file that equal it but for trailing spaces.
     occurrences: HashMap<&'s [u8], Vec<u32>>,
 }
@@ -141,7 +140,7 @@ impl<'s> Search<'s> {
 
     fn place<'a>(&mut self, hunk: &Hunk<'a>, last: Option<&Placed>) -> Result<Found<'a>, String> {
         // The hunks of an envelope come in the order of the file.
-        let Some(last) = last.filter(|_| self.writer == Writer::Envelope) else {
+        let Some(last) = last.filter(|_| self.section.writer == Writer::Envelope) else {
             return self.anchored(hunk, 0);
         };
         let changed = last.lines.iter().rposition(|line| line.kind != Kind::Context);
@@ -157,7 +156,7 @@ impl<'s> Search<'s> {
         let anywhere = |_| EVERYWHERE.to_vec();
         let Some(anchor) = hunk.anchors.last() else { return self.find(hunk, floor, &anywhere) };
         // A program's function context is the nearest heading, which need not hold the hunk.
-        if matches!(self.writer, Writer::Git { .. } | Writer::Diff { .. })
+        if self.section.is_by_program()
             && let Found::Once(found) = self.find(hunk, floor, &anywhere)?
             && !self.anchors.come_after(hunk, found.end(), self.budget)?
         {

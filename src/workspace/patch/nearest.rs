@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write as _;
 
 use super::excerpt;
-use super::hunk::Hunk;
+use super::hunk::{Hunk, Kind};
 use super::lines::Lines;
 use super::locate::old_side;
 
@@ -15,7 +15,7 @@ const AROUND: usize = 5;
 
 pub fn explain(file: &Lines, hunk: &Hunk) -> String {
     if file.len() == 0 {
-        return "does not match: the file is empty".into();
+        return "does not match: the file is empty, so every line needs a `+`".into();
     }
     let reading = &hunk.readings(false)[0];
     let old = old_side(reading);
@@ -40,6 +40,13 @@ pub fn explain(file: &Lines, hunk: &Hunk) -> String {
         line < file.len() && file.text(line).trim_ascii() == expected.trim_ascii()
     }) {
         message.push_str("\nThat line differs only in the white space at its start or end.");
+    }
+    let has_gap = hunk.lines.iter().any(|line| line.kind == Kind::Empty);
+    if has_gap && difference.is_some_and(|(_, expected)| expected.is_empty()) {
+        message.push_str("(an empty line; if it is new, it needs a `+`)");
+    }
+    if focus < file.len() && str::from_utf8(file.text(focus)).is_err() {
+        message.push_str("\nThat line is not UTF-8, so no text can match the whole of it.");
     }
     message.push_str("\nThe nearest text in the file is:");
     for line in focus.saturating_sub(AROUND)..file.len().min(focus + AROUND + 1) {

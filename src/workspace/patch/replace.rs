@@ -5,7 +5,7 @@ use memchr::memmem;
 use super::hunk::Hunk;
 use super::lines::Budget;
 use super::section::{Section, Writer};
-use super::splice;
+use super::{BOM, splice};
 use crate::workspace::encoding;
 
 /// Applies each pair of old and new text to what the pairs before it have left.
@@ -50,7 +50,12 @@ fn replace(contents: &[u8], old: &str, new: &str, budget: &mut Budget) -> Result
     let ending = memchr::memchr(b'\n', &contents[start..]).map(|at| start + at);
     let ending = ending.or_else(|| memchr::memrchr(b'\n', contents));
     let is_crlf = ending.is_some_and(|at| contents[..at].ends_with(b"\r"));
-    let new = match is_crlf && !old.contains('\r') {
+    // A model copies CRs and a BOM with the old text, and does not write them in the new.
+    let bare = |text: &str| text.trim_start_matches(BOM).replace("\r\n", "\n");
+    let only_respells = bare(old) == bare(new);
+    let keeps_bom = start == 0 && old.starts_with(BOM) && !new.starts_with(BOM) && !only_respells;
+    let start = if keeps_bom { BOM.len() } else { start };
+    let new = match is_crlf && !only_respells {
         true => &new.replace("\r\n", "\n").replace('\n', "\r\n"),
         false => new,
     };

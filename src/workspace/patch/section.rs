@@ -64,6 +64,11 @@ impl Section<'_> {
         !matches!(self.writer, Writer::Envelope | Writer::Block)
     }
 
+    /// Whether its headers are those of git or `diff`, so that every byte of it is meant.
+    pub fn is_by_program(&self) -> bool {
+        matches!(self.writer, Writer::Git { .. } | Writer::Diff { .. })
+    }
+
     /// Whether it makes a file without saying so: by `@@ -0,0`, or with an empty SEARCH.
     pub fn starts_from_nothing(&self) -> bool {
         let [hunk] = &self.hunks[..] else { return false };

@@ -56,16 +56,25 @@ pub fn apply(original: &[u8], section: &Section, budget: &mut Budget) -> Result<
         ));
     }
 
+    // A model copies CRs and a BOM with the old lines, and does not write them in the new ones.
+    let means_spelling =
+        |hunk: &Hunk| section.is_by_program() || hunk.is_complete() || hunk.only_respells();
     let mut out = Vec::with_capacity(original.len());
     let mut copied = 0;
     for edit in &edits {
         out.extend_from_slice(file.span(copied, edit.start));
-        let literal = sees_endings && endings_agree(&file, &placed[edit.index]);
-        edit.write(&mut out, &file, &hunks[edit.index], literal);
+        let hunk = &hunks[edit.index];
+        let adds_crlf = hunk.lines.iter().any(|line| line.kind == Kind::Added && line.crlf);
+        let literal = sees_endings
+            && (adds_crlf || means_spelling(hunk))
+            && endings_agree(&file, &placed[edit.index]);
+        edit.write(&mut out, &file, hunk, literal);
         copied = edit.end;
     }
     out.extend_from_slice(file.span(copied, file.len()));
-    if body.len() < original.len() && !out.starts_with(BOM.as_bytes()) {
+    let may_drop_bom = sees_bom
+        && (out.is_empty() || edits.first().is_some_and(|edit| means_spelling(&hunks[edit.index])));
+    if original.starts_with(BOM.as_bytes()) && !may_drop_bom && !out.starts_with(BOM.as_bytes()) {
         out.splice(..0, BOM.bytes());
     }
     damage::check(section, &file, &placed, [original, &out])?;

@@ -1,7 +1,7 @@
 //! SEARCH/REPLACE blocks. Each applies to what the one before it has left.
 
 use super::names;
-use super::reader::{Reader, fence};
+use super::reader::{Reader, fence, fence_title};
 use crate::workspace::patch::CUT_OFF;
 use crate::workspace::patch::hunk::Hunk;
 use crate::workspace::patch::section::{Section, Writer};
@@ -31,11 +31,7 @@ pub fn read<'a>(
     prose_start: usize,
     previous: Option<&Section>,
 ) -> Result<Section<'a>, String> {
-    let before = (prose_start..reader.at).rev().filter_map(|at| reader.line_at(at));
-    let path = match before.map(str::trim).find(|line| !line.is_empty() && fence(line).is_none()) {
-        Some(line) => file_name(line).map(names::normal),
-        None => previous.map(|section| section.path.clone()),
-    };
+    let path = path_before(reader, prose_start, previous);
     let width = reader.line().and_then(|line| marker(line, &['<', '-'], "SEARCH"));
     let (mut lines, mut dividers) = (Vec::new(), Vec::new());
     loop {
@@ -69,8 +65,37 @@ pub fn read<'a>(
     Ok(Section { path, hunks, writer: Writer::Block, ..Section::default() })
 }
 
+/// From the line before the block or from its fence. Only where nothing is said is it the last one.
+fn path_before(reader: &Reader, prose_start: usize, previous: Option<&Section>) -> Option<String> {
+    let before = (prose_start..reader.at).rev().filter_map(|at| reader.line_at(at));
+    let mut before = before.map(str::trim).filter(|line| !line.is_empty());
+    let title = before.clone().next().and_then(fence_title);
+    let words = before.find(|line| fence(line).is_none());
+    if title.is_none() && words.is_none() {
+        return previous.map(|section| section.path.clone());
+    }
+    match [title, words].map(|line| line.and_then(file_name).map(names::normal)) {
+        [Some(title), Some(line)] if title != line => None,
+        [title, line] => title.or(line),
+    }
+}
+
+/// Whether `line` is a path and nothing else, as before a block.
+pub fn is_bare_path(line: &str) -> bool {
+    file_name(line).is_some_and(|name| name.contains(['.', '/']) && !name.contains([' ', ':']))
+}
+
 /// The path that `line` consists of, with or without Markdown around it. A sentence gives none.
 fn file_name(line: &str) -> Option<&str> {
+    let is_ornament = |word: &str| !word.contains(char::is_alphabetic) && word.len() <= 6;
+    let is_number = |word: &str| word.ends_with(|c: char| c.is_ascii_digit());
+    // A bullet, a number in a list, or the mark of a heading or comment.
+    let line = match line.split_once(' ') {
+        Some((first, rest)) if is_ornament(first) && !is_number(first) && !first.contains('`') => {
+            rest
+        }
+        _ => line,
+    };
     let line = line.trim_start_matches(['#', ' ']).trim_matches('*');
     let line = ["File:", "Path:"].iter().find_map(|word| line.strip_prefix(word)).unwrap_or(line);
     let is_announced = line.ends_with(':');
@@ -78,8 +103,11 @@ fn file_name(line: &str) -> Option<&str> {
     let has_extension = name.rsplit_once('.').is_some_and(|(_, extension)| {
         !extension.is_empty() && extension.chars().all(char::is_alphanumeric)
     });
+    let is_order = ["Create ", "Add ", "New ", "Edit ", "Update ", "In "]
+        .iter()
+        .any(|it| line.starts_with(it));
     let is_name = match name.contains(' ') {
-        true => has_extension && !is_announced && !name.contains(['`', ',', ':']),
+        true => has_extension && !is_announced && !is_order && !name.contains(['`', ',', ':']),
         false => has_extension || name.contains('/') || name.ends_with("file") || is_capitals(name),
     };
     (is_name && !name.contains(['<', '>'])).then_some(name)

@@ -19,6 +19,7 @@ pub fn read<'a>(reader: &mut Reader<'a>) -> Result<Hunk<'a>, String> {
         let kind = match line.bytes().next() {
             None => Kind::Empty,
             Some(b' ') => Kind::Context,
+            Some(b'+') if names_next_file(reader, &hunk, seen) => break,
             Some(b'+') => Kind::Added,
             Some(b'-') if starts_next_file(reader, &hunk, seen) => break,
             Some(b'-') if is_complete && (is_signature(reader) || reader.ends_in_header()) => break,
@@ -80,6 +81,16 @@ fn starts_next_file(reader: &Reader, hunk: &Hunk, seen: Counts) -> bool {
     let hunk_follows = next.is_some_and(|line| line.starts_with("@@"));
     let counted_as_body = hunk.counts == Some((seen.0 + 1, seen.1 + 1));
     is_typical || (hunk_follows && (!counted_as_body || (old == new && old.contains(['.', '/']))))
+}
+
+/// Likewise for a lone `+++ `, which could add a line that starts with `++ `.
+fn names_next_file(reader: &Reader, hunk: &Hunk, (old, new): Counts) -> bool {
+    headers::is_lone_name(reader)
+        && match hunk.counts {
+            Some(counts) if reader.precedes_hunk() => counts != (old, new + 1),
+            Some((_, announced)) => announced <= new,
+            None => true,
+        }
 }
 
 /// The `-- ` and version number with which `git format-patch` ends.

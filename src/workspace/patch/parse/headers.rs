@@ -40,6 +40,12 @@ pub fn pair<'a>(reader: &Reader<'a>) -> Option<Pair<'a>> {
     Some(Pair { old: names::name(old)?, new: names::name(new)?, times, next: second + 1 })
 }
 
+/// Whether the current line looks like a `+++` header that lacks its `---` line.
+pub fn is_lone_name(reader: &Reader) -> bool {
+    let Some(name) = reader.line().and_then(|line| line.strip_prefix("+++ ")) else { return false };
+    name.starts_with("b/") || (reader.precedes_hunk() && name.contains(['.', '/']))
+}
+
 /// Reads the header that starts at the current line, if one does.
 ///
 /// With `has_path` the caller names the file, so two names that differ are no rename.
@@ -62,7 +68,9 @@ pub fn read<'a>(
             section.compared = names::compared(&old, &new).filter(|_| stripped.is_none());
         }
         reader.at = next;
-    } else if let Some(new) = line.strip_prefix("+++ ").filter(|_| is_first).and_then(names::name) {
+    } else if let Some(new) = line.strip_prefix("+++ ").and_then(names::name)
+        && (is_first || is_lone_name(reader))
+    {
         section.path = names::normal(new.strip_prefix("b/").unwrap_or(&new));
         reader.at += 1;
     } else {

@@ -11,7 +11,7 @@ mod names;
 mod prose;
 mod reader;
 
-use self::reader::Reader;
+use self::reader::{Reader, fence, fence_title};
 use super::section::{Action, End, Section, Writer};
 use super::{CUT_OFF, excerpt};
 
@@ -65,6 +65,12 @@ fn complete(section: &mut Section) -> Result<(), String> {
         .into());
     }
     let path = excerpt(&section.path);
+    let is_new = section.action == Action::Create
+        || section.starts_from_nothing()
+        || (section.writer == Writer::Envelope && matches!(section.action, Action::Rename(_)));
+    if is_new && !section.is_by_program() && names::has_remark(&section.path) {
+        return Err(format!("{path}: this seems to be more than a name; give the path alone"));
+    }
     if section.hunks.is_empty() && section.action == Action::Modify && section.executable.is_none()
     {
         let cause = if section.end.is_some() { "; it may have been cut off" } else { "" };
@@ -102,7 +108,16 @@ impl<'a> Parser<'a, '_> {
                 self.skip_prose(line)?;
             }
         }
+        let last_words = self.prose().rfind(|line| !line.trim().is_empty());
         let reader = &self.reader;
+        let ends_in_block = self.sections.last().is_some_and(|last| last.writer == Writer::Block);
+        if ends_in_block && last_words.is_some_and(blocks::is_bare_path) {
+            return Err(format!("{CUT_OFF}: it ends in a path that has no block"));
+        }
+        let opens_fence = last_words.is_some_and(|line| fence(line).is_some());
+        if reader.is_fenced() && !self.sections.is_empty() && (ends_in_block || opens_fence) {
+            return Err(format!("{CUT_OFF}: its fence is never closed; send it whole"));
+        }
         if let Some(last) = self.sections.last_mut().filter(|last| last.is_unified())
             && reader.skip_empty(self.prose_start) >= reader.at
         {
@@ -110,6 +125,11 @@ impl<'a> Parser<'a, '_> {
                 Some(End { is_mid_line: reader.ends_mid_line, is_fenced: reader.is_fenced() });
         }
         Ok(self.sections)
+    }
+
+    /// The lines since the last that belonged to a section.
+    fn prose(&self) -> impl DoubleEndedIterator<Item = &'a str> {
+        (self.prose_start..self.reader.at).filter_map(|at| self.reader.line_at(at))
     }
 
     /// Reads the header, hunk or block that starts with `line`, and says whether there was one.
@@ -144,6 +164,18 @@ impl<'a> Parser<'a, '_> {
             self.sections.push(Section::default());
         }
         let last = self.sections.len() - 1;
+        let is_remark = |line: &str| match fence(line) {
+            Some(_) => fence_title(line).is_some(),
+            None => !line.trim().is_empty(),
+        };
+        if self.only_path.is_none()
+            && !self.sections[last].hunks.is_empty()
+            && self.prose().any(is_remark)
+        {
+            let reason = "after a remark this hunk may be for another file; \
+                          put `--- a/PATH` and `+++ b/PATH` before it";
+            return Err(self.reader.error(reason));
+        }
         let section = &mut self.sections[last];
         let mut hunk = body::read(&mut self.reader)?;
         let is_document = prose::is_document(self.only_path.unwrap_or(&section.path));

@@ -93,6 +93,17 @@ pub fn compared(old: &str, new: &str) -> Option<(String, String)> {
     (top.len() < new.len() && old != top).then(|| (normal(top), normal(&new[top.len() + 1..])))
 }
 
+/// Whether `path` is in Markdown, or goes on after its extension, as `a.py (new file)` does.
+pub fn has_remark(path: &str) -> bool {
+    let has_extension = |word: &str| {
+        let extension = word.rsplit_once('.').map_or("", |(_, extension)| extension);
+        extension.starts_with(char::is_alphabetic) && extension.chars().all(char::is_alphanumeric)
+    };
+    let mut words = path.rsplit('/').next().unwrap_or(path).rsplit(' ');
+    path.starts_with(['`', '*'])
+        || (!words.next().is_some_and(has_extension) && words.any(has_extension))
+}
+
 /// One spelling for `a/b`, `./a/b` and `a//b`.
 pub fn normal(path: &str) -> String {
     let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();

@@ -9,12 +9,13 @@ use crate::workspace::patch::hunk::{Counts, Hunk, Kind};
 const LOST_SIGN: &str = "every line of a hunk must start with a space, `-` or `+`. \
                          If this is a remark, put the diff in a fence and the remark outside";
 /// How the lines start that programs write between hunks.
-const MARKERS: [&str; 9] = [
+const MARKERS: [&str; 10] = [
     "@@",
     "diff -",
     "Index: ",
     "--- ",
     "-- ",
+    "+++ ",
     "Only in ",
     "Common subdirectories: ",
     "*** Begin Patch",

@@ -63,6 +63,10 @@ impl<'a> Reader<'a> {
         at
     }
 
+    pub fn precedes_hunk(&self) -> bool {
+        self.line_at(self.skip_empty(self.at + 1)).is_some_and(|line| line.starts_with("@@"))
+    }
+
     /// Passes a line of prose, which may open or close a fence.
     pub fn skip_line(&mut self) {
         if self.closes_fence() {
@@ -103,4 +107,16 @@ pub fn fence(line: &str) -> Option<&str> {
     let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
     let length = line.len() - line.trim_start_matches(mark).len();
     (length >= 3).then(|| &line[..length])
+}
+
+/// What a fence's `line` says beside a language: `a.py` of `python:a.py` or `python title="a.py"`.
+pub fn fence_title(line: &str) -> Option<&str> {
+    let info = line[fence(line)?.len()..].trim();
+    let title = match info.split_once([':', ' ']) {
+        Some((language, title)) if !language.contains(['.', '/']) => title,
+        _ if info.contains(['.', '/']) => info,
+        _ => return None,
+    };
+    let value = title.split_once('=').map_or(title, |(_, value)| value);
+    Some(value.trim_matches([' ', '"', '\'', '}']))
 }
