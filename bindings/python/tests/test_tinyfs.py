@@ -163,7 +163,9 @@ def test_the_terminal_is_asked(root):
 def test_the_command_line_has_its_words_and_statuses(module, root, decoy):
     def run(*words, text=""):
         words = [sys.executable, "-m", module, "-w", "new/dir", *words]
-        done = subprocess.run(words, input=text, capture_output=True, text=True, cwd=root)
+        done = subprocess.run(
+            words, input=text, capture_output=True, text=True, cwd=root, check=False
+        )
         return done.returncode, done.stdout
 
     (root / "sandbox.toml").write_text("this is not even TOML")

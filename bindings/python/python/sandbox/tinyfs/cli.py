@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         level = logging.DEBUG if args.verbose else logging.INFO
         return int(not args.run(TinyFSClient(args.workspace, args.auto_confirm, level), args))
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - TinyFS gives every failure a status
         prefix, status = next(it[1:] for it in _FAILURES if isinstance(error, it[0]))
         _say(f"{prefix}: {error}")
         return status
