@@ -55,7 +55,14 @@ fn search_and_glob_see_the_files_that_git_does() {
     };
     assert_eq!(names("glob", json!({ "pattern": "*.{ts,tsx}" })), "src/b.ts src/c.tsx");
     assert_eq!(names("glob", json!({ "pattern": "*/*.rs", "path": "src" })), "src/build/e.rs");
-    assert_eq!(names("glob", json!({ "pattern": "*.py" })), "no files match");
+    assert_eq!(
+        names("glob", json!({ "pattern": "build/*" })),
+        "no files match [what .gitignore names, such as 'build', is left out unless it is the path]"
+    );
+    let unfit = names("search", json!({ "pattern": "needle", "glob": "*.rs,*.ts" }));
+    assert!(unfit.starts_with("no file fits the glob"), "{unfit}");
+    fixture.write("web/[id]/page", "");
+    assert_eq!(names("glob", json!({ "pattern": "web/[id]/*" })), "web/[id]/page");
     for (path, glob, found) in [
         ("src", "*.rs", "src/build/e.rs"),
         ("src", "src/*.ts", "src/b.ts"),

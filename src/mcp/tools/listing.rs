@@ -39,7 +39,7 @@ pub fn glob(caller: &Caller, pattern: &str, path: &str) -> Result<String> {
         (text, count) = (text + &line, count + 1);
     }
     if text.is_empty() {
-        text += "no files match\n";
+        text = format!("no files match\n{}", project.ignored_hint());
     }
     Ok(text + &project.gaps().unwrap_or_default())
 }

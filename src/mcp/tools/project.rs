@@ -8,6 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Caller;
 use crate::exec::Cancel;
+use crate::text::plain_path;
 use crate::workspace::walk::{Found, Walk};
 use crate::workspace::{EntryType, Error, Result};
 
@@ -26,6 +27,8 @@ pub struct Project<'a> {
     lists: Vec<IgnoreList>,
     /// How many files and directories could not be read, and why the first could not.
     skipped: Option<(usize, Error)>,
+    /// The first that a list has kept out of the walk.
+    left_out: Option<PathBuf>,
 }
 
 struct IgnoreList {
@@ -41,8 +44,15 @@ impl<'a> Project<'a> {
     pub fn new(caller: &'a Caller, action: &str, path: &str) -> Result<Self> {
         let (walk, start) = caller.workspace.walk(action, path.as_ref())?;
         let (cancel, lists) = (&caller.cancel, Vec::new());
-        let mut project =
-            Self { walk, cancel, start: start.path.clone(), only: None, lists, skipped: None };
+        let mut project = Self {
+            walk,
+            cancel,
+            start: start.path.clone(),
+            only: None,
+            lists,
+            skipped: None,
+            left_out: None,
+        };
         if start.kind != EntryType::Directory {
             project.start.pop();
             project.only = Some(start);
@@ -80,7 +90,8 @@ impl<'a> Project<'a> {
     pub fn next_file(&mut self) -> Result<Option<Found>> {
         while let Some(found) = self.next_entry()? {
             match found.kind {
-                _ if self.is_ignored(&found) => {}
+                _ if found.depth > 0 && found.name() == ".git" => {}
+                _ if self.is_ignored(&found) => drop(self.left_out.get_or_insert(found.path)),
                 EntryType::Directory => self.enter(&found),
                 _ => return Ok(Some(found)),
             }
@@ -151,6 +162,12 @@ impl<'a> Project<'a> {
         }
     }
 
+    /// Why a walk may have found nothing, as a line or none.
+    pub fn ignored_hint(&self) -> String {
+        let Some(path) = self.left_out.as_ref().map(plain_path) else { return String::new() };
+        format!("[what .gitignore names, such as '{path}', is left out unless it is the path]\n")
+    }
+
     /// What was skipped, in words.
     pub fn gaps(&self) -> Option<String> {
         let (count, first) = self.skipped.as_ref()?;
@@ -186,7 +203,14 @@ pub fn globs(patterns: &[impl AsRef<str>]) -> Result<GlobSet> {
             true => pattern.trim_start_matches("./").trim_start_matches('/').into(),
             false => format!("**/{pattern}"),
         };
-        set.add(GlobBuilder::new(&pattern).literal_separator(true).build().map_err(invalid)?);
+        let build = |pattern: &str| GlobBuilder::new(pattern).literal_separator(true).build();
+        set.add(build(&pattern).map_err(invalid)?);
+        // Web frameworks have directories such as `[id]`.
+        if pattern.contains('[')
+            && let Ok(literal) = build(&pattern.replace('[', "\\[").replace(']', "\\]"))
+        {
+            set.add(literal);
+        }
     }
     set.build().map_err(invalid)
 }

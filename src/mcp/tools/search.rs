@@ -31,6 +31,7 @@ struct Search<'a> {
     project: Project<'a>,
     /// The globs, and whether they say what to leave out.
     filter: Option<(GlobSet, bool)>,
+    has_files: bool,
     taken: usize,
     /// The matching lines of each batch, by its turn.
     found: BTreeMap<usize, Vec<String>>,
@@ -44,7 +45,14 @@ pub fn search(caller: &Caller, pattern: &str, path: &str, glob: Option<&str>) ->
         None => globs(&[glob]).map(|set| (set, false)),
     });
     let (filter, project) = (filter.transpose()?, Project::new(caller, "search", path)?);
-    let search = Mutex::new(Search { project, filter, taken: 0, found: BTreeMap::new(), count: 0 });
+    let search = Mutex::new(Search {
+        project,
+        filter,
+        has_files: false,
+        taken: 0,
+        found: BTreeMap::new(),
+        count: 0,
+    });
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     thread::scope(|scope| {
         for _ in 1..threads {
@@ -65,7 +73,11 @@ pub fn search(caller: &Caller, pattern: &str, path: &str, glob: Option<&str>) ->
         text += line;
     }
     if text.is_empty() {
-        text += "no matches\n";
+        text += match search.filter.is_some() && !search.has_files {
+            true => "no file fits the glob; write several as {a,b}, and give a directory as path\n",
+            false => "no matches\n",
+        };
+        text += &search.project.ignored_hint();
     }
     Ok(text + &search.project.gaps().unwrap_or_default())
 }
@@ -84,7 +96,7 @@ fn matcher(pattern: &str) -> Result<RegexMatcher> {
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
         let reason = format!(
             "the pattern is no regular expression for one line: {cause:.300}; \
-                              put \\ before a character that stands for itself"
+             put \\ before a character that stands for itself"
         );
         Error::Invalid { reason }
     })
@@ -138,6 +150,7 @@ impl Search<'_> {
                 files.push(found);
             }
         }
+        self.has_files |= !files.is_empty();
         self.taken += 1;
         Ok((self.taken, files))
     }
