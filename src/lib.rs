@@ -100,6 +100,9 @@ pub mod rpc;
 mod session;
 #[cfg(feature = "cli")]
 mod sys;
+#[cfg(target_os = "wasi")]
+#[path = "sys/wasi.rs"]
+mod sys;
 
 #[cfg(target_os = "linux")]
 pub use command::Command;
