@@ -91,11 +91,11 @@ def test_a_file_is_searched_patched_and_committed(connect, project):
 def test_decoys_stay_unread(connect, project):
     async def work():
         async with connect() as client:
-            for path in ["../outside", ".env"]:
+            for path, start in [("../outside", "error: security error"), (".env", "exit_code: 1")]:
                 assert (project / path).read_text() == "decoy\n"
                 assert (await call(client, "read_file", path=path)).startswith("error: ")
                 said = await call(client, "shell_exec", command="cat", args=[path])
-                assert said.startswith("exit_code: 1") and "decoy" not in said
+                assert said.startswith(start) and "exit_code: 1" in said and "decoy\n" not in said
 
     asyncio.run(work())
 

@@ -1,10 +1,8 @@
 //! The host's processes are safe, nothing is gained, and nothing outlives the run.
 
-use std::process::Stdio;
-
 use rustix::process::Signal;
 
-use crate::common::{Fixture, Run, is_basic, lacks};
+use crate::common::{Fixture, is_basic, lacks};
 use crate::{Shell, python};
 
 #[test]
@@ -145,6 +143,10 @@ fn the_policy_adjusts_the_filter() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_call_through_the_32_bit_gate_kills() {
+    use std::process::Stdio;
+
+    use crate::common::Run as _;
+
     if lacks(&["cc"]) {
         return;
     }
