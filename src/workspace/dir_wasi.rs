@@ -75,8 +75,10 @@ impl Dir {
         fs::soft_link(target, self.0.join(name))
     }
 
+    /// Hosts and C libraries that make no links fail in many ways.
     pub fn hard_link(&self, name: &OsStr, new_name: &OsStr) -> io::Result<()> {
         fs::hard_link(self.0.join(name), self.0.join(new_name))
+            .map_err(|error| io::Error::new(ErrorKind::Unsupported, error))
     }
 
     pub fn rename(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> io::Result<()> {

@@ -91,8 +91,11 @@ impl Site {
         }
         let Err(error) = dir.hard_link(name, &self.backup) else { return Ok(()) };
         // Not every filesystem has hard links.
-        if self.place.existing()?.kind == EntryType::Symlink || !lacks_links(&error) {
+        if !lacks_links(&error) {
             return Err(error).at(path);
+        }
+        if self.place.existing()?.kind == EntryType::Symlink {
+            return dir.symlink(&dir.read_link(name).at(path)?, &self.backup).at(path);
         }
         let (old, attributes) = (self.place.open()?.0, self.place.attributes()?);
         let fill = |copy: &mut _| sparse::copy(&old, copy, &|| Ok(()));
