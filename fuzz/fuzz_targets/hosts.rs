@@ -50,8 +50,8 @@ fn check_host(host: &Host, written: &str) {
     let written = written.split(':').next().unwrap();
     assert!(written.strip_suffix('.').unwrap_or(written).eq_ignore_ascii_case(name.as_str()));
     let is_number = |label: &str| match label.strip_prefix("0x") {
-        Some(digits) => digits.chars().all(|digit| digit.is_digit(16)),
-        None => label.chars().all(|digit| digit.is_digit(10)),
+        Some(digits) => digits.chars().all(|digit| digit.is_ascii_hexdigit()),
+        None => label.chars().all(|digit| digit.is_ascii_digit()),
     };
     assert!(!name.as_str().split('.').all(is_number));
 }

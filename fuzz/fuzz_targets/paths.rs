@@ -49,7 +49,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         let (a, b) = (&path(first, base), &path(second, base));
         let patch = |text: String| workspace.patch(&text, None).map(drop);
         let _ = match action {
-            "l" => Ok(link(&root, a, b)),
+            "l" => {
+                link(&root, a, b);
+                Ok(())
+            }
             "w" => workspace.write(a, "written\n"),
             "a" => workspace.append(a, "more\n"),
             "k" => workspace.mkdir(a),
