@@ -93,7 +93,7 @@ fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
 }
 
 fn execute(verb: Verb) -> Outcome {
-    let helper = AttributeHelper::start()?;
+    let helper = matches!(verb, Verb::Apply { .. }).then(AttributeHelper::start).transpose()?;
     review::gain_access_to_own_files();
     let store = Store::open()?;
     // Chosen before recovery: if that finishes the newest review, an older one must not take its place.
@@ -128,7 +128,8 @@ fn execute(verb: Verb) -> Outcome {
         Verb::Apply { force, paths, .. } => {
             let review = store.review(&id)?;
             let paths = paths.iter().map(|path| from_workspace(review.workspace(), path)).collect();
-            apply(review, &Request { paths, force, helper: &helper })
+            let helper = helper.as_ref().ok_or("the helper for attributes was not started")?;
+            apply(review, &Request { paths, force, helper })
         }
         Verb::Discard { .. } => {
             store.discard(&id)?;

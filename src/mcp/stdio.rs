@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::error::Error;
 use std::io::{self, BufRead, Read, Write as _};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
 use rmcp::model::{
@@ -19,7 +19,7 @@ use super::handler::Handler;
 use super::screen::{self, Passed, Refused};
 use crate::audit::Record;
 use crate::rpc::MESSAGE_LIMIT;
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, locked};
 
 /// Serves until stdin ends.
 pub async fn serve(handler: Handler) -> Result<(), Box<dyn Error>> {
@@ -32,7 +32,7 @@ pub async fn serve(handler: Handler) -> Result<(), Box<dyn Error>> {
             Ok(session) => {
                 session.waiting().await?;
                 let problem = "the input has ended, so this call is stopped";
-                for id in stdio.unanswered().drain() {
+                for id in locked(&stdio.unanswered).drain() {
                     // The client may be gone.
                     let _ = refuse(&id, ErrorCode::INTERNAL_ERROR, problem);
                 }
@@ -53,12 +53,6 @@ struct Stdio {
     unanswered: Arc<std::sync::Mutex<HashSet<RequestId>>>,
 }
 
-impl Stdio {
-    fn unanswered(&self) -> std::sync::MutexGuard<'_, HashSet<RequestId>> {
-        self.unanswered.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
@@ -72,7 +66,7 @@ impl Transport<RoleServer> for Stdio {
             _ => None,
         };
         if let Some(id) = answered {
-            self.unanswered().remove(id);
+            locked(&self.unanswered).remove(id);
         }
         // It is written whole even if the future is dropped.
         let written = tokio::task::spawn_blocking(move || write(serde_json::to_string(&message)?));
@@ -83,7 +77,9 @@ impl Transport<RoleServer> for Stdio {
         loop {
             let message = self.messages.lock().await.recv().await?;
             match &message {
-                JsonRpcMessage::Request(call) if !self.unanswered().insert(call.id.clone()) => {
+                JsonRpcMessage::Request(call)
+                    if !locked(&self.unanswered).insert(call.id.clone()) =>
+                {
                     let problem = "a request with this id is still under way; use a new id";
                     refuse(&call.id, ErrorCode::INVALID_REQUEST, problem).ok()?;
                     continue;
@@ -92,7 +88,7 @@ impl Transport<RoleServer> for Stdio {
                     if let ClientNotification::CancelledNotification(note) = &note.notification
                         && let Some(id) = &note.params.request_id
                     {
-                        self.unanswered().remove(id);
+                        locked(&self.unanswered).remove(id);
                     }
                 }
                 _ => {}

@@ -49,14 +49,17 @@ impl Server {
             method @ ("fs.write" | "fs.append") => {
                 params!(call, { path: PathBuf, content: String, encoding: Option<Encoding> });
                 let encoding = encoding.unwrap_or_default();
-                let is_text = matches!(encoding, Encoding::Utf8);
-                let bytes = Content { content, encoding }.into_bytes()?;
-                match (method, str::from_utf8(&bytes)) {
-                    ("fs.write", _) => workspace.write(path, &bytes)?,
-                    (_, Ok(text)) if is_text => workspace.append_text(path, text)?,
-                    _ => workspace.append(path, &bytes)?,
+                if method == "fs.append" && matches!(encoding, Encoding::Utf8) {
+                    workspace.append_text(path, &content)?;
+                    json!({ "bytes": content.len() })
+                } else {
+                    let bytes = Content { content, encoding }.into_bytes()?;
+                    match method {
+                        "fs.write" => workspace.write(path, &bytes)?,
+                        _ => workspace.append(path, &bytes)?,
+                    }
+                    json!({ "bytes": bytes.len() })
                 }
-                json!({ "bytes": bytes.len() })
             }
             "fs.patch" => {
                 params!(call, { patch: String, path: Option<String> });

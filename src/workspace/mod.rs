@@ -238,6 +238,6 @@ impl Builder {
 }
 
 /// Nothing here is left half-changed by a panic, such as one in a callback.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -89,14 +89,12 @@ fn perform(opened: &mut Option<Workspace>, request: Request) -> Result<Value> {
             let bytes = decode(content, encoding)?;
             workspace.write(path, &bytes).map(|()| json!({ "bytes": bytes.len() }))?
         }
-        Request::Append { path, content, encoding } => {
-            let is_text = !matches!(encoding, Some(Encoding::Base64));
+        Request::Append { path, content, encoding: encoding @ Some(Encoding::Base64) } => {
             let bytes = decode(content, encoding)?;
-            match str::from_utf8(&bytes) {
-                Ok(text) if is_text => workspace.append_text(path, text)?,
-                _ => workspace.append(path, &bytes)?,
-            }
-            json!({ "bytes": bytes.len() })
+            workspace.append(path, &bytes).map(|()| json!({ "bytes": bytes.len() }))?
+        }
+        Request::Append { path, content, .. } => {
+            workspace.append_text(path, &content).map(|()| json!({ "bytes": content.len() }))?
         }
         Request::Patch { patch, path } => {
             let files = workspace.patch(&patch, path.as_deref())?;

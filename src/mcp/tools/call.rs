@@ -78,6 +78,9 @@ impl Caller {
 
     pub fn run_program(&self, call: Call, args: &[String]) -> Result<String, Failure> {
         let output = self.run(&self.server.programs, call.args(args))?;
+        if output.exit_code == 0 {
+            return Ok(report(&output));
+        }
         // The sandbox has refused it, as a file that is not there. This only gives the true cause.
         let [_, stderr] = output.text();
         let complaints: String = stderr.chars().take(4096).collect();
@@ -88,7 +91,7 @@ impl Caller {
         let is_file_error = ["No such file", "Permission denied", "Read-only file system"]
             .iter()
             .any(|cause| complaints.contains(cause));
-        match args.iter().filter(|_| output.exit_code != 0 && is_file_error).find(is_blamed) {
+        match args.iter().filter(|_| is_file_error).find(is_blamed) {
             Some(path) => {
                 let root = self.workspace.root().into();
                 let Failure(cause) = Error::OutsideRoot { path: path.into(), root }.into();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 
 use globset::GlobSet;
@@ -15,7 +15,7 @@ use super::project::{Project, globs};
 use super::read::{character_start, escaped};
 use crate::text::plain_path;
 use crate::workspace::walk::Found;
-use crate::workspace::{EntryType, Error, Result};
+use crate::workspace::{EntryType, Error, Result, locked};
 
 const MOST_MATCHES: usize = 2000;
 /// The bytes of a line that are shown.
@@ -186,8 +186,4 @@ fn excerpt(matcher: &RegexMatcher, line: &[u8]) -> String {
     let end = character_start(line, line.len().min(start + WIDTH));
     let mark = |is_cut| if is_cut { "[...]" } else { "" };
     format!("{}{}{}", mark(start > 0), escaped(&line[start..end]), mark(end < line.len()))
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -67,7 +67,7 @@ pub fn read<'a>(
 
 /// From the line before the block or from its fence. Only where nothing is said is it the last one.
 fn path_before(reader: &Reader, prose_start: usize, previous: Option<&Section>) -> Option<String> {
-    let before = (prose_start..reader.at).rev().filter_map(|at| reader.line_at(at));
+    let before = reader.lines_since(prose_start).rev();
     let mut before = before.map(str::trim).filter(|line| !line.is_empty());
     let title = before.clone().next().and_then(fence_title);
     let words = before.find(|line| fence(line).is_none());

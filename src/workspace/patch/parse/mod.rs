@@ -108,7 +108,8 @@ impl<'a> Parser<'a, '_> {
                 self.skip_prose(line)?;
             }
         }
-        let last_words = self.prose().rfind(|line| !line.trim().is_empty());
+        let last_words =
+            self.reader.lines_since(self.prose_start).rfind(|line| !line.trim().is_empty());
         let reader = &self.reader;
         let ends_in_block = self.sections.last().is_some_and(|last| last.writer == Writer::Block);
         if ends_in_block && last_words.is_some_and(blocks::is_bare_path) {
@@ -125,11 +126,6 @@ impl<'a> Parser<'a, '_> {
                 Some(End { is_mid_line: reader.ends_mid_line, is_fenced: reader.is_fenced() });
         }
         Ok(self.sections)
-    }
-
-    /// The lines since the last that belonged to a section.
-    fn prose(&self) -> impl DoubleEndedIterator<Item = &'a str> {
-        (self.prose_start..self.reader.at).filter_map(|at| self.reader.line_at(at))
     }
 
     /// Reads the header, hunk or block that starts with `line`, and says whether there was one.
@@ -170,7 +166,7 @@ impl<'a> Parser<'a, '_> {
         };
         if self.only_path.is_none()
             && !self.sections[last].hunks.is_empty()
-            && self.prose().any(is_remark)
+            && self.reader.lines_since(self.prose_start).any(is_remark)
         {
             let reason = "after a remark this hunk may be for another file; \
                           put `--- a/PATH` and `+++ b/PATH` before it";

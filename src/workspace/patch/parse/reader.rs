@@ -51,6 +51,11 @@ impl<'a> Reader<'a> {
         self.lines.get(at).map(|line| line.strip_suffix('\r').unwrap_or(line))
     }
 
+    /// The lines from `start` up to the current one.
+    pub fn lines_since(&self, start: usize) -> impl DoubleEndedIterator<Item = &'a str> + Clone {
+        (start..self.at).filter_map(|at| self.line_at(at))
+    }
+
     pub fn ends_in_crlf(&self) -> bool {
         self.lines.get(self.at).is_some_and(|line| line.ends_with('\r'))
     }
