@@ -178,3 +178,11 @@ fn endings_and_a_bom_that_were_copied_with_the_old_lines_stay() {
     assert_eq!(patched(before, "@@\n-\u{feff}one\r\n+one\n"), "one\ntwo\r\nthree");
     refused("a\nb\n", "@@\n a\n+c\n\n+d\n b\n", "if it is new, it needs a `+`");
 }
+
+#[test]
+fn a_hunk_without_counts_that_stops_inside_a_bracket_is_cut_off() {
+    refused("a\n", "@@\n-a\n+def f():\n+    return g(1,", "cut off");
+    assert_eq!(patched("a\n", "@@\n-a\n+g(1,\n"), "g(1,\n");
+    assert_eq!(patched("f(\n)\n", "@@\n-f(\n+g(1,"), "g(1,\n)\n");
+    assert_eq!(patched("} else {\n}\n", "@@\n-} else {\n+} else if (a) {"), "} else if (a) {\n}\n");
+}

@@ -49,6 +49,15 @@ pub fn check(
     {
         return Err(cut_off(last));
     }
+    if section.end.is_some_and(|end| end.is_mid_line)
+        && last.counts.is_none()
+        && last.last_signed() == Some(Kind::Added)
+        && leaves_a_bracket_open(last)
+    {
+        return Err(format!(
+            "{CUT_OFF}: it stops in a new line, with a bracket open; if it is whole, end it with a line break"
+        ));
+    }
     for (number, (hunk, placed)) in section.hunks.iter().zip(placed).enumerate() {
         if has_lost_a_sign(hunk, placed, is_counted_by_program)
             || takes_a_space_for_a_sign(hunk, placed, file)
@@ -72,6 +81,19 @@ fn cut_off(hunk: &Hunk) -> String {
         ),
         None => format!("{CUT_OFF}: its fence is never closed; send it whole"),
     }
+}
+
+/// Whether the added lines leave more brackets open than the removed lines did.
+fn leaves_a_bracket_open(hunk: &Hunk) -> bool {
+    let open = |kind| {
+        let mut depth = 0_usize;
+        for line in hunk.lines.iter().filter(|line| line.kind == kind) {
+            depth += line.text.matches(['(', '[', '{']).count();
+            depth = depth.saturating_sub(line.text.matches([')', ']', '}']).count());
+        }
+        depth
+    };
+    open(Kind::Added) > open(Kind::Removed)
 }
 
 /// `None` if there is no doubt to settle, or the hashes may be made up or of another version.
