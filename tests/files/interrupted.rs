@@ -193,7 +193,28 @@ fn a_forged_journal_makes_no_protected_directory() {
         forge();
         fs(&fixture, &["--protect", pattern, "list"], "").fails(4, "except for 'conf'");
         assert!(fixture.path("conf").is_file());
+        // The rules also keep it from being removed as litter.
+        assert!(fixture.path(format!("{STAGED}/sub")).is_dir());
     }
+}
+
+#[test]
+fn a_forged_journal_puts_no_link_in_place_of_a_file() {
+    let fixture = Fixture::new();
+    fixture.host(&format!("echo old > f; ln f {BACKUP}; ln -s elsewhere {STAGED}")).ok();
+    forge_step(&fixture, "Replace", "f");
+    fs(&fixture, &["list"], "").fails(4, "except for 'f'");
+    assert_eq!(fixture.read("f"), "old\n");
+}
+
+#[test]
+fn a_journal_that_cannot_be_used_is_named_with_the_way_out() {
+    let fixture = Fixture::new();
+    plant(&fixture);
+    fixture.host("mkdir .sandbox-journal").ok();
+    fs(&fixture, &["-y", "patch"], PATCH).fails(4, "remove it with `rm`");
+    fixture.host("rmdir .sandbox-journal; install -m 0 /dev/null .sandbox-journal").ok();
+    fs(&fixture, &["list"], "").fails(5, "`rm .sandbox-journal`");
 }
 
 #[test]
