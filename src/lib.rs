@@ -98,10 +98,6 @@ mod review;
 pub mod rpc;
 #[cfg(feature = "cli")]
 mod session;
-#[cfg(feature = "cli")]
-mod sys;
-#[cfg(target_os = "wasi")]
-#[path = "sys/wasi.rs"]
 mod sys;
 
 #[cfg(target_os = "linux")]

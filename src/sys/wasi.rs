@@ -1,6 +1,4 @@
-//! All of `sys` on WASI.
-
-#![allow(unsafe_code)]
+//! What the workspace needs of WASI beyond the standard library.
 
 use std::fs::File;
 use std::io;

@@ -88,7 +88,14 @@ impl Change for Append<'_> {
         // Another name for the file may be protected or outside, and a setuid bit must go.
         if stat.has_other_names || (stat.mode > 0o777 && drop_privilege(&file, stat.mode).is_err())
         {
+            drop(file);
             let (old, attributes) = (place.open()?.0, place.attributes()?);
+            #[cfg(target_os = "linux")]
+            if crate::sys::lease::has_writers(&old).unwrap_or(false) {
+                let problem = "has other hard links, so an append replaces it, and would cut off \
+                               the program that is writing it; remove those links, or wait";
+                return Err(Error::invalid(&place.path, problem));
+            }
             let fill = |file: &mut File| {
                 sparse::copy(&old, file, &|| shared.check_open().map_err(io::Error::other))?;
                 file.seek(io::SeekFrom::End(0))?;

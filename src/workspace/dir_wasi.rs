@@ -135,7 +135,7 @@ pub fn check_mode(mode: u32) -> io::Result<()> {
 }
 
 fn with_stat(file: File) -> io::Result<(File, Stat)> {
-    let has_other_names = crate::sys::link_count(&file)? > 1;
+    let has_other_names = crate::sys::wasi::link_count(&file)? > 1;
     let stat = Stat { has_other_names, ..convert(&file.metadata()?)? };
     Ok((file, stat))
 }

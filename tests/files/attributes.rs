@@ -119,3 +119,16 @@ fn an_append_cuts_off_no_other_writer() {
     assert!(fixture.read("log") == expected);
     assert_eq!(fixture.host("ls -A").ok(), "log\n");
 }
+
+#[test]
+fn an_append_does_not_part_a_linked_file_from_its_writer() {
+    let fixture = Fixture::new();
+    fixture.host("echo old > log; ln log twin").ok();
+    let writer = std::fs::File::options().append(true).open(fixture.path("log")).unwrap();
+    fs(&fixture, &["-y", "append", "log"], "new\n").fails(4, "would cut off");
+    assert_eq!(fixture.host("stat -c %h log; cat log; ls -A").ok(), "2\nold\nlog\ntwin\n");
+    fixture.host("cp twin copy; mv copy log; ln log other").ok();
+    fs(&fixture, &["-y", "append", "log"], "new\n").ok();
+    assert_eq!([fixture.read("log"), fixture.read("other")], ["old\nnew\n", "old\n"]);
+    drop(writer);
+}
