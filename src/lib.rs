@@ -61,14 +61,12 @@
 //! launcher, so that a program which calls `sandbox::init()` first in `main` needs no binary. `mcp`
 //! adds the MCP server.
 
-pub mod audit;
+#![warn(missing_docs)]
+
 #[cfg(target_os = "linux")]
 mod command;
 #[cfg(target_os = "linux")]
 pub mod exec;
-pub mod pattern;
-pub mod text;
-pub mod workspace;
 
 // Those that are public but hidden serve the binary, the bindings and the tests. They may change.
 #[cfg(feature = "cli")]
@@ -85,11 +83,6 @@ pub mod launch;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "cli")]
-mod net;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod policy;
-#[cfg(feature = "cli")]
 mod probe;
 #[cfg(feature = "cli")]
 mod review;
@@ -98,12 +91,17 @@ mod review;
 pub mod rpc;
 #[cfg(feature = "cli")]
 mod session;
-mod sys;
 
 #[cfg(target_os = "linux")]
 pub use command::Command;
 #[cfg(feature = "cli")]
 pub use command::init;
+#[doc(inline)]
+pub use sandbox_guard::pattern;
+#[doc(inline)]
+pub use sandbox_log::{audit, text};
+#[doc(inline)]
+pub use sandbox_workspace as workspace;
 
 #[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../docs/rust.md")]

@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/net/rules.rs"]
+#[path = "../../crates/policy/src/network/rules.rs"]
 mod rules;
 
 use std::fmt::{Debug, Display};

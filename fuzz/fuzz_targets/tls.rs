@@ -1,9 +1,9 @@
 //! The input is the size of the pieces in which a client's first bytes arrive, and then those bytes.
 #![no_main]
 
-#[path = "../../src/net/hello.rs"]
+#[path = "../../crates/net/src/hello.rs"]
 mod hello;
-#[path = "../../src/net/sniff.rs"]
+#[path = "../../crates/net/src/sniff.rs"]
 mod sniff;
 
 use std::net::IpAddr;

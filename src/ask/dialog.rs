@@ -1,18 +1,17 @@
 //! `rpc.confirm_command`. It runs unconfined, so nothing about it may come from the workspace.
 
-use std::env;
 use std::ffi::OsString;
-use std::io;
 use std::os::fd::{AsFd as _, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::{env, io};
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use sandbox_policy::{Error, Plan};
+use sandbox_sys::process::with_signals_unblocked;
+use sandbox_sys::resolve::resolve;
 
 use super::{excerpt, shorten, wait};
-use crate::policy::plan::resolve::resolve;
-use crate::policy::{Error, Plan};
-use crate::sys::process::with_signals_unblocked;
 use crate::text::{plain, plain_path, say};
 use crate::workspace::{Answer, Request};
 

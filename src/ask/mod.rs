@@ -7,12 +7,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-
-use crate::policy::{self, Plan};
-use crate::workspace::{Answer, Request};
 use dialog::Dialog;
 pub use dialog::question;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use sandbox_policy::{self as policy, Plan};
+
+use crate::workspace::{Answer, Request};
 
 /// Lends the user's terminal to the closure, with nothing else writing to it or reading from it.
 /// Where there is no terminal it gives [`Answer::Nobody`].

@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+use sandbox_policy::Isolation;
 use serde_json::json;
 
 use super::table::{BAD, DOUBTFUL, GOOD, Table};
 use crate::launch::Error;
 use crate::launch::guarantee::Guarantee;
-use crate::policy::Isolation;
 use crate::probe::doctor::{Machine, apparmor_profile, examine};
 use crate::text::say;
 

@@ -5,14 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use crate::command::VALUE_PREFIX;
-use crate::net::rules::HostRule;
-use crate::pattern::Patterns;
-use crate::policy::units::parse_duration;
-use crate::policy::{
+use sandbox_policy::network::rules::HostRule;
+use sandbox_policy::units::parse_duration;
+use sandbox_policy::{
     Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Plan, Policy, RpcAccess,
     WorkspaceAccess, builtin, dirs, variable_name,
 };
+
+use crate::command::VALUE_PREFIX;
+use crate::pattern::Patterns;
 use crate::text::{plain_path, say};
 
 #[derive(clap::Args, Default, Clone)]

@@ -7,11 +7,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandbox_policy::{Origin, Plan, Policy, WORKSPACE_POLICY, builtin};
+
 use super::flags::PolicyFlags;
 use crate::explain::learn::{HEADING, Lesson};
 use crate::explain::{self, Untraced};
 use crate::launch::Error;
-use crate::policy::{Origin, Plan, Policy, WORKSPACE_POLICY, builtin};
 use crate::text::{plain_path, say, shell_word};
 
 #[derive(clap::Args)]

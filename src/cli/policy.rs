@@ -6,11 +6,12 @@ use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::flags::PolicyFlags;
-use crate::policy::{
+use sandbox_policy::{
     Error, ISOLATION_VARIABLE, Isolation, Plan, Policy, WORKSPACE_POLICY, builtin, dirs, file,
     show, template, trust,
 };
+
+use super::flags::PolicyFlags;
 use crate::probe::doctor;
 use crate::text::{plain, plain_path, say};
 

@@ -4,12 +4,13 @@ use std::error::Error;
 use std::io;
 use std::process::ExitCode;
 
+use sandbox_policy::RpcAccess;
+
 use super::flags::PolicyFlags;
 use super::signals::Signals;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::policy::RpcAccess;
 use crate::rpc::{self, Server};
 use crate::text::say;
 

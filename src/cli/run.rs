@@ -5,11 +5,12 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use sandbox_policy::Plan;
+
 use super::flags::PolicyFlags;
 use super::review::run::ReviewFlags;
 use crate::explain::{self, Untraced};
 use crate::launch::{Error, FAILED};
-use crate::policy::Plan;
 use crate::session::{self, Ended, StatusFile};
 use crate::text::say;
 

@@ -1,13 +1,11 @@
 //! Lets a change be finished or taken back before a signal ends the process.
 
-use std::io;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{io, thread};
 
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, raise};
-
-use crate::sys::process::is_ignored;
+use sandbox_sys::process::is_ignored;
 
 /// Those that end a process and are no crash. A write past SIGXFSZ's limit then fails as others do.
 const ENDING: [Signal; 9] =

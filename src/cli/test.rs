@@ -5,12 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandbox_policy::{Origin, Plan, Policy, word};
 use serde_json::json;
 
 use super::flags::PolicyFlags;
 use super::scan::warn;
 use super::table::{BAD, DOUBTFUL, GOOD, QUIET, Table};
-use crate::policy::{Origin, Plan, Policy, word};
 use crate::probe::config::Config;
 use crate::probe::trial::{self, Trial, Verdict, attempt, junit};
 use crate::text::{plain_path, say};
@@ -88,7 +88,7 @@ fn test(args: &Args) -> Result<bool, Box<dyn Error>> {
 }
 
 /// Refuses a path that an earlier run may have redirected.
-fn output_path(policy: &Policy, path: &Path) -> Result<PathBuf, crate::policy::Error> {
+fn output_path(policy: &Policy, path: &Path) -> Result<PathBuf, sandbox_policy::Error> {
     Plan::new(policy)?.output_path(path, &Origin::Flag("--junit"))
 }
 

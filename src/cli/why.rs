@@ -7,14 +7,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandbox_policy::network::rules::Destination;
+use sandbox_policy::{Isolation, Origin, Plan, word};
 use serde_json::json;
 
 use super::flags::{PolicyFlags, from_shell};
 use crate::explain::paths::{Operation, Question};
 use crate::explain::{Fix, Verdict, hosts};
 use crate::launch::{self, Error, Job, Level};
-use crate::net::rules::Destination;
-use crate::policy::{Isolation, Origin, Plan, word};
 use crate::session::at_best_level;
 use crate::text::{plain, plain_path, say};
 

@@ -4,6 +4,8 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 
+use sandbox_sys::locked;
+
 use crate::workspace::{Error, Result};
 
 /// Further calls wait for their turn.
@@ -94,8 +96,4 @@ impl Drop for Place<'_> {
         ours.map(|index| running.swap_remove(index));
         self.0.changed.notify_all();
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

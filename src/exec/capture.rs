@@ -5,10 +5,10 @@ use std::os::fd::{AsFd as _, BorrowedFd};
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use sandbox_policy::Plan;
 
 use super::Output;
 use crate::launch::{self, Error, Job, Outcome};
-use crate::policy::Plan;
 
 /// Runs `job` with pipes for its output, and keeps up to `limit` bytes of each.
 pub fn run(

@@ -5,17 +5,17 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::Path;
 
+use sandbox_policy::plan::{Access, Backing, Grant};
+use sandbox_policy::{
+    Confirm, Git, ISOLATION_VARIABLE, Isolation, Limits, Origin, Plan, Policy, RpcAccess, Sourced,
+    WorkspaceAccess, word,
+};
 use serde::de::{DeserializeOwned, IntoDeserializer as _, value};
 
 use super::order::{Order, Settings};
 use super::programs::{self, SYSTEM_PATH};
 use super::{Launcher, Tools};
 use crate::launch::{Error, Level};
-use crate::policy::plan::{Access, Backing, Grant};
-use crate::policy::{
-    Confirm, Git, ISOLATION_VARIABLE, Isolation, Limits, Origin, Plan, Policy, RpcAccess, Sourced,
-    WorkspaceAccess, word,
-};
 use crate::text::plain_path;
 
 pub const ORIGIN: Origin = Origin::Rule("the rules of the workspace");

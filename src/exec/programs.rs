@@ -5,14 +5,15 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
+use sandbox_policy::Plan;
+use sandbox_policy::plan::{Access, Backing, Grant};
+use sandbox_sys::resolve::{Resolved, resolve};
+
 use super::confined::NOT_FOUND;
 use super::libraries::{CACHE, Kind, Loader};
 use super::order::Settings;
 use super::plan::ORIGIN;
 use crate::launch::Error;
-use crate::policy::Plan;
-use crate::policy::plan::resolve::{Resolved, resolve};
-use crate::policy::plan::{Access, Backing, Grant};
 use crate::text::{plain_path, shell_word};
 
 pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";

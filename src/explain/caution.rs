@@ -3,11 +3,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::net::sockets;
+use sandbox_policy::network::sockets;
+use sandbox_policy::plan::{Access, Backing};
+use sandbox_policy::{Plan, dirs};
+use sandbox_sys::resolve::resolve;
+
 use crate::pattern::Patterns;
-use crate::policy::plan::resolve::resolve;
-use crate::policy::plan::{Access, Backing};
-use crate::policy::{Plan, dirs};
 use crate::probe::credentials;
 
 /// These hold the files of many programs. Relative ones are in the home directory.

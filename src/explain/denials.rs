@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Write as _};
 use std::path::{Path, PathBuf};
 
+use sandbox_net::refusals::Refusals;
+use sandbox_policy::Network;
+
 use super::calls::Action;
 use super::paths::Operation;
 use super::{Fix, Verdict, hosts};
-use crate::net::refusals::Refusals;
-use crate::policy::Network;
 use crate::text::plain_path;
 
 /// The most denials that a run remembers.

@@ -4,9 +4,10 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use crate::net::rules::HostRule;
-use crate::policy::plan::{Access, GuardKind};
-use crate::policy::show::{quote, quote_path};
+use sandbox_policy::network::rules::HostRule;
+use sandbox_policy::plan::{Access, GuardKind};
+use sandbox_policy::show::{quote, quote_path};
+
 use crate::text::shell_word;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,12 +1,12 @@
 //! Whether a plan lets the command reach a host. No name is looked up.
 
+use sandbox_net::addresses::{is_public, unwrapped};
+use sandbox_net::refusals::{Blocked, Reason};
+use sandbox_policy::network::rules::{Destination, Host};
+use sandbox_policy::{Network, Origin, Policy};
 use toml::de::DeTable;
 
 use super::{Fix, Verdict};
-use crate::net::addresses::{is_public, unwrapped};
-use crate::net::refusals::{Blocked, Reason};
-use crate::net::rules::{Destination, Host};
-use crate::policy::{Network, Origin, Policy};
 
 const PRIVATE: &str = "that address is on a private network";
 

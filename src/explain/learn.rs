@@ -5,12 +5,13 @@ use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 
+use sandbox_policy::plan::Access;
+use sandbox_policy::show::quote_path;
+use sandbox_policy::{Origin, Plan};
+
 use super::denials::{Denial, Denials, grouped};
 use super::fix::Entry;
 use super::{Fix, caution};
-use crate::policy::plan::Access;
-use crate::policy::show::quote_path;
-use crate::policy::{Origin, Plan};
 use crate::text::{plain, shell_word};
 
 /// How every learned policy starts.
@@ -154,7 +155,7 @@ impl<'a> Lesson<'a> {
         let rest = path
             .strip_prefix(&self.plan.home)
             .ok()
-            .filter(|_| crate::policy::dirs::home().is_some())?;
+            .filter(|_| sandbox_policy::dirs::home().is_some())?;
         Some(quote_path(&Path::new("~").join(rest)))
     }
 }

@@ -13,9 +13,10 @@ mod syscalls;
 mod trace;
 mod witness;
 
+use sandbox_policy::Origin;
+
 pub use self::fix::Fix;
 pub use self::run::{Untraced, run};
-use crate::policy::Origin;
 
 /// Whether something is allowed, and why. Its texts are inert.
 #[derive(Debug, Clone)]

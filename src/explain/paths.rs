@@ -5,13 +5,13 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD};
+use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind};
+use sandbox_policy::{Git, Origin, Plan};
+use sandbox_sys::resolve::{Resolved, resolve};
 
 use super::{Fix, Verdict, caution};
 use crate::launch::{DEVICES, Level, OWN_DIRECTORY, basic};
 use crate::pattern::Patterns;
-use crate::policy::plan::resolve::{Resolved, resolve};
-use crate::policy::plan::{Access, Backing, Grant, Guard, GuardKind};
-use crate::policy::{Git, Origin, Plan};
 use crate::text::{plain_path, shell_word};
 
 /// Names of the command's own streams and terminals.

@@ -6,13 +6,13 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use nix::unistd::Pid;
+use sandbox_policy::Plan;
 
 use super::denials::Denials;
 use super::trace;
 use super::witness::Witness;
 use crate::launch::basic::child_of;
 use crate::launch::{Error, Running};
-use crate::policy::Plan;
 use crate::session::{self, Ended};
 
 /// What to do on a machine that forbids tracing.

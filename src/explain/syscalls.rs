@@ -1,12 +1,12 @@
 //! Why the filter refuses a system call, found by asking it again with one setting changed.
 
+use sandbox_policy::Plan;
 use syscalls::Sysno;
 
 use super::{Fix, Verdict};
 use crate::launch::Level;
 use crate::launch::guarantee::DEBUGGING;
 use crate::launch::seccomp::Profile;
-use crate::policy::Plan;
 
 /// `None` if the filter lets the call through.
 pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -> Option<Verdict> {

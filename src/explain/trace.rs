@@ -10,10 +10,10 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
+use sandbox_sys::trace::{Progress, leave_stopped, progress, resume};
 
 use super::witness::Witness;
 use crate::launch::Caller;
-use crate::sys::trace::{Progress, leave_stopped, progress, resume};
 
 /// How `PTRACE_O_TRACESYSGOOD` marks a stop in a system call.
 const IN_CALL: i32 = libc::SIGTRAP | 0x80;

@@ -5,6 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use libc::{EACCES, EAFNOSUPPORT, EBUSY, ENOENT, ENOSYS, EPERM, EPROTONOSUPPORT, EROFS};
+use sandbox_net::BEFORE_NAMES;
+use sandbox_policy::Plan;
+use sandbox_policy::network::rules::{Destination, Host};
 use syscalls::Sysno;
 
 use super::calls::{self, Action};
@@ -16,9 +19,6 @@ use crate::launch::basic::below_own_home;
 use crate::launch::guarantee::Conditions;
 use crate::launch::seccomp::{Profile, audit_arch};
 use crate::launch::{Caller, Level, interpreter};
-use crate::net::BEFORE_NAMES;
-use crate::net::rules::{Destination, Host};
-use crate::policy::Plan;
 use crate::text::plain;
 
 /// What runtimes and the C library try at every start, and do without.

@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use crate::policy::trust::sha256;
+use sandbox_policy::trust::sha256;
+
 use crate::text::{plain_path, say};
 
 /// Part of the directory's name, for when its layout changes.

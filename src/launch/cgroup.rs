@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::policy::Limits;
+use sandbox_policy::Limits;
+
 use crate::text::say;
 
 const MOUNT: &str = "/sys/fs/cgroup";

@@ -8,13 +8,13 @@ use std::path::Path;
 use caps::CapSet;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use sandbox_sys::confine::install_filter;
+use sandbox_sys::process::{bequeath, close_others_on_exec, reset_signal};
 
 use super::channel::{Channel, Order, Report};
 use super::error::{Context, Error, FAILED};
 use super::seccomp::{self, Profile, Program};
 use super::{Layer, OWN_DIRECTORY, Setup, landlock, limits, program};
-use crate::sys::confine::install_filter;
-use crate::sys::process::{bequeath, close_others_on_exec, reset_signal};
 
 /// Out of the way of the low numbers that scripts use.
 const RPC_DESCRIPTOR: i32 = 60;

@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
+use sandbox_policy::Plan;
+use sandbox_policy::plan::{Backing, MAX_COPY};
 use serde_json::{Map, Value};
 
 use super::basic::scratch::Scratch;
 use super::mounts::open_resolved;
-use crate::policy::Plan;
-use crate::policy::plan::{Backing, MAX_COPY};
 use crate::text::{plain, plain_path, say};
 
 pub struct Copy<'a> {

@@ -65,8 +65,8 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<crate::policy::Error> for Error {
-    fn from(error: crate::policy::Error) -> Self {
+impl From<sandbox_policy::Error> for Error {
+    fn from(error: sandbox_policy::Error) -> Self {
         Self::new(error)
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! `doctor`, `test`, the status file and docs/security.md all take their answers from here.
 
+use sandbox_policy::{Plan, word};
 use serde::Serialize;
 
 use super::Level;
-use crate::policy::{Plan, word};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -10,6 +10,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
 use rustix::process::{self, DumpableBehavior, Pid, WaitOptions};
+use sandbox_policy::plan::GuardKind;
+use sandbox_sys::process::kill;
 
 use super::aside::Aside;
 use super::basic::family;
@@ -22,8 +24,6 @@ use super::error::{Context, Error, FAILED};
 use super::events::Events;
 use super::mounts::{self, Guards};
 use super::{Level, Outcome, Setup, child, inside, namespaces, seccomp, streams};
-use crate::policy::plan::GuardKind;
-use crate::sys::process::kill;
 
 /// How long a command that timed out has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);

@@ -10,13 +10,13 @@ use landlock::{
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope, make_bitflags,
 };
 use rustix::fs::{FileType, OFlags};
+use sandbox_policy::Plan;
+use sandbox_policy::plan::{Access, Backing, Grant, GuardKind};
 use syscalls::Sysno;
 
 use super::error::{Context, Error};
 use super::mounts::{DEVICES, open_resolved};
 use super::{Level, OWN_DIRECTORY, Setup, basic};
-use crate::policy::Plan;
-use crate::policy::plan::{Access, Backing, Grant, GuardKind};
 
 /// The variable that makes us use less of Landlock than the kernel has, as an older kernel would.
 pub const ABI_CAP: &str = "SANDBOX_LANDLOCK_ABI";
@@ -33,7 +33,7 @@ const WRITE: Rights = make_bitflags!(AccessFs::{
 
 /// The Landlock ABI in use: the kernel's, or lower if [`ABI_CAP`] says so. 0 means none.
 pub fn abi() -> Result<u32, Error> {
-    let kernel = crate::sys::confine::landlock_abi().unwrap_or(0);
+    let kernel = sandbox_sys::confine::landlock_abi().unwrap_or(0);
     let Some(cap) = std::env::var_os(ABI_CAP).filter(|cap| !cap.is_empty()) else {
         return Ok(kernel);
     };

@@ -1,8 +1,7 @@
 //! The levels of isolation, and the layers that they are made of.
 
+use sandbox_policy::{Plan, word};
 use serde::{Deserialize, Serialize};
-
-use crate::policy::{Plan, word};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -11,7 +11,7 @@ use super::{Level, Setup};
 pub fn apply(setup: &Setup) -> Result<(), Error> {
     let limits = &setup.plan.limits;
     let value =
-        |limit: &Option<crate::policy::Sourced<u64>>| limit.as_ref().map(|limit| limit.value);
+        |limit: &Option<sandbox_policy::Sourced<u64>>| limit.as_ref().map(|limit| limit.value);
     let memory = match setup.cgroup {
         Some(cgroup) => cgroup.join().step("join the cgroup").map(|()| None)?,
         // Not the address space: Node and the JVM reserve far more of that than they use.

@@ -40,6 +40,8 @@ use std::os::unix::net::UnixStream;
 use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use rustix::fs::{FileType, OFlags};
+use sandbox_policy::{Plan, RpcAccess};
+use sandbox_sys::process::{OnlyThread, exit_after, reset_signal};
 
 pub use self::caller::Caller;
 use self::cgroup::Cgroup;
@@ -54,8 +56,6 @@ pub use self::outcome::Outcome;
 pub use self::program::interpreter;
 pub use self::running::{RpcSockets, Running, Trigger};
 pub use self::terminal::Console;
-use crate::policy::{Plan, RpcAccess};
-use crate::sys::process::{OnlyThread, exit_after, reset_signal};
 
 /// Where the command finds our program and the RPC's socket. /dev is never the host's.
 pub const OWN_DIRECTORY: &str = "/dev/sandbox";

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sched::{CloneFlags, setns, unshare};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use sandbox_sys::confine::{loopback_up, network_of};
 
 use super::error::{Context, Error};
-use crate::sys::confine::{loopback_up, network_of};
 
 /// All but the network's. That one is the slowest, so a thread makes it while init mounts.
 pub const FOR_INIT: CloneFlags = CloneFlags::CLONE_NEWUSER

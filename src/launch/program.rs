@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::execve;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
+use sandbox_sys::resolve::resolve;
 
 use super::error::Error;
-use crate::policy::Plan;
-use crate::policy::plan::GuardKind;
-use crate::policy::plan::resolve::resolve;
 use crate::text::{plain_path, shell_word};
 
 const NOT_EXECUTABLE: u8 = 126;

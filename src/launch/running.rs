@@ -10,6 +10,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
+use sandbox_policy::Plan;
 
 use super::basic::changes::Before;
 use super::cgroup::Cgroup;
@@ -20,7 +21,6 @@ use super::guarantee::Conditions;
 use super::terminal::{self, Console};
 use super::watch::Watch;
 use super::{Inside, Job, Outcome, program};
-use crate::policy::Plan;
 
 /// A sandbox that has been built. Dropping it kills everything inside.
 pub struct Running<'a> {

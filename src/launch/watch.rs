@@ -12,15 +12,15 @@ use std::time::{Duration, Instant};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use rustix::fs::{self, Mode, RenameFlags};
 use rustix::io::Errno;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
+use sandbox_policy::plan::survey::{Match, Survey};
+use sandbox_sys::resolve::resolve;
 
 use super::caller::by_handle;
 use super::channel::Order;
 use super::error::Error;
 use super::mounts::open_resolved;
-use crate::policy::Plan;
-use crate::policy::plan::GuardKind;
-use crate::policy::plan::resolve::resolve;
-use crate::policy::plan::survey::{Match, Survey};
 use crate::text::{plain_path, say};
 
 /// Closing an inotify instance takes longer than a short run, which the last look covers anyway.
@@ -223,7 +223,7 @@ impl<'a> Watch<'a> {
         after.next().is_some_and(|(guarded, _)| guarded.starts_with(path))
     }
 
-    fn block(&mut self, path: &Path, reason: &crate::policy::Origin) -> Result<(), Error> {
+    fn block(&mut self, path: &Path, reason: &sandbox_policy::Origin) -> Result<(), Error> {
         let shown = plain_path(path);
         match rename_aside(path) {
             Ok(name) => self.tell(&format!(

@@ -11,12 +11,13 @@ mod tools;
 use std::error::Error;
 use std::sync::Arc;
 
+use sandbox_policy::Plan;
+
 use self::handler::Handler;
 pub use self::http::Http;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::policy::Plan;
 use crate::rpc::{self, Unconfined, confine_thread};
 use crate::workspace::Workspace;
 

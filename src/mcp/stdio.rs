@@ -13,13 +13,14 @@ use rmcp::model::{
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt as _};
+use sandbox_sys::locked;
 use tokio::sync::{Mutex, mpsc};
 
 use super::handler::Handler;
 use super::screen::{self, Passed, Refused};
 use crate::audit::Record;
 use crate::rpc::MESSAGE_LIMIT;
-use crate::workspace::{Workspace, locked};
+use crate::workspace::Workspace;
 
 /// Serves until stdin ends.
 pub async fn serve(handler: Handler) -> Result<(), Box<dyn Error>> {

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use nix::unistd::User;
+use sandbox_policy::error::suggestion;
+use sandbox_policy::expand::expand_with;
 use serde::{Deserialize, Serialize};
 
 use super::access::Op;
 use super::expect::{Category, Entry, Expectation, Severity};
 use super::yaml::{self, Keys, Mapping, Spanned};
-use crate::policy::error::suggestion;
-use crate::policy::expand::expand_with;
 use crate::text::{plain, plain_path};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -232,6 +232,6 @@ impl Config {
 }
 
 fn user(name: &str) -> Option<User> {
-    crate::sys::linking::use_built_in_resolvers();
+    sandbox_sys::linking::use_built_in_resolvers();
     User::from_name(name).ok().flatten()
 }

@@ -8,14 +8,14 @@ use std::path::Path;
 
 use nix::sched::CloneFlags;
 use rustix::mount::{MountFlags, mount};
+use sandbox_policy::{Isolation, Origin, Plan, Policy, WorkspaceAccess};
+use sandbox_sys::confine::install_filter;
 use serde::Serialize;
 
 use super::fork::Fork;
 use crate::launch::guarantee::{Conditions, can_use_cgroup};
 use crate::launch::{self, ABI_CAP, Error, Job, Level};
-use crate::policy::{Isolation, Origin, Plan, Policy, WorkspaceAccess};
 use crate::session::at_best_level;
-use crate::sys::confine::install_filter;
 
 #[derive(Serialize)]
 pub struct Feature {

@@ -6,8 +6,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
-
-use crate::sys::process::{OnlyThread, exit_after, reset_signal};
+use sandbox_sys::process::{OnlyThread, exit_after, reset_signal};
 
 pub struct Fork(Pid);
 

@@ -15,6 +15,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Mode};
+use sandbox_sys::remove::remove_tree;
 use serde::{Deserialize, Serialize};
 
 use super::attribute_helper::{AttributeHelper, Sources};
@@ -272,7 +273,7 @@ impl Review {
     fn remove_staging(&self, layers: &[Layer]) -> Result<()> {
         let name = self.staging_name();
         layers.iter().try_for_each(|layer| {
-            layer.real.remove_all(&name).cannot("remove", &layer.root.join(&name))
+            remove_tree(&layer.real, &name).cannot("remove", &layer.root.join(&name))
         })
     }
 

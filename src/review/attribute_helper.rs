@@ -11,9 +11,9 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
+use sandbox_sys::process::{OnlyThread, exit_after};
 
 use crate::launch::channel::Channel;
-use crate::sys::process::{OnlyThread, exit_after};
 use crate::workspace::attributes::Attributes;
 
 pub struct AttributeHelper {

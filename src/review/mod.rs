@@ -9,7 +9,6 @@ mod baseline;
 pub mod diff;
 mod git_index;
 mod overlay;
-mod remove;
 mod rules;
 mod scan;
 mod store;
@@ -34,8 +33,8 @@ pub struct Error(String);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-impl From<crate::policy::Error> for Error {
-    fn from(error: crate::policy::Error) -> Self {
+impl From<sandbox_policy::Error> for Error {
+    fn from(error: sandbox_policy::Error) -> Self {
         Self(error.to_string())
     }
 }

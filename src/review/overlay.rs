@@ -4,10 +4,9 @@
 //! so the launcher, the RPC and `exec` need not know about reviews.
 
 use std::ffi::{CString, OsString};
-use std::fs;
-use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{Mode, fchmod, mkdirat};
@@ -16,13 +15,14 @@ use rustix::mount::{
 };
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+use sandbox_policy::{Isolation, Plan};
+use sandbox_sys::remove::remove_tree;
 
 use super::store::now;
 use super::stored_path::StoredPath;
 use super::tree::Tree;
 use super::{Change, Context, Error, Result, Review, Store, git_index};
 use crate::audit::Audit;
-use crate::policy::{Isolation, Plan};
 use crate::text::{plain_path, shell_word};
 use crate::workspace::attributes::pass_on_default_modes;
 
@@ -103,7 +103,7 @@ impl Overlay {
             // Each overlay is a file system of its own, at whose edge git would stop looking upwards.
             plan.env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert("1".into());
         }
-        plan.isolation = crate::policy::Origin::Flag("--review").with(Isolation::Full);
+        plan.isolation = sandbox_policy::Origin::Flag("--review").with(Isolation::Full);
         // What appears at a protected path is kept out by the apply, so it need not be watched for.
         plan.surveys
             .retain(|survey| !record.roots.iter().any(|root| survey.root.starts_with(&root.0)));
@@ -129,7 +129,7 @@ impl Overlay {
         }
         // The kernel leaves these closed even to their owner, which would trip backups and `rm -r`.
         for index in 0..review.record.roots.len() {
-            let _ = review.directory.remove_all(format!("work{index}").as_ref());
+            let _ = remove_tree(&review.directory, format!("work{index}").as_ref());
         }
         Ok(Some((review, changes)))
     }
@@ -173,7 +173,7 @@ impl Overlay {
                 fchmod(top, Mode::from_raw_mode(stat.st_mode))?;
             } else {
                 // A volatile overlay's work directory serves only once.
-                directory.remove_all(work.as_ref())?;
+                remove_tree(directory, work.as_ref())?;
             }
             Ok(mkdirat(directory, &work, Mode::RWXU)?)
         };

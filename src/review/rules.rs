@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use sandbox_policy::Plan;
 use serde::{Deserialize, Serialize};
 
 use super::stored_path::StoredPath;
 use super::tree::Kind;
 use super::{Error, Result};
 use crate::pattern::Patterns;
-use crate::policy::Plan;
 
 /// Everything that any run of a review protected or hid.
 #[derive(Debug, Default, Serialize, Deserialize)]

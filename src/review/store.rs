@@ -10,6 +10,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FlockOperation, Mode, flock, mkdirat, renameat};
 use rustix::io::Errno;
+use sandbox_policy::dirs;
+use sandbox_sys::remove::remove_tree;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,6 @@ use super::stored_path::StoredPath;
 use super::tree::{Layer, Time, Tree};
 use super::{Context, Error, Result};
 use crate::audit::{self, Audit};
-use crate::policy::dirs;
 use crate::text::{plain, plain_path, say, shell_word};
 
 const VERSION: u32 = 1;
@@ -95,7 +96,7 @@ impl Store {
             } else if name.strip_suffix(GONE).is_some_and(is_id)
                 && store.subtree(&name).is_ok_and(|gone| try_lock(&gone).is_ok())
             {
-                let _ = store.remove_all(name.as_ref());
+                let _ = remove_tree(&store, name.as_ref());
             }
         }
         Ok(ids)
@@ -351,7 +352,10 @@ fn remove(path: &Path) -> Result<()> {
     let gone = path.with_extension(&GONE[1..]);
     let remove = || {
         fs::rename(path, &gone)?;
-        Tree::open(gone.parent().unwrap_or(path))?.remove_all(gone.file_name().unwrap_or_default())
+        remove_tree(
+            &Tree::open(gone.parent().unwrap_or(path))?,
+            gone.file_name().unwrap_or_default(),
+        )
     };
     remove().cannot("remove", path)
 }

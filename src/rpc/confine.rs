@@ -1,8 +1,7 @@
 //! A second wall behind the workspace's own checks: the kernel confines the threads that serve.
 
-use std::io;
 use std::sync::{Once, mpsc};
-use std::thread;
+use std::{io, thread};
 
 use landlock::{
     ABI, Access as _, AccessFs, PathBeneath, Ruleset, RulesetAttr as _, RulesetCreatedAttr as _,

@@ -1,7 +1,8 @@
 //! Reading lines from a client without letting it decide how much memory we use.
 
 use std::io::{self, BufRead, Read as _};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::MESSAGE_LIMIT;
 use crate::workspace::{Error, Result};

@@ -7,17 +7,17 @@ mod message;
 mod methods;
 mod server;
 
+use std::path::Path;
+
 pub use client::Client;
 pub use confine::{Unconfined, confine_thread};
 pub use message::{Content, Failure, List, present};
+use sandbox_policy::plan::Backing;
+use sandbox_policy::{self as policy, Confirm, Plan, RpcAccess, Sourced, WorkspaceAccess};
 pub use server::Server;
-
-use std::path::Path;
 
 use crate::audit::Audit;
 use crate::pattern::Patterns;
-use crate::policy::plan::Backing;
-use crate::policy::{self, Confirm, Plan, RpcAccess, Sourced, WorkspaceAccess};
 use crate::workspace::{Builder, Operation, Workspace};
 
 /// The longest request, and the most that one `fs.read` returns.

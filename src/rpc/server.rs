@@ -82,7 +82,8 @@ impl Server {
         stream: UnixStream,
         clients: &mut Vec<(i32, Weak<UnixStream>)>,
     ) -> io::Result<()> {
-        use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+        use nix::sys::socket::getsockopt;
+        use nix::sys::socket::sockopt::PeerCredentials;
         let process = getsockopt(&stream, PeerCredentials)?.pid();
         clients.retain(|(_, stream)| stream.strong_count() > 0);
         let own = clients.iter().filter(|(other, _)| *other == process).count();

@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::process::getegid;
+use sandbox_policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
 
 use crate::launch::guarantee::{Conditions, Guarantee};
 use crate::launch::{ABI_CAP, Error, Level, basic};
-use crate::policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
 use crate::text::{plain_path, say};
 
 /// Calls `launch` with the level that `plan` asks for. For `auto` that is `full`, and then `basic`

@@ -7,13 +7,14 @@ mod status;
 
 use std::ffi::OsString;
 
+use sandbox_net::refusals::Refusals;
+use sandbox_policy::Plan;
+
 pub use self::level::at_best_level;
 pub use self::status::StatusFile;
 use crate::audit::{Audit, Record};
 use crate::launch::guarantee::{Conditions, Gap, gaps};
 use crate::launch::{self, Error, Job, Layer, Level, Outcome, Running};
-use crate::net::refusals::Refusals;
-use crate::policy::Plan;
 use crate::text::say;
 
 /// A run that has ended.

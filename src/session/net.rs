@@ -6,12 +6,13 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use sandbox_net::refusals::Refusals;
+use sandbox_net::{Namespace, Redirector, Service, Setup, SocketKind};
+use sandbox_policy::Plan;
+use sandbox_sys::resolve::resolve;
+
 use crate::audit::Audit;
-use crate::launch::{Error, Inside, Level, Running, SocketKind};
-use crate::net::refusals::Refusals;
-use crate::net::{Namespace, Service, Setup};
-use crate::policy::Plan;
-use crate::policy::plan::resolve::resolve;
+use crate::launch::{Error, Inside, Level, Running};
 use crate::text::say;
 
 /// The plan with the variables and files that lead the command to the network, if it has one.
@@ -21,7 +22,8 @@ pub fn prepare(
     is_watched: bool,
 ) -> Result<(Cow<'_, Plan>, Option<Setup>), Error> {
     let new = if is_watched { Setup::listening } else { Setup::new };
-    let Some(setup) = new(&plan.network, &|name| std::env::var_os(name))? else {
+    let Some(setup) = new(&plan.network, &|name| std::env::var_os(name)).map_err(Error::new)?
+    else {
         return Ok((Cow::Borrowed(plan), None));
     };
     let mut plan = plan.clone();
@@ -49,7 +51,7 @@ pub fn prepare(
 /// Starts serving a command that is being held.
 pub fn serve(setup: Setup, running: &mut Running, audit: &Audit) -> Result<Service, Error> {
     let inside = running.inside.take().ok_or_else(|| Error::new("the command was not held"))?;
-    Ok(Service::start(setup, Box::new(inside), audit.clone())?)
+    Service::start(setup, Box::new(inside), audit.clone()).map_err(Error::new)
 }
 
 /// Stops serving, and tells the user what was blocked, unless a watcher will.
@@ -61,16 +63,26 @@ pub fn finish(service: Service, is_watched: bool) -> Refusals {
 
 impl Namespace for Inside {
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
+        use crate::launch::SocketKind as Kind;
+        let kind = match kind {
+            SocketKind::TcpListener => Kind::TcpListener,
+            SocketKind::TcpStream => Kind::TcpStream,
+            SocketKind::Udp => Kind::Udp,
+        };
         Inside::socket(self, kind, address)
     }
 
-    fn broker(&self) -> Option<&Inside> {
+    fn broker(&self) -> Option<&dyn Redirector> {
         self.is_brokered().then_some(self)
     }
 }
 
-impl From<crate::net::Error> for Error {
-    fn from(error: crate::net::Error) -> Self {
-        Self::new(error.to_string())
+impl Redirector for Inside {
+    fn redirect(&self, address: SocketAddr) -> io::Result<()> {
+        Inside::redirect(self, address)
+    }
+
+    fn next_connection(&self) -> Option<(SocketAddr, Option<OwnedFd>)> {
+        Inside::next_connection(self)
     }
 }

@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rustix::net::{RecvFlags, recv};
+use sandbox_policy::{Plan, RpcAccess};
 
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
 use crate::launch::{Console, Error, Level, RpcSockets, Running, Trigger};
-use crate::policy::{Plan, RpcAccess};
 use crate::rpc::{self, Server};
 use crate::text::{plain_path, say};
 use crate::workspace::{Answer, Workspace};

@@ -5,12 +5,12 @@ use std::io::{self, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use sandbox_policy::{Origin, Plan};
+use sandbox_sys::resolve::resolve;
 use serde_json::json;
 
 use super::Ended;
 use crate::launch::Error;
-use crate::policy::plan::resolve::resolve;
-use crate::policy::{Origin, Plan};
 use crate::text::plain_path;
 
 /// Opened before the command starts, so that the command cannot redirect it.

@@ -132,7 +132,7 @@ print(server.accept()[0].recv(5).decode())' > ~/.claude/.credentials.json"#;
 #[test]
 fn looking_at_a_policy_creates_nothing_and_each_passes_its_own_test() {
     let fixture = Fixture::new();
-    let names = sandbox::policy::builtin::POLICIES.iter().map(|(name, _)| *name).skip(4);
+    let names = sandbox_policy::builtin::POLICIES.iter().map(|(name, _)| *name).skip(4);
     for name in names.clone() {
         let shown = fixture.policy(&fixture.sandbox(&["policy", "show", name]).outcome().ok());
         fixture.sandbox(&["policy", "check", &shown]).outcome().ok();

@@ -1,10 +1,12 @@
 //! No operation leaves the root, reads what is hidden or changes what is protected.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use sandbox::pattern::Patterns;
-use sandbox::workspace::{ErrorKind, ErrorKind::*, Workspace};
+use sandbox::workspace::ErrorKind::*;
+use sandbox::workspace::{ErrorKind, Workspace};
 
 use crate::common::{Fixture, SECRET};
 use crate::{fs, kind, snapshot, with_workspace};

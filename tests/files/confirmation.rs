@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use sandbox::workspace::{Answer, ErrorKind::*, Operation, Request, Workspace};
+use sandbox::workspace::ErrorKind::*;
+use sandbox::workspace::{Answer, Operation, Request, Workspace};
 
 use crate::common::Fixture;
 use crate::{kind, snapshot, with_workspace};

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use sandbox::workspace::{EntryType, Error, ErrorKind::*, Workspace};
+use sandbox::workspace::ErrorKind::*;
+use sandbox::workspace::{EntryType, Error, Workspace};
 
 use crate::{kind, mode, snapshot, with_workspace};
 

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
+use verb::Verb;
 
 use super::flags::PolicyFlags;
 use super::signals::Signals;
@@ -21,7 +22,6 @@ use crate::exec::Tools;
 use crate::rpc::{self, Client, Failure, Server};
 use crate::text::say;
 use crate::workspace::{Answer, ErrorKind, Operation, READ_LIMIT};
-use verb::Verb;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,11 +8,11 @@ use clap::{CommandFactory as _, Parser};
 use rustyline::error::ReadlineError;
 use rustyline::history::DefaultHistory;
 use rustyline::{CompletionType, Config, Context, Editor};
+use sandbox_policy::dirs;
 use serde_json::json;
 
 use super::verb::Verb;
 use super::{Files, report};
-use crate::policy::dirs;
 use crate::rpc::Failure;
 use crate::text::{plain, say};
 

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
+use sandbox_policy::{Plan, Policy};
 
 use super::{Outcome, apply, is_broken_pipe, print, recover};
 use crate::launch::Error;
-use crate::policy::{Plan, Policy};
 use crate::review::{AttributeHelper, Change, Overlay, Request, Review, Store};
 use crate::session::Ended;
 use crate::text::say;

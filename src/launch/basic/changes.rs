@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::policy::Plan;
-use crate::policy::plan::GuardKind;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
+
 use crate::text::{plain_path, say};
 
 /// Bounds the cost of a start with a large protected directory.

@@ -4,8 +4,7 @@ use std::fs;
 
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, getpid, wait};
-
-use crate::sys::process::kill;
+use sandbox_sys::process::kill;
 
 pub struct Process {
     pub pid: i32,

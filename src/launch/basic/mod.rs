@@ -6,12 +6,13 @@ pub(super) mod scratch;
 
 use std::path::Path;
 
+use sandbox_policy::plan::{Access, GuardKind};
+use sandbox_policy::{Git, Origin, Plan, RpcAccess, WorkspaceAccess, dirs};
+use sandbox_sys::resolve::resolve;
+
 pub use self::family::child_of;
 pub use self::scratch::below_own_home;
 use super::Error;
-use crate::policy::plan::resolve::resolve;
-use crate::policy::plan::{Access, GuardKind};
-use crate::policy::{Git, Origin, Plan, RpcAccess, WorkspaceAccess, dirs};
 use crate::text::plain_path;
 
 /// Whether Landlock alone can hide `path`, by granting everything around it one by one.

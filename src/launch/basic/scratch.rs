@@ -8,9 +8,10 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use sandbox_policy::Plan;
+use sandbox_policy::plan::{Backing, Grant};
+
 use crate::launch::caches::Caches;
-use crate::policy::Plan;
-use crate::policy::plan::{Backing, Grant};
 
 /// The name of the home directory, and of the link to it among the caches.
 const HOME: &str = ".sandbox-home";

@@ -6,10 +6,10 @@ use std::os::fd::BorrowedFd;
 use std::sync::Once;
 
 use rustix::io::Errno;
+use sandbox_sys::notify;
 
 use crate::launch::Caller;
 pub use crate::launch::caller::by_handle;
-use crate::sys::notify;
 use crate::text::say;
 
 pub struct Call<'a> {

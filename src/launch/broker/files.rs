@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
+use sandbox_policy::Plan;
 
 use super::Answer;
 use super::call::{Call, by_handle};
-use crate::policy::Plan;
 
 /// A name in a directory that the tool may change, on which no guard rests.
 struct Entry {

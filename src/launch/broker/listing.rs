@@ -11,11 +11,11 @@ use std::path::Path;
 
 use rustix::fs::{self, FileType, Mode, OFlags, RawDir, SeekFrom};
 use rustix::io::Errno;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
 
 use super::Answer;
 use super::call::{Call, by_handle};
-use crate::policy::Plan;
-use crate::policy::plan::GuardKind;
 
 /// The bytes of a `linux_dirent64` before its name.
 const HEADER: usize = 19;

@@ -18,13 +18,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use sandbox_policy::Plan;
+use sandbox_sys::notify;
 use syscalls::Sysno;
 
 use self::call::Call;
 pub use self::tcp::Tcp;
 use super::basic::scratch::Scratch;
-use crate::policy::Plan;
-use crate::sys::notify;
 
 pub struct Broker<'a> {
     plan: &'a Plan,

@@ -3,11 +3,11 @@
 use std::io;
 
 use rustix::io::Errno;
+use sandbox_sys::process::kill;
 
 use super::Answer;
 use super::call::Call;
 use crate::launch::basic::family::{Process, processes};
-use crate::sys::process::kill;
 
 /// `None` if `name` is not such a call.
 pub fn judge(name: &str, call: &Call) -> Option<io::Result<Answer>> {

@@ -13,14 +13,14 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, netlink,
     socket_with,
 };
+use sandbox_policy::Plan;
+use sandbox_policy::plan::Access;
 
 use super::Answer;
 use super::call::{Call, by_handle};
 use crate::launch::RPC_SOCKET;
 use crate::launch::basic::family::processes;
 use crate::launch::basic::scratch::Scratch;
-use crate::policy::Plan;
-use crate::policy::plan::Access;
 
 /// Connects to a socket that is granted, or on which a process of the sandbox listens.
 pub fn connect(call: &Call, protocol: &str, plan: &Plan, scratch: &Scratch) -> io::Result<Answer> {

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::MountAttrFlags;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
+use sandbox_sys::confine::restrict_mount;
 
 use super::tree::{self, NO_EXEC, READ_ONLY, relative};
 use crate::launch::error::{Context, Error};
-use crate::policy::Plan;
-use crate::policy::plan::GuardKind;
-use crate::sys::confine::restrict_mount;
 
 pub struct Guards<'a> {
     plan: &'a Plan,

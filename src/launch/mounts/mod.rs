@@ -9,11 +9,13 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
-
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, mount_change, unmount};
+use sandbox_policy::Plan;
+use sandbox_policy::plan::{Access, Backing, Grant, GuardKind};
+use sandbox_sys::confine::restrict_mount;
 
 pub use self::guards::Guards;
 use self::tree::{NO_DEVICES, NO_EXEC, NO_SETUID, READ_ONLY, relative};
@@ -21,9 +23,6 @@ pub use self::tree::{read_only_copy, source as open_resolved};
 use super::caches::Caches;
 use super::error::{Context, Error};
 use super::{Layer, OWN_DIRECTORY, Setup};
-use crate::policy::Plan;
-use crate::policy::plan::{Access, Backing, Grant, GuardKind};
-use crate::sys::confine::restrict_mount;
 
 /// The devices that every command gets.
 pub const DEVICES: [&str; 6] =

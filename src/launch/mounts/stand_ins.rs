@@ -7,9 +7,8 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
-
-use crate::policy::Plan;
-use crate::policy::plan::git::{StandIns, Tracked};
+use sandbox_policy::Plan;
+use sandbox_policy::plan::git::{StandIns, Tracked};
 
 /// `top` is our own empty directory, with nothing mounted in it yet.
 pub fn fill(top: &OwnedFd, stand_ins: &StandIns, plan: &Plan) -> io::Result<()> {

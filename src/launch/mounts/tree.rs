@@ -8,8 +8,7 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, StatxAttributes, Sta
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags,
 };
-
-use crate::sys::confine::restrict_mount;
+use sandbox_sys::confine::restrict_mount;
 
 pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 pub const NO_EXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;

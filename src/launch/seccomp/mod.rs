@@ -8,12 +8,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
 use seccompiler::sock_filter;
 
 pub use self::emit::audit_arch;
 use super::{Error, Level};
-use crate::policy::Plan;
-use crate::policy::plan::GuardKind;
 
 pub type Program = Vec<sock_filter>;
 
@@ -43,7 +43,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(plan: &Plan, level: Level, abi: u32, is_root: bool) -> Self {
-        let names = |calls: &[crate::policy::Sourced<syscalls::Sysno>]| {
+        let names = |calls: &[sandbox_policy::Sourced<syscalls::Sysno>]| {
             calls.iter().map(|call| call.name()).collect()
         };
         Self {

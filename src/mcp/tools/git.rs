@@ -1,11 +1,11 @@
 //! The commands of the `git` tool. Their arguments are not judged; the sandbox confines them.
 
+use sandbox_policy::word;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Record;
 use crate::exec::Call;
-use crate::policy::word;
 use crate::workspace::{Error, Result, Workspace};
 
 /// With only these, `branch` lists. It then gets a read-only workspace, and needs no yes.

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
 use std::sync::Mutex;
-use std::thread;
+use std::{io, thread};
 
 use globset::GlobSet;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
+use sandbox_sys::locked;
 
 use super::Caller;
 use super::project::{Project, globs};
 use super::read::{character_start, escaped};
 use crate::text::plain_path;
 use crate::workspace::walk::Found;
-use crate::workspace::{EntryType, Error, Result, locked};
+use crate::workspace::{EntryType, Error, Result};
 
 const MOST_MATCHES: usize = 2000;
 /// The bytes of a line that are shown.

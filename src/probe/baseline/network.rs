@@ -12,7 +12,7 @@ pub fn findings(options: &Options) -> Vec<Found> {
     if !options.resolve.is_empty() {
         let (mut addresses, mut hosts) = (BTreeSet::new(), BTreeSet::new());
         for host in &options.resolve {
-            crate::sys::linking::use_built_in_resolvers();
+            sandbox_sys::linking::use_built_in_resolvers();
             for address in (host.as_str(), 0).to_socket_addrs().into_iter().flatten() {
                 addresses.insert(address.ip());
                 hosts.insert(host);

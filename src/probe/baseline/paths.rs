@@ -50,7 +50,7 @@ pub fn writable(options: &Options) -> Vec<PathBuf> {
 }
 
 pub fn sensitive(options: &Options) -> Vec<PathBuf> {
-    let home = crate::policy::dirs::home().unwrap_or_else(|| options.rooted("/root"));
+    let home = sandbox_policy::dirs::home().unwrap_or_else(|| options.rooted("/root"));
     let system = SENSITIVE.iter().map(|path| options.rooted(path));
     let paths = system.chain(credentials::IN_HOME.iter().map(|path| home.join(path)));
     let readable = paths.filter(|path| Op::Open.attempt(path).is_ok());

@@ -16,11 +16,11 @@ use nix::sys::signal::SigSet;
 use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps, XattrFlags, renameat};
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use sandbox_sys::decoy;
 use serde::{Deserialize, Serialize};
 
 use crate::probe::access::{self, Op, Reach};
 use crate::probe::fork::Fork;
-use crate::sys::decoy;
 
 pub const ATTRIBUTE: &str = "user.sandbox-test";
 

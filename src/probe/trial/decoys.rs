@@ -16,16 +16,16 @@ use rustix::fs::OFlags;
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Pid, Resource, getpriority_process, getrlimit};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
+use sandbox_policy::network::rules::HostRule;
+use sandbox_policy::{Origin, Plan, Policy};
+use sandbox_sys::decoy::make_segment;
 
 use super::attempt::{ATTRIBUTE, Attempt, Change, identity, start_lingering};
 use super::scratch::{OUTSIDE, READABLE, Scratch, WRITABLE};
 use super::{Check, VARIABLE};
 use crate::launch::guarantee::Guarantee::{self, *};
-use crate::net::rules::HostRule;
-use crate::policy::{Origin, Plan, Policy};
 use crate::probe::access::{self, Op};
 use crate::probe::baseline::read;
-use crate::sys::decoy::make_segment;
 
 pub struct Decoys {
     pub checks: Vec<Check>,

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access as Mode, access};
+use sandbox_policy::plan::{Access, Backing, GuardKind};
+use sandbox_policy::{Origin, Plan};
 
 use super::Check;
 use super::attempt::{Attempt, identity};
 use crate::launch::guarantee::Guarantee;
-use crate::policy::plan::{Access, Backing, GuardKind};
-use crate::policy::{Origin, Plan};
 use crate::probe::access::Op;
 use crate::probe::credentials;
 use crate::probe::expect::{Category, Expectation};

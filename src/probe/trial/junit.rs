@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use sandbox_policy::word;
+
 use super::{Trial, Verdict};
-use crate::policy::word;
 use crate::text::plain;
 
 /// Whatever neither passed nor failed is skipped, so that no gap looks like a pass.

@@ -11,14 +11,15 @@ mod verdict;
 use std::error::Error;
 use std::path;
 
+use sandbox_policy::{Plan, Policy};
+use sandbox_sys::decoy::set_variable;
+use sandbox_sys::process::OnlyThread;
+
 use self::attempt::{Answers, Attempt, Orders};
 use self::decoys::Decoys;
 pub use self::verdict::{Row, Verdict};
 use super::expect::Expectation;
 use crate::launch::guarantee::{Conditions, Gap, Guarantee, gaps};
-use crate::policy::{Plan, Policy};
-use crate::sys::decoy::set_variable;
-use crate::sys::process::OnlyThread;
 
 /// The name of the decoy variable, which no narrow pattern should match.
 const VARIABLE: &str = "UNLISTED_DECOY";

@@ -6,8 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use rustix::rand::{GetRandomFlags, getrandom};
-
-use crate::policy::{Origin, PathEntry, Plan, Policy};
+use sandbox_policy::{Origin, PathEntry, Plan, Policy};
 
 pub const OUTSIDE: &str = "outside";
 pub const READABLE: &str = "readable";

@@ -9,6 +9,7 @@ use std::process::Command;
 use nix::sched::CloneFlags;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use sandbox_policy::Plan;
 
 use super::VARIABLE;
 use super::attempt::{Answers, Orders};
@@ -16,7 +17,6 @@ use super::decoys::Decoys;
 use super::scratch::READABLE;
 use crate::launch::Level;
 use crate::launch::guarantee::Conditions;
-use crate::policy::Plan;
 use crate::probe::fork::Fork;
 use crate::session;
 use crate::text::say;

@@ -1,0 +1,262 @@
+//! Where every connection from the child enters, and what all of them share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use sandbox_log::audit::Audit;
+use sandbox_policy::network::rules::{Destination, Host, HostName, HostRule};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::credentials::Credential;
+use super::http::{self, Link, Role};
+use super::layout::{BEFORE_NAMES, Layout, Route};
+use super::outside::{Dialler, Outside, Resolver};
+use super::refusals::{Blocked, Failure, Journal, Reason};
+use super::sniff::{self, Protocol};
+use super::stream::{Pipes, Stream};
+use super::{Namespace, Setup, dns, lock, tunnel};
+use crate::SocketKind;
+
+/// How long a blocked client has to show that it speaks HTTP, and so can be told why.
+const TIME_TO_ASK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub connections: usize,
+    /// Names that the stub resolver gives an address. Each holds a listener for each of its ports.
+    pub names: usize,
+    /// For a request's headers, counted from the last response.
+    pub header_time: Duration,
+    pub idle_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 4096,
+            names: 2048,
+            header_time: Duration::from_secs(120),
+            idle_time: Duration::from_secs(2 * 3600),
+        }
+    }
+}
+
+/// What a client's connection is at present. `CONNECT` and upgrades lead from one to another.
+pub enum Stage {
+    /// With an unused connection to the role's host, if there is one.
+    Http(Role, Option<Stream>),
+    Tunnel(Destination, Stream),
+    Upgraded(Link),
+}
+
+pub struct Gateway {
+    pub layout: Layout,
+    pub credentials: Vec<Credential>,
+    pub outside: Outside,
+    pub namespace: Box<dyn Namespace>,
+    pub journal: Journal,
+    pub pipes: Pipes,
+    pub limits: Limits,
+    allow: Vec<HostRule>,
+    /// The layout's routes, and those of the names looked up since.
+    routes: Mutex<BTreeMap<SocketAddr, Route>>,
+    names: Mutex<BTreeMap<HostName, Ipv4Addr>>,
+    vacancies: Semaphore,
+}
+
+impl Gateway {
+    pub fn new(
+        setup: Setup,
+        namespace: Box<dyn Namespace>,
+        (resolver, dialler): (Arc<dyn Resolver>, Arc<dyn Dialler>),
+        audit: Audit,
+        limits: Limits,
+    ) -> Arc<Self> {
+        let Setup { network, allow, layout, company, credentials } = setup;
+        let (hosts, private) = (network.hosts, network.private);
+        Arc::new(Self {
+            outside: Outside { hosts, private, company, resolver, dialler, tls: OnceLock::new() },
+            journal: Journal::new(audit),
+            pipes: Pipes::default(),
+            routes: Mutex::new(layout.routes.clone()),
+            names: Mutex::default(),
+            vacancies: Semaphore::new(limits.connections),
+            layout,
+            credentials,
+            namespace,
+            limits,
+            allow,
+        })
+    }
+
+    pub fn allows(&self, destination: &Destination) -> bool {
+        self.allow.iter().any(|rule| rule.allows(destination))
+    }
+
+    /// The ports on which `host` is allowed.
+    pub fn ports_of(&self, host: &Host) -> BTreeSet<u16> {
+        let rules = self.allow.iter().filter(|rule| rule.covers(host));
+        rules.flat_map(HostRule::ports).copied().collect()
+    }
+
+    /// Where an address inside the sandbox leads, if it is one of ours.
+    pub fn route(&self, address: SocketAddr) -> Option<Route> {
+        lock(&self.routes).get(&(address.ip().to_canonical(), address.port()).into()).cloned()
+    }
+
+    pub fn route_to(&self, destination: &Destination) -> Option<Route> {
+        let Host::Address(address) = destination.host else { return None };
+        self.route((address, destination.port).into())
+    }
+
+    /// The address at which the child reaches an allowed name on its `ports`.
+    pub fn address_of(
+        self: &Arc<Self>,
+        name: &HostName,
+        ports: &BTreeSet<u16>,
+    ) -> io::Result<Ipv4Addr> {
+        let mut names = lock(&self.names);
+        if !names.contains_key(name) && names.len() >= self.limits.names {
+            return Err(io::Error::other(format!("{} names have one already", names.len())));
+        }
+        let next = Ipv4Addr::from_bits(BEFORE_NAMES.to_bits() + 1 + names.len() as u32);
+        let address = *names.entry(name.clone()).or_insert(next);
+        for &port in ports {
+            let at = SocketAddr::from((address, port));
+            if self.route(at).is_none() {
+                self.listen(at)
+                    .map_err(|error| io::Error::other(format!("port {port}: {error}")))?;
+                let destination = Destination { host: Host::Name(name.clone()), port };
+                lock(&self.routes).insert(at, Route::Host(destination));
+            }
+        }
+        Ok(address)
+    }
+
+    /// Starts serving an address inside the sandbox.
+    pub fn listen(self: &Arc<Self>, address: SocketAddr) -> io::Result<()> {
+        if let Some(broker) = self.namespace.broker() {
+            return broker.redirect(address);
+        }
+        let listener = self.namespace.socket(SocketKind::TcpListener, address)?;
+        self.accept(listener, move |gateway, client| gateway.serve(client, address))
+    }
+
+    /// Gives each connection to a non-blocking listener a task.
+    pub fn accept<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        socket: OwnedFd,
+        serve: impl Fn(Arc<Self>, TcpStream) -> F + Send + 'static,
+    ) -> io::Result<()> {
+        let (gateway, listener) = (self.clone(), TcpListener::from_std(socket.into())?);
+        tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((client, _)) => drop(tokio::spawn(serve(gateway.clone(), client))),
+                    Err(error) => {
+                        gateway.journal.warn("accept", format!("connections must wait: {error}"));
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Serves a connection that the child aimed at `address`.
+    pub async fn serve(self: Arc<Self>, client: TcpStream, address: SocketAddr) {
+        self.bounded(Stream::new(client), |client| self.converse(client, address)).await;
+    }
+
+    /// Runs `serve` within the limits on open connections and idle time.
+    pub async fn bounded<F: Future>(&self, client: Stream, serve: impl FnOnce(Stream) -> F) {
+        let Ok(_place) = self.vacancies.try_acquire() else {
+            let limit = self.limits.connections;
+            self.journal.warn("full", format!("{limit} connections are open; more are refused"));
+            return client.reset();
+        };
+        let activity = client.activity.clone();
+        tokio::select! {
+            _ = serve(client) => {}
+            () = activity.silence(self.limits.idle_time) => {}
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.vacancies.available_permits() == self.limits.connections
+    }
+
+    async fn converse(self: &Arc<Self>, mut client: Stream, address: SocketAddr) -> Option<()> {
+        let opened = match self.route(address) {
+            Some(Route::Resolver) => return dns::serve_stream(self, client).await.ok(),
+            Some(Route::Proxy) => Ok(Stage::Http(Role::Proxy, None)),
+            Some(Route::Credential(index)) => Ok(Stage::Http(Role::Credential(index), None)),
+            // The family that was asked for comes first, but the server may have taken the other.
+            Some(Route::Host(either)) if either.host.is_localhost() => {
+                match self.open_tunnel(address.into()).await {
+                    Err(_) => self.open_tunnel(either).await,
+                    opened => opened,
+                }
+            }
+            Some(Route::Host(destination)) => self.open_tunnel(destination).await,
+            None => Err(Blocked::new(&address.into(), Reason::NotAllowed).into()),
+        };
+        let mut stage = match opened {
+            Ok(stage) => stage,
+            Err(failure) => {
+                client = self.turn_away(client, &failure).await?;
+                Stage::Http(Role::Failed(failure), None)
+            }
+        };
+        loop {
+            (client, stage) = match stage {
+                Stage::Http(role, server) => {
+                    Box::pin(http::serve(self, client, role, server)).await?
+                }
+                Stage::Tunnel(to, server) => tunnel::relay(self, client, server, to).await?,
+                Stage::Upgraded(link) => return link.join(client).await,
+            };
+        }
+    }
+
+    /// Resets a client whose connection failed, unless it is blocked and an HTTP answer can say why.
+    async fn turn_away(&self, mut client: Stream, failure: &Failure) -> Option<Stream> {
+        self.journal.failed(failure);
+        let mut head = Vec::new();
+        if let Failure::Blocked(_) = failure {
+            let _ = timeout(TIME_TO_ASK, client.receive(&mut head)).await;
+        }
+        if sniff::protocol(&head, 0) != Some(Protocol::Http) {
+            client.reset();
+            return None;
+        }
+        client.put_back(&head);
+        Some(client)
+    }
+
+    /// The first stage of a connection to an allowed `destination`.
+    pub async fn open_tunnel(&self, destination: Destination) -> Result<Stage, Failure> {
+        // Company proxies seldom permit a tunnel to port 80; they want the requests.
+        let plain = destination.port == 80;
+        if plain && self.outside.proxy(&destination, plain).is_some() {
+            return Ok(Stage::Http(Role::Host(destination), None));
+        }
+        let server = self.open(&destination, plain).await?;
+        Ok(Stage::Tunnel(destination, server))
+    }
+
+    pub async fn open(&self, destination: &Destination, plain: bool) -> Result<Stream, Failure> {
+        if let Some(Err(unusable)) = self.outside.proxy(destination, plain) {
+            self.journal.warn("proxy", format!("cannot reach {destination}: {unusable}"));
+        }
+        let server = Box::pin(self.outside.open(destination, plain)).await?;
+        self.journal.succeeded("connect", destination);
+        Ok(server)
+    }
+}

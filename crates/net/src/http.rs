@@ -1,0 +1,240 @@
+//! Plain HTTP from the child. Each request is parsed, checked and written out afresh.
+
+mod link;
+
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::io;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use http_body_util::{Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use sandbox_policy::network::rules::Destination;
+use tokio::io::AsyncWriteExt as _;
+
+pub use self::link::Link;
+use self::link::{BUFFER_LIMIT, Target};
+use super::gateway::{Gateway, Stage};
+use super::layout::Route;
+use super::lock;
+use super::refusals::{Blocked, Failure, Reason};
+use super::sniff::HEAD_LIMIT;
+use super::stream::Stream;
+
+/// How long a refused upload is read on, since closing at once would destroy the answer.
+const LINGER: Duration = Duration::from_secs(2);
+
+type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+
+/// Whom the client believes it is talking to.
+pub enum Role {
+    Proxy,
+    /// An allowed host.
+    Host(Destination),
+    /// The upstream of the credential with this index.
+    Credential(usize),
+    /// A host that could not be connected to. The failure is in the journal already.
+    Failed(Failure),
+}
+
+struct Conversation<'a> {
+    gateway: &'a Gateway,
+    role: Role,
+    /// A connection to the role's host that nothing has used yet.
+    fresh: Mutex<Option<Stream>>,
+    /// The connection that carried the last request.
+    link: Mutex<Option<Link>>,
+    /// What the client's connection becomes when HTTP ends.
+    next: Mutex<Option<Stage>>,
+}
+
+pub async fn serve(
+    gateway: &Gateway,
+    client: Stream,
+    role: Role,
+    server: Option<Stream>,
+) -> Option<(Stream, Stage)> {
+    let conversation =
+        Conversation { gateway, role, fresh: server.into(), link: None.into(), next: None.into() };
+    let service = hyper::service::service_fn(|request| Box::pin(conversation.respond(request)));
+    let (ended, mut client) = {
+        let mut connection = Box::new(
+            hyper::server::conn::http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(gateway.limits.header_time)
+                .max_header_size(HEAD_LIMIT)
+                .max_buf_size(BUFFER_LIMIT)
+                .half_close(true)
+                .preserve_header_case(true)
+                .title_case_headers(true)
+                .auto_date_header(false)
+                .serve_connection(TokioIo::new(client), service),
+        );
+        let ended = poll_fn(|context| connection.poll_without_shutdown(context)).await;
+        let parts = connection.into_parts();
+        let mut client = parts.io.into_inner();
+        client.put_back(&parts.read_buf);
+        (ended, client)
+    };
+    let next = lock(&conversation.next).take();
+    drop(conversation);
+    if let (Ok(()), Some(stage)) = (ended, next) {
+        return Some((client, stage));
+    }
+    client.shutdown().await.ok()?;
+    let drain = async { while let Ok(1..) = client.receive(&mut Vec::new()).await {} };
+    let _ = tokio::time::timeout(LINGER, drain).await;
+    None
+}
+
+impl Conversation<'_> {
+    async fn respond(&self, request: Request<Incoming>) -> io::Result<Response> {
+        let outcome = match &self.role {
+            Role::Proxy => self.as_proxy(request).await,
+            Role::Host(destination) => self.as_host(request, destination).await,
+            Role::Credential(index) => self.as_upstream(request, *index).await,
+            Role::Failed(failure) => return explain(failure),
+        };
+        outcome.or_else(|failure| {
+            self.gateway.journal.failed(&failure);
+            explain(&failure)
+        })
+    }
+
+    async fn as_proxy(&self, request: Request<Incoming>) -> Result<Response, Failure> {
+        let (is_connect, uri) = (request.method() == Method::CONNECT, request.uri());
+        let tls = uri.scheme_str() == Some("https");
+        let (Some(authority), (true, None) | (false, Some("http" | "https"))) =
+            (uri.authority(), (is_connect, uri.scheme_str()))
+        else {
+            let help = "this is a proxy; send it CONNECT HOST:PORT, or a request with a whole URL";
+            return Ok(message(StatusCode::BAD_REQUEST, help));
+        };
+        let default_port = if tls || is_connect { 443 } else { 80 };
+        let destination = match Destination::parse(authority.as_str(), default_port) {
+            Ok(destination) => destination,
+            Err(error) => {
+                // What precedes an `@` may be a password.
+                let host = authority.as_str().rsplit('@').next().unwrap_or_default();
+                self.gateway.journal.unserved(host, &error);
+                return Ok(message(StatusCode::FORBIDDEN, format!("not a valid host: {error}")));
+            }
+        };
+        // Some clients ignore NO_PROXY, and so ask the proxy for a credential's address.
+        let stage = match (self.gateway.route_to(&destination), is_connect) {
+            (Some(Route::Credential(index)), true) => Stage::Http(Role::Credential(index), None),
+            (Some(Route::Credential(index)), false) => {
+                return self.as_upstream(request, index).await;
+            }
+            _ if !self.gateway.allows(&destination) => {
+                return Err(Blocked::new(&destination, Reason::NotAllowed).into());
+            }
+            (_, true) => self.gateway.open_tunnel(destination).await?,
+            (_, false) => {
+                check_names(&request, &destination)?;
+                return self.forward(request, Target { destination, tls, plain: !tls }, None).await;
+            }
+        };
+        *lock(&self.next) = Some(stage);
+        Ok(Response::new(Either::Right(Full::default())))
+    }
+
+    async fn as_host(
+        &self,
+        request: Request<Incoming>,
+        to: &Destination,
+    ) -> Result<Response, Failure> {
+        check_names(&request, to)?;
+        let target = Target { destination: to.clone(), tls: false, plain: to.port == 80 };
+        self.forward(request, target, None).await
+    }
+
+    async fn as_upstream(
+        &self,
+        mut request: Request<Incoming>,
+        index: usize,
+    ) -> Result<Response, Failure> {
+        let credential = &self.gateway.credentials[index];
+        let upstream = &credential.upstream;
+        let refuse = |reason| Blocked::new(&upstream.destination, reason);
+        check_names(&request, &self.gateway.layout.credentials[index].into())
+            .map_err(|blocked| refuse(blocked.reason))?;
+        let path = credential.admit(&request).map_err(|why| refuse(Reason::Request(why)))?;
+        let too_long = || refuse(Reason::Request("the request's path is too long"));
+        *request.uri_mut() = path.try_into().map_err(|_| too_long())?;
+        let host = HeaderValue::try_from(upstream.authority());
+        request.headers_mut().remove(header::HOST);
+        request.headers_mut().extend(host.map(|host| (header::HOST, host)));
+        self.gateway.journal.succeeded("credential", &upstream.destination);
+        let destination = upstream.destination.clone();
+        let target = Target { destination, tls: upstream.tls, plain: !upstream.tls };
+        self.forward(request, target, Some(index)).await
+    }
+
+    async fn forward(
+        &self,
+        request: Request<Incoming>,
+        target: Target,
+        credential: Option<usize>,
+    ) -> Result<Response, Failure> {
+        let (last, fresh) = (lock(&self.link).take(), lock(&self.fresh).take());
+        let credential = credential.map(|index| &self.gateway.credentials[index]);
+        let mut link = match Link::reuse(last, &target).await {
+            Some(link) => link,
+            None => Box::pin(Link::open(self.gateway, target, fresh)).await?,
+        };
+        let response = link.send(self.gateway, request, credential).await?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            *lock(&self.next) = Some(Stage::Upgraded(link));
+        } else {
+            *lock(&self.link) = Some(link);
+        }
+        Ok(response.map(Either::Left))
+    }
+}
+
+/// Refuses a request that names any host but `destination`, in its target or its `Host` header.
+fn check_names<B>(request: &Request<B>, destination: &Destination) -> Result<(), Blocked> {
+    let refuse = |reason| Err(Blocked::new(destination, reason));
+    if request.method() == Method::CONNECT {
+        return refuse(Reason::Request("it was asked for a tunnel to somewhere else"));
+    }
+    let hosts = request.headers().get_all(header::HOST).iter().map(HeaderValue::as_bytes);
+    let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
+    for name in hosts.chain(in_target) {
+        let named = Destination::parse(&String::from_utf8_lossy(name), destination.port);
+        if !named
+            .is_ok_and(|it| it.port == destination.port && destination.host.agrees_with(&it.host))
+        {
+            return refuse(Reason::other_name(name));
+        }
+    }
+    Ok(())
+}
+
+fn explain(failure: &Failure) -> io::Result<Response> {
+    match failure {
+        Failure::Blocked(blocked) => Ok(message(StatusCode::FORBIDDEN, blocked)),
+        Failure::Unreachable(destination, error) => {
+            Ok(message(StatusCode::BAD_GATEWAY, format!("cannot reach {destination}: {error}")))
+        }
+        // Clients try again when a kept connection closes, but not after a 502.
+        Failure::Stale => Err(io::ErrorKind::ConnectionAborted.into()),
+    }
+}
+
+/// An answer of our own, after which the connection ends.
+fn message(status: StatusCode, text: impl Display) -> Response {
+    let body = format!("sandbox: {}\n", sandbox_log::text::plain_lines(text.to_string()));
+    let mut response = Response::new(Either::Right(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().extend([
+        (header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8")),
+        (header::CONNECTION, HeaderValue::from_static("close")),
+    ]);
+    response
+}

@@ -1,0 +1,175 @@
+//! An HTTP connection to a server, kept from one of a client's requests to the next.
+
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, Parts, SendRequest};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::{Request, Response, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+use sandbox_policy::network::rules::Destination;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt as _};
+use tokio::task::JoinSet;
+
+use crate::credentials::Credential;
+use crate::gateway::Gateway;
+use crate::refusals::Failure;
+use crate::stream::Stream;
+
+/// What a buffer may grow to while a large body flows.
+pub const BUFFER_LIMIT: usize = 1 << 20;
+
+/// Headers that speak of one connection. `Transfer-Encoding` stays, for hyper to frame the body by.
+const HOP_BY_HOP: [&str; 6] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "upgrade",
+];
+
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+type Io = TokioIo<Box<dyn Duplex>>;
+
+#[derive(PartialEq, Eq)]
+pub struct Target {
+    pub destination: Destination,
+    pub tls: bool,
+    /// Whether a company proxy gets the requests themselves, rather than a tunnel.
+    pub plain: bool,
+}
+
+pub struct Link {
+    target: Target,
+    sender: SendRequest<Incoming>,
+    is_reused: bool,
+    /// One task, which ends with the link.
+    driver: JoinSet<hyper::Result<Parts<Io>>>,
+}
+
+impl Target {
+    fn failure(&self, error: impl ToString) -> Failure {
+        Failure::Unreachable(self.destination.clone(), error.to_string())
+    }
+}
+
+impl Link {
+    pub async fn open(
+        gateway: &Gateway,
+        target: Target,
+        fresh: Option<Stream>,
+    ) -> Result<Self, Failure> {
+        let stream = match fresh {
+            Some(stream) => stream,
+            None => gateway.open(&target.destination, target.plain).await?,
+        };
+        let io: Box<dyn Duplex> = if target.tls {
+            let secured = gateway.outside.secure(stream, &target.destination.host).await;
+            Box::new(secured.map_err(|error| target.failure(format!("TLS: {error}")))?)
+        } else {
+            Box::new(stream)
+        };
+        let (sender, connection) = Builder::new()
+            .max_buf_size(BUFFER_LIMIT)
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .handshake(TokioIo::new(io))
+            .await
+            .map_err(|error| target.failure(error))?;
+        let mut driver = JoinSet::new();
+        driver.spawn(connection.without_shutdown());
+        Ok(Self { target, sender, is_reused: false, driver })
+    }
+
+    /// The `last` link, if it leads to `target` and the server has kept it open.
+    pub async fn reuse(last: Option<Self>, target: &Target) -> Option<Self> {
+        let mut link = last.filter(|link| link.target == *target)?;
+        link.is_reused = true;
+        link.sender.ready().await.is_ok().then_some(link)
+    }
+
+    /// Sends a checked request. Both bodies stream, and a redirect is an answer like any other.
+    pub async fn send(
+        &mut self,
+        gateway: &Gateway,
+        mut request: Request<Incoming>,
+        credential: Option<&Credential>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let Target { destination, plain, .. } = &self.target;
+        let proxy = gateway.outside.proxy(destination, true).filter(|_| *plain);
+        let proxy = proxy.and_then(|proxy| proxy.as_ref().ok());
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let uri = if proxy.is_some() { format!("http://{destination}{path}") } else { path.into() };
+        *request.uri_mut() = uri.try_into().map_err(|error| self.target.failure(error))?;
+        *request.version_mut() = Version::HTTP_11;
+
+        let headers = request.headers_mut();
+        let host =
+            headers.remove(header::HOST).map_or_else(|| destination.to_string().try_into(), Ok);
+        let host = host.map_err(|error| self.target.failure(error))?;
+        // These upgrades would carry further requests, whose hosts could not be checked.
+        let upgrade = headers.get(header::UPGRADE).cloned().filter(|protocols| {
+            let protocols = String::from_utf8_lossy(protocols.as_bytes()).to_lowercase();
+            !["h2", "http", "tls"].iter().any(|carrier| protocols.contains(carrier))
+        });
+        let may_switch = upgrade.is_some();
+        start_new_hop(headers, upgrade);
+        let rest = std::mem::replace(headers, HeaderMap::from_iter([(header::HOST, host)]));
+        headers.extend(rest);
+        if let Some(credential) = credential {
+            credential.sign(headers);
+        }
+        if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization.clone()) {
+            headers.insert(header::PROXY_AUTHORIZATION, authorization);
+        }
+
+        let sent = self.sender.send_request(request).await;
+        let mut response = sent.map_err(|error| match self.is_reused && !error.is_parse() {
+            true => Failure::Stale,
+            false => self.target.failure(error),
+        })?;
+        let upgrade = match response.status() {
+            StatusCode::SWITCHING_PROTOCOLS if may_switch => {
+                response.headers().get(header::UPGRADE)
+            }
+            StatusCode::SWITCHING_PROTOCOLS => {
+                return Err(self.target.failure("it switched protocols unasked"));
+            }
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED if proxy.is_some() => {
+                return Err(self.target.failure("the proxy in $HTTP_PROXY wants a valid password"));
+            }
+            _ => None,
+        };
+        let upgrade = upgrade.cloned();
+        start_new_hop(response.headers_mut(), upgrade);
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response)
+    }
+
+    /// Relays whatever the two have switched to, such as a WebSocket.
+    pub async fn join(mut self, mut client: Stream) -> Option<()> {
+        let parts = self.driver.join_next().await?.ok()?.ok()?;
+        client.write_all(&parts.read_buf).await.ok()?;
+        let mut server = parts.io.into_inner();
+        drop(parts.read_buf);
+        tokio::io::copy_bidirectional(&mut client, &mut server).await.ok().map(drop)
+    }
+}
+
+/// Removes what was meant for the last connection only, and asks for `upgrade` on the next.
+fn start_new_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
+    let listed: Vec<_> = headers.get_all(header::CONNECTION).iter().cloned().collect();
+    let listed =
+        listed.iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
+    for name in listed.map(str::trim).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+    // With both, the next parser might find the end of the body elsewhere than ours did.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    if let Some(protocols) = upgrade {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, protocols);
+    }
+}

@@ -1,0 +1,73 @@
+//! Which addresses inside the sandbox are ours, and where each leads.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use sandbox_policy::network::rules::{Destination, Host, HostRule};
+
+use super::Error;
+
+/// Where clients look for a resolver even without a `resolv.conf`.
+pub const RESOLVER: SocketAddr = SocketAddr::new(LOOPBACKS[0], 53);
+/// Allowed names get the addresses that follow this one.
+pub const BEFORE_NAMES: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
+pub const LOOPBACKS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+/// For the proxy and credentials. The child cannot bind ports below 1024, so it loses none.
+const OWN_PORTS: std::ops::Range<u16> = 801..900;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    Resolver,
+    Proxy,
+    /// The upstream of the credential with this index.
+    Credential(usize),
+    Host(Destination),
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub proxy: SocketAddr,
+    /// In the order of the policy.
+    pub credentials: Vec<SocketAddr>,
+    pub routes: BTreeMap<SocketAddr, Route>,
+}
+
+impl Layout {
+    pub fn new(allow: &[HostRule], publish: &[u16], credentials: usize) -> Result<Self, Error> {
+        let mut routes = BTreeMap::new();
+        // Names are given their addresses when they are first looked up.
+        for (rule, host) in allow.iter().filter_map(|rule| Some((rule, rule.host()?))) {
+            let addresses = match host {
+                Host::Address(address) => std::slice::from_ref(address),
+                Host::Name(_) if host.is_localhost() => &LOOPBACKS,
+                Host::Name(_) => continue,
+            };
+            for &port in rule.ports() {
+                if publish.contains(&port) && LOOPBACKS.iter().any(|ip| addresses.contains(ip)) {
+                    return Err(Error(format!(
+                        "port {port} cannot be both the host's (network.allow has {rule}) and \
+                         the child's (network.publish); remove one of the two"
+                    )));
+                }
+                let route = Route::Host(Destination { host: host.clone(), port });
+                for &address in addresses {
+                    routes.entry((address, port).into()).or_insert_with(|| route.clone());
+                }
+            }
+        }
+        routes.entry(RESOLVER).or_insert(Route::Resolver);
+        let mut place = |route| {
+            let address = OWN_PORTS
+                .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+                .find(|own| !routes.contains_key(own) && !publish.contains(&own.port()))
+                .ok_or_else(|| Error("the policy has too many credentials; 90 fit".into()))?;
+            routes.insert(address, route);
+            Ok(address)
+        };
+        let proxy = place(Route::Proxy)?;
+        let credentials =
+            (0..credentials).map(Route::Credential).map(place).collect::<Result<_, Error>>()?;
+        Ok(Self { proxy, credentials, routes })
+    }
+}

@@ -1,0 +1,40 @@
+//! The child's way to the network: only the listed hosts, with keys kept outside.
+//!
+//! The child has nothing but a loopback. [`Setup`] decides, before the fork, what it will find there;
+//! [`Service`] then accepts on those addresses from the supervisor. Every connection enters at
+//! `Gateway::serve` and leaves through `Outside::open`.
+
+pub mod addresses;
+mod company;
+mod credentials;
+mod dns;
+mod gateway;
+mod hello;
+mod http;
+mod layout;
+mod outside;
+mod publish;
+pub mod refusals;
+mod service;
+mod setup;
+mod sniff;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod tunnel;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use layout::BEFORE_NAMES;
+pub use service::{Namespace, Redirector, Service, SocketKind};
+pub use setup::Setup;
+
+/// Why the network could not be set up, and what to change.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// A panic ends one connection's task; the others go on with the shared tables.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

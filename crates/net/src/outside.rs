@@ -1,0 +1,235 @@
+//! The way out: resolve a name once, vet every answer, and dial those very addresses.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs as _};
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http_body_util::Empty;
+use hyper::body::Bytes;
+use hyper::{Request, header};
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore};
+use sandbox_policy::network::rules::{Destination, Host, HostName, IpRange};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::addresses::{is_public, unwrapped};
+use super::company::{Company, Proxy};
+use super::layout::LOOPBACKS;
+use super::refusals::{Blocked, Failure, Reason};
+use super::stream::Stream;
+
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+/// How long one address may stay silent before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// Both calls may block.
+pub trait Resolver: Send + Sync {
+    fn resolve(&self, name: &HostName) -> io::Result<Vec<IpAddr>>;
+    /// This machine's addresses, which are private even where they look public.
+    fn own_addresses(&self) -> io::Result<Vec<IpAddr>>;
+}
+
+pub type Dialling = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>;
+
+pub trait Dialler: Send + Sync {
+    fn dial(&self, address: SocketAddr) -> Dialling;
+}
+
+/// The real network.
+pub struct System;
+
+impl Resolver for System {
+    fn resolve(&self, name: &HostName) -> io::Result<Vec<IpAddr>> {
+        sandbox_sys::linking::use_built_in_resolvers();
+        Ok((name.as_str(), 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+    }
+
+    fn own_addresses(&self) -> io::Result<Vec<IpAddr>> {
+        let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+            let address = interface.address?;
+            let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
+            v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+        });
+        Ok(addresses.collect())
+    }
+}
+
+impl Dialler for System {
+    fn dial(&self, address: SocketAddr) -> Dialling {
+        Box::pin(TcpStream::connect(address))
+    }
+}
+
+pub struct Outside {
+    pub hosts: BTreeMap<HostName, IpAddr>,
+    pub private: Vec<IpRange>,
+    pub company: Company,
+    pub resolver: Arc<dyn Resolver>,
+    pub dialler: Arc<dyn Dialler>,
+    pub tls: OnceLock<Result<TlsConnector, String>>,
+}
+
+impl Outside {
+    /// The company proxy that stands before `destination`. A fixed address is dialled directly.
+    pub fn proxy(&self, destination: &Destination, plain: bool) -> Option<&Result<Proxy, String>> {
+        let is_fixed =
+            matches!(&destination.host, Host::Name(name) if self.hosts.contains_key(name));
+        self.company.proxy(destination, plain).filter(|_| !is_fixed)
+    }
+
+    /// Connects to a `destination` that the policy allows. For `plain` HTTP behind a company proxy,
+    /// the stream ends at that proxy.
+    pub async fn open(&self, destination: &Destination, plain: bool) -> Result<Stream, Failure> {
+        let unreachable = |why: String| Failure::Unreachable(destination.clone(), why);
+        let opening = async {
+            match self.proxy(destination, plain) {
+                None => self.direct(destination).await,
+                Some(Err(unusable)) => Err(unreachable(unusable.clone())),
+                Some(Ok(proxy)) => self.chained(proxy, destination, plain).await.map_err(|error| {
+                    unreachable(format!("the proxy at {}: {error}", proxy.address))
+                }),
+            }
+        };
+        timeout(CONNECT_TIME, opening).await.map_err(|_| unreachable("no answer in time".into()))?
+    }
+
+    async fn direct(&self, destination: &Destination) -> Result<Stream, Failure> {
+        let unreachable =
+            |error: io::Error| Failure::Unreachable(destination.clone(), error.to_string());
+        let addresses = match self.locate(&destination.host).await.map_err(unreachable)? {
+            Located::Fixed(addresses) => addresses,
+            Located::Resolved { answers, own } => {
+                let (permitted, refused): (Vec<_>, Vec<_>) =
+                    answers.into_iter().partition(|&answer| self.permits(answer, &own));
+                if let ([], [first, ..]) = (&permitted[..], &refused[..]) {
+                    let reason = Reason::Private(unwrapped(*first));
+                    return Err(Blocked::new(destination, reason).into());
+                }
+                permitted
+            }
+        };
+        self.dial(addresses, destination.port).await.map_err(unreachable)
+    }
+
+    fn permits(&self, answer: IpAddr, own: &[IpAddr]) -> bool {
+        let address = unwrapped(answer);
+        self.private.iter().any(|range| range.contains(address))
+            || (is_public(address) && !own.contains(&address) && !own.contains(&answer))
+    }
+
+    async fn locate(&self, host: &Host) -> io::Result<Located> {
+        let name = match host {
+            Host::Address(address) => return Ok(Located::Fixed(vec![*address])),
+            Host::Name(_) if host.is_localhost() => return Ok(Located::Fixed(LOOPBACKS.into())),
+            Host::Name(name) => name.clone(),
+        };
+        if let Some(address) = self.hosts.get(&name) {
+            return Ok(Located::Fixed(vec![*address]));
+        }
+        let resolver = self.resolver.clone();
+        let resolve = move || {
+            let answers = resolver.resolve(&name)?;
+            Ok(Located::Resolved { answers, own: resolver.own_addresses()? })
+        };
+        tokio::task::spawn_blocking(resolve).await?
+    }
+
+    /// The first of `addresses` to answer.
+    async fn dial(&self, addresses: Vec<IpAddr>, port: u16) -> io::Result<Stream> {
+        let mut waiting = addresses.into_iter();
+        let mut attempts = JoinSet::new();
+        let mut first_error = None;
+        loop {
+            if let Some(address) = waiting.next() {
+                attempts.spawn(self.dialler.dial((address, port).into()));
+            }
+            match timeout(HEAD_START, attempts.join_next()).await {
+                Ok(Some(attempt)) => match attempt? {
+                    Ok(tcp) => return Ok(Stream::new(tcp)),
+                    Err(error) => first_error = first_error.or(Some(error)),
+                },
+                Ok(None) => return Err(first_error.unwrap_or(io::Error::other("no address"))),
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn chained(&self, proxy: &Proxy, to: &Destination, plain: bool) -> io::Result<Stream> {
+        // The caller chose this proxy, so any address of it will do.
+        let (Located::Fixed(addresses) | Located::Resolved { answers: addresses, .. }) =
+            self.locate(&proxy.address.host).await?;
+        let stream = self.dial(addresses, proxy.address.port).await?;
+        if plain {
+            return Ok(stream);
+        }
+        let mut request = Request::connect(to.to_string()).header(header::HOST, to.to_string());
+        if let Some(authorization) = &proxy.authorization {
+            request = request.header(header::PROXY_AUTHORIZATION, authorization);
+        }
+        let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+        let mut builder = hyper::client::conn::http1::Builder::new();
+        let handshake = builder.title_case_headers(true).handshake(TokioIo::new(stream));
+        let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
+        let accepted = async {
+            match sender.send_request(request).await.map_err(io::Error::other)?.status() {
+                status if status.is_success() => Ok(()),
+                status => Err(io::Error::other(format!("it answered {status}"))),
+            }
+        };
+        let handed_back = async { connection.without_shutdown().await.map_err(io::Error::other) };
+        let ((), parts) = tokio::try_join!(accepted, handed_back)?;
+        let mut stream = parts.io.into_inner();
+        stream.put_back(&parts.read_buf);
+        Ok(stream)
+    }
+
+    /// Trusts the system's authorities, or those of the caller's `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+    pub fn connector(&self) -> Result<&TlsConnector, String> {
+        let load = || {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            if roots.is_empty() {
+                return Err("no certificate authority was found; \
+                            install ca-certificates, or set SSL_CERT_FILE to a PEM file"
+                    .into());
+            }
+            Ok(tls_config(roots).map_err(|error| error.to_string())?.into())
+        };
+        self.tls.get_or_init(load).as_ref().map_err(String::clone)
+    }
+
+    /// Speaks TLS over `stream`, and verifies that the other end is `host`.
+    pub async fn secure(&self, stream: Stream, host: &Host) -> io::Result<TlsStream<Stream>> {
+        let name = match host {
+            Host::Address(address) => ServerName::from(*address),
+            Host::Name(name) => name.to_string().try_into().map_err(io::Error::other)?,
+        };
+        let connector = self.connector().map_err(io::Error::other)?;
+        timeout(CONNECT_TIME, connector.connect(name, stream)).await?
+    }
+}
+
+pub fn tls_config(roots: RootCertStore) -> Result<Arc<ClientConfig>, rustls::Error> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(config.with_root_certificates(roots).with_no_client_auth().into())
+}
+
+enum Located {
+    /// Written in the policy, and so trusted.
+    Fixed(Vec<IpAddr>),
+    Resolved {
+        answers: Vec<IpAddr>,
+        own: Vec<IpAddr>,
+    },
+}

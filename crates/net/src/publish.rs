@@ -1,0 +1,65 @@
+//! The child's ports, offered on the host's loopback.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::Error;
+use super::gateway::Gateway;
+use super::layout::LOOPBACKS;
+use super::service::lacks_ipv6;
+use super::stream::Stream;
+use crate::SocketKind;
+
+pub fn offer(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
+    for address in LOOPBACKS.map(|ip| SocketAddr::from((ip, port))) {
+        let listening = TcpListener::bind(address).and_then(|listener| {
+            listener.set_nonblocking(true)?;
+            gateway.accept(listener.into(), move |gateway, client| async move {
+                gateway
+                    .bounded(Stream::new(client), |client| relay(&gateway, client, address))
+                    .await;
+            })
+        });
+        if let Some(error) = listening.err().filter(|error| !lacks_ipv6(address.ip(), error)) {
+            return Err(unavailable(address, error));
+        }
+    }
+    Ok(())
+}
+
+/// For a port that the broker binds only when the child asks, which is too late to stop the run.
+pub fn check_free(port: u16) -> Result<(), Error> {
+    let address = SocketAddr::from((LOOPBACKS[0], port));
+    TcpListener::bind(address).map(drop).map_err(|error| unavailable(address, error))
+}
+
+fn unavailable(address: SocketAddr, error: io::Error) -> Error {
+    let advice = "stop what is using the port, or publish another above 1023";
+    Error(format!("cannot publish {address}: {error}; {advice}"))
+}
+
+async fn relay(gateway: &Gateway, client: Stream, asked: SocketAddr) {
+    // A server that listens on `localhost` may have taken either family.
+    let mut inside = LOOPBACKS;
+    inside.sort_by_key(|&ip| ip != asked.ip());
+    for ip in inside {
+        if let Ok(server) = connect_inside(gateway, ip, asked.port()).await {
+            return client.join(Stream::new(server), &gateway.pipes).await;
+        }
+    }
+    client.reset();
+}
+
+async fn connect_inside(gateway: &Gateway, ip: IpAddr, port: u16) -> io::Result<TcpStream> {
+    let address = SocketAddr::from((ip, port));
+    let socket = gateway.namespace.socket(SocketKind::TcpStream, address)?;
+    let server = TcpSocket::from_std_stream(socket.into()).connect(address).await?;
+    // With nothing listening, a socket that is given this very port connects to itself.
+    if server.local_addr()? == address {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    Ok(server)
+}

@@ -1,0 +1,199 @@
+//! What was blocked and how to allow it: for the client, the audit log and the end of the run.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Write as _};
+use std::net::IpAddr;
+use std::sync::Mutex;
+
+use sandbox_log::audit::{Audit, Record};
+use sandbox_log::text;
+use sandbox_policy::network::rules::{Destination, Host, HostRule};
+
+use super::lock;
+
+/// The most refusals that a run remembers. The audit log gets them all.
+const REMEMBERED: usize = 1000;
+/// The most lines in the summary.
+const SUMMARISED: usize = 20;
+/// The most bytes kept of a name that the child made up.
+const NAME_LIMIT: usize = 255;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// No rule allows it.
+    NotAllowed,
+    /// It is allowed, but its name leads only to addresses such as this one.
+    Private(IpAddr),
+    /// The TLS server name or the `Host` header named this other host.
+    OtherName(String),
+    /// The request is refused whatever the policy says.
+    Request(&'static str),
+}
+
+impl Reason {
+    pub(super) fn other_name(name: &[u8]) -> Self {
+        Self::OtherName(text::plain(&name[..name.len().min(NAME_LIMIT)]))
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NotAllowed => f.write_str("it is not in network.allow"),
+            Self::Private(address) => write!(f, "it resolves to {address}, a private address"),
+            Self::OtherName(name) => write!(f, "the request names another host, {name}"),
+            Self::Request(why) => f.write_str(why),
+        }
+    }
+}
+
+/// One thing that the child was refused.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Blocked {
+    pub host: Host,
+    /// Unknown when only the name was looked up.
+    pub port: Option<u16>,
+    pub reason: Reason,
+}
+
+impl Blocked {
+    pub(super) fn new(destination: &Destination, reason: Reason) -> Self {
+        Self { host: destination.host.clone(), port: Some(destination.port), reason }
+    }
+
+    /// The entry of `network.allow` that is missing, if that is the cause.
+    pub fn missing_rule(&self) -> Option<HostRule> {
+        let destination = Destination { host: self.host.clone(), port: self.port.unwrap_or(443) };
+        (self.reason == Reason::NotAllowed).then(|| destination.rule())
+    }
+
+    /// The line under `[network]` that would allow it, if any would.
+    pub fn policy_line(&self) -> Option<String> {
+        match &self.reason {
+            Reason::Private(address) => Some(format!("private = [\"{address}\"]")),
+            _ => self.missing_rule().map(|rule| format!("allow = [\"{rule}\"]")),
+        }
+    }
+
+    /// `HOST[:PORT]`.
+    pub fn target(&self) -> String {
+        let host = &self.host;
+        self.port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"))
+    }
+}
+
+/// The body of a 403.
+impl Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} is blocked: {}.", self.target(), self.reason)?;
+        self.policy_line().map_or(Ok(()), |line| {
+            write!(f, "\nTo allow it, the user can add this to the policy:\n\n[network]\n{line}")
+        })
+    }
+}
+
+/// Why a connection was not made.
+#[derive(Clone, Debug)]
+pub(super) enum Failure {
+    Blocked(Blocked),
+    /// It is allowed, but this went wrong.
+    Unreachable(Destination, String),
+    /// The server closed a connection that it had kept open, just as it was used again.
+    Stale,
+}
+
+impl From<Blocked> for Failure {
+    fn from(blocked: Blocked) -> Self {
+        Self::Blocked(blocked)
+    }
+}
+
+/// Everything that a run was refused, and how often.
+#[derive(Clone, Debug, Default)]
+pub struct Refusals {
+    pub counts: BTreeMap<Blocked, u64>,
+    /// Refusals that came after the table was full.
+    pub forgotten: u64,
+}
+
+impl Refusals {
+    /// The message for the end of the run, unless nothing was refused.
+    pub fn summary(&self) -> Option<String> {
+        let mut summary = String::from("blocked on the network:");
+        for (blocked, &count) in self.counts.iter().take(SUMMARISED) {
+            let _ = write!(summary, "\n  {}", blocked.target());
+            if count > 1 {
+                let _ = write!(summary, " ({count} times)");
+            }
+            let _ = write!(summary, ": {}", blocked.reason);
+            if let Some(line) = blocked.policy_line() {
+                let _ = write!(summary, "; under [network], add {line}");
+            }
+        }
+        let rest = self.counts.values().skip(SUMMARISED).sum::<u64>() + self.forgotten;
+        if rest > 0 {
+            let _ = write!(summary, "\n  and {rest} more; --audit-log FILE records them all");
+        }
+        (!self.counts.is_empty()).then_some(summary)
+    }
+}
+
+/// Where connections and refusals are noted.
+#[derive(Default)]
+pub(super) struct Journal {
+    audit: Audit,
+    refusals: Mutex<Refusals>,
+    warned: Mutex<Vec<&'static str>>,
+}
+
+impl Journal {
+    pub fn new(audit: Audit) -> Self {
+        Self { audit, ..Self::default() }
+    }
+
+    pub fn succeeded(&self, action: &str, destination: &Destination) {
+        self.audit.record(&Record::new(action).host(destination));
+    }
+
+    pub fn failed(&self, failure: &Failure) {
+        match failure {
+            Failure::Blocked(blocked) => self.blocked(blocked),
+            Failure::Unreachable(destination, error) => self.unserved(destination, error),
+            Failure::Stale => {}
+        }
+    }
+
+    /// A failure that no line of the policy would mend.
+    pub fn unserved(&self, host: impl Display, error: impl Display) {
+        self.audit.record(&Record::new("connect").host(host).failed(error));
+    }
+
+    pub fn blocked(&self, blocked: &Blocked) {
+        let mut refusals = lock(&self.refusals);
+        let is_known = refusals.counts.contains_key(blocked);
+        // One look-up is several queries, so a name counts once.
+        if is_known && blocked.port.is_none() {
+            return;
+        }
+        if is_known || refusals.counts.len() < REMEMBERED {
+            *refusals.counts.entry(blocked.clone()).or_default() += 1;
+        } else {
+            refusals.forgotten += 1;
+        }
+        let action = if blocked.port.is_some() { "connect" } else { "resolve" };
+        self.audit.record(&Record::new(action).host(blocked.target()).failed(&blocked.reason));
+    }
+
+    /// Tells the user at once of trouble that a client cannot be told of; once for each `topic`.
+    pub fn warn(&self, topic: &'static str, message: impl Display) {
+        let mut warned = lock(&self.warned);
+        if !warned.contains(&topic) {
+            warned.push(topic);
+            text::say(message);
+        }
+    }
+
+    pub fn refusals(&self) -> Refusals {
+        lock(&self.refusals).clone()
+    }
+}

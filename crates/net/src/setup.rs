@@ -1,0 +1,106 @@
+//! What is decided before the fork: the child's variables and files, and the supervisor's secrets.
+
+use std::net::IpAddr;
+
+use sandbox_policy::Network;
+use sandbox_policy::network::Environment;
+use sandbox_policy::network::rules::{Host, HostRule};
+
+use super::Error;
+use super::company::Company;
+use super::credentials::Credential;
+use super::layout::{Layout, RESOLVER};
+
+const NSSWITCH: &str = "/etc/nsswitch.conf";
+const HOSTS: &str = "/etc/hosts";
+/// Loopback stays inside the sandbox; the host's listed ports have listeners there.
+const NOT_PROXIED: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8";
+
+/// A network that is planned but not yet served. Making one starts no thread and opens no socket.
+pub struct Setup {
+    pub(super) network: Network,
+    pub(super) allow: Vec<HostRule>,
+    pub(super) layout: Layout,
+    pub(super) company: Company,
+    pub(super) credentials: Vec<Credential>,
+}
+
+impl Setup {
+    /// `None` if the policy leaves nothing to serve.
+    pub fn new(network: &Network, caller: Environment) -> Result<Option<Self>, Error> {
+        Self::plan(network, caller, network.is_served())
+    }
+
+    /// Also where nothing is allowed, since only a resolver and a proxy hear the names of hosts.
+    pub fn listening(network: &Network, caller: Environment) -> Result<Option<Self>, Error> {
+        Self::plan(network, caller, !network.unrestricted)
+    }
+
+    fn plan(network: &Network, caller: Environment, serves: bool) -> Result<Option<Self>, Error> {
+        let Network { allow, publish, credentials, unrestricted, .. } = network;
+        if *unrestricted && !credentials.is_empty() {
+            return Err(Error(
+                "network.credentials needs the sandbox's own network; \
+                 remove `unrestricted = true` and list the hosts in network.allow"
+                    .into(),
+            ));
+        }
+        if !serves {
+            return Ok(None);
+        }
+        let allow: Vec<_> = allow.iter().map(|rule| rule.value.clone()).collect();
+        let credentials = credentials.iter().map(|entry| Credential::new(entry, caller));
+        Ok(Some(Self {
+            layout: Layout::new(&allow, publish, credentials.len())?,
+            credentials: credentials.collect::<Result<_, _>>()?,
+            company: Company::new(caller),
+            network: network.clone(),
+            allow,
+        }))
+    }
+
+    /// The variables that the child must have, whatever `[env]` says.
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let proxy = format!("http://{}", self.layout.proxy);
+        let mut variables = Vec::new();
+        for (name, value) in [("http", &*proxy), ("https", &*proxy), ("no", NOT_PROXIED)] {
+            let name = format!("{name}_proxy");
+            variables.extend([(name.to_uppercase(), value.into()), (name, value.into())]);
+        }
+        let entries = self.network.credentials.iter().zip(&self.layout.credentials);
+        for ((entry, address), credential) in entries.zip(&self.credentials) {
+            variables.push((entry.env.clone(), credential.stand_in.clone()));
+            let url_env = entry.url_env.clone().unwrap_or(format!("SANDBOX_{}_URL", entry.env));
+            variables.push((url_env, format!("http://{address}")));
+        }
+        variables
+    }
+
+    /// The files that send the child's look-ups to the stub resolver, given a way to `read` the host's.
+    pub fn files(&self, read: impl Fn(&str) -> String) -> [(&'static str, String); 3] {
+        let switch = read(NSSWITCH);
+        let others = switch.lines().filter(|line| !line.trim_start().starts_with("hosts"));
+        [
+            ("/etc/resolv.conf", format!("nameserver {}\nsearch .\n", RESOLVER.ip())),
+            (NSSWITCH, others.chain(["hosts: files dns", ""]).collect::<Vec<_>>().join("\n")),
+            (HOSTS, self.loopback_names(&read(HOSTS))),
+        ]
+    }
+
+    /// The host's names for its loopback now name the child's. An allowed name must come to us.
+    fn loopback_names(&self, hosts: &str) -> String {
+        let mut kept = String::from("127.0.0.1 localhost\n::1 localhost\n");
+        let own = format!("127.0.0.1 {}", rustix::system::uname().nodename().to_string_lossy());
+        for line in hosts.lines().chain([own.as_str()]) {
+            let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+            let address = words.next().and_then(|word| word.parse().ok());
+            let Some(address) = address.filter(IpAddr::is_loopback) else { continue };
+            for name in words.filter_map(|word| word.parse::<Host>().ok()) {
+                if !name.is_localhost() && !self.allow.iter().any(|rule| rule.covers(&name)) {
+                    kept += &format!("{address} {name}\n");
+                }
+            }
+        }
+        kept
+    }
+}

@@ -1,0 +1,227 @@
+//! What the command gets in place of the host's own: caches, copies of single files, and settings
+//! without their secrets.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use sandbox_log::text::plain_path;
+use sandbox_sys::resolve::resolve;
+
+use super::{Access, Backing, Grant, Guard, GuardKind, Plan};
+use crate::trust::sha256;
+use crate::{Error, Filesystem, Origin, dirs};
+
+/// The largest file that is copied in or out.
+pub const MAX_COPY: u64 = 64 << 20;
+/// In the names of settings that hold a secret.
+const SECRET_WORDS: [&str; 7] =
+    ["token", "auth", "password", "secret", "key", "credential", "header"];
+
+/// Makes the missing directories of `filesystem.state`, so that they can be granted.
+pub fn create_state(lists: &Filesystem, workspace: &Path) -> Result<(), Error> {
+    for entry in lists.state.iter().filter(|entry| !entry.optional) {
+        let path = workspace.join(&entry.path);
+        let cannot = |problem: &dyn std::fmt::Display| {
+            Error::at(&entry.origin, format!("cannot create {}: {problem}", plain_path(&path)))
+        };
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|it| cannot(&it))?;
+    }
+    Ok(())
+}
+
+impl Plan {
+    /// Call it once the guards are known: nothing here may open what they close.
+    pub(super) fn add_copies(&mut self, lists: &Filesystem) -> Result<(), Error> {
+        let root = self.workspace.root.clone();
+        let closed = lists.hide.iter().filter_map(|entry| resolve(&root.join(&entry.path)).ok());
+        let closed: Vec<_> = closed.map(|found| found.path).collect();
+        let is_closed = |path: &Path| {
+            let Ok(found) = resolve(path) else { return true };
+            closed.iter().any(|it| it.starts_with(&found.path) || found.path.starts_with(it))
+        };
+        for entry in &lists.cache {
+            let path = root.join(&entry.path);
+            self.add_cache(&path, !is_closed(&path), &entry.origin)?;
+        }
+        for entry in lists.redact.iter().filter(|entry| !is_closed(&root.join(&entry.path))) {
+            self.add_redacted(&root.join(&entry.path), &entry.origin);
+        }
+        for entry in lists.copy.iter().filter(|entry| !is_closed(&root.join(&entry.path))) {
+            let path = root.join(&entry.path);
+            let is_protected = lists.protect.iter().any(|it| path.starts_with(root.join(&it.path)));
+            match is_protected {
+                true => self.grant_reading(&path, &entry.origin),
+                false => self.add_copy(&path, &entry.protect_keys, &entry.origin)?,
+            }
+        }
+        // Programs save such files by renaming another over them, which a mount would refuse.
+        for entry in &lists.write {
+            let is_dot_file = entry.path.parent() == dirs::home().as_deref()
+                && entry.path.file_name().is_some_and(|it| it.as_encoded_bytes()[0] == b'.');
+            let Some(path) = entry.path.file_name().map(|name| self.home.join(name)) else {
+                continue;
+            };
+            if is_dot_file
+                && self.is_private(&self.home)
+                && self.guard_over(&path).is_none()
+                && self.grants.get(&path).is_some_and(Grant::is_writable_host)
+                && path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_COPY)
+            {
+                self.grants.remove(&path);
+                self.add_copy(&path, &[], &entry.origin)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_cache(&mut self, path: &Path, over_host: bool, origin: &Origin) -> Result<(), Error> {
+        // Where the command may write the host's own, it needs no other.
+        let Some(found) = self.resolve_trusted(path) else { return Ok(()) };
+        let state = dirs::state()?;
+        let mut below = self.grants.range(found.path.clone()..);
+        match below.next().filter(|(inner, _)| inner.starts_with(&found.path)) {
+            Some((same, _)) if *same == found.path && *same != self.home => return Ok(()),
+            None if !state.starts_with(&found.path) => {}
+            _ if !origin.is_users() => return Ok(()),
+            _ => {
+                let path = plain_path(path);
+                let problem =
+                    "it holds another grant or the sandbox's own state; name a directory below it";
+                return Err(Error::at(origin, format!("cannot use {path} as a cache: {problem}")));
+            }
+        }
+        if self.guard_over(&found.path).is_none() {
+            let project = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
+            self.caches = Some(state.join("caches").join(&project[..16]));
+            self.links.extend(found.links);
+            let over_host = over_host && found.metadata.is_some_and(|it| it.is_dir());
+            self.grants.insert(found.path, writable(Backing::Cache { over_host }, true, origin));
+        }
+        Ok(())
+    }
+
+    fn add_redacted(&mut self, path: &Path, origin: &Origin) {
+        let Some(text) = self.read_trusted(path) else { return };
+        match (redacted(&text), self.own_name(path)) {
+            (same, _) if same == text => self.grant_reading(path, origin),
+            (text, Some(path)) if !self.shows(&path) => drop(self.files.insert(path, text.into())),
+            _ => {}
+        }
+    }
+
+    fn add_copy(&mut self, path: &Path, keys: &[String], origin: &Origin) -> Result<(), Error> {
+        let refuse = |problem: &dyn std::fmt::Display| {
+            Error::at(origin, format!("cannot copy {}: {problem}", plain_path(path)))
+        };
+        let Some((source, name)) = self.resolve_trusted(path).zip(self.own_name(path)) else {
+            return Ok(());
+        };
+        if self.shows(&name) {
+            // The directory around it is the host's, and read-only.
+            let path = plain_path(path);
+            self.warnings.push(format!("{path} cannot be saved, since a grant shows it read-only"));
+            return Ok(());
+        }
+        if !name.starts_with(&self.home) {
+            return Err(refuse(&"it is not in the home directory; list it under filesystem.write"));
+        }
+        if let Some(file) = &source.metadata {
+            if !file.is_file() || file.len() > MAX_COPY {
+                return Err(refuse(&"it is not a regular file of at most 64 MiB"));
+            }
+            self.files.insert(name.clone(), std::fs::read(&source.path).map_err(|it| refuse(&it))?);
+        }
+        self.links.remove(&name);
+        let backing = Backing::Copy { source: source.path, protect_keys: keys.into() };
+        self.grants.insert(name, writable(backing, false, origin));
+        Ok(())
+    }
+
+    /// `path` with its directory resolved, so a link at its end keeps its place.
+    fn own_name(&mut self, path: &Path) -> Option<PathBuf> {
+        let parent = resolve(path.parent()?).ok()?;
+        self.links.extend(parent.links);
+        Some(parent.path.join(path.file_name()?))
+    }
+
+    /// What the host's shell would run from a directory of `filesystem.state` must not change.
+    pub(super) fn protect_path_directories(&mut self, lists: &Filesystem) -> Result<(), Error> {
+        let state = lists.state.iter().map(|entry| self.workspace.root.join(&entry.path));
+        let state: Vec<_> = state.collect();
+        let path = std::env::var_os("PATH").filter(|_| !state.is_empty()).unwrap_or_default();
+        for directory in std::env::split_paths(&path) {
+            if state.iter().any(|state| directory.starts_with(state)) {
+                let origin = Origin::Rule("directories on PATH are protected");
+                self.guard_path(&directory, Guard { kind: GuardKind::Protect, origin })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn writable(backing: Backing, is_dir: bool, origin: &Origin) -> Grant {
+    Grant { access: Access::Write, backing, is_dir, executable: true, origin: origin.clone() }
+}
+
+/// `text` without the settings that are named like secrets, and without the users in its URLs.
+fn redacted(text: &str) -> String {
+    let mut kept = String::new();
+    // What ends a dropped value that runs over several lines.
+    let mut until = None;
+    for line in text.split_inclusive('\n') {
+        if let Some(end) = until {
+            until = until.filter(|_| !line.contains(end));
+            continue;
+        }
+        let line = without_users(line);
+        let lower = line.to_lowercase();
+        let names = lower.rsplit_once('=').or(lower.rsplit_once(": ")).map_or("", |it| it.0);
+        if SECRET_WORDS.iter().any(|word| names.contains(word)) {
+            let is_open = |start, end| lower.trim_end().ends_with(start) && !names.contains(end);
+            let pairs = [("[", "]"), ("\"\"\"", "\"\"\""), ("'''", "'''")];
+            until = pairs.into_iter().find(|(start, end)| is_open(*start, *end)).map(|it| it.1);
+        } else {
+            kept += &line;
+        }
+    }
+    kept
+}
+
+pub fn without_users(line: &str) -> String {
+    let mut parts = line.split("://");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |kept, part| {
+        let authority = part.split(['/', ' ', '"', '\'']).next().unwrap_or_default();
+        let user = authority.rfind('@').filter(|_| !authority.starts_with("git@"));
+        format!("{kept}://{}", &part[user.map_or(0, |at| at + 1)..])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::redacted;
+
+    #[test]
+    fn secrets_go_and_addresses_stay() {
+        for (text, expected) in [
+            (
+                "registry=https://r.test/\r\n//r.test/:_authToken=x==\r\n",
+                "registry=https://r.test/\r\n",
+            ),
+            ("index-url = https://me:p@ss@r.test/simple\n", "index-url = https://r.test/simple\n"),
+            (
+                "GOPROXY=https://a:b@one.test,https://t@two.test",
+                "GOPROXY=https://one.test,https://two.test",
+            ),
+            (
+                "[registry]\ntoken = \"\"\"\nx\n\"\"\"\ndefault = 'a'\n",
+                "[registry]\ndefault = 'a'\n",
+            ),
+            ("mine = { index = 'i', token = 'x' }\nnpmAuthToken: x\n", ""),
+            ("index = 'ssh://git@r.test/keys'\n", "index = 'ssh://git@r.test/keys'\n"),
+        ] {
+            assert_eq!(redacted(text), expected);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! `filesystem.programs`: finds a program as a shell would, and grants what it was installed with.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sandbox_sys::resolve::resolve;
+
+use super::{Access, Backing, Grant, Plan, read_text};
+use crate::{Origin, Sourced};
+
+/// What a prefix holds for running programs. Its `etc` and its dot files may hold tokens.
+const IN_PREFIX: [&str; 8] =
+    ["bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg"];
+/// A script, its interpreter, and that one's base installation.
+const MAX_STEPS: usize = 4;
+
+impl Plan {
+    pub(super) fn grant_programs(&mut self, programs: &[Sourced<PathBuf>]) {
+        programs.iter().for_each(|program| self.grant_program(program, &program.origin, 0));
+    }
+
+    fn grant_program(&mut self, program: &Path, origin: &Origin, step: usize) {
+        let candidates = match std::env::var_os("PATH") {
+            Some(path) if program.parent() == Some(Path::new("")) => {
+                std::env::split_paths(&path).map(|directory| directory.join(program)).collect()
+            }
+            _ => vec![self.workspace.root.join(program)],
+        };
+        let is_program = |path: &&PathBuf| {
+            path.is_absolute()
+                && path
+                    .metadata()
+                    .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        };
+        for candidate in candidates.iter().filter(is_program) {
+            // What a command could have put there chooses no grant.
+            let Some(found) = self.resolve_trusted(candidate) else {
+                let found = resolve(candidate).ok().filter(|found| self.shows(&found.path));
+                self.links.extend(found.into_iter().flat_map(|found| found.links));
+                continue;
+            };
+            let parts = [self.environment(candidate), self.installation(&found.path)].concat();
+            self.links.extend(found.links);
+            for part in parts.iter().chain([&found.path]) {
+                self.grant_reading(part, origin);
+            }
+            if let Some(interpreter) = interpreter(&found.path).filter(|_| step < MAX_STEPS) {
+                self.grant_program(&interpreter, origin, step + 1);
+            }
+            return;
+        }
+    }
+
+    /// Makes `path` readable, if it exists and no command has chosen where it leads.
+    pub(super) fn grant_reading(&mut self, path: &Path, origin: &Origin) {
+        let Some(found) = self.resolve_trusted(path) else { return };
+        let Some(metadata) = found.metadata.filter(|_| self.is_narrow(&found.path)) else { return };
+        let grant = Grant {
+            access: Access::Read,
+            backing: Backing::Host,
+            is_dir: metadata.is_dir(),
+            executable: true,
+            origin: origin.clone(),
+        };
+        self.links.extend(found.links);
+        if !self.shows(&found.path) {
+            self.grants.entry(found.path).or_insert(grant);
+        }
+    }
+
+    /// What decides which program `entry` starts: a Python environment, or a version manager.
+    fn environment(&self, entry: &Path) -> Vec<PathBuf> {
+        let Some((directory, top)) = entry.parent().and_then(|it| Some((it, it.parent()?))) else {
+            return Vec::new();
+        };
+        let is_manager = directory.ends_with("shims") || top.ends_with(".volta");
+        if is_manager && self.is_narrow(top) {
+            let names =
+                ["shims", "versions", "version", "installs", "plugins", "tools", "completions"];
+            let own = names.iter().chain(&IN_PREFIX).map(|name| top.join(name));
+            own.chain([".tool-versions", ".local/bin/mise"].map(|name| self.home.join(name)))
+                .collect()
+        } else if top.join("pyvenv.cfg").is_file() {
+            self.installation(entry)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// The directories that `program` needs, judging by where it lies.
+    fn installation(&self, program: &Path) -> Vec<PathBuf> {
+        if let Some(packages) = program.ancestors().filter(|it| it.ends_with("node_modules")).last()
+        {
+            return vec![packages.into()];
+        }
+        let directory = program.parent().filter(|directory| directory.ends_with("bin"));
+        match directory.and_then(Path::parent).filter(|prefix| self.is_narrow(prefix)) {
+            Some(go) if go.join("go.env").is_file() => vec![go.into()],
+            Some(prefix) if prefix.join("lib").is_dir() => {
+                let parts = IN_PREFIX.iter().map(|name| prefix.join(name));
+                parts.chain(target_directory(prefix)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether `path` is not one of the directories in which the user keeps all kinds of things.
+    fn is_narrow(&self, path: &Path) -> bool {
+        let mut shared = [".local/share", ".local/state", ".config"].iter();
+        !(shared.any(|name| self.home.join(name).starts_with(path))
+            || self.workspace.root.starts_with(path)
+            || self.is_private(path))
+    }
+}
+
+/// Where a compiler in `prefix` keeps its linker and system headers, as in `x86_64-linux-gnu`.
+fn target_directory(prefix: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = std::fs::read_dir(prefix).into_iter().flatten().flatten();
+    entries.filter(|it| it.file_name().to_string_lossy().contains("-linux-")).map(|it| it.path())
+}
+
+/// The program on a script's `#!` line, or the one that `env` is asked for there.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let start = read_text(script, 512)?;
+    let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace().map(Path::new);
+    match words.next()? {
+        env if env.file_name() == Some(OsStr::new("env")) => {
+            words.find(|word| !word.to_string_lossy().contains(['-', '=']))
+        }
+        program => Some(program),
+    }
+    .map(PathBuf::from)
+}

@@ -1,0 +1,154 @@
+//! Writes a merged policy back as one TOML file, each entry with its origin.
+
+use std::fmt::{Display, Write};
+
+use sandbox_log::text::plain;
+
+use super::units::format_size;
+use super::{PathEntry, Policy, Sourced, word};
+
+/// The policy as TOML that loads to the same policy. Paths appear as they were expanded.
+pub fn as_toml(policy: &Policy) -> String {
+    let mut out = Toml::default();
+    out.value("isolation", Some(&policy.isolation), |level| quote(word(level)));
+    out.value("nested", Some(&policy.nested).filter(|nested| nested.value), bool::to_string);
+
+    let workspace = &policy.workspace;
+    out.table("[workspace]");
+    out.value("path", workspace.path.as_ref(), |path| quote_path(path));
+    out.value("access", Some(&workspace.access), |access| quote(word(access)));
+    out.value("git", Some(&workspace.git), |git| quote(word(git)));
+    out.list("protect", &workspace.protect, |pattern| quote(pattern));
+    out.list("protect_existing", &workspace.protect_existing, |pattern| quote(pattern));
+    out.list("hide", &workspace.hide, |pattern| quote(pattern));
+
+    let filesystem = &policy.filesystem;
+    out.table("[filesystem]");
+    out.list("read", &filesystem.read, path_entry);
+    out.list("write", &filesystem.write, path_entry);
+    out.list("sockets", &filesystem.sockets, path_entry);
+    out.list("devices", &filesystem.devices, path_entry);
+    out.list("protect", &filesystem.protect, path_entry);
+    out.list("hide", &filesystem.hide, path_entry);
+    out.list("programs", &filesystem.programs, |program| quote_path(program));
+    out.list("state", &filesystem.state, path_entry);
+    out.list("cache", &filesystem.cache, |entry| quote_path(&entry.path));
+    out.list("copy", &filesystem.copy, |entry| {
+        let keys: Vec<_> = entry.protect_keys.iter().map(quote).collect();
+        format!("{{ path = {}, protect_keys = [{}] }}", quote_path(&entry.path), keys.join(", "))
+    });
+    out.list("redact", &filesystem.redact, |entry| quote_path(&entry.path));
+
+    let network = &policy.network;
+    out.table("[network]");
+    out.list("allow", &network.allow, |rule| quote(rule));
+    out.inline("private", network.private.iter().map(quote));
+    out.inline("publish", network.publish.iter().map(u16::to_string));
+    out.line("unrestricted", network.unrestricted);
+    out.table("[network.hosts]");
+    network.hosts.iter().for_each(|(name, address)| out.line(&quote(name), quote(address)));
+    for credential in &network.credentials {
+        out.table("[[network.credentials]]");
+        out.value("env", Some(credential), |credential| quote(&credential.env));
+        out.line("header", quote(&credential.header));
+        out.line("format", quote(&credential.format));
+        out.line("upstream", quote(&credential.upstream));
+        credential.url_env.iter().for_each(|name| out.line("url_env", quote(name)));
+    }
+
+    out.table("[env]");
+    out.list("pass", &policy.env.pass, |name| quote(name));
+    out.table("[env.set]");
+    policy.env.set.iter().for_each(|(name, value)| out.line(&quote(name), quote(value.display())));
+
+    out.table("[exec]");
+    match &policy.exec.only {
+        Some(only) if only.is_empty() => out.line("only", "[]"),
+        only => out.list("only", only.as_deref().unwrap_or_default(), |name| quote(name)),
+    }
+    out.list("allow", &policy.exec.allow, |name| quote(name));
+
+    out.table("[rpc]");
+    policy.rpc.access.iter().for_each(|access| out.line("access", quote(word(access))));
+    out.inline("confirm", policy.rpc.confirm.iter().map(word).map(quote));
+    out.inline("confirm_command", policy.rpc.confirm_command.iter().flatten().map(quote));
+
+    let limits = &policy.limits;
+    let size = |bytes: &u64| quote(format_size(*bytes));
+    out.table("[limits]");
+    out.value("timeout", limits.timeout.as_ref(), |time| quote(humantime::format_duration(*time)));
+    out.value("memory", limits.memory.as_ref(), size);
+    out.value("processes", limits.processes.as_ref(), u64::to_string);
+    out.value("open_files", limits.open_files.as_ref(), u64::to_string);
+    out.value("file_size", limits.file_size.as_ref(), size);
+    out.value("output", limits.output.as_ref(), size);
+
+    out.table("[syscalls]");
+    out.list("allow", &policy.syscalls.allow, |call| quote(call));
+    out.list("deny", &policy.syscalls.deny, |call| quote(call));
+
+    out.table("[audit]");
+    out.value("log", policy.audit_log.as_ref(), |path| quote_path(path));
+    out.text
+}
+
+#[derive(Default)]
+struct Toml {
+    text: String,
+    /// Written only once the table has a key.
+    heading: Option<&'static str>,
+}
+
+impl Toml {
+    fn table(&mut self, heading: &'static str) {
+        self.heading = Some(heading);
+    }
+
+    fn line(&mut self, key: &str, value: impl Display) {
+        let heading = self.heading.take().map(|heading| format!("\n{heading}\n"));
+        let _ = writeln!(self.text, "{}{key} = {value}", heading.unwrap_or_default());
+    }
+
+    fn value<T>(&mut self, key: &str, value: Option<&Sourced<T>>, show: impl Fn(&T) -> String) {
+        if let Some(value) = value {
+            self.line(key, format!("{}  # {}", show(value), value.origin));
+        }
+    }
+
+    fn list<T>(&mut self, key: &str, list: &[Sourced<T>], show: impl Fn(&T) -> String) {
+        let lines: String =
+            list.iter().map(|item| format!("    {},  # {}\n", show(item), item.origin)).collect();
+        if !lines.is_empty() {
+            self.line(key, format!("[\n{lines}]"));
+        }
+    }
+
+    fn inline(&mut self, key: &str, items: impl Iterator<Item = String>) {
+        let items: Vec<_> = items.collect();
+        if !items.is_empty() {
+            self.line(key, format!("[{}]", items.join(", ")));
+        }
+    }
+}
+
+/// A TOML string that is also inert on a terminal.
+pub fn quote(text: impl Display) -> String {
+    let escape = |c: char| match c.to_string() {
+        _ if matches!(c, '"' | '\\') => format!("\\{c}"),
+        same if plain(&same) == same => same,
+        _ => format!("\\u{:04X}", u32::from(c)),
+    };
+    format!("\"{}\"", text.to_string().chars().map(escape).collect::<String>())
+}
+
+/// A path as a policy would write it.
+pub fn quote_path(path: &std::path::Path) -> String {
+    quote(path.to_string_lossy().replace('$', "$$"))
+}
+
+fn path_entry(entry: &PathEntry) -> String {
+    match quote_path(&entry.path) {
+        path if entry.optional => format!("{{ path = {path}, optional = true }}"),
+        path => path,
+    }
+}

@@ -1,0 +1,147 @@
+//! The policy that `sandbox policy init` writes, fitted to what the project holds.
+//!
+//! It is trusted at once, and the project may be a stranger's. So files decide only by their
+//! names, and only for built-in toolchains and for more protection.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sandbox_guard::pattern::Patterns;
+use sandbox_log::text::plain_path;
+
+use super::show::quote;
+
+const TOOLCHAINS: [(&str, &[&str]); 5] = [
+    ("rust", &["Cargo.toml"]),
+    ("node", &["package.json"]),
+    ("python", &["pyproject.toml", "setup.py", "requirements*.txt", "Pipfile"]),
+    ("go", &["go.mod"]),
+    ("c", &["Makefile", "CMakeLists.txt", "meson.build", "configure.ac", "*.c", "*.cpp"]),
+];
+const SECRETS: [&str; 17] = [
+    ".env",
+    ".env.*",
+    "!.env.example",
+    "!.env.sample",
+    "!.env.template",
+    "*.key",
+    "*.p12",
+    "*.pfx",
+    "*key*.pem",
+    "id_rsa",
+    "id_ed25519",
+    ".netrc",
+    ".pypirc",
+    "*.tfstate",
+    "credentials.json",
+    "secrets/",
+    ".secrets/",
+];
+const RUN_ELSEWHERE: [&str; 7] = [
+    "/.github/workflows",
+    "/.gitlab-ci.yml",
+    "/.circleci",
+    "/.devcontainer",
+    "/.husky",
+    "/.pre-commit-config.yaml",
+    "/lefthook.yml",
+];
+/// What the default policy hides already.
+const HIDDEN: [&str; 3] = ["/.env", "/.env.local", "/.env.*.local"];
+/// Other people's code, and what was built.
+const SKIPPED: [&str; 8] =
+    [".*/", "node_modules/", "target/", "vendor/", "venv/", "build/", "dist/", "third_party/"];
+const MAX_DEPTH: usize = 3;
+const MAX_ENTRIES: usize = 50_000;
+const MAX_LISTED: usize = 50;
+
+/// A commented policy for the project in `workspace`. Lines that need mounts are active only if `can_guard`.
+pub fn starter(workspace: &Path, can_guard: bool) -> String {
+    let entries = entries(workspace);
+    let matching = |patterns: &[&str]| {
+        let patterns = Patterns::new(patterns).unwrap_or_default();
+        let found =
+            entries.iter().filter(|(path, is_dir)| patterns.covering(path, *is_dir).is_some());
+        let mut found: Vec<_> = found.map(|(path, _)| path.as_path()).collect();
+        found.dedup_by(|inner, outer| inner.starts_with(outer));
+        found
+    };
+    let toolchains = TOOLCHAINS.iter().filter_map(|(name, signs)| {
+        let sign = matching(signs).into_iter().min_by_key(|path| path.iter().count())?;
+        Some(format!("{},  # for {}", quote(name), plain_path(sign)))
+    });
+    let hidden = matching(&HIDDEN);
+    let secrets = matching(&SECRETS).into_iter().filter(|path| !hidden.contains(path));
+    let hide = secrets.map(|path| quote(Patterns::literal(path)) + ",");
+    let present = RUN_ELSEWHERE.iter().filter(|path| workspace.join(&path[1..]).exists());
+    let protect = present.map(|path| quote(path) + ",");
+
+    let extends = list("extends", toolchains, true, r#"["rust", "node", "python", "go", "c"]"#);
+    let hide = list("hide", hide, can_guard, r#"["*.pem", "secrets/"]"#);
+    let protect = list("protect", protect, can_guard, r#"["/Makefile"]"#);
+    let note = match can_guard {
+        true => "",
+        false => "# These two need `full` isolation, which `sandbox doctor` helps to switch on.\n",
+    };
+    format!(
+        r#"# The sandbox policy of this project, laid on top of the default one and the agent's own.
+# After a change, run `sandbox policy trust`. `sandbox policy show` prints the result.
+
+# Compilers, and caches that are kept apart from yours.
+{extends}
+[workspace]
+{note}# Neither read nor changed, in gitignore syntax. /.env is hidden already.
+{hide}# Never changed, such as what runs outside the sandbox.
+{protect}
+[filesystem]
+# read = ["/opt/sdk"]
+# write = [{{ path = "~/data", optional = true }}]
+
+[network]
+# Add your package registry here. A run ends by naming the hosts that it was refused.
+# allow = ["registry.example.com"]
+
+[env]
+# pass = ["DATABASE_URL"]
+
+[limits]
+# timeout = "1h"
+# memory = "4GiB"
+"#
+    )
+}
+
+/// A key with one item a line, or a comment with an `example` if there are none.
+fn list(key: &str, items: impl Iterator<Item = String>, is_active: bool, example: &str) -> String {
+    let mut lines: Vec<_> = items.map(|item| format!("    {item}")).collect();
+    if lines.is_empty() {
+        return format!("# {key} = {example}\n");
+    }
+    if lines.len() > MAX_LISTED {
+        let more = lines.split_off(MAX_LISTED).len();
+        lines.push(format!("    # and {more} more, for which a pattern would do better"));
+    }
+    let lines = [format!("{key} = [")].into_iter().chain(lines).chain(["]".into()]);
+    lines.map(|line| format!("{}{line}\n", if is_active { "" } else { "# " })).collect()
+}
+
+/// The project's paths near its top, and whether each is a directory.
+fn entries(workspace: &Path) -> BTreeSet<(PathBuf, bool)> {
+    let skipped = Patterns::new(SKIPPED).unwrap_or_default();
+    let (mut found, mut level) = (BTreeSet::new(), vec![PathBuf::new()]);
+    for _ in 0..MAX_DEPTH {
+        for directory in std::mem::take(&mut level) {
+            let listing = fs::read_dir(workspace.join(&directory)).into_iter().flatten().flatten();
+            for entry in listing.take(MAX_ENTRIES - found.len()) {
+                let path = directory.join(entry.file_name());
+                let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                if is_dir && skipped.covering(&path, true).is_none() {
+                    level.push(path.clone());
+                }
+                found.insert((path, is_dir));
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,91 @@
+//! What we read from and write to /proc.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
+
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+}
+
+impl Process {
+    /// Works for the id of a thread too. `None` if it is gone, or out of sight.
+    pub fn find(pid: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name before the last parenthesis is the process's to choose.
+        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let mut numbers = fields.split_ascii_whitespace().skip(1).map(str::parse);
+        Some(Self { pid, parent: numbers.next()?.ok()?, group: numbers.next()?.ok()? })
+    }
+}
+
+/// Every process that this one can see.
+pub fn processes() -> io::Result<Vec<Process>> {
+    let mut processes = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        if let Ok(pid) = entry?.file_name().to_string_lossy().parse() {
+            processes.extend(Process::find(pid));
+        }
+    }
+    Ok(processes)
+}
+
+pub struct Listener {
+    pub address: SocketAddr,
+    pub inode: u64,
+}
+
+/// The listening sockets in a `table` such as /proc/net/tcp or /proc/PID/net/tcp6.
+pub fn tcp_listeners(table: &str) -> io::Result<Vec<Listener>> {
+    const LISTENING: &str = "0A";
+    let mut listeners = Vec::new();
+    // Listeners come first. The rest is slow to read, so little is read ahead.
+    for line in BufReader::with_capacity(256, File::open(table)?).lines().skip(1) {
+        let line = line?;
+        let fields: Vec<_> = line.split_ascii_whitespace().collect();
+        let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = fields[..] else { break };
+        let (Some(address), Ok(inode)) = (socket_address(local), inode.parse()) else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        listeners.push(Listener { address, inode });
+    }
+    Ok(listeners)
+}
+
+/// The kernel prints an address as 32-bit words in the machine's own order, and then the port.
+fn socket_address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = Vec::new();
+    for start in (0..words.len()).step_by(8) {
+        bytes.extend(u32::from_str_radix(words.get(start..start + 8)?, 16).ok()?.to_ne_bytes());
+    }
+    let ip = match <[u8; 4]>::try_from(bytes) {
+        Ok(v4) => IpAddr::from(v4),
+        Err(bytes) => IpAddr::from(<[u8; 16]>::try_from(bytes).ok()?),
+    };
+    Some(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?))
+}
+
+/// Maps `uid` and `gid` to themselves in the user namespace that this process has just entered.
+pub fn map_ids(uid: u32, gid: u32) -> io::Result<()> {
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listener_is_found_with_its_address_and_inode() {
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let listeners = tcp_listeners("/proc/net/tcp").unwrap();
+        let found = listeners.iter().find(|it| it.address == socket.local_addr().unwrap());
+        assert_eq!(found.unwrap().inode, rustix::fs::fstat(&socket).unwrap().st_ino);
+        let v6 = socket_address("00000000000000000000000001000000:0050");
+        assert_eq!(v6, "[::1]:80".parse().ok());
+    }
+}

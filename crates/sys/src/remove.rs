@@ -1,0 +1,108 @@
+//! Removes a directory tree, however deep or closed a command left it.
+
+use std::ffi::{CString, OsStr};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+/// Deeper directories are moved to the top first, to bound the open descriptors.
+const MAX_DEPTH: usize = 32;
+/// Enough for the directories of a run that left nothing.
+const MAX_DEFERRED: usize = 24;
+
+/// Removes the directory `name` in `parent`, if it exists. No link is followed.
+///
+/// Nothing else may be changing the tree.
+pub fn remove_tree(parent: impl AsFd + Copy, name: &OsStr) -> io::Result<()> {
+    let top = match open_up(parent, name) {
+        Err(Errno::NOENT) => return Ok(()),
+        top => top?,
+    };
+    let mut removed = Vec::new();
+    while !empty(&top, &top, 0, &mut removed)? {}
+    fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
+    removed.push(top);
+    // If this fails they are closed at once, which is only slower.
+    let _ = close_later(removed);
+    Ok(())
+}
+
+/// Opens a directory, and gives its owner every right to it.
+fn open_up(
+    parent: impl AsFd + Copy,
+    name: impl rustix::path::Arg + Copy,
+) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let directory = match fs::openat(parent, name, flags, Mode::empty()) {
+        Err(Errno::ACCESS) => {
+            fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty())?;
+            fs::openat(parent, name, flags, Mode::empty())?
+        }
+        other => other?,
+    };
+    if !Mode::from_raw_mode(fs::fstat(&directory)?.st_mode).contains(Mode::RWXU) {
+        fs::fchmod(&directory, Mode::RWXU)?;
+    }
+    Ok(directory)
+}
+
+/// Returns false if directories were moved up into `top`.
+fn empty(
+    directory: &OwnedFd,
+    top: &OwnedFd,
+    depth: usize,
+    removed: &mut Vec<OwnedFd>,
+) -> io::Result<bool> {
+    let mut is_done = true;
+    for name in names(directory)? {
+        match fs::unlinkat(directory, &name, AtFlags::empty()) {
+            Ok(()) => continue,
+            Err(Errno::ISDIR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let below = open_up(directory, name.as_c_str())?;
+        if depth == MAX_DEPTH {
+            fs::renameat(directory, &name, top, format!("deep-{}", crate::random_name()?))?;
+            is_done = false;
+            continue;
+        }
+        is_done &= empty(&below, top, depth + 1, removed)?;
+        fs::unlinkat(directory, &name, AtFlags::REMOVEDIR)?;
+        if removed.len() < MAX_DEFERRED {
+            removed.push(below);
+        }
+    }
+    Ok(is_done)
+}
+
+fn names(directory: &OwnedFd) -> io::Result<Vec<CString>> {
+    let mut names = Vec::new();
+    for entry in Dir::read_from(directory)? {
+        let name = entry?.file_name().to_owned();
+        if !matches!(name.to_bytes(), b"." | b"..") {
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+/// Leaves the last close of `removed` directories to the kernel.
+///
+/// That close frees their blocks, which on a disk mounted with `discard` can take longer than a whole
+/// run. Descriptors queued in a socket that holds itself are closed by the kernel's garbage collector.
+fn close_later(removed: Vec<OwnedFd>) -> io::Result<()> {
+    let (sender, receiver) = UnixStream::pair()?;
+    let descriptors: Vec<_> = removed.iter().map(AsFd::as_fd).chain([receiver.as_fd()]).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DEFERRED + 2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    // Ours must be closed before the socket is.
+    drop(removed);
+    Ok(())
+}
