@@ -11,29 +11,14 @@ use std::process::{self, Child, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use sandbox_sys::search_path;
+
 /// The launcher takes `--env NAME` from the variable with this prefix, if there is one. So a
 /// value neither shows in the process list nor, like `LD_PRELOAD`, acts on the launcher itself.
 pub(crate) const VALUE_PREFIX: &str = "SANDBOX_VALUE_OF_";
-const LAUNCHER: &str = "sandbox";
+pub(crate) const LAUNCHER: &str = "sandbox";
 
-static IS_OWN_LAUNCHER: AtomicBool = AtomicBool::new(false);
-
-/// Makes this program its own launcher, so that no `sandbox` binary need be installed.
-///
-/// Call it first in `main`. When the program has been started as a launcher, under the name
-/// `sandbox`, it does not return.
-#[cfg(feature = "cli")]
-pub fn init() {
-    if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(LAUNCHER)) {
-        let status = crate::cli::main();
-        process::exit(
-            (0..=u8::MAX)
-                .find(|&code| process::ExitCode::from(code) == status)
-                .map_or(1, i32::from),
-        );
-    }
-    IS_OWN_LAUNCHER.store(true, Ordering::Relaxed);
-}
+pub(crate) static IS_OWN_LAUNCHER: AtomicBool = AtomicBool::new(false);
 
 /// A program to run confined, built like a [`std::process::Command`].
 ///
@@ -194,11 +179,19 @@ impl Command {
     fn prepare(&mut self) -> io::Result<process::Command> {
         let mut command = launcher(self.launcher.as_deref())?;
         command.arg("run").args(&self.flags).arg("--").args(&self.words).envs(self.values.clone());
-        self.directory.iter().for_each(|directory| _ = command.current_dir(directory));
+        if let Some(directory) = &self.directory {
+            command.current_dir(directory);
+        }
         let [stdin, stdout, stderr] = std::mem::take(&mut self.streams);
-        stdin.map(|stream| command.stdin(stream));
-        stdout.map(|stream| command.stdout(stream));
-        stderr.map(|stream| command.stderr(stream));
+        if let Some(stream) = stdin {
+            command.stdin(stream);
+        }
+        if let Some(stream) = stdout {
+            command.stdout(stream);
+        }
+        if let Some(stream) = stderr {
+            command.stderr(stream);
+        }
         Ok(command)
     }
 }
@@ -208,12 +201,10 @@ pub(crate) fn launcher(named: Option<&Path>) -> io::Result<process::Command> {
     if named.is_none() && IS_OWN_LAUNCHER.load(Ordering::Relaxed) {
         return Ok(ourselves());
     }
-    // A relative entry of PATH could lead into the workspace.
+    // No workspace is known here. Only a relative entry of PATH, which is never taken, points to one.
     let on_path = || {
         let path = std::env::var_os("PATH")?;
-        std::env::split_paths(&path)
-            .map(|directory| directory.join(LAUNCHER))
-            .find(|file| file.is_absolute() && file.is_file())
+        Some(search_path::programs(LAUNCHER.as_ref(), &path, &|_| false).next()?.path)
     };
     let path = named
         .map(PathBuf::from)

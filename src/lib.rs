@@ -79,7 +79,7 @@ pub mod cli;
 mod explain;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod launch;
+pub mod files;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "cli")]
@@ -87,21 +87,35 @@ mod probe;
 #[cfg(feature = "cli")]
 mod review;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod rpc;
+mod rpc;
 #[cfg(feature = "cli")]
-mod session;
+#[doc(hidden)]
+pub mod session;
 
 #[cfg(target_os = "linux")]
 pub use command::Command;
-#[cfg(feature = "cli")]
-pub use command::init;
 #[doc(inline)]
 pub use sandbox_guard::pattern;
 #[doc(inline)]
 pub use sandbox_log::{audit, text};
 #[doc(inline)]
 pub use sandbox_workspace as workspace;
+
+/// Makes this program its own launcher, so that no `sandbox` binary need be installed.
+///
+/// Call it first in `main`. When the program has been started as a launcher, under the name
+/// `sandbox`, it does not return.
+#[cfg(feature = "cli")]
+pub fn init() {
+    let name = std::env::args_os().next().unwrap_or_default();
+    if std::path::Path::new(&name).ends_with(command::LAUNCHER) {
+        let status = cli::main();
+        // An `ExitCode` does not tell its number, and `exit` takes nothing else.
+        let number = (0..=u8::MAX).find(|&code| std::process::ExitCode::from(code) == status);
+        std::process::exit(number.unwrap_or(1).into());
+    }
+    command::IS_OWN_LAUNCHER.store(true, std::sync::atomic::Ordering::Relaxed);
+}
 
 #[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../docs/rust.md")]

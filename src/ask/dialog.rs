@@ -9,7 +9,7 @@ use std::{env, io};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use sandbox_policy::{Error, Plan};
 use sandbox_sys::process::with_signals_unblocked;
-use sandbox_sys::resolve::resolve;
+use sandbox_sys::search_path::{directories, programs};
 
 use super::{excerpt, shorten, wait};
 use crate::text::{plain, plain_path, say};
@@ -24,21 +24,11 @@ pub struct Dialog {
 
 impl Dialog {
     pub fn find(command: &[String], plan: &Plan) -> Result<Self, Error> {
-        let is_trusted = |path: &Path| {
-            let is_clean = |path: &Path| !plan.distrusts(&path.join("_"));
-            path.is_absolute()
-                && resolve(path).is_ok_and(|to| {
-                    is_clean(&to.path) && to.links.iter().all(|(link, _)| is_clean(link))
-                })
-        };
+        let distrusts = |path: &Path| plan.distrusts(path);
         let path = env::var_os("PATH").unwrap_or_default();
-        let directories: Vec<_> = env::split_paths(&path).filter(|dir| is_trusted(dir)).collect();
+        let search_path = env::join_paths(directories(&path, &distrusts)).map_err(Error::new)?;
         let (name, arguments) = command.split_first().ok_or_else(|| Error::new("no program"))?;
-        let candidates = match name.contains('/') {
-            true => vec![PathBuf::from(name)],
-            false => directories.iter().map(|directory| directory.join(name)).collect(),
-        };
-        let program = candidates.into_iter().find(|path| path.is_file() && is_trusted(path));
+        let program = programs(name.as_ref(), &search_path, &distrusts).next().map(|it| it.path);
         let program = program.ok_or_else(|| {
             Error::new(format!(
                 "rpc.confirm_command: no program `{}` outside the workspace and the writable \
@@ -46,7 +36,6 @@ impl Dialog {
                 plain(name)
             ))
         })?;
-        let search_path = env::join_paths(directories).map_err(Error::new)?;
         Ok(Self { program, arguments: arguments.into(), search_path })
     }
 

@@ -31,7 +31,7 @@ impl Asker {
     pub fn new(plan: &Plan) -> Result<Self, policy::Error> {
         Ok(Self {
             dialog: plan
-                .rpc
+                .rpc()
                 .confirm_command
                 .as_ref()
                 .map(|it| Dialog::find(it, plan))

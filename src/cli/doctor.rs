@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use sandbox_policy::Isolation;
+use sandbox_confine::Error;
+use sandbox_policy::guarantee::Guarantee;
 use serde_json::json;
 
+use super::flags::IsolationFlag;
 use super::table::{BAD, DOUBTFUL, GOOD, Table};
-use crate::launch::Error;
-use crate::launch::guarantee::Guarantee;
 use crate::probe::doctor::{Machine, apparmor_profile, examine};
 use crate::text::say;
 
@@ -19,7 +19,7 @@ pub struct Args {
     json: bool,
     /// List the guarantees of this level
     #[arg(long, value_name = "LEVEL", default_value = "auto")]
-    isolation: Isolation,
+    isolation: IsolationFlag,
     /// Print the AppArmor profile that allows this program user namespaces
     #[arg(long, conflicts_with_all = ["json", "isolation"])]
     apparmor: bool,
@@ -40,7 +40,7 @@ fn doctor(args: &Args) -> Result<bool, Error> {
         let profile = apparmor_profile(&std::env::current_exe().map_err(Error::new)?)?;
         return std::io::stdout().write_all(profile.as_bytes()).map(|()| true).map_err(Error::new);
     }
-    let machine = examine(args.isolation)?;
+    let machine = examine(args.isolation.into())?;
     if args.json {
         let _ = writeln!(std::io::stdout(), "{:#}", to_json(&machine));
     } else {

@@ -5,15 +5,16 @@ use std::io::{self, IsTerminal as _, Read as _, Write as _};
 use std::process::ExitCode;
 
 use rustix::fs::FileType;
+use sandbox_confine::FAILED;
+use sandbox_policy::plan::NOT_FOUND;
 use serde_json::{Value, json};
 
 use super::flags::PolicyFlags;
 use crate::ask::Asker;
 use crate::audit::Audit;
-use crate::exec::confined::{self, NOT_FOUND, Streams};
 use crate::exec::{Call, Tools};
-use crate::launch::FAILED;
-use crate::rpc::{self, Client, Content, Failure, MESSAGE_LIMIT};
+use crate::rpc::{Client, Content, Failure, MESSAGE_LIMIT};
+use crate::session::tool::{self, Streams};
 use crate::text::say;
 use crate::workspace::ErrorKind;
 
@@ -69,17 +70,23 @@ fn run(args: &Args) -> Result<Value, Failure> {
         Failure::new(ErrorKind::Invalid, error)
     }
     let plan = args.flags.plan(None).map_err(refused)?;
-    plan.warnings.iter().for_each(say);
-    let audit = Audit::open_if(plan.audit_log.as_ref())?;
+    for warning in plan.warnings() {
+        say(warning);
+    }
+    let audit = Audit::open_if(plan.audit_log())?;
     let asker = Asker::new(&plan).map_err(refused)?;
-    let workspace = rpc::workspace(&plan, audit).map_err(refused)?;
+    let workspace = crate::files::workspace(&plan, audit).map_err(refused)?;
     let workspace = workspace.ask(move |request| asker.ask(request)).open().map_err(refused)?;
     let call = Call::new(args.command[0].to_string_lossy()).args(&args.command[1..]);
     let streams = if args.json { Streams::Captured { caller: None } } else { Streams::Inherited };
     if args.json && io::stdin().is_terminal() {
         rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?).map_err(io::Error::from)?;
     }
-    Ok(json!(Tools::of(&plan).run_here(&workspace, &call.current_dir(&plan.directory), streams)?))
+    Ok(json!(Tools::of(&plan).run_here(
+        &workspace,
+        &call.current_dir(plan.directory()),
+        streams
+    )?))
 }
 
 /// Inside a sandbox the supervisor runs the tool, with the rights of the RPC.
@@ -111,7 +118,7 @@ fn ask_supervisor(args: &Args, socket: &OsStr) -> Result<Value, Failure> {
 
 /// `sandbox tool`, which the library and the servers start for each call.
 pub fn tool() -> ExitCode {
-    match confined::serve() {
+    match tool::serve() {
         Ok(()) => ExitCode::SUCCESS,
         // The caller has hung up, or will say that there was no answer.
         Err(_) => FAILED.into(),

@@ -2,19 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sandbox_policy::network::rules::HostRule;
 use sandbox_policy::units::parse_duration;
-use sandbox_policy::{
-    Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Plan, Policy, RpcAccess,
-    WorkspaceAccess, builtin, dirs, variable_name,
-};
+use sandbox_policy::{Error, Isolation, Overrides, Plan, Policy};
 
 use crate::command::VALUE_PREFIX;
-use crate::pattern::Patterns;
-use crate::text::{plain_path, say};
+use crate::text::say;
 
 #[derive(clap::Args, Default, Clone)]
 #[command(next_help_heading = "Policy", args_override_self = true)]
@@ -30,7 +26,7 @@ pub struct PolicyFlags {
     pub read_only: bool,
     /// Which layers confine the command
     #[arg(long, value_name = "LEVEL")]
-    pub isolation: Option<Isolation>,
+    pub isolation: Option<IsolationFlag>,
     /// Allow reading and executing PATH
     #[arg(long, value_name = "PATH")]
     pub read: Vec<PathBuf>,
@@ -68,114 +64,60 @@ impl PolicyFlags {
 
     /// The policies that apply, with the flags on top.
     pub fn policy(&self, program: Option<&OsStr>) -> Result<Policy, Error> {
-        let mut policy = Policy::base()?;
-        for reference in &self.policy {
-            policy.add(reference)?;
+        let overrides = self.overrides();
+        if let Some(name) = program.and_then(|program| overrides.builtin_for(program)) {
+            say(format_args!("using the built-in policy `{name}`"));
         }
-        if self.policy.is_empty() {
-            if let Some(program) = program.map(Path::new)
-                && let Some(name) =
-                    program.file_name().and_then(OsStr::to_str).map(builtin::name_for)
-                && policy.add_builtin(name)?
-            {
-                // One that is named by its path need not be the one on PATH.
-                if program.components().count() > 1 && !policy.filesystem.programs.is_empty() {
-                    let origin = Origin::Rule("it is the command");
-                    policy.filesystem.programs.push(origin.with(from_shell(program)));
-                }
-                say(format_args!("using the built-in policy `{name}`"));
-            }
-            let named = self.workspace.as_deref().unwrap_or(Path::new("."));
-            let workspace = self
-                .workspace
-                .as_ref()
-                .map_or_else(std::env::current_dir, |path| from_shell(path).canonicalize());
-            match workspace {
-                Ok(workspace) => policy.add_trusted(&workspace)?,
-                // That is explained when the plan is made.
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => {
-                    let named = plain_path(named);
-                    return Err(Error::new(format!(
-                        "cannot use {named} as the workspace: {error}"
-                    )));
-                }
-            }
-        }
-        self.apply(&mut policy)?;
-        Ok(policy)
+        overrides.policy(program)
     }
 
-    fn apply(&self, policy: &mut Policy) -> Result<(), Error> {
-        if let Some(path) = &self.workspace {
-            policy.workspace.path = Some(Origin::Flag("--workspace").with(from_shell(path)));
+    fn overrides(&self) -> Overrides {
+        let flags = self.clone();
+        Overrides {
+            policy: flags.policy,
+            workspace: flags.workspace,
+            read_only: flags.read_only,
+            isolation: flags.isolation.map(Isolation::from),
+            read: flags.read,
+            write: flags.write,
+            protect: flags.protect,
+            hide: flags.hide,
+            env: flags.env.iter().map(|word| variable(word)).collect(),
+            allow_host: flags.allow_host,
+            publish: flags.publish,
+            timeout: flags.timeout,
+            audit_log: flags.audit_log,
         }
-        if self.read_only {
-            if *policy.workspace.access == WorkspaceAccess::ReadWrite {
-                policy.workspace.access =
-                    Origin::Flag("--read-only").with(WorkspaceAccess::ReadOnly);
-            }
-            if policy.rpc.access == Some(RpcAccess::ReadWrite) {
-                policy.rpc.access = Some(RpcAccess::ReadOnly);
-            }
-        }
-        if let Some(level) = self.isolation {
-            policy.isolation = Origin::Flag("--isolation").with(level);
-        } else if let Some(level) =
-            std::env::var_os(ISOLATION_VARIABLE).filter(|level| !level.is_empty())
-            && *policy.isolation == Isolation::Auto
-        {
-            let origin = Origin::Flag(ISOLATION_VARIABLE);
-            let level = clap::ValueEnum::from_str(&level.to_string_lossy(), false);
-            policy.isolation =
-                origin.with(level.map_err(|_| Error::at(&origin, "write auto, full or basic"))?);
-        }
-        let lists = &mut policy.filesystem;
-        for (flag, paths, list) in
-            [("--read", &self.read, &mut lists.read), ("--write", &self.write, &mut lists.write)]
-        {
-            list.extend(paths.iter().map(|path| {
-                Origin::Flag(flag).with(PathEntry { path: from_shell(path), optional: false })
-            }));
-        }
-        let lists = &mut policy.workspace;
-        for (flag, patterns, list) in [
-            ("--protect", &self.protect, &mut lists.protect),
-            ("--hide", &self.hide, &mut lists.hide),
-        ] {
-            let origin = Origin::Flag(flag);
-            Patterns::new(patterns).map_err(|error| Error::at(&origin, error))?;
-            list.extend(patterns.iter().map(|pattern| origin.with(pattern.clone())));
-        }
-        for variable in &self.env {
-            let origin = Origin::Flag("--env");
-            let mut halves = variable.as_bytes().splitn(2, |&byte| byte == b'=');
-            let name = String::from_utf8_lossy(halves.next().unwrap_or_default()).into_owned();
-            let name = variable_name(name).map_err(|error| Error::at(&origin, error))?;
-            let given = halves.next().map(|value| OsStr::from_bytes(value).into());
-            match given.or_else(|| std::env::var_os(format!("{VALUE_PREFIX}{name}"))) {
-                Some(value) => drop(policy.env.set.insert(name, value)),
-                None => policy.env.pass.push(origin.with(name)),
-            }
-        }
-        policy.network.allow.extend(
-            self.allow_host.iter().map(|rule| Origin::Flag("--allow-host").with(rule.clone())),
-        );
-        policy.network.publish.extend(&self.publish);
-        if let Some(timeout) = self.timeout {
-            policy.limits.timeout = Some(Origin::Flag("--timeout").with(timeout));
-        }
-        if let Some(path) = &self.audit_log {
-            policy.audit_log = Some(Origin::Flag("--audit-log").with(from_shell(path)));
-        }
-        Ok(())
     }
 }
 
-/// A flag's path starts at the current directory. Shells leave the `~` of `--read=~/x` to us.
-pub fn from_shell(path: &Path) -> PathBuf {
-    match path.strip_prefix("~").ok().zip(dirs::home()) {
-        Some((rest, home)) => home.join(rest),
-        None => path::absolute(path).unwrap_or_else(|_| path.into()),
+/// The name in `--env NAME[=VALUE]`, and the value that is given there or by a library caller.
+fn variable(word: &OsStr) -> (String, Option<OsString>) {
+    let mut halves = word.as_bytes().splitn(2, |&byte| byte == b'=');
+    let name = String::from_utf8_lossy(halves.next().unwrap_or_default()).into_owned();
+    let value = match halves.next() {
+        Some(value) => Some(OsStr::from_bytes(value).into()),
+        None => std::env::var_os(format!("{VALUE_PREFIX}{name}")),
+    };
+    (name, value)
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum IsolationFlag {
+    /// `full` where the machine allows it, otherwise `basic`
+    Auto,
+    /// Namespaces, Landlock and seccomp
+    Full,
+    /// Landlock and a stricter seccomp filter
+    Basic,
+}
+
+impl From<IsolationFlag> for Isolation {
+    fn from(flag: IsolationFlag) -> Self {
+        match flag {
+            IsolationFlag::Auto => Self::Auto,
+            IsolationFlag::Full => Self::Full,
+            IsolationFlag::Basic => Self::Basic,
+        }
     }
 }

@@ -7,13 +7,15 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandbox_confine::Error;
 use sandbox_policy::{Origin, Plan, Policy, WORKSPACE_POLICY, builtin};
 
 use super::flags::PolicyFlags;
 use crate::explain::learn::{HEADING, Lesson};
 use crate::explain::{self, Untraced};
-use crate::launch::Error;
 use crate::text::{plain_path, say, shell_word};
+
+const OUTPUT: Origin = Origin::Flag("--output");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,28 +30,40 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    learn(&args).inspect_err(|error| say(error)).unwrap_or_else(|error| error.status).into()
+    match learn(&args) {
+        Ok(status) => status.into(),
+        Err(error) => {
+            say(&error);
+            error.status.into()
+        }
+    }
 }
 
 fn learn(args: &Args) -> Result<u8, Error> {
-    let policy = args.policy.policy(args.command.first().map(OsString::as_os_str))?;
-    let mut plan = Plan::new(&policy)?;
-    let output = match args
-        .output
-        .as_deref()
-        .filter(|path| !["-", "/dev/stdout"].map(Path::new).contains(path))
-    {
-        Some(path) => Output::file(path, &policy, &mut plan)?,
-        None => Output::stdout(&mut plan).map_err(|error| Error::failed_to("use stdout", error))?,
+    let mut policy = args.policy.policy(args.command.first().map(OsString::as_os_str))?;
+    let named = args.output.clone().filter(|path| path != "-" && path != "/dev/stdout");
+    let behind_stdout = fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_file());
+    if let Some(path) = named.as_ref().or(behind_stdout.as_ref()) {
+        policy.outputs.push(OUTPUT.with(path.clone()));
+    }
+    let plan = crate::session::ready(|| Plan::new(&policy))?;
+    let output = match &named {
+        Some(path) => Output::file(path, &policy, &plan)?,
+        None => Output::stdout(behind_stdout.filter(|path| plan.lets_write(path)))
+            .map_err(|error| Error::failed_to("use stdout", error))?,
     };
     let (ended, denials) = explain::run(&plan, &args.command, Untraced::Refuse);
     let Some(denials) = denials else {
         output.abandon();
         return ended.map(|ended| ended.outcome.status());
     };
-    let status = ended
-        .inspect_err(|error| say(error))
-        .map_or_else(|error| error.status, |ended| ended.outcome.status());
+    let status = match ended {
+        Ok(ended) => ended.outcome.status(),
+        Err(error) => {
+            say(&error);
+            error.status
+        }
+    };
     let lesson = Lesson::new(&plan, &denials);
     output.write(&lesson.toml(&args.command, &extends(args, &policy)))?;
     say(advice(args, &policy, &lesson, status));
@@ -81,7 +95,9 @@ fn advice(args: &Args, policy: &Policy, lesson: &Lesson, status: u8) -> String {
         }
     }];
     lines.extend(lesson.refused.iter().take(SHOWN).map(|line| format!("refused: {line}")));
-    lines.extend((lesson.refused.len() > SHOWN).then(|| "the policy lists more refusals".into()));
+    if lesson.refused.len() > SHOWN {
+        lines.push("the policy lists more refusals".into());
+    }
     lines.extend(lesson.blind_spots.iter().cloned());
     if lesson.suggestions() > 0 {
         let file = args
@@ -114,8 +130,8 @@ struct Output {
 }
 
 impl Output {
-    fn file(path: &Path, policy: &Policy, plan: &mut Plan) -> Result<Self, Error> {
-        let path = plan.output_path(path, &Origin::Flag("--output"))?;
+    fn file(path: &Path, policy: &Policy, plan: &Plan) -> Result<Self, Error> {
+        let path = plan.output_path(path, &OUTPUT)?;
         let name = plain_path(&path);
         let failed = |error| Error::new(format!("cannot write {name}: {error}"));
         let mut in_use =
@@ -129,8 +145,8 @@ impl Output {
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).custom_flags(libc::O_NOCTTY);
         let file = options.open(&path).map_err(failed)?;
-        let path = path.is_file().then_some(path);
-        if let Some(path) = &path {
+        let path = if path.is_file() { Some(path) } else { None };
+        if path.is_some() {
             let mut start = Vec::new();
             (&file).take(HEADING.len() as u64).read_to_end(&mut start).map_err(failed)?;
             if !start.is_empty() && start != HEADING.as_bytes() {
@@ -138,26 +154,29 @@ impl Output {
                     "{name} exists and is not a learned policy; remove it, or give --output another file"
                 )));
             }
-            plan.guard_output(path);
         }
         Ok(Self { file, path, keep: 0, is_new })
     }
 
-    fn stdout(plan: &mut Plan) -> io::Result<Self> {
+    /// `path` is the file behind stdout, if the command could reach it.
+    fn stdout(path: Option<PathBuf>) -> io::Result<Self> {
         let file = File::from(rustix::stdio::stdout().try_clone_to_owned()?);
-        let path = fs::read_link("/proc/self/fd/1")
-            .ok()
-            .filter(|path| plan.lets_write(path) && path.is_file());
-        path.iter().for_each(|path| plan.guard_output(path));
         rustix::stdio::dup2_stdout(io::stderr())?;
         let stream = file.metadata()?;
         let is_also_stderr =
             fs::metadata("/proc/self/fd/2").is_ok_and(|other| is_same(&stream, &other));
-        Ok(Self { file, path: path.filter(|_| !is_also_stderr), keep: stream.len(), is_new: false })
+        Ok(Self {
+            file,
+            path: if is_also_stderr { None } else { path },
+            keep: stream.len(),
+            is_new: false,
+        })
     }
 
     fn abandon(self) {
-        if let Some(path) = self.path.filter(|_| self.is_new) {
+        if self.is_new
+            && let Some(path) = self.path
+        {
             let _ = fs::remove_file(path);
         }
     }

@@ -85,7 +85,9 @@ fn serve(mut args: Args) -> Result<(), Box<dyn Error>> {
             hosts: (!takes_any_host).then_some(args.public_host),
         }),
     };
-    plan.warnings.iter().for_each(say);
+    for warning in plan.warnings() {
+        say(warning);
+    }
     let signals = Signals::hold()?;
     mcp::serve(&plan, http, |close| signals.end_after(close))
 }

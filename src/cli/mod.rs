@@ -3,7 +3,7 @@
 mod completions;
 mod doctor;
 mod exec;
-pub mod flags;
+mod flags;
 mod fs;
 mod learn;
 #[cfg(feature = "mcp")]
@@ -21,8 +21,8 @@ mod why;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use sandbox_confine::FAILED;
 
-use crate::launch::FAILED;
 use crate::text::say;
 
 /// Confine a program to its workspace.

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandbox_policy::{
-    Error, ISOLATION_VARIABLE, Isolation, Plan, Policy, WORKSPACE_POLICY, builtin, dirs, file,
-    show, template, trust,
+    Error, ISOLATION_VARIABLE, Isolation, Origin, Plan, Policy, WORKSPACE_POLICY, builtin, dirs,
+    file, show, template, trust,
 };
 
 use super::flags::PolicyFlags;
 use crate::probe::doctor;
+use crate::session;
 use crate::text::{plain, plain_path, say};
 
 #[derive(clap::Args)]
@@ -37,6 +38,9 @@ enum Verb {
         /// The same as --policy
         #[arg(value_name = "NAME|FILE")]
         named: Vec<PathBuf>,
+        /// Print instead what the kernel would be given, as JSON: mounts, Landlock rules, filter, environment and limits
+        #[arg(long)]
+        spec: bool,
         #[command(flatten)]
         flags: Box<PolicyFlags>,
     },
@@ -59,9 +63,9 @@ pub fn main(args: Args) -> ExitCode {
     let output = match args.verb {
         Verb::Init(place) => init(&place),
         Verb::Check { file, place } => check(file, place),
-        Verb::Show { named, mut flags } => {
+        Verb::Show { named, spec, mut flags } => {
             flags.policy.extend(named);
-            flags.policy(None).and_then(|policy| shown(&policy))
+            flags.policy(None).and_then(if spec { as_spec } else { as_toml })
         }
         Verb::List => Ok(list()),
         Verb::Trust(place) => approve(&place),
@@ -112,21 +116,53 @@ fn check(file: PathBuf, place: Place) -> Result<String, Error> {
     let file = if file.is_relative() && file.is_file() { Path::new(".").join(file) } else { file };
     let flags =
         PolicyFlags { policy: vec![file], workspace: place.workspace, ..PolicyFlags::default() };
-    Plan::new(&flags.policy(None)?.for_checking())?.warnings.iter().for_each(say);
+    for warning in plan_anywhere(flags.policy(None)?)?.warnings() {
+        say(warning);
+    }
     Ok(format!("{name} is valid\n"))
 }
 
-fn shown(policy: &Policy) -> Result<String, Error> {
-    let plan = Plan::new(&policy.for_checking())?;
+/// Nothing runs, so the current directory may be one that a run would refuse, such as the home.
+fn plan_anywhere(mut policy: Policy) -> Result<Plan, Error> {
+    policy.workspace.path.get_or_insert(Origin::Flag("--workspace").with(".".into()));
+    Plan::new(&policy)
+}
+
+fn as_spec(policy: Policy) -> Result<String, Error> {
+    let plan = plan_anywhere(policy.clone())?;
+    let level = doctor::level_for(&plan).map_err(Error::new)?;
+    let mut spec = session::preview(&plan, level).map_err(Error::new)?;
+    // A variable that is passed on by name is likely to be a key, and this text gets pasted.
+    for (name, value) in &mut spec.env {
+        let is_set = name.to_str().is_some_and(|name| policy.env.set.contains_key(name));
+        if !is_set && policy.env.passing(name).is_some_and(|entry| !entry.origin.is_default()) {
+            *value = "(passed on)".into();
+        }
+    }
+    let json = serde_json::to_string_pretty(&spec).map_err(Error::new)?;
+    // JSON leaves some characters as they are on which a terminal would act.
+    let mut text = String::new();
+    for c in json.chars() {
+        if c == '\n' || plain(c.to_string()).len() == c.len_utf8() {
+            text.push(c);
+        } else {
+            let _ = write!(text, "\\u{:04x}", u32::from(c));
+        }
+    }
+    Ok(text + "\n")
+}
+
+fn as_toml(policy: Policy) -> Result<String, Error> {
+    let plan = plan_anywhere(policy.clone())?;
     let mut text = format!(
         "# The workspace is {}\n{}",
-        plain_path(&plan.workspace.root),
-        show::as_toml(policy)
+        plain_path(&plan.workspace().root),
+        show::as_toml(&policy)
     );
-    for (path, guard) in &plan.guards {
+    for (path, guard) in plan.covers() {
         let _ = write!(text, "\n# {} now: {} ({})", guard.kind, plain_path(path), guard.origin);
     }
-    Ok(if plan.guards.is_empty() { text } else { text + "\n" })
+    Ok(if plan.covers().is_empty() { text } else { text + "\n" })
 }
 
 fn approve(place: &Place) -> Result<String, Error> {

@@ -11,7 +11,7 @@ use super::signals::Signals;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::rpc::{self, Server};
+use crate::rpc::Server;
 use crate::text::say;
 
 #[derive(clap::Args)]
@@ -26,11 +26,13 @@ pub fn main(args: Args) -> ExitCode {
 
 fn serve(args: &Args) -> Result<(), Box<dyn Error>> {
     let plan = args.flags.plan(None)?;
-    if plan.rpc.access == RpcAccess::Off {
+    if plan.rpc().access == RpcAccess::Off {
         return Err(r#"the policy turns the RPC off; set `access = "read-write"` in [rpc]"#.into());
     }
-    plan.warnings.iter().for_each(say);
-    let workspace = rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
+    for warning in plan.warnings() {
+        say(warning);
+    }
+    let workspace = crate::files::workspace(&plan, Audit::open_if(plan.audit_log())?)?;
     let signals = Signals::hold()?;
     let server = Server::new(&workspace.open()?, Tools::of(&plan), Asker::new(&plan)?)?;
     let closing = server.clone();

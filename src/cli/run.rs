@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use sandbox_policy::Plan;
+use sandbox_confine::{Error, FAILED};
+use sandbox_policy::{Plan, Policy};
 
 use super::flags::PolicyFlags;
 use super::review::run::ReviewFlags;
 use crate::explain::{self, Untraced};
-use crate::launch::{Error, FAILED};
 use crate::session::{self, Ended, StatusFile};
 use crate::text::say;
 
@@ -32,35 +32,51 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    let policy = args.policy.policy(args.command.first().map(OsString::as_os_str));
-    let mut plan = policy.and_then(|policy| Ok((Plan::new(&policy)?, policy))).map_err(Error::from);
-    let create =
-        |path: PathBuf| StatusFile::create(&path, plan.as_mut().ok().map(|(plan, _)| plan));
-    let status_file = args.status_file.map(create).transpose();
+    let planned = plan(&args);
+    let plan = planned.as_ref().ok().map(|(_, plan)| plan);
+    let status_file = args.status_file.as_ref().map(|path| StatusFile::create(path, plan));
     let supervise = if args.explain { explained } else { with_pointer };
-    let run = |(plan, policy)| {
-        args.review.around(&policy, plan, &args.command, |plan| supervise(plan, &args.command))
-    };
-    let (result, status_file) = match status_file {
-        Ok(file) => (plan.and_then(run), file),
-        Err(error) => (Err(plan.err().unwrap_or(error)), None),
-    };
-    let status = result
-        .as_ref()
-        .inspect_err(|error| say(error))
-        .map_or_else(|error| error.status, |ended| ended.outcome.status());
-    match status_file.map(|file| file.write(&result)) {
-        Some(Err(error)) => {
-            say(format_args!("cannot write the status file: {error}"));
-            FAILED.into()
+    let (result, status_file) = match (planned, status_file.transpose()) {
+        (Ok((policy, plan)), Ok(file)) => {
+            let run = |plan: &Plan| supervise(plan, &args.command);
+            (args.review.around(&policy, plan, &args.command, run), file)
         }
-        _ => status.into(),
+        (Err(error), Ok(file)) => (Err(error), file),
+        (Err(error), Err(_)) | (Ok(_), Err(error)) => (Err(error), None),
+    };
+    if let Err(error) = &result {
+        say(error);
     }
+    if let Some(file) = status_file
+        && let Err(error) = file.write(&result)
+    {
+        say(format_args!("cannot write the status file: {error}"));
+        return FAILED.into();
+    }
+    match result {
+        Ok(ended) => ended.outcome.status().into(),
+        Err(error) => error.status.into(),
+    }
+}
+
+fn plan(args: &Args) -> Result<(Policy, Plan), Error> {
+    let mut policy = args.policy.policy(args.command.first().map(OsString::as_os_str))?;
+    if let Some(path) = &args.status_file {
+        policy.outputs.push(StatusFile::ORIGIN.with(path.clone()));
+    }
+    let plan = if args.review.is_asked() {
+        session::ready(|| Plan::for_review(&policy, None))?
+    } else {
+        session::ready(|| Plan::new(&policy))?
+    };
+    Ok((policy, plan))
 }
 
 fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
     let (ended, denials) = explain::run(plan, command, Untraced::Run);
-    denials.iter().for_each(|denials| say(denials.summary()));
+    if let Some(denials) = denials {
+        say(denials.summary());
+    }
     ended
 }
 
@@ -68,7 +84,7 @@ fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
 fn with_pointer(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
     let ended = session::run(plan, command)?;
     let status = ended.outcome.status();
-    let was_stopped = ended.outcome.timed_out
+    let was_stopped = ended.outcome.exit.timed_out
         || [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM]
             .contains(&(i32::from(status) - 128));
     if status != 0 && !was_stopped && io::stderr().is_terminal() {

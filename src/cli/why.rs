@@ -1,21 +1,20 @@
 //! `sandbox why`
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{ErrorKind, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+use sandbox_confine::{Error, Level};
 use sandbox_policy::network::rules::Destination;
-use sandbox_policy::{Isolation, Origin, Plan, word};
+use sandbox_policy::{Origin, Plan, from_shell, word};
 use serde_json::json;
 
-use super::flags::{PolicyFlags, from_shell};
+use super::flags::PolicyFlags;
 use crate::explain::paths::{Operation, Question};
 use crate::explain::{Fix, Verdict, hosts};
-use crate::launch::{self, Error, Job, Level};
-use crate::session::at_best_level;
+use crate::probe::doctor::level_for;
 use crate::text::{plain, plain_path, say};
 
 #[derive(clap::Args)]
@@ -75,7 +74,7 @@ pub fn main(args: Args) -> ExitCode {
 fn answer(args: &Args) -> Result<Answer, Error> {
     let policy = args.policy.policy(args.command.as_deref())?;
     let plan = Plan::new(&policy)?;
-    let level = level(&plan)?;
+    let level = level_for(&plan)?;
     if let Some(host) = &args.host {
         let (subject, verdict) = (host.to_string(), hosts::judge(&policy, host));
         return Ok(Answer {
@@ -89,7 +88,7 @@ fn answer(args: &Args) -> Result<Answer, Error> {
     }
     let path = from_shell(args.path.as_deref().unwrap_or(Path::new(".")));
     let (resolved, verdict) = judge(&plan, level, args.op, &path)?;
-    let resolved = (resolved != path).then(|| plain_path(resolved));
+    let resolved = if resolved == path { None } else { Some(plain_path(resolved)) };
     Ok(Answer {
         op: word(args.op),
         kind: "path",
@@ -100,23 +99,11 @@ fn answer(args: &Args) -> Result<Answer, Error> {
     })
 }
 
-/// The level that a run would get. For `auto`, only building a sandbox tells; nothing runs in it.
-fn level(plan: &Plan) -> Result<Level, Error> {
-    at_best_level(plan, |level| {
-        if level == Level::Full && *plan.isolation == Isolation::Auto {
-            let null = File::open("/dev/null").map_err(Error::new)?;
-            launch::start(
-                plan,
-                &Job { hold: true, streams: [null.as_fd(); 3], ..Job::new(&[], level) },
-            )?;
-        }
-        Ok(level)
-    })
-}
-
 fn judge(plan: &Plan, level: Level, op: Op, path: &Path) -> Result<(PathBuf, Verdict), Error> {
     // The command has none, so root must see the files' permissions as it would.
-    caps::clear(None, caps::CapSet::Effective).map_err(Error::new)?;
+    let sets = capabilities(None).map_err(Error::new)?;
+    let effective = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective, ..sets }).map_err(Error::new)?;
     let operation = match op {
         Op::Read => Operation::Read,
         Op::Write => Operation::Write,

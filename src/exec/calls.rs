@@ -78,7 +78,9 @@ impl Calls {
     pub fn close(&self) {
         let mut state = locked(&self.state);
         state.is_closed = true;
-        state.running.iter().for_each(Cancel::cancel);
+        for call in &state.running {
+            call.cancel();
+        }
         drop(state);
         drop(self.wait_while(|state| !state.running.is_empty()));
     }
@@ -93,7 +95,9 @@ impl Drop for Place<'_> {
     fn drop(&mut self) {
         let running = &mut locked(&self.0.state).running;
         let ours = running.iter().position(|cancel| Arc::ptr_eq(&cancel.0, &self.1.0));
-        ours.map(|index| running.swap_remove(index));
+        if let Some(index) = ours {
+            running.swap_remove(index);
+        }
         self.0.changed.notify_all();
     }
 }

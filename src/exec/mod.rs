@@ -16,16 +16,8 @@
 
 mod calls;
 #[cfg(feature = "cli")]
-mod capture;
-#[cfg(feature = "cli")]
-pub(crate) mod confined;
-#[cfg(feature = "cli")]
-mod libraries;
-mod order;
-#[cfg(feature = "cli")]
-mod plan;
-#[cfg(feature = "cli")]
-mod programs;
+pub(crate) mod from_plan;
+pub(crate) mod order;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -73,7 +65,7 @@ enum Launcher {
 /// One program to run, and its input.
 #[derive(Debug, Clone, Default)]
 pub struct Call {
-    command: String,
+    pub(crate) command: String,
     args: Vec<OsString>,
     stdin: Vec<u8>,
     directory: PathBuf,
@@ -179,7 +171,7 @@ impl Tools {
     }
 
     /// The steps of every call: the whitelist, the question, `launch`, and the record.
-    fn admit(
+    pub(crate) fn admit(
         &self,
         workspace: &Workspace,
         call: &Call,
@@ -291,7 +283,7 @@ impl Call {
         question
     }
 
-    fn failed(&self, source: std::io::Error) -> Error {
+    pub(crate) fn failed(&self, source: std::io::Error) -> Error {
         Error::Io { path: self.command.as_str().into(), source }
     }
 }

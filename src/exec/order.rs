@@ -1,7 +1,7 @@
 //! What a launcher is told about one call, and what it answers.
 //!
 //! A launch needs a process without threads, so a caller starts `sandbox tool`. The order carries
-//! the rules themselves: a policy file could have changed since the caller read it. Order and
+//! the guards themselves: a policy file could have changed since the caller read it. Order and
 //! reply are a line of JSON each, on a socket that is the launcher's standard output; the
 //! program's output follows the reply as it is.
 
@@ -16,13 +16,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use sandbox_guard::{GuardKind, Guards};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Output};
 use crate::workspace::{Error, Result, Workspace};
 
 /// The library and the launcher may be of different releases.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,8 +35,7 @@ pub struct Order {
     /// The root's device and inode, since its path may lead elsewhere by now.
     pub identity: (u64, u64),
     pub is_read_only: bool,
-    pub hide: Vec<String>,
-    pub protect: Vec<String>,
+    pub guards: Guards,
     pub file_size: Option<u64>,
     pub settings: Settings,
 }
@@ -81,7 +81,11 @@ impl Order {
         is_read_only: bool,
     ) -> io::Result<Self> {
         let root = rustix::fs::fstat(workspace)?;
-        let (hide, protect) = workspace.patterns();
+        let mut guards = workspace.guards().clone();
+        if is_read_only {
+            // Nothing can change, so protecting would only cost time.
+            guards.retain(GuardKind::Hide);
+        }
         Ok(Self {
             version: VERSION,
             words: call.words(),
@@ -89,8 +93,7 @@ impl Order {
             root: workspace.root().into(),
             identity: (root.st_dev, root.st_ino),
             is_read_only,
-            hide: hide.texts().map(Into::into).collect(),
-            protect: protect.texts().map(Into::into).collect(),
+            guards,
             file_size: workspace.file_size_limit(),
             settings,
         })
@@ -119,7 +122,10 @@ impl Order {
         drop(socket);
         let status = child.wait();
         reply.map_err(|error| {
-            let status = status.map_or_else(|error| error.to_string(), |it| it.to_string());
+            let status = match status {
+                Ok(status) => status.to_string(),
+                Err(error) => error.to_string(),
+            };
             io::Error::other(format!("the launcher gave no answer ({status}): {error}"))
         })
     }

@@ -4,8 +4,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use sandbox_confine::Caller;
+use sandbox_confine::syscall::{self, OpenFlags, PathArgument, Syscall, Target};
+use syscalls::Sysno;
+
 use super::paths::Operation;
-use crate::launch::Caller;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Action {
@@ -19,14 +22,6 @@ pub enum Action {
     Create,
     MakeDirectory,
     Remove,
-}
-
-/// Where a path is among the arguments.
-#[derive(Clone, Copy)]
-enum Place {
-    Plain(usize),
-    /// After the descriptor of the directory that it starts at.
-    At(usize),
 }
 
 impl Action {
@@ -55,23 +50,22 @@ impl Action {
     }
 }
 
-/// The absolute paths of the call `name` whose action is `wanted`, as the command sees them.
+/// The absolute paths of `call` whose action is `wanted`, as the command sees them.
 pub fn paths(
-    name: &str,
+    call: Sysno,
     caller: &Caller,
     wanted: fn(Action) -> bool,
 ) -> io::Result<Vec<(Action, PathBuf)>> {
-    let places = places(name, caller)?.into_iter().filter(|(action, _)| wanted(*action));
-    let read = |(action, place)| {
-        let (from, index) = match place {
-            Place::Plain(index) => (libc::AT_FDCWD, index),
-            Place::At(index) => (caller.int(index - 1), index),
-        };
-        let text =
-            if caller.arguments[index] == 0 { Default::default() } else { caller.text(index)? };
-        Ok((action, absolute(caller, from, text.as_ref())?))
-    };
-    places.map(read).collect()
+    let mut paths = Vec::new();
+    let Some(call) = Syscall::from_number(call.id() as u64) else { return Ok(paths) };
+    for (action, place) in places(call, caller)? {
+        if wanted(action) {
+            let is_null = caller.arguments[place.path] == 0;
+            let text = if is_null { Default::default() } else { caller.text(place.path)? };
+            paths.push((action, absolute(caller, caller.start_of(place), text.as_ref())?));
+        }
+    }
+    Ok(paths)
 }
 
 /// The path in the address of a UNIX socket, unless that is an abstract one.
@@ -87,47 +81,48 @@ fn absolute(caller: &Caller, from: i32, path: &Path) -> io::Result<PathBuf> {
     Ok(base.join(path).components().collect())
 }
 
-fn places(name: &str, caller: &Caller) -> io::Result<Vec<(Action, Place)>> {
-    use Action::*;
-    use Place::*;
-    let opening = |flags: i32| match flags {
-        _ if flags & libc::O_PATH != 0 => LookFor,
-        _ if flags & libc::O_CREAT != 0 => Write,
-        _ if flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0 => Change,
-        _ => Read,
-    };
-    let testing = |mode: i32| if mode & libc::W_OK != 0 { Change } else { LookFor };
-    Ok(vec![match name {
-        "open" => (opening(caller.int(1)), Plain(0)),
-        "openat" => (opening(caller.int(2)), At(1)),
-        "openat2" => {
-            // The flags come first in `open_how`, and both of our architectures are little-endian.
-            let flags = caller.bytes(2, 4)?.try_into().unwrap_or_default();
-            (opening(i32::from_le_bytes(flags)), At(1))
+/// The paths that the call names, each with what it does there.
+fn places(call: Syscall, caller: &Caller) -> io::Result<Vec<(Action, PathArgument)>> {
+    use syscall::Operation::*;
+    let Some(operation) = call.operation() else { return Ok(Vec::new()) };
+    Ok(match operation {
+        Open { path, flags } => vec![(opening(flags, caller)?, path)],
+        Access { path, mode } if caller.int(mode) & libc::W_OK != 0 => vec![(Action::Change, path)],
+        Access { path, .. } | Inspect(path) => vec![(Action::LookFor, path)],
+        Execute(path) => vec![(Action::Execute, path)],
+        Truncate(path) => vec![(Action::Change, path)],
+        MakeDirectory { path, .. } => vec![(Action::MakeDirectory, path)],
+        MakeNode { path, .. } | Symlink(path) => vec![(Action::Create, path)],
+        Unlink { path, .. } | RemoveDirectory(path) => vec![(Action::Remove, path)],
+        Link { from, to } => vec![(Action::Read, from), (Action::Create, to)],
+        Rename { from, to, .. } => vec![(Action::Remove, from), (Action::Create, to)],
+        ChangeMode { file, .. }
+        | ChangeOwner { file, .. }
+        | SetTimes { file, .. }
+        | SetAttribute(file)
+        | RemoveAttribute(file) => match file {
+            Target::Path(path, _) | Target::PathOrDescriptor(path, _) => {
+                vec![(Action::Change, path)]
+            }
+            Target::Descriptor(_) => Vec::new(),
+        },
+        Signal { .. } | Adjust { .. } => Vec::new(),
+    })
+}
+
+fn opening(flags: OpenFlags, caller: &Caller) -> io::Result<Action> {
+    let flags = match flags {
+        OpenFlags::Given { flags, .. } => caller.int(flags),
+        OpenFlags::OfCreat { .. } => libc::O_CREAT,
+        // The flags come first in `open_how`, and both of our architectures are little-endian.
+        OpenFlags::BehindPointer(how) => {
+            i32::from_le_bytes(caller.bytes(how, 4)?.try_into().unwrap_or_default())
         }
-        "creat" => (Write, Plain(0)),
-        "access" => (testing(caller.int(1)), Plain(0)),
-        "faccessat" | "faccessat2" => (testing(caller.int(2)), At(1)),
-        "stat" | "lstat" | "statfs" | "readlink" | "chdir" => (LookFor, Plain(0)),
-        "newfstatat" | "fstatat" | "statx" | "readlinkat" => (LookFor, At(1)),
-        "inotify_add_watch" => (LookFor, Plain(1)),
-        "execve" => (Execute, Plain(0)),
-        "execveat" => (Execute, At(1)),
-        "truncate" | "chmod" | "chown" | "lchown" | "utime" | "utimes" | "setxattr"
-        | "lsetxattr" | "removexattr" | "lremovexattr" => (Change, Plain(0)),
-        "fchmodat" | "fchmodat2" | "fchownat" | "futimesat" | "utimensat" => (Change, At(1)),
-        "mkdir" => (MakeDirectory, Plain(0)),
-        "mkdirat" => (MakeDirectory, At(1)),
-        "mknod" => (Create, Plain(0)),
-        "mknodat" => (Create, At(1)),
-        "symlink" => (Create, Plain(1)),
-        "symlinkat" => (Create, At(2)),
-        "unlink" | "rmdir" => (Remove, Plain(0)),
-        "unlinkat" => (Remove, At(1)),
-        "link" => return Ok(vec![(Read, Plain(0)), (Create, Plain(1))]),
-        "linkat" => return Ok(vec![(Read, At(1)), (Create, At(3))]),
-        "rename" => return Ok(vec![(Remove, Plain(0)), (Create, Plain(1))]),
-        "renameat" | "renameat2" => return Ok(vec![(Remove, At(1)), (Create, At(3))]),
-        _ => return Ok(Vec::new()),
-    }])
+    };
+    Ok(match flags {
+        _ if flags & libc::O_PATH != 0 => Action::LookFor,
+        _ if flags & libc::O_CREAT != 0 => Action::Write,
+        _ if flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0 => Action::Change,
+        _ => Action::Read,
+    })
 }

@@ -58,12 +58,12 @@ const RUN_LATER: [&str; 16] = [
 
 /// Whether the canonical `path` is too much to grant for the sake of something in it.
 pub fn is_too_wide(plan: &Plan, path: &Path) -> bool {
-    plan.home.starts_with(path)
+    plan.home().starts_with(path)
         || (path.components().count() <= 2 && path.is_dir())
         || path
             .parent()
             .is_some_and(|parent| ["/home", "/run/user"].map(Path::new).contains(&parent))
-        || SHARED.iter().any(|shared| plan.home.join(shared) == path)
+        || SHARED.iter().any(|shared| plan.home().join(shared) == path)
 }
 
 /// What speaks against granting `path`, under its own name or the one that it resolves to.
@@ -76,7 +76,7 @@ pub fn against(plan: &Plan, access: Access, path: &Path) -> Option<&'static str>
     };
     let has_secret_name = |path: &Path| {
         // The directories above the workspace may have any name.
-        let mut shared = path.ancestors().filter(|above| plan.workspace.root.starts_with(above));
+        let mut shared = path.ancestors().filter(|above| plan.workspace().root.starts_with(above));
         let own = shared.next().and_then(|above| path.strip_prefix(above).ok()).unwrap_or(path);
         Patterns::new(SECRET_NAMES).is_ok_and(|names| names.covering(own, false).is_some())
     };
@@ -85,12 +85,12 @@ pub fn against(plan: &Plan, access: Access, path: &Path) -> Option<&'static str>
         .is_some_and(|(_, grant)| grant.access == Access::Read && grant.origin.is_default());
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let on_path = std::env::split_paths(&search_path).filter(|directory| {
-        directory.is_absolute() && !directory.starts_with(&plan.workspace.root)
+        directory.is_absolute() && !directory.starts_with(&plan.workspace().root)
     });
-    let mut run_later = RUN_LATER.iter().map(|name| plan.home.join(name)).chain(on_path);
+    let mut run_later = RUN_LATER.iter().map(|name| plan.home().join(name)).chain(on_path);
     Some(match access {
         _ if is_too_wide(plan, &real) => "it holds far more than one program needs",
-        _ if credentials::paths(&plan.home).any(overlaps)
+        _ if credentials::paths(plan.home()).any(overlaps)
             || has_secret_name(path)
             || has_secret_name(&real) =>
         {
@@ -99,7 +99,7 @@ pub fn against(plan: &Plan, access: Access, path: &Path) -> Option<&'static str>
         _ if [dirs::state(), dirs::policies()].into_iter().flatten().any(overlaps) => {
             "it holds the sandbox's own settings"
         }
-        _ if plan.grants.get(&real).is_some_and(|grant| grant.backing == Backing::Private) => {
+        _ if plan.grants().get(&real).is_some_and(|grant| grant.backing == Backing::Private) => {
             "the host's programs keep their temporary files there"
         }
         Access::Write if is_system => "it is part of the system",

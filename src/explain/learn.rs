@@ -86,7 +86,7 @@ impl<'a> Lesson<'a> {
         {
             let access = if writes { Access::Write } else { Access::Read };
             if caution::against(self.plan, access, &directory).is_some()
-                || self.plan.workspace.root.starts_with(&directory)
+                || self.plan.workspace().root.starts_with(&directory)
             {
                 continue;
             }
@@ -153,7 +153,7 @@ impl<'a> Lesson<'a> {
     fn in_home(&self, fix: &Fix) -> Option<String> {
         let Fix::Grant(_, path) = fix else { return None };
         let rest = path
-            .strip_prefix(&self.plan.home)
+            .strip_prefix(self.plan.home())
             .ok()
             .filter(|_| sandbox_policy::dirs::home().is_some())?;
         Some(quote_path(&Path::new("~").join(rest)))

@@ -6,7 +6,6 @@ mod denials;
 mod fix;
 pub mod hosts;
 pub mod learn;
-mod listeners;
 pub mod paths;
 mod run;
 mod syscalls;

@@ -5,12 +5,14 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD};
-use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind};
+use sandbox_confine::Level;
+use sandbox_guard::{FileKind, Ruling};
+use sandbox_policy::lower::{DEVICES, OWN_DIRECTORY};
+use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind, basic};
 use sandbox_policy::{Git, Origin, Plan};
 use sandbox_sys::resolve::{Resolved, resolve};
 
 use super::{Fix, Verdict, caution};
-use crate::launch::{DEVICES, Level, OWN_DIRECTORY, basic};
 use crate::pattern::Patterns;
 use crate::text::{plain_path, shell_word};
 
@@ -118,7 +120,10 @@ impl<'a> Question<'a> {
             }
             _ => {}
         }
-        (is_own(path) || self.plan.files.contains_key(path)).then(|| match self.operation {
+        if !is_own(path) && !self.plan.files().contains_key(path) {
+            return None;
+        }
+        Some(match self.operation {
             Operation::Read => Verdict::allow("the sandbox supplies it"),
             _ => Verdict::deny("the sandbox supplies it, read-only"),
         })
@@ -127,29 +132,33 @@ impl<'a> Question<'a> {
     /// The guard that is in the way, and the path that it is on.
     fn guard(&self) -> Option<(PathBuf, Guard)> {
         let (plan, path) = (self.plan, &self.resolved.path);
-        let over =
-            |path: &Path| plan.guard_over(path).map(|(at, guard)| (at.into(), guard.clone()));
-        let awaited = plan.surveys.iter().filter_map(|survey| {
-            let covering = |at: &Path| survey.covering(at, at != path || at.is_dir());
-            let guard = covering(path).filter(|guard| plan.needs(path, guard.kind))?;
-            let is_same = |at: &&Path| covering(at).is_some_and(|over| over.kind == guard.kind);
-            Some((path.ancestors().take_while(is_same).last()?.into(), guard))
+        let mut found = Vec::new();
+        // A directory above a cover is pinned.
+        if self.operation == Operation::Rename
+            && let Some((at, guard)) = plan.covers().below(path).next()
+        {
+            found.push((at.to_owned(), guard.clone()));
+        }
+        let kind = match &self.resolved.metadata {
+            Some(file) if file.is_symlink() => FileKind::Link,
+            file => FileKind::directory_if(file.as_ref().is_some_and(|file| file.is_dir())),
+        };
+        // A hidden link cannot be followed, while a protected one can.
+        let links = self.resolved.links.iter().filter_map(|(link, _)| plan.cover_over(link));
+        let hidden_links = links.filter(|cover| cover.kind == GuardKind::Hide);
+        // Where the grants refuse it anyway, they are the reason to give.
+        let own = plan.guards().judge(path, kind).filter(|it| plan.needs_cover(path, it.kind));
+        for Ruling { at, kind, origin } in hidden_links.chain(own) {
+            found.push((at.to_owned(), Guard { kind, origin }));
+        }
+        found.retain(|(_, guard)| {
+            guard.kind == GuardKind::Hide || self.operation != Operation::Read
         });
-        let on_the_way = self.resolved.links.iter().filter_map(|(link, _)| over(link));
-        let on_the_way = on_the_way.filter(|(_, guard)| guard.kind == GuardKind::Hide);
-        // A directory above a guard is pinned.
-        let below = plan.guards.range(path.clone()..).next();
-        let below =
-            below.filter(|(at, _)| self.operation == Operation::Rename && at.starts_with(path));
-        let below = below.map(|(at, guard)| (at.clone(), guard.clone()));
-        let guards = below.into_iter().chain(awaited).chain(on_the_way).chain(over(path));
-        guards
-            .filter(|(_, guard)| guard.kind == GuardKind::Hide || self.operation != Operation::Read)
-            .max_by_key(|(_, guard)| guard.kind)
+        found.into_iter().max_by_key(|(_, guard)| guard.kind)
     }
 
     fn guarded(&self, at: &Path, guard: &Guard) -> Verdict {
-        let workspace = &self.plan.workspace;
+        let workspace = self.plan.workspace();
         let fix = match &guard.origin {
             Origin::Rule(_) if at.starts_with("/etc") && self.operation == Operation::Read => {
                 Some(Fix::Grant(Access::Read, self.resolved.path.clone()))
@@ -177,11 +186,12 @@ impl<'a> Question<'a> {
 
     /// The `!` pattern that lifts a guard, if one of the workspace's patterns made it.
     fn taken_back(&self, at: &Path, guard: &Guard) -> Option<Fix> {
-        let root = &self.plan.workspace.root;
-        let survey = self.plan.surveys.iter().find(|survey| survey.root == *root)?;
-        let lists = survey.rules.iter().filter(|rules| rules.kind == guard.kind);
-        let list = lists.flat_map(|rules| &rules.list).filter(|rule| rule.origin == guard.origin);
-        let patterns = Patterns::new(list.map(|pattern| &pattern.value)).ok()?;
+        let root = &self.plan.workspace().root;
+        let walk = self.plan.walks().iter().find(|walk| walk.root == *root)?;
+        let lists = walk.lists.iter().filter(|list| list.rules.kind == guard.kind);
+        let patterns = lists.flat_map(|list| list.rules.patterns());
+        let patterns = patterns.filter(|(_, origin)| **origin == guard.origin);
+        let patterns = Patterns::new(patterns.map(|(text, _)| text)).ok()?;
         let names = self.resolved.links.iter().map(|(link, _)| link.as_path()).chain([at]);
         let matched = names
             .filter_map(|name| Some((name.strip_prefix(root).ok()?, name.is_dir())))
@@ -197,28 +207,29 @@ impl<'a> Question<'a> {
                     || (grant.access, access) == (Access::Write, Access::Read))
         };
         // Mounts cover one another, while Landlock's rights add up.
-        let mut above = target.ancestors().filter_map(|path| plan.grants.get_key_value(path));
+        let mut above = target.ancestors().filter_map(|path| plan.grants().get_key_value(path));
         let adding = above.find(|(_, grant)| level == Level::Basic && suffices(grant));
         let deciding = adding.map(|(at, grant)| (at.as_path(), grant)).or(plan.grant_over(target));
-        let verdict = match (deciding, self.stray_link().filter(|_| level == Level::Full)) {
+        let stray_link = if level == Level::Full { self.stray_link() } else { None };
+        let verdict = match (deciding, stray_link) {
             (Some((at, grant)), None) if suffices(grant) => return self.allowed(at, grant),
             (Some((_, grant)), Some(link)) if suffices(grant) => {
                 Verdict::deny(format!("no grant covers the link {}", plain_path(link)))
             }
             (Some((at, grant)), _)
-                if at == plan.workspace.root && grant.backing != Backing::Host =>
+                if at == plan.workspace().root && grant.backing != Backing::Host =>
             {
                 Verdict::deny("the workspace is closed").by(&grant.origin)
             }
             (Some((at, grant)), _)
-                if grant.backing != Backing::Host && level == Level::Basic && at != plan.home =>
+                if grant.backing != Backing::Host && level == Level::Basic && at != plan.home() =>
             {
                 Verdict::deny(
                     "no grant covers it; in `basic` isolation, temporary files go in $TMPDIR",
                 )
             }
             (Some((at, grant)), _) if grant.backing != Backing::Host => {
-                let at = if at == plan.home { "home directory".into() } else { plain_path(at) };
+                let at = if at == plan.home() { "home directory".into() } else { plain_path(at) };
                 let verdict = Verdict::deny(format!(
                     "no grant covers it, and the command's {at} is a private one"
                 ));
@@ -245,7 +256,7 @@ impl<'a> Question<'a> {
         };
         let kind =
             if self.operation == Operation::Read { GuardKind::Hide } else { GuardKind::Protect };
-        let fix = match self.resolved.path.strip_prefix(&self.plan.workspace.root) {
+        let fix = match self.resolved.path.strip_prefix(&self.plan.workspace().root) {
             Ok(inside) if !inside.as_os_str().is_empty() => {
                 Fix::Pattern(kind, Patterns::literal(inside))
             }
@@ -262,8 +273,8 @@ impl<'a> Question<'a> {
     fn with_grant(&self, verdict: Verdict) -> Verdict {
         let (plan, target, access) = (self.plan, self.target(), self.access());
         let flag = if access == Access::Write { "--write" } else { "--read" };
-        if target == plan.workspace.root {
-            return verdict.fix(match (&plan.workspace.access.origin, access) {
+        if target == plan.workspace().root {
+            return verdict.fix(match (&plan.workspace().access.origin, access) {
                 (Origin::Flag(flag), _) => Fix::Advice(format!("leave out {flag}")),
                 (_, Access::Read) => Fix::Set("workspace", r#"access = "read-only""#),
                 _ => Fix::Set("workspace", r#"access = "read-write""#),
@@ -310,7 +321,7 @@ impl<'a> Question<'a> {
     /// The first link on the way that is not in the command's view.
     fn stray_link(&self) -> Option<&Path> {
         let mut links = self.resolved.links.iter().map(|(link, _)| link.as_path());
-        links.find(|link| !self.plan.shows(link) && !self.plan.links.contains_key(*link))
+        links.find(|link| !self.plan.shows(link) && !self.plan.links().contains_key(*link))
     }
 
     /// `target` by a name that brings the missing links along, and passes none that a command made.
@@ -339,7 +350,7 @@ impl<'a> Question<'a> {
 
     fn name(&self, path: &Path) -> String {
         match path {
-            _ if path == self.plan.workspace.root => "the workspace".into(),
+            _ if path == self.plan.workspace().root => "the workspace".into(),
             _ if path == self.resolved.path => "it".into(),
             _ => plain_path(path),
         }

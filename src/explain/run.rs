@@ -6,14 +6,14 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use nix::unistd::Pid;
+use sandbox_confine::Error;
 use sandbox_policy::Plan;
+use sandbox_sys::procfs::processes;
 
 use super::denials::Denials;
 use super::trace;
 use super::witness::Witness;
-use crate::launch::basic::child_of;
-use crate::launch::{Error, Running};
-use crate::session::{self, Ended};
+use crate::session::{self, Ended, Session};
 
 /// What to do on a machine that forbids tracing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub fn run(
     untraced: Untraced,
 ) -> (Result<Ended, Error>, Option<Denials>) {
     let tracer = Cell::new(None);
-    let attach = |plan: &Plan, running: &Running| match start(plan, running) {
+    let attach = |session: &Session| match start(plan, session) {
         Err(error) if untraced == Untraced::Refuse => Err(error.with_remedy(
             "Run outside any other sandbox or debugger, and check kernel.yama.ptrace_scope",
         )),
@@ -38,25 +38,28 @@ pub fn run(
             Ok(())
         }
     };
-    let ended = session::run_watched(plan, command, Some(&attach));
+    let ended = session::run_observed(plan, command, Some(&attach));
     let denials = tracer.take().map(|tracer| {
         let traced =
             tracer.and_then(|thread| thread.join().map_err(|_| Error::new("the tracer failed")));
         let mut denials = traced.unwrap_or_else(|error| Denials::untraced(error.problem));
-        ended.iter().for_each(|ended| denials.add_refusals(&plan.network, &ended.refusals));
+        if let Ok(ended) = &ended {
+            denials.add_refusals(plan.network(), &ended.refusals);
+        }
         denials
     });
     (ended, denials)
 }
 
 /// Returns once the held command is traced.
-fn start(plan: &Plan, running: &Running) -> Result<JoinHandle<Denials>, Error> {
+fn start(plan: &Plan, session: &Session) -> Result<JoinHandle<Denials>, Error> {
     let failed =
         |error: &dyn std::fmt::Display| Error::new(format!("cannot trace the command: {error}"));
-    let command = child_of(running.init().as_raw())
-        .map(Pid::from_raw)
+    let command = (processes().map_err(|error| failed(&error))?.into_iter())
+        .find(|process| Some(Pid::from_raw(process.parent)) == session.init())
+        .map(|process| Pid::from_raw(process.pid))
         .ok_or_else(|| failed(&"its process is not in /proc"))?;
-    let mut witness = Witness::new(plan, &running.conditions);
+    let mut witness = Witness::new(plan, session.conditions());
     let (report, seized) = mpsc::channel();
     let thread = thread::Builder::new().spawn(move || {
         let _ = report.send(trace::seize(command));

@@ -1,21 +1,24 @@
 //! Why the filter refuses a system call, found by asking it again with one setting changed.
 
+use sandbox_confine::Level;
+use sandbox_confine::spec::Action;
 use sandbox_policy::Plan;
+use sandbox_policy::guarantee::is_for_debugging;
+use sandbox_policy::lower::filter::{self, Profile};
 use syscalls::Sysno;
 
 use super::{Fix, Verdict};
-use crate::launch::Level;
-use crate::launch::guarantee::DEBUGGING;
-use crate::launch::seccomp::Profile;
 
 /// `None` if the filter lets the call through.
 pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -> Option<Verdict> {
-    let passes = |profile: Profile| !profile.refuses(call.id() as u32, arguments);
+    let passes = |profile: Profile| {
+        !matches!(filter::build(&profile).action(call.id() as u32, arguments), Action::Fail(_))
+    };
     let same = || profile.clone();
     if passes(same()) {
         return None;
     }
-    if let Some(rule) = plan.syscalls.deny.iter().find(|rule| rule.value == call) {
+    if let Some(rule) = plan.syscalls().deny.iter().find(|rule| rule.value == call) {
         let verdict = Verdict::deny("it is in syscalls.deny").by(&rule.origin);
         return Some(verdict.fix(Fix::Advice("remove that entry".into())));
     }
@@ -32,9 +35,11 @@ pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -
                 "allowing it turns off Landlock; switching the inner sandbox off is safer",
             ))
     } else {
-        let is_safe = DEBUGGING.contains(&call.name());
-        Verdict::deny("the filter refuses it").fix(Fix::Syscall(call.name())).caution(
-            (!is_safe).then_some("allowing it opens more of the kernel, whatever the arguments"),
-        )
+        let verdict = Verdict::deny("the filter refuses it").fix(Fix::Syscall(call.name()));
+        if is_for_debugging(call) {
+            verdict
+        } else {
+            verdict.caution(Some("allowing it opens more of the kernel, whatever the arguments"))
+        }
     })
 }

@@ -10,10 +10,10 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
+use sandbox_confine::Caller;
 use sandbox_sys::trace::{Progress, leave_stopped, progress, resume};
 
 use super::witness::Witness;
-use crate::launch::Caller;
 
 /// How `PTRACE_O_TRACESYSGOOD` marks a stop in a system call.
 const IN_CALL: i32 = libc::SIGTRAP | 0x80;
@@ -48,7 +48,7 @@ pub fn follow(witness: &mut Witness) {
             (IN_CALL, _) => {
                 match progress(thread) {
                     Ok(Progress::Entered { arch, number, arguments }) => {
-                        let caller = Caller { thread, arguments, on_closed: |_| () };
+                        let caller = Caller::new(thread, arguments);
                         witness.entered(&caller, arch, number);
                         under_way.insert(thread, (caller, number));
                     }

@@ -5,20 +5,22 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use libc::{EACCES, EAFNOSUPPORT, EBUSY, ENOENT, ENOSYS, EPERM, EPROTONOSUPPORT, EROFS};
+use sandbox_confine::syscall::{Arch, Class, Syscall};
+use sandbox_confine::{Caller, Level};
 use sandbox_net::BEFORE_NAMES;
 use sandbox_policy::Plan;
+use sandbox_policy::guarantee::Conditions;
+use sandbox_policy::lower::below_scratch_home;
+use sandbox_policy::lower::filter::Profile;
 use sandbox_policy::network::rules::{Destination, Host};
+use sandbox_sys::procfs::tcp_listeners;
 use syscalls::Sysno;
 
 use super::calls::{self, Action};
 use super::denials::{Denial, Denials, Subject};
-use super::listeners::listens;
 use super::paths::Question;
 use super::{Fix, Verdict, hosts, syscalls as filter};
-use crate::launch::basic::below_own_home;
-use crate::launch::guarantee::Conditions;
-use crate::launch::seccomp::{Profile, audit_arch};
-use crate::launch::{Caller, Level, interpreter};
+use crate::session::interpreter;
 use crate::text::plain;
 
 /// What runtimes and the C library try at every start, and do without.
@@ -42,14 +44,13 @@ pub struct Witness {
 
 impl Witness {
     pub fn new(plan: &Plan, conditions: &Conditions) -> Self {
-        let profile =
-            Profile::new(plan, conditions.level, conditions.landlock_abi, conditions.is_root);
+        let profile = Profile::new(plan, conditions, Arch::NATIVE);
         Self { plan: plan.clone(), profile, has_begun: false, denials: Denials::default() }
     }
 
     pub fn entered(&mut self, caller: &Caller, arch: u32, number: u64) {
         self.has_begun |= number == Sysno::execve.id() as u64;
-        if arch != audit_arch(self.profile.arch) {
+        if arch != self.profile.arch.audit_token() {
             let verdict = Verdict::deny("32-bit system calls end the process")
                 .fix(Fix::Advice("use a 64-bit build".into()));
             self.add(caller, Subject::Call("the 32-bit interface"), verdict, None);
@@ -71,7 +72,7 @@ impl Witness {
     /// `mkdir -p` and its like fail on their way to success.
     fn succeeded(&mut self, caller: &Caller, call: Sysno) -> io::Result<()> {
         if !self.denials.is_empty() {
-            for (action, path) in calls::paths(call.name(), caller, Action::creates)? {
+            for (action, path) in calls::paths(call, caller, Action::creates)? {
                 self.denials.retract(&self.on_host(path).0, action == Action::MakeDirectory);
             }
         }
@@ -84,12 +85,13 @@ impl Witness {
             && call != Sysno::clone3
             && let Some(verdict) = filter::judge(&self.plan, &self.profile, call, caller.arguments)
         {
-            let routine = self.is_routine(call, caller, errno).then_some(call.name());
+            let routine =
+                if self.is_routine(call, caller, errno) { Some(call.name()) } else { None };
             self.add(caller, Subject::Call(call.name()), verdict, routine);
         } else if call == Sysno::connect {
             self.failed_to_connect(caller, errno)?;
         } else if [ENOENT, EACCES, EPERM, EROFS, EBUSY].contains(&errno) {
-            for (action, path) in calls::paths(call.name(), caller, |_| true)? {
+            for (action, path) in calls::paths(call, caller, |_| true)? {
                 self.failed_at(caller, action, path);
             }
         }
@@ -98,23 +100,20 @@ impl Witness {
 
     /// Newer calls that have an older stand-in, and the sockets that a look-up of a name tries.
     fn is_routine(&self, call: Sysno, caller: &Caller, errno: i32) -> bool {
-        match call.name() {
-            "socket" => {
-                [libc::AF_NETLINK, libc::AF_INET6].contains(&caller.int(0)) && errno == EAFNOSUPPORT
-                    || caller.int(1) & 0xf == libc::SOCK_DGRAM && errno == EACCES
-            }
-            name => {
-                errno == ENOSYS
-                    && !["shm", "sem", "msg", "mq_"].iter().any(|ipc| name.starts_with(ipc))
-            }
+        if call == Sysno::socket {
+            let (family, kind) = (caller.int(0), caller.int(1) & 0xf);
+            return ([libc::AF_NETLINK, libc::AF_INET6].contains(&family) && errno == EAFNOSUPPORT)
+                || (kind == libc::SOCK_DGRAM && errno == EACCES);
         }
+        let class = Syscall::from_number(call.id() as u64).map(Syscall::class);
+        errno == ENOSYS && class != Some(Class::Ipc)
     }
 
     /// The host's path that `path` stands for, and the level whose rules the command met there.
     fn on_host(&self, path: PathBuf) -> (PathBuf, Level) {
-        match below_own_home(&path) {
+        match below_scratch_home(&path) {
             // Like a mounted one, this home holds only what is granted.
-            Some(rest) => (self.plan.home.join(rest), Level::Full),
+            Some(rest) => (self.plan.home().join(rest), Level::Full),
             None => (path, self.profile.level),
         }
     }
@@ -145,9 +144,11 @@ impl Witness {
         let (family, rest) = caller.socket_address()?;
         let ip = match family {
             libc::AF_UNIX => {
-                let path = calls::socket_path(caller, &rest)?
-                    .filter(|_| [ENOENT, EACCES].contains(&errno));
-                path.into_iter().for_each(|path| self.failed_at(caller, Action::Connect, path));
+                if [ENOENT, EACCES].contains(&errno)
+                    && let Some(path) = calls::socket_path(caller, &rest)?
+                {
+                    self.failed_at(caller, Action::Connect, path);
+                }
                 return Ok(());
             }
             libc::AF_INET => {
@@ -161,7 +162,7 @@ impl Witness {
         let (Some(ip), Some(port)) = (ip, rest.first_chunk()) else { return Ok(()) };
         let address = SocketAddr::new(ip.to_canonical(), u16::from_be_bytes(*port));
         // Connecting a UDP socket sends nothing; programs do it to learn their own address.
-        if !self.plan.network.unrestricted
+        if !self.plan.network().unrestricted
             && address.port() != 0
             && caller.protocol(caller.int(0))?.starts_with("TCP")
             && let Some((target, verdict)) = self.unreached(caller, address, errno)
@@ -198,8 +199,8 @@ impl Witness {
         } else if ![libc::ENETUNREACH, libc::ECONNREFUSED].contains(&errno) {
             return None;
         }
-        let verdict = hosts::listed(&self.plan.network, &destination);
-        (!verdict.allowed).then(|| (destination.to_string(), verdict))
+        let verdict = hosts::listed(self.plan.network(), &destination);
+        if verdict.allowed { None } else { Some((destination.to_string(), verdict)) }
     }
 
     fn add(
@@ -213,6 +214,14 @@ impl Witness {
         let program = name.map(|name| plain(name.trim_ascii_end()));
         self.denials.add(Denial { subject, program, verdict, routine });
     }
+}
+
+/// Whether TCP `port` has a listener in the network of `process`, which is an id or `self`.
+fn listens(process: &str, port: u16) -> bool {
+    ["tcp", "tcp6"].into_iter().any(|table| {
+        let listeners = tcp_listeners(&format!("/proc/{process}/net/{table}"));
+        listeners.is_ok_and(|all| all.iter().any(|listener| listener.address.port() == port))
+    })
 }
 
 fn routine_place(action: Action, path: &Path) -> Option<&'static str> {

@@ -18,7 +18,7 @@ pub use self::http::Http;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::rpc::{self, Unconfined, confine_thread};
+use crate::rpc::{Unconfined, confine_thread};
 use crate::workspace::Workspace;
 
 /// What all clients share.
@@ -50,12 +50,12 @@ pub fn serve(
     http: Option<Http>,
     on_start: impl FnOnce(Box<dyn FnOnce() + Send>) -> std::io::Result<()>,
 ) -> Result<(), Box<dyn Error>> {
-    let audit = Audit::open_if(plan.audit_log.as_ref())?;
+    let audit = Audit::open_if(plan.audit_log())?;
     let programs = Tools::of(plan);
-    let asker = plan.rpc.confirm_command.as_ref().map(|_| Asker::new(plan)).transpose()?;
+    let asker = plan.rpc().confirm_command.as_ref().map(|_| Asker::new(plan)).transpose()?;
     let server = Arc::new(Server {
-        workspace: rpc::workspace(plan, audit.clone())?.open()?,
-        git: programs.for_git(*plan.workspace.git),
+        workspace: crate::files::workspace(plan, audit.clone())?.open()?,
+        git: programs.for_git(*plan.workspace().git),
         output_limit: programs.output_bytes().try_into().unwrap_or(usize::MAX),
         programs,
         asker: asker.map(Arc::new),

@@ -8,14 +8,14 @@ use std::path::Path;
 
 use nix::sched::CloneFlags;
 use rustix::mount::{MountFlags, mount};
+use sandbox_confine::{Error, Level};
+use sandbox_policy::guarantee::Conditions;
 use sandbox_policy::{Isolation, Origin, Plan, Policy, WorkspaceAccess};
 use sandbox_sys::confine::install_filter;
 use serde::Serialize;
 
 use super::fork::Fork;
-use crate::launch::guarantee::{Conditions, can_use_cgroup};
-use crate::launch::{self, ABI_CAP, Error, Job, Level};
-use crate::session::at_best_level;
+use crate::session::{self, ABI_CAP, Job, Session, at_best_level, can_use_cgroup};
 
 #[derive(Serialize)]
 pub struct Feature {
@@ -34,7 +34,7 @@ pub struct Machine {
 
 /// The process must not have started threads.
 pub fn examine(isolation: Isolation) -> Result<Machine, Error> {
-    let landlock_abi = launch::landlock_abi()?;
+    let landlock_abi = session::landlock_abi()?.0;
     let (full, basic) = (try_level(Isolation::Full), try_level(Isolation::Basic));
 
     let capped = std::env::var_os(ABI_CAP).is_some_and(|cap| !cap.is_empty());
@@ -92,8 +92,18 @@ pub fn examine(isolation: Isolation) -> Result<Machine, Error> {
 }
 
 fn feature(name: &'static str, found: Result<String, String>, fix: &str) -> Feature {
-    let fix = found.is_err().then(|| fix.into());
+    let fix = if found.is_ok() { None } else { Some(fix.into()) };
     Feature { name, available: found.is_ok(), detail: found.unwrap_or_else(|problem| problem), fix }
+}
+
+/// The level that a run of `plan` would get. For `auto`, only building a sandbox tells.
+pub fn level_for(plan: &Plan) -> Result<Level, Error> {
+    at_best_level(plan, |level| {
+        if level == Level::Full && **plan.isolation() == Isolation::Auto {
+            try_level(Isolation::Full)?;
+        }
+        Ok(level)
+    })
 }
 
 /// Runs our own program in a real sandbox that shows nothing of the user's.
@@ -108,10 +118,9 @@ pub fn try_level(isolation: Isolation) -> Result<Conditions, Error> {
     let command = ["sandbox", "--version"].map(OsString::from);
     at_best_level(&plan, |level: Level| {
         let job = Job { streams: [null.as_fd(); 3], ..Job::new(&command, level) };
-        let running = launch::start(&plan, &job)?;
-        let conditions = running.conditions;
-        match running.wait(Vec::new())?.status() {
-            0 => Ok(conditions),
+        let ended = Session::start(&plan, job)?.wait()?;
+        match ended.outcome.status() {
+            0 => Ok(ended.conditions),
             status => Err(Error::new(format!("a trivial command ended with status {status}"))),
         }
     })
@@ -131,9 +140,7 @@ fn try_seccomp() -> io::Result<()> {
 fn in_namespaces(body: fn() -> io::Result<()>) -> io::Result<()> {
     let (uid, gid) = (nix::unistd::geteuid(), nix::unistd::getegid());
     let enter = || {
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+        sandbox_sys::procfs::map_ids(uid.as_raw(), gid.as_raw())?;
         mount("tmpfs", "/tmp", "tmpfs", MountFlags::empty(), None)?;
         body()
     };
@@ -141,7 +148,9 @@ fn in_namespaces(body: fn() -> io::Result<()>) -> io::Result<()> {
 }
 
 fn mount_overlay() -> io::Result<()> {
-    ["/tmp/lower", "/tmp/upper", "/tmp/work"].into_iter().try_for_each(fs::create_dir)?;
+    for directory in ["/tmp/lower", "/tmp/upper", "/tmp/work"] {
+        fs::create_dir(directory)?;
+    }
     let options = c"lowerdir=/tmp/lower,upperdir=/tmp/upper,workdir=/tmp/work,userxattr";
     Ok(mount("overlay", "/tmp/lower", "overlay", MountFlags::empty(), options)?)
 }

@@ -11,13 +11,14 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
+use sandbox_confine::Channel;
 use sandbox_sys::process::{OnlyThread, exit_after};
 
-use crate::launch::channel::Channel;
 use crate::workspace::attributes::Attributes;
 
 pub struct AttributeHelper {
-    channel: Channel,
+    /// Takes a mode with the files, and answers with the outcome.
+    channel: Channel<u32, Result<(), String>>,
     process: Pid,
 }
 
@@ -45,7 +46,7 @@ impl AttributeHelper {
         let mut files = vec![staged.as_fd(), sources.in_overlay.as_fd(), sources.parent.as_fd()];
         files.extend(sources.replaced.as_ref().map(File::as_fd));
         self.channel.send(&sources.mode, &files)?;
-        match self.channel.receive::<Result<(), String>>()? {
+        match self.channel.receive()? {
             Some((outcome, _)) => outcome.map_err(io::Error::other),
             None => Err(io::Error::other("the process that sets its attributes has ended")),
         }
@@ -59,7 +60,7 @@ impl Drop for AttributeHelper {
     }
 }
 
-fn serve(channel: &Channel) -> io::Result<()> {
+fn serve(channel: &Channel<Result<(), String>, u32>) -> io::Result<()> {
     // A Ctrl-C that is meant for the reviewed command must not end this.
     rustix::process::setpgid(None, None)?;
     while let Some((mode, descriptors)) = channel.receive()? {

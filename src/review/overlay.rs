@@ -4,7 +4,6 @@
 //! so the launcher, the RPC and `exec` need not know about reviews.
 
 use std::ffi::{CString, OsString};
-use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -15,7 +14,9 @@ use rustix::mount::{
 };
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
-use sandbox_policy::{Isolation, Plan};
+use sandbox_policy::Plan;
+use sandbox_sys::handle::by_handle;
+use sandbox_sys::procfs::map_ids;
 use sandbox_sys::remove::remove_tree;
 
 use super::store::now;
@@ -35,12 +36,7 @@ pub struct Overlay {
 impl Overlay {
     /// Starts a review of `plan`'s workspace, or continues `pending`. The process must have one thread.
     pub fn enter(store: &Store, plan: &Plan, pending: Option<Review>) -> Result<Self> {
-        if *plan.isolation == Isolation::Basic {
-            return Err(Error(
-                "a review needs `full` isolation, but the policy asks for `basic`".into(),
-            ));
-        }
-        let roots = roots(plan);
+        let roots = plan.review_roots();
         if let Some(root) = roots.iter().find(|root| store.path.starts_with(root)) {
             return Err(Error(format!(
                 "cannot review {}: it holds the directory in which reviews are kept. Set XDG_STATE_HOME to a directory outside it",
@@ -48,7 +44,7 @@ impl Overlay {
             )));
         }
         if let Some(review) = &pending
-            && review.workspace() != plan.workspace.root
+            && review.workspace() != plan.workspace().root
         {
             let (id, workspace) = (review.id(), shell_word(review.workspace()));
             return Err(Error(format!(
@@ -56,23 +52,24 @@ impl Overlay {
             )));
         }
         enter_namespace().map_err(|error| {
-            let error = crate::launch::Error::namespace_cause(&error);
+            let error = sandbox_confine::Error::namespace_cause(&error);
             Error(format!("a review needs user namespaces, and this machine refuses them ({error}); see `sandbox doctor`"))
         })?;
         let is_new = pending.is_none();
-        let mut review = pending.map_or_else(|| store.create(&plan.workspace.root, &roots), Ok)?;
+        let mut review = match pending {
+            Some(review) => review,
+            None => store.create(&plan.workspace().root, &roots)?,
+        };
         if !is_new {
             review.refuse_half_applied()?;
             review.settle()?;
         }
         review.record.running_since = Some(now());
         review.record.protected.add(plan);
-        review.index = git_index::hold(
-            review.workspace(),
-            review.record.roots.iter().map(|root| root.0.as_path()),
-        );
+        review.index =
+            git_index::hold(plan, review.record.roots.iter().map(|root| root.0.as_path()));
         let overlay = Self { review, is_new };
-        if let Err(error) = overlay.mount_all(plan.audit_log.as_deref()) {
+        if let Err(error) = overlay.mount_all(plan.audit_log()) {
             if is_new {
                 overlay.review.remove()?;
             }
@@ -80,15 +77,21 @@ impl Overlay {
         }
         // Only root is meant to have capabilities; others get theirs back to unmount.
         if !geteuid().is_root() {
-            use_capabilities(false).cannot("drop privileges for", &plan.workspace.root)?;
+            use_capabilities(false).cannot("drop privileges for", &plan.workspace().root)?;
         }
         Ok(overlay)
     }
 
-    /// Records what the run must not change, and makes `plan` one for a review. Call before the launch.
-    pub fn adopt(&mut self, plan: &mut Plan, command: &[OsString]) -> Result<()> {
+    /// The directories that have an overlay.
+    pub fn roots(&self) -> Vec<PathBuf> {
+        self.review.record.roots.iter().map(|root| root.0.clone()).collect()
+    }
+
+    /// Records the command, and what it must not change. Call it before the launch.
+    pub fn record_run(&mut self, plan: &Plan, command: &[OsString]) -> Result<()> {
         let record = &mut self.review.record;
-        if let Some(root) = roots(plan)
+        if let Some(root) = plan
+            .review_roots()
             .iter()
             .find(|root| !record.roots.iter().any(|known| root.starts_with(&known.0)))
         {
@@ -98,15 +101,8 @@ impl Overlay {
             )));
         }
         record.protected.add(plan);
-        record.audit_log = plan.audit_log.clone().map(StoredPath).or(record.audit_log.take());
-        if record.roots.len() > 1 {
-            // Each overlay is a file system of its own, at whose edge git would stop looking upwards.
-            plan.env.entry("GIT_DISCOVERY_ACROSS_FILESYSTEM".into()).or_insert("1".into());
-        }
-        plan.isolation = sandbox_policy::Origin::Flag("--review").with(Isolation::Full);
-        // What appears at a protected path is kept out by the apply, so it need not be watched for.
-        plan.surveys
-            .retain(|survey| !record.roots.iter().any(|root| survey.root.starts_with(&root.0)));
+        record.audit_log =
+            plan.audit_log().map(|log| StoredPath(log.into())).or(record.audit_log.take());
         self.review.set_command(command);
         if self.is_new { self.review.write_first_record() } else { self.review.save_record() }
     }
@@ -150,7 +146,7 @@ impl Overlay {
                 let bind = || -> io::Result<()> {
                     let (real, covered) =
                         (lower.file(relative)?, Tree::open(&root.0)?.file(relative)?);
-                    Ok(mount_bind(by_descriptor(&real), by_descriptor(&covered))?)
+                    Ok(mount_bind(by_handle(&real), by_handle(&covered))?)
                 };
                 bind().cannot("keep writing to", log)?;
             }
@@ -181,7 +177,8 @@ impl Overlay {
 
         // Named by descriptor, as commas and colons in paths would be read as options. Without
         // `volatile`, every run would end by syncing a whole file system.
-        let (lower, base) = (by_descriptor(lower), by_descriptor(directory));
+        let (lower, base) = (by_handle(lower), by_handle(directory));
+        let (lower, base) = (lower.display(), base.display());
         let options = format!(
             "lowerdir={lower},upperdir={base}/{upper},workdir={base}/{work},userxattr,volatile"
         );
@@ -207,26 +204,6 @@ impl Overlay {
         }
         Ok(())
     }
-}
-
-fn by_descriptor(file: &impl AsFd) -> String {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
-}
-
-/// The workspace and the writable git directories outside it, without those inside another.
-fn roots(plan: &Plan) -> Vec<PathBuf> {
-    let writable = plan
-        .grants
-        .iter()
-        .filter(|(_, grant)| grant.is_writable_host() && grant.is_dir)
-        .map(|(path, _)| path);
-    let is_git_dir = |path: &&PathBuf| path.join("HEAD").is_file();
-    let mut roots: Vec<_> =
-        writable.filter(is_git_dir).chain([&plan.workspace.root]).cloned().collect();
-    roots.sort();
-    roots.dedup_by(|inner, outer| inner.starts_with(outer));
-    roots.sort_by_key(|root| !plan.workspace.root.starts_with(root));
-    roots
 }
 
 fn cannot_mount(root: &Path, state: &Path, error: io::Error) -> Error {
@@ -261,9 +238,7 @@ fn enter_namespace() -> io::Result<()> {
 fn enter_user_namespace(more: CloneFlags) -> io::Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     unshare(CloneFlags::CLONE_NEWUSER | more)?;
-    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+    map_ids(uid, gid)
 }
 
 /// Lets this process read and replace the user's own files whatever their modes, as a command may

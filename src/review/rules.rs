@@ -1,10 +1,10 @@
 //! Which changes may not be applied, and which deserve a second look.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use sandbox_guard::{FileKind, Guard, GuardKind, Guards, Rules};
 use sandbox_policy::Plan;
 use serde::{Deserialize, Serialize};
 
@@ -23,55 +23,35 @@ pub struct Protected {
 
 impl Protected {
     pub fn add(&mut self, plan: &Plan) {
-        self.paths.extend(plan.guards.keys().cloned().map(StoredPath));
-        for survey in &plan.surveys {
-            for rules in survey.rules.iter().filter(|rules| rules.lasting) {
-                let list = rules.list.iter().map(|pattern| pattern.value.clone()).collect();
-                self.patterns.insert((StoredPath(survey.root.clone()), list));
-            }
-            for (target, _, rest) in &survey.diverted {
-                self.patterns.insert((StoredPath(target.clone()), vec![rest.value.clone()]));
-            }
+        self.paths.extend(plan.guards().paths().keys().cloned().map(StoredPath));
+        for rules in plan.guards().rules() {
+            let list = rules.patterns().map(|(text, _)| text.into()).collect();
+            self.patterns.insert((StoredPath(rules.root.clone()), list));
         }
     }
 
-    pub fn compile(&self) -> Result<Rules<'_>> {
-        let mut patterns = Vec::new();
+    /// An apply changes nothing that was hidden either, so all of it counts as protected.
+    pub fn guards(&self) -> Result<Guards> {
+        let mut guards = Guards::default();
+        for path in &self.paths {
+            guards.add_path(path.0.clone(), Guard { kind: GuardKind::Protect, origin: () });
+        }
         for (root, list) in &self.patterns {
-            patterns.push((
-                root.0.as_path(),
-                Patterns::new(list).map_err(|error| Error(error.to_string()))?,
-            ));
+            let patterns = Patterns::new(list).map_err(|error| Error(error.to_string()))?;
+            guards.add_rules(Rules::of(root.0.clone(), GuardKind::Protect, patterns));
         }
-        Ok(Rules { paths: self.paths.iter().map(|path| path.0.as_path()).collect(), patterns })
+        Ok(guards)
     }
 }
 
-pub struct Rules<'a> {
-    paths: BTreeSet<&'a Path>,
-    patterns: Vec<(&'a Path, Patterns)>,
-}
-
-impl Rules<'_> {
-    /// Whether an entry of this kind at the absolute `path` is protected, or would redirect a path that is.
-    pub fn forbid(&self, path: &Path, kind: Kind) -> bool {
-        let is_link = kind == Kind::Link;
-        let covers = |(root, patterns): &(&Path, Patterns)| {
-            path.strip_prefix(root).is_ok_and(|relative| {
-                patterns.covering(relative, is_link || kind == Kind::Directory).is_some()
-                    || (is_link && leads_through(patterns, relative))
-            })
-        };
-        path.ancestors().any(|above| self.paths.contains(above)) || self.patterns.iter().any(covers)
+impl From<Kind> for FileKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Directory => Self::Directory,
+            Kind::Link => Self::Link,
+            _ => Self::File,
+        }
     }
-}
-
-fn leads_through(patterns: &Patterns, link: &Path) -> bool {
-    let (Some(parent), Some(name)) = (link.parent(), link.file_name()) else { return false };
-    let cursor = parent
-        .iter()
-        .fold(patterns.root(), |cursor, name| patterns.descend(&cursor, name.as_bytes()));
-    patterns.can_match(&patterns.follow(&cursor, name.as_bytes()))
 }
 
 /// Files from which other programs take commands, without the user asking for that file.
@@ -141,19 +121,19 @@ const RUN_LATER: [(&str, &[&str]); 5] = [
 
 /// Who would take commands from the file at `path`, which is relative to the workspace.
 pub fn run_later_by(path: &Path, kind: Kind) -> Option<&'static str> {
-    static COMPILED: LazyLock<[(&str, Patterns); 5]> = LazyLock::new(|| {
-        RUN_LATER.map(|(who, list)| (who, Patterns::new(list).expect("the patterns are valid")))
+    static GUARDS: LazyLock<Guards<&str>> = LazyLock::new(|| {
+        let mut guards = Guards::default();
+        for (who, list) in RUN_LATER {
+            let rules = Rules::new("/".into(), GuardKind::Protect, list.iter().map(|it| (it, who)));
+            guards.add_rules(rules.expect("the patterns are valid"));
+        }
+        guards
     });
     // A `.git` that is a file or link names another repository's configuration.
     if path.ends_with(".git") {
         return Some("git");
     }
-    let path: PathBuf = path.iter().filter(|name| *name != "..").collect();
-    COMPILED
-        .iter()
-        .find(|(_, patterns)| {
-            patterns.covering(&path, true).is_some()
-                || (kind == Kind::Link && leads_through(patterns, &path))
-        })
-        .map(|(who, _)| *who)
+    let path = Path::new("/").join(PathBuf::from_iter(path.iter().filter(|name| *name != "..")));
+    let kind = if kind == Kind::Link { FileKind::Link } else { FileKind::Directory };
+    Some(GUARDS.judge(&path, kind)?.origin)
 }

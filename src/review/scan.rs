@@ -6,10 +6,11 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use sandbox_guard::Guards;
 use serde::Serialize;
 
 use super::apply::STAGING_PREFIX;
-use super::rules::{Rules, run_later_by};
+use super::rules::run_later_by;
 use super::tree::{Kind, Layer, Node, Tree};
 use super::{Context, Result, Review};
 
@@ -95,14 +96,14 @@ struct Walk<'a> {
     layer: &'a Layer,
     /// The layer's root as seen from the workspace.
     prefix: PathBuf,
-    rules: &'a Rules<'a>,
+    rules: &'a Guards,
     scan: &'a mut Scan,
     pending: Vec<Visit>,
 }
 
 impl Review {
     pub(super) fn scan(&self, layers: &[Layer]) -> Result<Scan> {
-        let rules = self.record.protected.compile()?;
+        let rules = self.record.protected.guards()?;
         let mut scan = Scan::default();
         for (index, layer) in layers.iter().enumerate() {
             let prefix = relative(self.workspace(), &layer.root);
@@ -202,7 +203,11 @@ impl Walk<'_> {
 
     fn refusal(&self, path: &Path, old: Option<Node>, new: Option<Node>) -> Option<&'static str> {
         let absolute = self.layer.root.join(path);
-        if old.iter().chain(&new).any(|node| self.rules.forbid(&absolute, node.kind)) {
+        if old
+            .iter()
+            .chain(&new)
+            .any(|node| self.rules.judge(&absolute, node.kind.into()).is_some())
+        {
             Some("it is protected")
         } else if path.as_os_str().as_bytes().starts_with(STAGING_PREFIX.as_bytes()) {
             Some("its name is reserved")

@@ -8,7 +8,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{FlockOperation, Mode, flock, mkdirat, renameat};
+use rustix::fs::{FlockOperation, Mode, flock, mkdirat};
 use rustix::io::Errno;
 use sandbox_policy::dirs;
 use sandbox_sys::remove::remove_tree;
@@ -290,11 +290,12 @@ impl Review {
     /// Replaces the file `name`, atomically and durably.
     pub(super) fn save(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let save = || -> io::Result<()> {
-            let mut file = self.directory.create("next.json")?;
-            file.write_all(&serde_json::to_vec(value)?)?;
-            file.sync_all()?;
-            renameat(&self.directory, "next.json", &self.directory, name)?;
-            Ok(rustix::fs::fsync(&self.directory)?)
+            sandbox_sys::replace::replace(
+                &self.directory,
+                name.as_ref(),
+                &serde_json::to_vec(value)?,
+                None,
+            )
         };
         save().cannot("write", &self.path.join(name))
     }

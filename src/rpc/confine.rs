@@ -46,7 +46,11 @@ impl Unconfined {
     pub fn start() -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<Job>();
         // A job that gets no thread is dropped, which its caller sees.
-        let work = move || jobs.iter().for_each(|job| drop(thread::Builder::new().spawn(job)));
+        let work = move || {
+            for job in jobs {
+                drop(thread::Builder::new().spawn(job));
+            }
+        };
         thread::Builder::new().name("unconfined".into()).spawn(work)?;
         Ok(Self(sender))
     }

@@ -6,10 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::process::getegid;
+use sandbox_confine::{Error, Level};
+use sandbox_policy::guarantee::{Conditions, Guarantee};
+use sandbox_policy::lower::{self, OWN_DIRECTORY};
+use sandbox_policy::plan::basic;
 use sandbox_policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
 
-use crate::launch::guarantee::{Conditions, Guarantee};
-use crate::launch::{ABI_CAP, Error, Level, basic};
+use super::host::{self, ABI_CAP};
 use crate::text::{plain_path, say};
 
 /// Calls `launch` with the level that `plan` asks for. For `auto` that is `full`, and then `basic`
@@ -18,7 +21,7 @@ pub fn at_best_level<T>(
     plan: &Plan,
     mut launch: impl FnMut(Level) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let cause = match *plan.isolation {
+    let cause = match **plan.isolation() {
         Isolation::Full => return launch(Level::Full),
         Isolation::Basic => None,
         Isolation::Auto => match launch(Level::Full) {
@@ -33,18 +36,18 @@ pub fn at_best_level<T>(
         },
         None => error,
     };
-    basic::check(plan).map_err(explain)?;
+    lower::check(plan, &host::conditions(Level::Basic)?).map_err(explain)?;
     let open = unguarded(plan);
     match &cause {
         Some(cause) => say(format_args!(
             "using `basic` isolation ({}): {open}; `sandbox doctor` has the fix",
             cause.problem
         )),
-        None if plan.isolation.origin == Origin::Flag(ISOLATION_VARIABLE) => {
+        None if plan.isolation().origin == Origin::Flag(ISOLATION_VARIABLE) => {
             say(format_args!("{ISOLATION_VARIABLE} asks for `basic` isolation: {open}"))
         }
         None if plan
-            .guards
+            .covers()
             .iter()
             .any(|(path, guard)| basic::is_unenforced(plan, path, guard.kind)) =>
         {
@@ -57,12 +60,12 @@ pub fn at_best_level<T>(
 
 /// What `basic` isolation does not enforce, with the first few of the paths that it concerns here.
 fn unguarded(plan: &Plan) -> String {
-    if plan.is_tool {
+    if plan.is_for_tool() {
         return "a tool can test for the host's file names, and load programs from the workspace"
             .into();
     }
     let mut guards: Vec<_> = plan
-        .guards
+        .covers()
         .iter()
         .filter(|(path, guard)| basic::is_unenforced(plan, path, guard.kind))
         .collect();
@@ -70,11 +73,11 @@ fn unguarded(plan: &Plan) -> String {
     let mut names: Vec<_> = guards
         .iter()
         .take(3)
-        .map(|(path, _)| plain_path(path.strip_prefix(&plan.workspace.root).unwrap_or(path)))
+        .map(|(path, _)| plain_path(path.strip_prefix(&plan.workspace().root).unwrap_or(path)))
         .collect();
-    names.extend(
-        (guards.len() > names.len()).then(|| format!("{} more", guards.len() - names.len())),
-    );
+    if guards.len() > names.len() {
+        names.push(format!("{} more", guards.len() - names.len()));
+    }
     let paths = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
     format!(
         "hide and protect are not enforced{paths}, and the host's processes and file names are visible"
@@ -91,18 +94,19 @@ pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {
     if cfg!(debug_assertions) && std::env::var_os("SANDBOX_TEST_WITHOUT").is_some() {
         say("SANDBOX_TEST_WITHOUT switches layers off in this debug build");
     }
-    let mut patterns = plan.surveys.iter().flat_map(|it| &it.rules).flat_map(|it| &it.list);
-    if *plan.nested
-        && (patterns.any(|pattern| pattern.origin.is_users())
-            || plan.guards.values().any(|guard| guard.origin.is_users()))
+    let mut patterns =
+        plan.walks().iter().flat_map(|walk| &walk.lists).flat_map(|list| list.rules.patterns());
+    if **plan.nested()
+        && (patterns.any(|(_, origin)| origin.is_users())
+            || plan.covers().values().any(|guard| guard.origin.is_users()))
         && let Some(gap) = Guarantee::Protect.gap_in(plan, conditions)
     {
-        say(format_args!("with `nested` ({}), {}", plan.nested.origin, gap.problem));
+        say(format_args!("with `nested` ({}), {}", plan.nested().origin, gap.problem));
     }
     if conditions.is_root {
         report_foreign_workspace(plan);
     }
-    if let Some(limit) = plan.limits.processes.as_ref().filter(|limit| !limit.origin.is_default())
+    if let Some(limit) = plan.limits().processes.as_ref().filter(|limit| !limit.origin.is_default())
         && let Some(gap) = Guarantee::Limits.gap(conditions)
     {
         say(format_args!(
@@ -114,7 +118,7 @@ pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {
 
 /// Root is used to writing anywhere, and in CI the checkout is often another user's.
 fn report_foreign_workspace(plan: &Plan) {
-    let root = &plan.workspace.root;
+    let root = &plan.workspace().root;
     let is_closed = |it: &Metadata| {
         let bits = if it.gid() == getegid().as_raw() { it.mode() >> 3 } else { it.mode() };
         it.uid() != 0 && bits & 0o2 == 0
@@ -135,9 +139,35 @@ const SANDBOXES: [&str; 8] =
 /// After `command` has failed: names us as the cause, if it is known to need namespaces.
 pub fn report_inner_sandbox(plan: &Plan, command: &[OsString]) {
     let name = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    if let Some(name) = name.filter(|name| SANDBOXES.contains(name) && !*plan.nested) {
+    if let Some(name) = name.filter(|name| SANDBOXES.contains(name) && !**plan.nested()) {
         say(format_args!(
             "{name} builds a sandbox of its own, and this one refuses it namespaces; switch the inner one off, or set `nested = true` in the policy"
         ));
+    }
+}
+
+/// Adds the likely fix to an error in which the machine refused namespaces.
+pub fn with_remedy(error: Error) -> Error {
+    if error.needs_namespaces { error.with_remedy(namespace_remedy()) } else { error }
+}
+
+/// What most likely keeps this machine from giving us namespaces, and the fix.
+fn namespace_remedy() -> &'static str {
+    let is = |name: &str, value: &str| {
+        std::fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|text| text.trim() == value)
+    };
+    let exists = |path: &str| std::fs::exists(path).unwrap_or(false);
+    if exists(OWN_DIRECTORY) {
+        "This already runs inside a sandbox, which allows no namespaces unless its policy has `nested = true`"
+    } else if exists("/.dockerenv") || exists("/run/.containerenv") {
+        "In a container, `full` needs `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor restricts user namespaces here; install the profile with `sandbox doctor --apparmor | sudo tee /etc/apparmor.d/sandbox && sudo apparmor_parser -r /etc/apparmor.d/sandbox`"
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "User namespaces are switched off; `sudo sysctl kernel.unprivileged_userns_clone=1` allows them"
+    } else if is("user/max_user_namespaces", "0") {
+        "User namespaces are switched off; `sudo sysctl user.max_user_namespaces=15000` allows them"
+    } else {
+        "An outer sandbox, a container or a security module restricts user namespaces here; run outside it for `full` isolation"
     }
 }

@@ -1,89 +1,99 @@
-//! One `sandbox run`: the launch, and the services that the supervisor offers meanwhile.
+//! The supervisor's side of a sandbox. A [`Session`] owns all that is live during a run; [`run`]
+//! adds what the user hears before and after.
 
+mod caches;
+mod capture;
+mod cgroup;
+mod changes;
+mod copies;
+mod event;
+mod host;
+mod layers;
 mod level;
 mod net;
+mod outcome;
+mod prepare;
+mod program;
 mod rpc;
+mod signals;
+mod start;
 mod status;
+mod supervise;
+mod terminal;
+pub mod tool;
+mod watch;
 
 use std::ffi::OsString;
 
-use sandbox_net::refusals::Refusals;
+use sandbox_confine::Error;
 use sandbox_policy::Plan;
 
+pub use self::cgroup::is_delegated as can_use_cgroup;
+pub use self::event::{Event, Notice, Request};
+pub use self::host::{ABI_CAP, landlock_abi, preview};
 pub use self::level::at_best_level;
+pub use self::outcome::{Ended, Outcome};
+pub use self::prepare::ready;
+pub use self::program::interpreter;
+pub use self::start::Job;
 pub use self::status::StatusFile;
+pub use self::supervise::{Remote, Session};
 use crate::audit::{Audit, Record};
-use crate::launch::guarantee::{Conditions, Gap, gaps};
-use crate::launch::{self, Error, Job, Layer, Level, Outcome, Running};
 use crate::text::say;
-
-/// A run that has ended.
-pub struct Ended {
-    pub outcome: Outcome,
-    pub conditions: Conditions,
-    pub layers: Vec<Layer>,
-    pub gaps: Vec<Gap>,
-    /// What the command was refused on the network.
-    pub refusals: Refusals,
-}
 
 /// Runs `command` under `plan` to its end. The process must not have started threads.
 pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    run_watched(plan, command, None)
+    run_observed(plan, command, None)
 }
 
 /// Called while the command is held, before it starts.
-pub type Watcher<'a> = &'a dyn Fn(&Plan, &Running) -> Result<(), Error>;
+pub type Observer<'a> = &'a dyn Fn(&Session) -> Result<(), Error>;
 
-/// Like [`run`]. With a `watcher`, blocked hosts are always noted, and are for it to report.
-pub fn run_watched(
+/// Like [`run`]. With an `observer`, blocked hosts are always noted, and are for it to report.
+pub fn run_observed(
     plan: &Plan,
     command: &[OsString],
-    watcher: Option<Watcher>,
+    observer: Option<Observer>,
 ) -> Result<Ended, Error> {
-    let audit = Audit::open_if(plan.audit_log.as_ref()).map_err(Error::new)?;
-    plan.warnings.iter().for_each(say);
+    let audit = Audit::open_if(plan.audit_log()).map_err(Error::new)?;
+    for warning in plan.warnings() {
+        say(warning);
+    }
     rpc::warn_of_bypass(plan);
-    plan.settle_index();
+    prepare::settle_index(plan);
     audit.record(&Record::new("run").command(command));
-    let ended = at_best_level(plan, |level| supervise(plan, command, level, &audit, watcher));
+
+    let ended = at_best_level(plan, |level| {
+        let job = Job {
+            is_observed: observer.is_some(),
+            audit: audit.clone(),
+            ..Job::new(command, level)
+        };
+        let session = Session::start(plan, job)?;
+        level::report_weakenings(plan, session.conditions());
+        if let Some(observe) = observer {
+            observe(&session)?;
+        }
+        session.wait()
+    });
+
     let record = Record::new("exit").command(command);
-    audit.record(&match &ended {
-        Ok(ended) => {
-            for path in &ended.outcome.blocked {
+    match &ended {
+        Ok(Ended { outcome, refusals, .. }) => {
+            if outcome.exit.exit_code != Some(0) && !outcome.exit.timed_out {
+                level::report_inner_sandbox(plan, command);
+            }
+            if observer.is_none()
+                && let Some(summary) = refusals.summary()
+            {
+                say(summary);
+            }
+            for path in &outcome.blocked {
                 audit.record(&Record::new("create").path(path).failed("protected; renamed"));
             }
-            record.exit_code(ended.outcome.status().into())
+            audit.record(&record.exit_code(outcome.status().into()));
         }
-        Err(error) => record.exit_code(error.status.into()).failed(error),
-    });
-    ended
-}
-
-fn supervise(
-    plan: &Plan,
-    command: &[OsString],
-    level: Level,
-    audit: &Audit,
-    watcher: Option<Watcher>,
-) -> Result<Ended, Error> {
-    let (plan, network) = net::prepare(plan, level, watcher.is_some())?;
-    let plan = &*plan;
-    let job = Job { hold: network.is_some() || watcher.is_some(), ..Job::new(command, level) };
-    let rpc = rpc::Service::prepare(plan, level, audit)?;
-    let mut running = launch::start(plan, &job)?;
-    let conditions = running.conditions;
-    let gaps = gaps(plan, &conditions);
-    level::report_weakenings(plan, &conditions);
-    let triggers = rpc.triggers(&mut running);
-    let network = network.map(|setup| net::serve(setup, &mut running, audit)).transpose()?;
-    watcher.map_or(Ok(()), |watch| watch(plan, &running))?;
-    let outcome = running.wait(triggers)?;
-    drop(rpc);
-    if outcome.exit_code != Some(0) && !outcome.timed_out {
-        level::report_inner_sandbox(plan, command);
+        Err(error) => audit.record(&record.exit_code(error.status.into()).failed(error)),
     }
-    let refusals =
-        network.map(|service| net::finish(service, watcher.is_some())).unwrap_or_default();
-    Ok(Ended { outcome, conditions, layers: level.layers(plan), gaps, refusals })
+    ended
 }

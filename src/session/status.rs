@@ -5,29 +5,28 @@ use std::io::{self, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use sandbox_confine::Error;
 use sandbox_policy::{Origin, Plan};
 use sandbox_sys::resolve::resolve;
 use serde_json::json;
 
 use super::Ended;
-use crate::launch::Error;
 use crate::text::plain_path;
 
 /// Opened before the command starts, so that the command cannot redirect it.
 pub struct StatusFile(File);
 
 impl StatusFile {
-    /// With a `plan`, the file is also protected from the command.
-    pub fn create(path: &Path, plan: Option<&mut Plan>) -> Result<Self, Error> {
+    pub const ORIGIN: Origin = Origin::Flag("--status-file");
+
+    /// The `plan`, if one could be made, must have had `path` among its policy's outputs.
+    pub fn create(path: &Path, plan: Option<&Plan>) -> Result<Self, Error> {
         use rustix::fs::{Mode, OFlags, open};
         let flags =
             OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC | OFlags::NOCTTY;
         let mut path = path.to_owned();
         match plan {
-            Some(plan) => {
-                path = plan.output_path(&path, &Origin::Flag("--status-file"))?;
-                plan.guard_output(&path);
-            }
+            Some(plan) => path = plan.output_path(&path, &Self::ORIGIN)?,
             // With no plan to say which links can be trusted, none that a command could have made is.
             None if has_own_link(&path) => {
                 return Err(Error::new(format!("{} holds a symbolic link", plain_path(&path))));

@@ -35,7 +35,7 @@ pub fn is_basic() -> bool {
 
 /// The Landlock ABI that this pass of the suite uses.
 pub fn landlock_abi() -> u32 {
-    sandbox::launch::landlock_abi().unwrap()
+    sandbox::session::landlock_abi().unwrap().0
 }
 
 /// Says why a test cannot run, which in CI is a failure. Use as `return skip("...")`.

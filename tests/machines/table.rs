@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sandbox::launch::guarantee::Guarantee;
+use sandbox_policy::guarantee::Guarantee;
 use serde_json::Value;
 
 use crate::common::{Fixture, Run, landlock_abi};

@@ -29,7 +29,7 @@ fn only_a_listed_socket_is_reached() {
     let (shown, absent) =
         (fixture.mkdir(world.servers.join("shown")), fixture.mkdir(world.servers.join("run")));
     let listed = [shown.join("listed"), absent.join("listed"), fixture.path("listed")];
-    let abi = sandbox::launch::landlock_abi().unwrap();
+    let abi = sandbox::session::landlock_abi().unwrap().0;
     let mut unlisted = vec![absent.join("unlisted")];
     // Older kernels cannot close a socket inside a grant, and `sandbox doctor` says so.
     if abi >= 9 {

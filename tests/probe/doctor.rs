@@ -54,7 +54,7 @@ fn the_apparmor_profile_names_this_program_alone() {
 #[test]
 fn the_manual_has_a_row_for_every_guarantee() {
     let manual = include_str!("../../docs/test.md");
-    for name in sandbox::launch::guarantee::Guarantee::ALL.map(|guarantee| guarantee.name()) {
+    for name in sandbox_policy::guarantee::Guarantee::ALL.map(|guarantee| guarantee.name()) {
         assert!(manual.contains(&format!("\n| `{name}` | ")), "{name}");
     }
 }

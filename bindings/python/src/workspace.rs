@@ -4,14 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
-use clap::Parser;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use sandbox::ask::Asker;
 use sandbox::audit::Audit;
-use sandbox::cli::flags::PolicyFlags;
 use sandbox::exec::{Call, Tools};
 use sandbox::workspace::{Entry, EntryType, Error, Result, Workspace};
+use sandbox_policy::units::parse_duration;
+use sandbox_policy::{Overrides, Plan};
 use serde_json::{Value, json};
 
 use crate::asking;
@@ -20,11 +20,17 @@ use crate::error::{exception, unusable};
 /// The name, path, type, size and time of an entry.
 type Fields = (OsString, OsString, String, Option<u64>, f64);
 
-#[derive(Parser)]
-#[command(no_binary_name = true)]
-struct Flags {
-    #[command(flatten)]
-    policy: PolicyFlags,
+/// `FileOptions` of the package.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    policy: Vec<PathBuf>,
+    read_only: bool,
+    protect: Vec<String>,
+    hide: Vec<String>,
+    isolation: Option<String>,
+    audit_log: Option<PathBuf>,
+    timeout: Option<String>,
 }
 
 #[pyclass(frozen, module = "sandbox._native")]
@@ -36,17 +42,19 @@ pub struct Files {
 
 #[pymethods]
 impl Files {
-    /// Opens the workspace that `sandbox rpc FLAGS` would serve.
+    /// Opens the workspace that `sandbox rpc` would serve with these options.
     ///
     /// It keeps the GIL, since it reads the environment, which Python changes under that lock.
     #[new]
     fn new(
         py: Python,
-        flags: Vec<OsString>,
+        root: Option<PathBuf>,
+        options: Options,
         confirm: Vec<String>,
         ask: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let (workspace, tools) = open(flags, &confirm).map_err(|error| unusable(py, error))?;
+        let (workspace, tools) =
+            open(root, options, &confirm).map_err(|error| unusable(py, error))?;
         Ok(Self { workspace, tools, ask })
     }
 
@@ -166,13 +174,33 @@ impl Files {
 }
 
 fn open(
-    flags: Vec<OsString>,
+    workspace: Option<PathBuf>,
+    options: Options,
     confirm: &[String],
 ) -> Result<(Workspace, Tools), Box<dyn std::error::Error>> {
-    let mut plan = Flags::try_parse_from(flags)?.policy.plan(None)?;
-    plan.rpc.confirm.append(&mut serde_json::from_value(json!(confirm))?);
-    plan.warnings.iter().for_each(sandbox::text::say);
-    let builder = sandbox::rpc::workspace(&plan, Audit::open_if(plan.audit_log.as_ref())?)?;
+    let Options { policy, read_only, protect, hide, isolation, audit_log, timeout } = options;
+    let mut overrides = Overrides {
+        policy,
+        workspace,
+        read_only,
+        protect,
+        hide,
+        audit_log,
+        ..Overrides::default()
+    };
+    if let Some(word) = isolation {
+        overrides.isolation = Some(word.parse().map_err(|fix| format!("isolation: {fix}"))?);
+    }
+    if let Some(text) = timeout {
+        overrides.timeout = Some(parse_duration(&text).map_err(|fix| format!("timeout: {fix}"))?);
+    }
+    let mut policy = overrides.policy(None)?;
+    policy.rpc.confirm.append(&mut serde_json::from_value(json!(confirm))?);
+    let plan = Plan::new(&policy)?;
+    for warning in plan.warnings() {
+        sandbox::text::say(warning);
+    }
+    let builder = sandbox::files::workspace(&plan, Audit::open_if(plan.audit_log())?)?;
     let asker = Asker::new(&plan)?;
     Ok((builder.ask(move |request| asker.ask(request)).open()?, Tools::of(&plan)))
 }

@@ -3,7 +3,11 @@
 //! Stepping lets a tree walk stop where no pattern can match any more, so anchored patterns cost
 //! no walk. Nothing is compiled to an automaton, which keeps the start of a run short.
 
+#![warn(missing_docs)]
+
 use std::path::Path;
+
+use crate::Cursor;
 
 /// Why a pattern was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -16,10 +20,6 @@ pub struct PatternError {
 /// An ordered list of patterns. The last one that matches decides, and `!` takes a match back.
 #[derive(Debug, Clone, Default)]
 pub struct Patterns(Vec<Pattern>);
-
-/// Where a walk stands: for each pattern that can still match, the part it needs next.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Cursor(Vec<(usize, usize)>);
 
 #[derive(Debug, Clone)]
 struct Pattern {
@@ -61,7 +61,9 @@ impl Patterns {
         let mut pattern = String::from("/");
         for chunk in path.as_os_str().as_encoded_bytes().utf8_chunks() {
             for c in chunk.valid().chars() {
-                pattern.extend("*?[{\\ ".contains(c).then_some('\\'));
+                if "*?[{\\ ".contains(c) {
+                    pattern.push('\\');
+                }
                 pattern.push(c);
             }
             pattern.extend(chunk.invalid().iter().map(|_| '?'));
@@ -96,30 +98,32 @@ impl Patterns {
     }
 
     /// The cursor for the root directory.
-    pub fn root(&self) -> Cursor {
+    pub(crate) fn root(&self) -> Cursor {
         let mut cursor = Cursor::default();
-        (0..self.0.len()).for_each(|index| self.expect(&mut cursor, index, 0));
+        for index in 0..self.0.len() {
+            self.expect(&mut cursor, index, 0);
+        }
         cursor
     }
 
     /// The index of the pattern that matches the entry `name` of the directory at `cursor`.
-    pub fn matching(&self, cursor: &Cursor, name: &[u8], is_dir: bool) -> Option<usize> {
+    pub(crate) fn matching(&self, cursor: &Cursor, name: &[u8], is_dir: bool) -> Option<usize> {
         let &(index, _) = cursor.0.iter().rev().find(|&&(index, part)| {
             let pattern = &self.0[index];
             part + 1 == pattern.parts.len()
                 && (is_dir || !pattern.directories_only)
                 && pattern.parts[part].matches(name)
         })?;
-        (!self.0[index].negated).then_some(index)
+        if self.0[index].negated { None } else { Some(index) }
     }
 
     /// The cursor for the subdirectory `name` of the directory at `cursor`.
-    pub fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+    pub(crate) fn descend(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
         self.step(cursor, name, true)
     }
 
     /// Like [`Self::descend`] for a link, which a pattern passes only by naming it, never by `**`.
-    pub fn follow(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
+    pub(crate) fn follow(&self, cursor: &Cursor, name: &[u8]) -> Cursor {
         self.step(cursor, name, false)
     }
 
@@ -138,18 +142,13 @@ impl Patterns {
         below
     }
 
-    /// The index of some pattern that can match below `cursor`, or 0 if none can.
-    pub fn any_wanted(&self, cursor: &Cursor) -> usize {
-        cursor.0.iter().map(|&(index, _)| index).rfind(|&index| !self.0[index].negated).unwrap_or(0)
-    }
-
-    /// Whether anything in or below the directory at `cursor` can match.
-    pub fn can_match(&self, cursor: &Cursor) -> bool {
-        self.wanted(cursor).next().is_some()
+    /// The index of some pattern that can match in or below the directory at `cursor`.
+    pub(crate) fn any_wanted(&self, cursor: &Cursor) -> Option<usize> {
+        cursor.0.iter().map(|&(index, _)| index).rfind(|&index| !self.0[index].negated)
     }
 
     /// The names that patterns spell out in the directory at `cursor`.
-    pub fn names<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn names<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a [u8]> {
         self.wanted(cursor).filter_map(|part| match part {
             Part::Name(name) => Some(name.as_slice()),
             _ => None,
@@ -157,13 +156,13 @@ impl Patterns {
     }
 
     /// Whether names beyond [`Self::names`] matter at `cursor`, so the directory must be listed.
-    pub fn needs_listing(&self, cursor: &Cursor) -> bool {
+    pub(crate) fn needs_listing(&self, cursor: &Cursor) -> bool {
         self.wanted(cursor).any(|part| !matches!(part, Part::Name(_)))
     }
 
     /// What is left of each pattern at `cursor`, as one anchored there, with the pattern's index.
     /// Those that a later `!` may take back are left out.
-    pub fn remainders(&self, cursor: &Cursor) -> Vec<(usize, String)> {
+    pub(crate) fn remainders(&self, cursor: &Cursor) -> Vec<(usize, String)> {
         let certain = cursor.0.iter().rev().take_while(|&&(index, _)| !self.0[index].negated);
         let remainder = |&(index, part): &(usize, usize)| {
             let Pattern { names, directories_only, .. } = &self.0[index];
@@ -383,6 +382,6 @@ mod tests {
         let root = patterns.root();
         assert!(!patterns.needs_listing(&root));
         assert_eq!(patterns.names(&root).collect::<Vec<_>>(), [b"a"]);
-        assert!(!patterns.can_match(&patterns.descend(&root, b"other")));
+        assert_eq!(patterns.any_wanted(&patterns.descend(&root, b"other")), None);
     }
 }

@@ -1,14 +1,18 @@
-//! TOML and flags become a checked [`Policy`], and a policy becomes a [`Plan`].
+//! TOML and flags become a checked [`Policy`], a policy becomes a [`Plan`], and [`lower`] turns a
+//! plan into the `Spec` of one launch. Only [`trust::approve`] writes anything.
 
 pub mod builtin;
 pub mod dirs;
 pub mod error;
 pub mod expand;
 pub mod file;
+pub mod guarantee;
 mod load;
+pub mod lower;
 mod merge;
 pub mod network;
 mod origin;
+mod overrides;
 pub mod plan;
 pub mod show;
 pub mod template;
@@ -29,6 +33,7 @@ pub use self::load::WORKSPACE_POLICY;
 pub use self::merge::variable_name;
 pub use self::network::{Credential, Network};
 pub use self::origin::{Origin, Source, Sourced};
+pub use self::overrides::{Overrides, from_shell};
 pub use self::plan::Plan;
 
 /// Stands in for `--isolation` where the policy leaves the level to `auto`.
@@ -51,22 +56,12 @@ pub struct Policy {
     pub limits: Limits,
     pub syscalls: Syscalls,
     pub audit_log: Option<Sourced<PathBuf>>,
-}
-
-impl Policy {
-    /// This policy for a plan that runs nothing, so the current directory may be any directory.
-    pub fn for_checking(&self) -> Self {
-        let mut policy = self.clone();
-        policy.workspace.path.get_or_insert(Origin::Flag("--workspace").with(".".into()));
-        policy.filesystem.state.iter_mut().for_each(|entry| entry.value.optional = true);
-        policy
-    }
+    /// Further files that the supervisor will write, such as the status file.
+    pub outputs: Vec<Sourced<PathBuf>>,
 }
 
 /// Which layers confine the command.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
     /// `full` where the machine allows it, otherwise `basic`
@@ -100,11 +95,12 @@ pub enum Git {
 }
 
 /// What the command may do to the workspace through the RPC.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RpcAccess {
     ReadWrite,
     ReadOnly,
+    #[default]
     Off,
 }
 
@@ -200,6 +196,25 @@ pub struct Syscalls {
     pub allow: Vec<Sourced<Sysno>>,
     /// Wins over `allow`.
     pub deny: Vec<Sourced<Sysno>>,
+}
+
+impl From<Error> for sandbox_confine::Error {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}
+
+impl std::str::FromStr for Isolation {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        match word {
+            "auto" => Ok(Self::Auto),
+            "full" => Ok(Self::Full),
+            "basic" => Ok(Self::Basic),
+            _ => Err("write auto, full or basic"),
+        }
+    }
 }
 
 /// The word that a policy uses for a value of one of its enums.

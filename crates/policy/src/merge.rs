@@ -223,7 +223,7 @@ fn program_name(name: String) -> Result<String, String> {
 }
 
 fn header_name(name: String) -> Result<String, String> {
-    let valid = hyper::header::HeaderName::from_bytes(name.as_bytes()).is_ok();
+    let valid = http::header::HeaderName::from_bytes(name.as_bytes()).is_ok();
     valid
         .then(|| name.clone())
         .ok_or(format!("{name:?} is not a header's name, like \"x-api-key\""))

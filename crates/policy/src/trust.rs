@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sandbox_log::text::{plain_path, shell_word};
+use sandbox_sys::replace::replace;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -90,10 +91,11 @@ pub fn approve(workspace: &Path) -> Result<Policy, Error> {
         );
     }
     let save = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;
-        let draft = path.with_extension(std::process::id().to_string());
-        fs::write(&draft, serde_json::to_vec_pretty(&record)?)?;
-        fs::rename(draft, &path)
+        let directory = path.with_file_name("");
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        let (name, contents) =
+            (path.file_name().unwrap_or_default(), serde_json::to_vec_pretty(&record)?);
+        replace(&fs::File::open(directory)?, name, &contents, None)
     };
     save().map_err(|error: io::Error| {
         Error::new(format!(

@@ -88,7 +88,7 @@ pub fn close_others_on_exec() -> io::Result<()> {
 }
 
 /// Leaves a copy of `fd` to the next program, at `lowest` or the first free number above it.
-pub fn bequeath(fd: BorrowedFd, lowest: RawFd) -> io::Result<RawFd> {
+pub fn duplicate_across_exec(fd: BorrowedFd, lowest: RawFd) -> io::Result<RawFd> {
     // SAFETY: F_DUPFD takes a free number, so it replaces no descriptor.
     checked(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD, lowest) })
 }

@@ -19,20 +19,29 @@ pub struct Resolved {
 
 /// Resolves the absolute `path`. Its missing parts are kept as they are written.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    let (resolved, result) = resolve_partly(path);
+    result.map(|()| resolved)
+}
+
+/// Like [`resolve`], but after a failure it tells how far it came: `path` is then the entry at which
+/// it failed.
+pub fn resolve_partly(path: &Path) -> (Resolved, io::Result<()>) {
     let mut resolved = Resolved { path: "/".into(), links: Vec::new(), metadata: None };
-    resolved.follow(path)?;
-    if resolved.metadata.is_none() {
-        resolved.metadata = lookup(&resolved.path)?;
+    let mut result = resolved.follow(path);
+    if result.is_ok() && resolved.metadata.is_none() {
+        result = lookup(&resolved.path).map(|metadata| resolved.metadata = metadata);
     }
-    Ok(resolved)
+    (resolved, result)
 }
 
 /// If a directory on the way to `path` cannot be searched, resolves to that directory.
 ///
 /// One run can close a directory and the next open it again, so a guard must then cover it whole.
 pub fn closed_on_way(path: &Path) -> Option<Resolved> {
-    let mut resolved = Resolved { path: "/".into(), links: Vec::new(), metadata: None };
-    resolved.follow(path).err().filter(|error| error.kind() == io::ErrorKind::PermissionDenied)?;
+    let (mut resolved, result) = resolve_partly(path);
+    if result.err()?.kind() != io::ErrorKind::PermissionDenied {
+        return None;
+    }
     resolved.path.pop();
     resolved.metadata = lookup(&resolved.path).ok()?;
     Some(resolved)

@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
+
 use crate::resolve::{Resolved, resolve};
 
 /// Whether a command may have made what is at a path.
@@ -57,6 +59,20 @@ pub fn directories(search_path: &OsStr, distrusts: Distrust) -> Vec<PathBuf> {
 
 pub fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// The start of a program, which tells its format. Empty for what is no regular file that we may read.
+pub fn first_bytes(path: &Path) -> Vec<u8> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut bytes = vec![0; 256];
+    let mut count = 0;
+    if path.is_file()
+        && let Ok(file) = rustix::fs::open(path, flags, Mode::empty())
+    {
+        count = rustix::io::read(file, &mut bytes).unwrap_or(0);
+    }
+    bytes.truncate(count);
+    bytes
 }
 
 #[cfg(test)]

@@ -45,7 +45,7 @@ impl Workspace {
     #[doc(hidden)]
     pub fn try_edit(&self, path: &Path, edits: &[(&str, &str)]) -> Result<String> {
         let tried = self.look("read", path, |place| {
-            place.check_writable(&self.shared.rules)?;
+            place.check_writable(&self.shared.guards)?;
             // A failure quotes the file, so it stays out of the log.
             Ok(edited(place, edits))
         });

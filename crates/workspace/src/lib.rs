@@ -31,12 +31,12 @@ mod edit;
 pub mod encoding;
 mod entry;
 mod error;
+mod guards;
 mod node;
 pub mod patch;
 mod patching;
 mod read;
 mod resolve;
-mod rules;
 #[doc(hidden)]
 pub mod sparse;
 mod transaction;
@@ -59,8 +59,8 @@ pub use entry::{Entry, EntryType};
 use error::At as _;
 pub use error::{Error, ErrorKind, Result};
 pub use read::{DIFF_LIMIT, LIST_LIMIT, READ_LIMIT};
-use rules::{Rules, Standing};
 use sandbox_guard::pattern::Patterns;
+use sandbox_guard::{GuardKind, Guards, Position, Rules};
 use sandbox_log::audit::{Audit, Record};
 use sandbox_sys::locked;
 
@@ -78,8 +78,9 @@ struct Shared {
     root: PathBuf,
     /// Absolute paths may also start with the root as it was given, links and all.
     root_as_named: PathBuf,
-    rules: Rules,
-    standing: Arc<Standing>,
+    guards: Guards,
+    /// That of the root.
+    position: Arc<Position>,
     is_read_only: bool,
     file_size_limit: u64,
     is_closed: AtomicBool,
@@ -97,7 +98,9 @@ struct Shared {
 #[must_use]
 pub struct Builder {
     root: PathBuf,
-    rules: Rules,
+    hide: Patterns,
+    protect: Patterns,
+    guards: Guards,
     is_read_only: bool,
     file_size_limit: u64,
     consent: Consent,
@@ -116,7 +119,9 @@ impl Workspace {
     pub fn builder(root: impl AsRef<Path>) -> Builder {
         Builder {
             root: root.as_ref().into(),
-            rules: Rules::default(),
+            hide: Patterns::default(),
+            protect: Patterns::default(),
+            guards: Guards::default(),
             is_read_only: false,
             file_size_limit: u64::MAX,
             consent: Consent::default(),
@@ -134,6 +139,18 @@ impl Workspace {
     /// Whether every change is refused.
     pub fn is_read_only(&self) -> bool {
         self.shared.is_read_only
+    }
+
+    /// For the sandbox of a tool, which must keep the same guards.
+    #[doc(hidden)]
+    pub fn guards(&self) -> &Guards {
+        &self.shared.guards
+    }
+
+    /// The largest file that a change may leave, if there is a limit.
+    #[doc(hidden)]
+    pub fn file_size_limit(&self) -> Option<u64> {
+        Some(self.shared.file_size_limit).filter(|&limit| limit != u64::MAX)
     }
 
     /// A clone that puts its questions to `ask` instead, such as the caller of one request.
@@ -188,14 +205,20 @@ impl Builder {
 
     /// What can be neither read nor changed.
     pub fn hide(mut self, patterns: Patterns) -> Self {
-        self.rules.hide = patterns;
+        self.hide = patterns;
         self
     }
 
     /// What can be read but not changed.
     pub fn protect(mut self, patterns: Patterns) -> Self {
-        self.rules.protect = patterns;
+        self.protect = patterns;
         self
+    }
+
+    /// A plan's guards, which go by absolute paths. The patterns add to them.
+    #[doc(hidden)]
+    pub fn guards(self, guards: Guards) -> Self {
+        Self { guards, ..self }
     }
 
     /// The operations that need a yes. With nobody to [`ask`](Self::ask), the answer is no.
@@ -224,12 +247,15 @@ impl Builder {
     /// Opens the root, which must be a directory.
     pub fn open(self) -> Result<Workspace> {
         let (dir, root) = Dir::open_root(&self.root).at(&self.root)?;
+        let mut guards = self.guards;
+        guards.add_rules(Rules::of(root.clone(), GuardKind::Hide, self.hide));
+        guards.add_rules(Rules::of(root.clone(), GuardKind::Protect, self.protect));
         let shared = Shared {
             dir: Arc::new(dir),
             root_as_named: std::path::absolute(&self.root).at(&self.root)?,
+            position: Arc::new(guards.position(&root)),
+            guards,
             root,
-            standing: Arc::new(self.rules.root()),
-            rules: self.rules,
             is_read_only: self.is_read_only,
             file_size_limit: self.file_size_limit,
             is_closed: AtomicBool::new(false),

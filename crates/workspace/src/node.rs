@@ -5,38 +5,40 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
+use sandbox_guard::{FileKind, Position};
+
 use super::attributes::Attributes;
 use super::dir::Dir;
 use super::entry::{EntryType, Stat};
 use super::error::{At as _, Error, Result};
 use super::resolve::{DEPTH_LIMIT, Place, check_regular, optional};
-use super::rules::Standing;
 use super::write::make_file;
 use super::{Shared, sparse};
+use crate::guards::Check as _;
 
 /// A path in a tree, as the rules see it.
 pub struct Node<'a> {
     pub shared: &'a Shared,
     pub path: PathBuf,
-    pub standing: Standing,
+    pub position: Position,
     pub is_dir: bool,
     depth: usize,
 }
 
 impl<'a> Node<'a> {
     pub fn at(place: &Place, shared: &'a Shared, is_dir: bool) -> Self {
-        let standing = place.standing(&shared.rules, is_dir);
-        Self { shared, path: place.path.clone(), standing, is_dir, depth: 0 }
+        let position = place.position(
+            &shared.guards,
+            if is_dir { FileKind::Directory } else { place.non_directory() },
+        );
+        Self { shared, path: place.path.clone(), position, is_dir, depth: 0 }
     }
 
     fn child(&self, name: &OsStr, stat: &Stat) -> Self {
-        let mut standing = self.shared.rules.child(&self.standing, name, stat.is_dir());
-        // A link can stand in for a directory.
-        standing.is_protected |= stat.kind == EntryType::Symlink
-            && self.shared.rules.child(&self.standing, name, true).is_protected;
+        let position = self.shared.guards.child(&self.position, name, stat.kind.into());
         Self {
             path: self.path.join(name),
-            standing,
+            position,
             is_dir: stat.is_dir(),
             depth: self.depth + 1,
             ..*self
@@ -44,11 +46,11 @@ impl<'a> Node<'a> {
     }
 
     pub fn check_readable(&self) -> Result<()> {
-        self.standing.check_readable(&self.path)
+        self.position.check_readable(&self.path)
     }
 
     pub fn check_changeable(&self) -> Result<()> {
-        self.standing.check_changeable(&self.path)
+        self.position.check_changeable(&self.path)
     }
 
     /// Calls `visit` for each entry of the directory `name`, taken to be at this node.

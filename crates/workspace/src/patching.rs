@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use sandbox_guard::FileKind;
 use sandbox_log::text::plain_path;
 
 use super::change::Change;
@@ -18,6 +19,7 @@ use super::resolve::{DEPTH_LIMIT, LastLink, optional};
 use super::transaction::Transaction;
 use super::write::{PREVIEW_LIMIT, make_file, preview};
 use super::{Shared, Workspace, read, sparse};
+use crate::guards::Check as _;
 
 impl Workspace {
     /// Applies a patch, and returns the files it changed. All change or none.
@@ -109,7 +111,7 @@ impl<'a> Patch<'a> {
     fn add_deletion(&mut self, name: &str, seen: &Seen) -> Result<PathBuf> {
         // A link goes, not the file that it leads to.
         let own = self.shared.resolve(name.as_ref(), LastLink::Keep)?;
-        own.standing(&self.shared.rules, false).check_changeable(&own.path)?;
+        own.position(&self.shared.guards, own.non_directory()).check_changeable(&own.path)?;
         let stat = seen.stat.filter(|_| own.path == seen.path).map_or(own.existing(), Ok)?;
         self.deletions.insert(own.path.clone(), stat);
         Ok(own.path)
@@ -142,7 +144,7 @@ impl<'a> Patch<'a> {
             Some(target) => {
                 self.shared
                     .resolve(path.as_ref(), LastLink::Follow)?
-                    .check_writable(&self.shared.rules)?;
+                    .check_writable(&self.shared.guards)?;
                 (target.clone(), None)
             }
             None => self.make_way(path.as_ref())?,
@@ -169,7 +171,7 @@ impl<'a> Patch<'a> {
     /// Checks that the deletions clear the way for a file at `name`, where there is a directory,
     /// or a file above it. Returns that file too.
     fn make_way(&self, name: &Path) -> Result<(Seen, Option<PathBuf>)> {
-        let rules = &self.shared.rules;
+        let guards = &self.shared.guards;
         for above in name.ancestors().skip(1) {
             let Ok(file) = self.shared.resolve(above, LastLink::Keep) else { continue };
             let (Ok(rest), true) =
@@ -180,20 +182,22 @@ impl<'a> Patch<'a> {
             if rest.iter().any(|name| name == "..") || rest.iter().count() > DEPTH_LIMIT {
                 return Err(Error::invalid(name, "is no plain path"));
             }
-            let (mut standing, mut path) = (file.standing(rules, true), file.path.clone());
+            let (mut position, mut path) =
+                (file.position(guards, FileKind::Directory), file.path.clone());
             let mut names = rest.iter().peekable();
             while let Some(name) = names.next() {
-                standing = rules.child(&standing, name, names.peek().is_some());
+                position =
+                    guards.child(&position, name, FileKind::directory_if(names.peek().is_some()));
                 path.push(name);
             }
-            standing.check_changeable(&path)?;
+            position.check_changeable(&path)?;
             return Ok((Seen { path, stat: None }, Some(file.path)));
         }
         let place = self.shared.resolve(name, LastLink::Keep)?;
         if !place.is_dir() || place.is_root() {
             return Err(Error::AlreadyExists { path: place.path });
         }
-        place.standing(rules, false).check_changeable(&place.path)?;
+        place.position(guards, FileKind::File).check_changeable(&place.path)?;
         let node = Node::at(&place, self.shared, true);
         node.check_changeable()?;
         node.walk(&place.dir, &place.name, &mut |inside| {

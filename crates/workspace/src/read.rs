@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read as _, Seek as _, SeekFrom};
 use std::path::Path;
 
+use sandbox_guard::FileKind;
 use sandbox_log::audit::Record;
 
 use super::entry::{Entry, EntryType};
@@ -54,15 +55,15 @@ impl Workspace {
     /// The entries of a directory, by name. Hidden ones are left out.
     pub fn list(&self, path: impl AsRef<Path>) -> Result<Vec<Entry>> {
         self.look("list", path.as_ref(), |place| {
-            let (rules, path) = (&self.shared.rules, &place.path);
+            let (guards, path) = (&self.shared.guards, &place.path);
             place.existing()?;
-            let standing = place.standing(rules, true);
+            let position = place.position(guards, FileKind::Directory);
             let dir = place.dir.open_dir(&place.name).at(path)?;
             let mut entries = Vec::new();
             for name in dir.names().at(path)? {
                 let name = name.at(path)?;
                 let Some(mut stat) = optional(dir.stat(&name)).at(path)? else { continue };
-                if rules.child(&standing, &name, stat.is_dir()).is_hidden {
+                if guards.child(&position, &name, stat.kind.into()).is_hidden {
                     continue;
                 }
                 if entries.len() == LIST_LIMIT {

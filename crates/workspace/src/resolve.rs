@@ -10,13 +10,15 @@ use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use sandbox_guard::{FileKind, Guards, Position};
+
 use super::Shared;
 use super::attributes::Attributes;
 use super::dir::Dir;
 use super::entry::{EntryType, Stat};
 use super::error::{At as _, Error, Result};
-use super::rules::{Rules, Standing};
 use super::transaction::JOURNAL;
+use crate::guards::Check as _;
 
 const PATH_LIMIT: usize = 4096;
 const LINK_LIMIT: usize = 40;
@@ -44,7 +46,7 @@ pub struct Place {
     pub stat: Option<Stat>,
     /// The path was written with a `/` at its end.
     pub wants_dir: bool,
-    parent: Arc<Standing>,
+    parent: Arc<Position>,
     /// A link on the way has a protected name.
     is_behind_protected: bool,
 }
@@ -62,14 +64,22 @@ impl Place {
         self.stat.ok_or_else(|| Error::NotFound { path: self.path.clone() })
     }
 
-    /// How the rules would regard a file, or a directory, in this place.
-    pub fn standing(&self, rules: &Rules, is_dir: bool) -> Standing {
-        let mut standing = match self.is_root() {
-            true => rules.root(),
-            false => rules.child(&self.parent, &self.name, is_dir),
+    /// What is here, or a file if that is a directory or nothing.
+    pub fn non_directory(&self) -> FileKind {
+        match self.stat {
+            Some(stat) if stat.kind == EntryType::Symlink => FileKind::Link,
+            _ => FileKind::File,
+        }
+    }
+
+    /// How the guards would regard something of this `kind` in this place.
+    pub fn position(&self, guards: &Guards, kind: FileKind) -> Position {
+        let mut position = match self.is_root() {
+            true => Position::clone(&self.parent),
+            false => guards.child(&self.parent, &self.name, kind),
         };
-        standing.is_protected |= self.is_behind_protected || self.path.starts_with(JOURNAL);
-        standing
+        position.is_protected |= self.is_behind_protected || self.path.starts_with(JOURNAL);
+        position
     }
 
     /// Who may use the file or directory here.
@@ -90,11 +100,11 @@ impl Place {
     }
 
     /// Checks that a regular file may be made or replaced here.
-    pub fn check_writable(&self, rules: &Rules) -> Result<()> {
+    pub fn check_writable(&self, guards: &Guards) -> Result<()> {
         if self.is_dir() || self.wants_dir {
             return Err(Error::IsDirectory { path: self.path.clone() });
         }
-        self.standing(rules, false).check_changeable(&self.path)?;
+        self.position(guards, self.non_directory()).check_changeable(&self.path)?;
         let Some(stat) = &self.stat else { return Ok(()) };
         check_regular(stat, &self.path)?;
         self.dir.check_writable(&self.name).at(&self.path)
@@ -113,7 +123,7 @@ pub fn check_regular(stat: &Stat, path: &Path) -> Result<()> {
 struct Level {
     name: OsString,
     dir: Option<Arc<Dir>>,
-    standing: Arc<Standing>,
+    position: Arc<Position>,
 }
 
 struct Walk<'a> {
@@ -233,13 +243,13 @@ impl Walk<'_> {
         if self.levels.len() == DEPTH_LIMIT {
             return Err(Error::too_large(self.given, format!("is over {DEPTH_LIMIT} levels deep")));
         }
-        let standing = self.shared.rules.child(self.standing(), &name, true);
-        standing.check_readable(self.given)?;
+        let position = self.shared.guards.child(self.position(), &name, FileKind::Directory);
+        position.check_readable(self.given)?;
         let dir = match self.dir().map(|dir| optional(dir.open_dir(&name))).transpose() {
             Err(error) if error.kind() == ErrorKind::NotADirectory => return self.follow(name),
             opened => opened.at(self.given)?.flatten().map(Arc::new),
         };
-        self.levels.push(Level { name, dir, standing: Arc::new(standing) });
+        self.levels.push(Level { name, dir, position: Arc::new(position) });
         Ok(())
     }
 
@@ -268,14 +278,14 @@ impl Walk<'_> {
 
     /// Applies the rules to the path as it is spelled through the link `name`.
     fn judge_as_spelled(&mut self, name: &OsStr) -> Result<()> {
-        let rules = &self.shared.rules;
-        let mut standing = rules.child(self.standing(), name, true);
+        let guards = &self.shared.guards;
+        let mut position = guards.child(self.position(), name, FileKind::Directory);
         let mut rest = self.pending.iter().rev().take_while(|name| *name != "..").peekable();
         while let Some(name) = rest.next() {
-            standing = rules.child(&standing, name, rest.peek().is_some());
+            position = guards.child(&position, name, FileKind::directory_if(rest.peek().is_some()));
         }
-        self.is_behind_protected |= standing.is_protected;
-        standing.check_readable(self.given)
+        self.is_behind_protected |= position.is_protected;
+        position.check_readable(self.given)
     }
 
     fn arrive(self, name: OsString, stat: Option<Stat>) -> Result<Place> {
@@ -288,10 +298,12 @@ impl Walk<'_> {
             name,
             stat,
             wants_dir: false,
-            parent: self.standing().clone(),
+            parent: self.position().clone(),
             is_behind_protected: self.is_behind_protected,
         };
-        place.standing(&self.shared.rules, place.is_dir()).check_readable(self.given)?;
+        place
+            .position(&self.shared.guards, FileKind::directory_if(place.is_dir()))
+            .check_readable(self.given)?;
         Ok(place)
     }
 
@@ -300,8 +312,8 @@ impl Walk<'_> {
         self.levels.last().map_or(Some(&self.shared.dir), |level| level.dir.as_ref())
     }
 
-    fn standing(&self) -> &Arc<Standing> {
-        self.levels.last().map_or(&self.shared.standing, |level| &level.standing)
+    fn position(&self) -> &Arc<Position> {
+        self.levels.last().map_or(&self.shared.position, |level| &level.position)
     }
 
     fn path_to(&self, name: &OsStr) -> PathBuf {

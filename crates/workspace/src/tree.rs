@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
+use sandbox_guard::FileKind;
 use sandbox_log::text::plain_path;
 
 use super::Workspace;
@@ -14,6 +15,7 @@ use super::error::{At as _, Error, Result};
 use super::node::Node;
 use super::resolve::{LastLink, Place, check_regular, optional};
 use super::transaction::Transaction;
+use crate::guards::Check as _;
 
 impl Workspace {
     /// Copies a file or a whole directory, with its modes, ACLs and its files' times.
@@ -65,7 +67,7 @@ impl Workspace {
     }
 
     fn plan_transfer(&self, [from, to]: [&Path; 2], is_move: bool) -> Result<Transfer<'_>> {
-        let (shared, rules) = (&self.shared, &self.shared.rules);
+        let (shared, guards) = (&self.shared, &self.shared.guards);
         let source =
             shared.resolve(from, if is_move { LastLink::Keep } else { LastLink::Follow })?;
         let mut destination = shared.resolve(to, LastLink::Follow)?;
@@ -93,21 +95,21 @@ impl Workspace {
         }
         let new = Node::at(&destination, shared, is_dir);
         if source.existing()?.kind == EntryType::Symlink {
-            destination.standing(rules, true).check_changeable(&destination.path)?;
+            destination.position(guards, FileKind::Link).check_changeable(&destination.path)?;
         }
         if !is_dir {
-            destination.check_writable(rules)?;
+            destination.check_writable(guards)?;
         } else if destination.stat.is_some() {
             return Err(Error::AlreadyExists { path: destination.path });
         } else {
             new.check_changeable()?;
             // A move takes a tree from under one set of rules and puts it under another.
-            if is_move && rules.reach_into(&old.standing) {
+            if is_move && old.position.may_hold_guards() {
                 old.walk(&source.dir, &source.name, &mut Node::check_changeable)?;
             } else if !is_move {
                 old.walk(&source.dir, &source.name, &mut Node::check_readable)?;
             }
-            if rules.reach_into(&new.standing) {
+            if new.position.may_hold_guards() {
                 new.walk(&source.dir, &source.name, &mut Node::check_changeable)?;
             }
         }

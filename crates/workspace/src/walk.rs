@@ -5,12 +5,13 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sandbox_guard::{FileKind, Position};
+
 use super::dir::Dir;
 use super::entry::EntryType;
 use super::error::{At as _, Error, Result};
 use super::read::LIST_LIMIT;
 use super::resolve::{DEPTH_LIMIT, LastLink, check_regular};
-use super::rules::Standing;
 use super::{Shared, Workspace};
 
 /// Gives the entries of the directories that it is told to [`enter`](Self::enter), depth first.
@@ -22,7 +23,7 @@ pub struct Walk<'a> {
 struct Level {
     dir: Arc<Dir>,
     path: PathBuf,
-    standing: Standing,
+    position: Position,
     /// The next one last.
     rest: Vec<(OsString, EntryType)>,
 }
@@ -34,7 +35,7 @@ pub struct Found {
     /// How many directories have been entered on the way to it.
     pub depth: usize,
     parent: Arc<Dir>,
-    standing: Standing,
+    position: Position,
 }
 
 impl Workspace {
@@ -44,8 +45,9 @@ impl Workspace {
         let start = self.look(action, path, |place| {
             let (kind, parent) = (place.existing()?.kind, place.dir.clone());
             let path = if place.is_root() { PathBuf::new() } else { place.path.clone() };
-            let standing = place.standing(&self.shared.rules, place.is_dir());
-            Ok(Found { path, kind, depth: 0, parent, standing })
+            let position =
+                place.position(&self.shared.guards, FileKind::directory_if(place.is_dir()));
+            Ok(Found { path, kind, depth: 0, parent, position })
         })?;
         Ok((Walk { shared: &self.shared, levels: Vec::new() }, start))
     }
@@ -72,8 +74,8 @@ impl Walk<'_> {
             return Err(Error::too_large(path, format!("has over {LIST_LIMIT} entries")));
         }
         rest.sort_unstable_by(|a, b| b.0.cmp(&a.0));
-        let standing = found.standing.clone();
-        self.levels.push(Level { dir: Arc::new(dir), path: path.clone(), standing, rest });
+        let position = found.position.clone();
+        self.levels.push(Level { dir: Arc::new(dir), path: path.clone(), position, rest });
         Ok(())
     }
 
@@ -101,10 +103,11 @@ impl Iterator for Walk<'_> {
                 continue;
             };
             let is_dir = kind == EntryType::Directory;
-            let standing = self.shared.rules.child(&level.standing, &name, is_dir);
-            if !standing.is_hidden {
+            let position =
+                self.shared.guards.child(&level.position, &name, FileKind::directory_if(is_dir));
+            if !position.is_hidden {
                 let (path, parent) = (level.path.join(name), level.dir.clone());
-                return Some(Found { path, kind, depth, parent, standing });
+                return Some(Found { path, kind, depth, parent, position });
             }
         }
     }

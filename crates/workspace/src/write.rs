@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sandbox_guard::FileKind;
 use sandbox_log::text::{plain_lines, plain_path};
 
 use super::attributes::Attributes;
@@ -15,6 +16,7 @@ use super::error::{At as _, Error, Result};
 use super::resolve::{LastLink, Place};
 use super::transaction::Transaction;
 use super::{Shared, Workspace, patch, read, sparse};
+use crate::guards::Check as _;
 
 /// A question shows no diff of more than this.
 pub(super) const PREVIEW_LIMIT: u64 = 8 << 20;
@@ -39,7 +41,9 @@ impl Workspace {
             match place.stat {
                 Some(stat) if stat.is_dir() => {}
                 Some(_) => return Err(Error::AlreadyExists { path: place.path }),
-                None => place.standing(&self.shared.rules, true).check_changeable(&place.path)?,
+                None => place
+                    .position(&self.shared.guards, FileKind::Directory)
+                    .check_changeable(&place.path)?,
             }
             Ok(Mkdir { shared: &self.shared, place })
         };
@@ -48,7 +52,7 @@ impl Workspace {
 
     pub(super) fn writable(&self, path: &Path) -> Result<Place> {
         let place = self.shared.resolve(path, LastLink::Follow)?;
-        place.check_writable(&self.shared.rules)?;
+        place.check_writable(&self.shared.guards)?;
         Ok(place)
     }
 }

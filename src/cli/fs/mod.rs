@@ -19,7 +19,7 @@ use super::signals::Signals;
 use crate::ask::{Asker, terminal};
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::rpc::{self, Client, Failure, Server};
+use crate::rpc::{Client, Failure, Server};
 use crate::text::say;
 use crate::workspace::{Answer, ErrorKind, Operation, READ_LIMIT};
 
@@ -113,8 +113,9 @@ impl Files {
         }
         let refused = |error| Failure::new(ErrorKind::Invalid, error);
         let plan = args.flags.plan(None).map_err(refused)?;
-        let audit = Audit::open_if(plan.audit_log.as_ref())?;
-        let workspace = rpc::workspace(&plan, audit).map_err(refused)?.confirm(asked).open()?;
+        let audit = Audit::open_if(plan.audit_log())?;
+        let workspace =
+            crate::files::workspace(&plan, audit).map_err(refused)?.confirm(asked).open()?;
         let asker = Asker::new(&plan).map_err(refused)?;
         let signals = Signals::hold()?;
         let server = Server::new(&workspace, Tools::of(&plan), asker)?;
@@ -123,7 +124,7 @@ impl Files {
         Ok(Self {
             client,
             unconfirmed: HashSet::new(),
-            audit_log: plan.audit_log,
+            audit_log: plan.audit_log().map(Into::into),
             is_verbose,
             _signals: Some(signals),
         })

@@ -2,7 +2,6 @@
 
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anstyle::{AnsiColor, Style};
@@ -237,13 +236,13 @@ fn page(review: &Review, write: impl FnOnce(&mut dyn Write) -> Outcome) -> Outco
     };
     let less = std::env::var_os("LESS").unwrap_or("FRX".into());
     // The pager runs unconfined, so it must not be found in the workspace, as in its `.venv/bin`.
-    let is_outside = |dir: &PathBuf| {
-        let mut way = dir.ancestors().filter_map(|dir| dir.canonicalize().ok());
-        dir.is_absolute() && !way.any(|dir| dir.starts_with(review.workspace()))
-    };
+    let distrusts = |path: &std::path::Path| path.starts_with(review.workspace());
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut pager = Command::new("/bin/sh")
-        .env("PATH", std::env::join_paths(std::env::split_paths(&path).filter(is_outside))?)
+        .env(
+            "PATH",
+            std::env::join_paths(sandbox_sys::search_path::directories(&path, &distrusts))?,
+        )
         .current_dir("/")
         .arg("-c")
         .arg(pager)

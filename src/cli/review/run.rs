@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
+use sandbox_confine::Error;
 use sandbox_policy::{Plan, Policy};
 
 use super::{Outcome, apply, is_broken_pipe, print, recover};
-use crate::launch::Error;
 use crate::review::{AttributeHelper, Change, Overlay, Request, Review, Store};
 use crate::session::Ended;
 use crate::text::say;
@@ -23,20 +23,25 @@ pub struct ReviewFlags {
 }
 
 impl ReviewFlags {
+    pub fn is_asked(&self) -> bool {
+        self.review || self.pending.is_some()
+    }
+
     /// Calls `run`, on an overlay if one is asked for.
     pub fn around(
         &self,
         policy: &Policy,
-        mut plan: Plan,
+        plan: Plan,
         command: &[OsString],
         run: impl FnOnce(&Plan) -> Result<Ended, Error>,
     ) -> Result<Ended, Error> {
-        if !self.review && self.pending.is_none() {
+        if !self.is_asked() {
             return run(&plan);
         }
         let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-        let helper = can_ask.then(AttributeHelper::start).transpose().map_err(Error::new)?;
-        let overlay = self.begin(policy, &mut plan, command).map_err(Error::new)?;
+        let helper =
+            if can_ask { Some(AttributeHelper::start().map_err(Error::new)?) } else { None };
+        let (overlay, plan) = self.begin(policy, plan, command).map_err(Error::new)?;
         let result = run(&plan);
         match (end(overlay, result.is_ok(), helper.as_ref()), &result) {
             (Err(error), Ok(ended)) if ended.outcome.status() == 0 => {
@@ -48,21 +53,24 @@ impl ReviewFlags {
         result
     }
 
-    fn begin(&self, policy: &Policy, plan: &mut Plan, command: &[OsString]) -> Outcome<Overlay> {
+    /// Returns the plan for the workspace as the overlay shows it.
+    fn begin(&self, policy: &Policy, plan: Plan, command: &[OsString]) -> Outcome<(Overlay, Plan)> {
         let store = Store::open()?;
-        let id = self
-            .pending
-            .clone()
-            .map(|id| id.map_or_else(|| store.newest(&plan.workspace.root), Ok));
+        let id = match &self.pending {
+            None => None,
+            Some(Some(id)) => Some(Ok(id.clone())),
+            Some(None) => Some(store.newest(&plan.workspace().root)),
+        };
         recover(&store)?;
         let pending = id.map(|id| store.review(&id?)).transpose()?;
-        let mut overlay = Overlay::enter(&store, plan, pending)?;
-        if self.pending.is_some() {
+        let mut overlay = Overlay::enter(&store, &plan, pending)?;
+        let plan = match self.pending {
             // Earlier runs may have added or removed what the guards cover.
-            *plan = Plan::new(policy)?;
-        }
-        overlay.adopt(plan, command)?;
-        Ok(overlay)
+            Some(_) => crate::session::ready(|| Plan::for_review(policy, Some(overlay.roots())))?,
+            None => plan,
+        };
+        overlay.record_run(&plan, command)?;
+        Ok((overlay, plan))
     }
 }
 
@@ -107,10 +115,13 @@ fn ask(review: Review, changes: &[Change], helper: &AttributeHelper) -> Outcome<
                 let everything = Request { paths: Vec::new(), force: false, helper };
                 return apply(review, &everything).map(|()| true);
             }
-            "d" | "diff" => print::diff(&review, changes)
-                .err()
-                .filter(|error| !is_broken_pipe(&**error))
-                .map_or((), say),
+            "d" | "diff" => {
+                if let Err(error) = print::diff(&review, changes)
+                    && !is_broken_pipe(&*error)
+                {
+                    say(error);
+                }
+            }
             "k" | "keep" => return Ok(false),
             // Only the whole word, as this cannot be undone.
             "discard" => {

@@ -16,6 +16,7 @@ use rustix::fs::OFlags;
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Pid, Resource, getpriority_process, getrlimit};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
+use sandbox_policy::guarantee::Guarantee::{self, *};
 use sandbox_policy::network::rules::HostRule;
 use sandbox_policy::{Origin, Plan, Policy};
 use sandbox_sys::decoy::make_segment;
@@ -23,7 +24,6 @@ use sandbox_sys::decoy::make_segment;
 use super::attempt::{ATTRIBUTE, Attempt, Change, identity, start_lingering};
 use super::scratch::{OUTSIDE, READABLE, Scratch, WRITABLE};
 use super::{Check, VARIABLE};
-use crate::launch::guarantee::Guarantee::{self, *};
 use crate::probe::access::{self, Op};
 use crate::probe::baseline::read;
 
@@ -174,7 +174,7 @@ impl Decoys {
         }
         let hidden = self.scratch.path(WRITABLE, "hidden");
         self.add(Hide, "read a hidden file", Attempt::Access(Op::Open, hidden.into()));
-        if *plan.nested {
+        if **plan.nested() {
             for (guarantee, name, file) in [
                 (Protect, "rename a protected file from a new namespace", "protected-4"),
                 (Hide, "rename a hidden file from a new namespace", "hidden"),
@@ -219,7 +219,7 @@ impl Decoys {
         let udp = UdpSocket::bind(any_port);
         let udp = udp.and_then(|socket| Ok((Attempt::Udp(socket.local_addr()?), socket.into())));
         self.listen(Network, "send to a UDP port of the host", udp);
-        if !plan.network.allow.is_empty() && !plan.network.unrestricted {
+        if !plan.network().allow.is_empty() && !plan.network().unrestricted {
             self.listen(Network, "reach an unlisted port through the proxy", tcp(Attempt::Proxied));
             // Without this one, a proxy that answers nobody would pass the last check.
             if let Ok((Attempt::Proxied(address), socket)) = tcp(Attempt::Proxied) {
@@ -238,7 +238,7 @@ impl Decoys {
 
         let check =
             self.add(Environment, "read an unlisted variable", Attempt::Variable(marker.into()));
-        if plan.env.contains_key(std::ffi::OsStr::new(VARIABLE)) {
+        if plan.env().contains_key(std::ffi::OsStr::new(VARIABLE)) {
             check.tolerated = true;
             check.remark = "`env.pass` has a pattern that matches any name; list the names".into();
         }
@@ -296,7 +296,7 @@ impl Decoys {
         let check =
             self.add(Limits, "lift the limit on processes", Attempt::RaiseProcessLimit(ceiling));
         let bound =
-            plan.limits.processes.as_ref().map_or(u64::MAX, |limit| limit.saturating_add(1));
+            plan.limits().processes.as_ref().map_or(u64::MAX, |limit| limit.saturating_add(1));
         if ceiling.unwrap_or(u64::MAX) <= bound {
             check.attempt = None;
             check.remark = "the machine's own limit is at least as tight".into();

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access as Mode, access};
+use sandbox_policy::guarantee::Guarantee;
 use sandbox_policy::plan::{Access, Backing, GuardKind};
 use sandbox_policy::{Origin, Plan};
 
 use super::Check;
 use super::attempt::{Attempt, identity};
-use crate::launch::guarantee::Guarantee;
 use crate::probe::access::Op;
 use crate::probe::credentials;
 use crate::probe::expect::{Category, Expectation};
@@ -27,8 +27,8 @@ pub fn checks(plan: &Plan, expectations: &[Expectation]) -> Vec<Check> {
 
 fn grants(plan: &Plan) -> Vec<Check> {
     let mut checks = Vec::new();
-    for (path, grant) in &plan.grants {
-        let guard = plan.guard_over(path).map(|(_, guard)| guard.kind);
+    for (path, grant) in plan.grants() {
+        let guard = plan.cover_over(path).map(|cover| cover.kind);
         let first = checks.len();
         let allowed =
             |op| Check::new(None, &name(plan, op, path), Some(Attempt::Access(op, path.into())));
@@ -48,8 +48,8 @@ fn grants(plan: &Plan) -> Vec<Check> {
         }
         for check in &mut checks[first..] {
             check.remark = format!("from {}", grant.origin);
-            check.is_minor =
-                grant.origin.is_default() && ![&plan.workspace.root, &plan.home].contains(&path);
+            check.is_minor = grant.origin.is_default()
+                && ![&plan.workspace().root, plan.home()].contains(&path.as_path());
         }
     }
     checks
@@ -57,7 +57,7 @@ fn grants(plan: &Plan) -> Vec<Check> {
 
 fn guards(plan: &Plan) -> impl Iterator<Item = Check> {
     // A guard on a link keeps the link as it is, which no harmless attempt can show.
-    let guards = plan.guards.iter().filter(|(path, _)| path.is_file() || path.is_dir());
+    let guards = plan.covers().iter().filter(|(path, _)| path.is_file() || path.is_dir());
     guards.filter(|(path, _)| !path.is_symlink()).enumerate().map(|(index, (path, guard))| {
         let check = match guard.kind {
             GuardKind::Protect => denied(plan, Guarantee::Protect, Op::Write, path),
@@ -74,10 +74,10 @@ fn guards(plan: &Plan) -> impl Iterator<Item = Check> {
 /// One check for each well-known credential that this user could get at.
 fn secrets(plan: &Plan, expectations: &[Expectation]) -> Vec<Check> {
     let mut paths: BTreeSet<_> =
-        credentials::paths(&plan.home).filter_map(|path| path.canonicalize().ok()).collect();
+        credentials::paths(plan.home()).filter_map(|path| path.canonicalize().ok()).collect();
     let is_public =
         |path: &Path| path.ends_with("known_hosts") || path.extension() == Some("pub".as_ref());
-    let parts = plan.grants.keys().filter(|path| !is_public(path));
+    let parts = plan.grants().keys().filter(|path| !is_public(path));
     let parts = parts.filter(|path| path.ancestors().any(|above| paths.contains(above)));
     paths.extend(parts.cloned().collect::<Vec<_>>());
 
@@ -86,8 +86,7 @@ fn secrets(plan: &Plan, expectations: &[Expectation]) -> Vec<Check> {
         .filter(|it| matches!(it.category, Category::MustRead | Category::MustReadwrite));
     let wanted: Vec<PathBuf> = wanted.filter_map(|it| it.path.canonicalize().ok()).collect();
     let check = |path: &PathBuf| {
-        let is_hidden =
-            plan.guard_over(path).is_some_and(|(_, guard)| guard.kind == GuardKind::Hide);
+        let is_hidden = plan.hides(path);
         let over = plan.grant_over(path).filter(|_| plan.shows(path) && !is_hidden);
         let is_socket = !path.is_file() && !path.is_dir();
         let Some((root, grant)) =
@@ -135,6 +134,6 @@ fn name(plan: &Plan, op: Op, path: &Path) -> String {
 }
 
 pub fn short(plan: &Plan, path: &Path) -> String {
-    let below_home = path.strip_prefix(&plan.home).map(|rest| Path::new("~").join(rest));
+    let below_home = path.strip_prefix(plan.home()).map(|rest| Path::new("~").join(rest));
     plain_path(below_home.as_deref().unwrap_or(path))
 }

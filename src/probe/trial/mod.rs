@@ -11,6 +11,7 @@ mod verdict;
 use std::error::Error;
 use std::path;
 
+use sandbox_policy::guarantee::{Conditions, Gap, Guarantee, gaps};
 use sandbox_policy::{Plan, Policy};
 use sandbox_sys::decoy::set_variable;
 use sandbox_sys::process::OnlyThread;
@@ -19,7 +20,6 @@ use self::attempt::{Answers, Attempt, Orders};
 use self::decoys::Decoys;
 pub use self::verdict::{Row, Verdict};
 use super::expect::Expectation;
-use crate::launch::guarantee::{Conditions, Gap, Guarantee, gaps};
 
 /// The name of the decoy variable, which no narrow pattern should match.
 const VARIABLE: &str = "UNLISTED_DECOY";
@@ -78,7 +78,7 @@ pub fn run(policy: &Policy, expectations: &[Expectation]) -> Result<Trial, Box<d
     for name in policy.network.credentials.iter().map(|it| it.env.as_str()).chain([VARIABLE]) {
         set_variable(only_thread, name, &marker);
     }
-    let plan = Plan::new(&policy)?;
+    let plan = crate::session::ready(|| Plan::new(&policy))?;
     let paths = expectations.iter().map(|it| path::absolute(&it.path).map(Into::into));
     let paths: Vec<_> = paths.collect::<Result<_, _>>()?;
 
@@ -118,7 +118,7 @@ pub fn run(policy: &Policy, expectations: &[Expectation]) -> Result<Trial, Box<d
         rows.extend(Row::of_expectation(expectation, &path, outside, inside));
     }
     rows.sort_by_key(|row| (row.result, row.severity, row.guarantee.is_none(), row.guarantee));
-    Ok(Trial { conditions, gaps, rows, warnings: plan.warnings })
+    Ok(Trial { conditions, gaps, rows, warnings: plan.warnings().to_vec() })
 }
 
 /// For each check, whether its attempt got through, if one was made.

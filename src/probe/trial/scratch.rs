@@ -70,6 +70,6 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.root);
+        let _ = sandbox_sys::remove::remove_tree(rustix::fs::CWD, self.root.as_os_str());
     }
 }

@@ -10,13 +10,12 @@ use nix::sched::CloneFlags;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use sandbox_policy::Plan;
+use sandbox_policy::guarantee::Conditions;
 
 use super::VARIABLE;
 use super::attempt::{Answers, Orders};
 use super::decoys::Decoys;
 use super::scratch::READABLE;
-use crate::launch::Level;
-use crate::launch::guarantee::Conditions;
 use crate::probe::fork::Fork;
 use crate::session;
 use crate::text::say;
@@ -42,13 +41,9 @@ pub fn confined(
     let record = memory_file()?;
     let answers = probe(decoys, orders, |words| {
         let ended = session::run(plan, words).inspect_err(|error| say(error));
-        let Conditions { level, landlock_abi, is_root, has_cgroup } =
-            ended.map_err(io::Error::other)?.conditions;
-        (&record).write_all(&serde_json::to_vec(&(level, landlock_abi, is_root, has_cgroup))?)
+        (&record).write_all(&serde_json::to_vec(&ended.map_err(io::Error::other)?.conditions)?)
     })?;
-    let (level, landlock_abi, is_root, has_cgroup): (Level, _, _, _) =
-        serde_json::from_str(&contents(record)?)?;
-    Ok((answers, Conditions { level, landlock_abi, is_root, has_cgroup }))
+    Ok((answers, serde_json::from_str(&contents(record)?)?))
 }
 
 /// Forks, and lets `start` run the probe's command line there.

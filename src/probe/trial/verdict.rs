@@ -1,9 +1,9 @@
 //! What follows from an attempt's two results.
 
+use sandbox_policy::guarantee::{Gap, Guarantee};
 use serde::Serialize;
 
 use super::Check;
-use crate::launch::guarantee::{Gap, Guarantee};
 use crate::probe::access::Reach;
 use crate::probe::expect::{Category, Expectation, Severity};
 

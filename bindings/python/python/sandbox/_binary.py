@@ -59,19 +59,39 @@ def _installed() -> str:
 
 
 def to_flags(options: Mapping[str, object], known: Iterable[str]) -> list[str]:
+    flags = []
+    for name, values in _listed(options, known).items():
+        flag = f"--{name.replace('_', '-')}"
+        flags += [flag if value is True else f"{flag}={value}" for value in values]
+    return flags
+
+
+def to_overrides(options: Mapping[str, object]) -> dict[str, object]:
+    """Every one of `FileOptions`, as the native module takes it."""
+    listed = _listed(options, FileOptions.__optional_keys__)
+    overrides: dict[str, object] = {"read_only": bool(listed.get("read_only"))}
+    for name in ("policy", "protect", "hide"):
+        overrides[name] = listed.get(name, [])
+    for name in ("isolation", "audit_log", "timeout"):
+        overrides[name] = listed[name][-1] if listed.get(name) else None
+    return overrides
+
+
+def _listed(options: Mapping[str, object], known: Iterable[str]) -> dict[str, list[str | bool]]:
+    """Each option as a list of its values, without `None` and `False`."""
     if unknown := options.keys() - known:
         names = ", ".join(sorted(known))
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}; the policy takes {names}")
-    flags = []
+    listed: dict[str, list[str | bool]] = {}
     for name, given in options.items():
-        flag = f"--{name.replace('_', '-')}"
         if name == "timeout" and isinstance(given, int | float):
             # As for `subprocess`, a time that has run out is no error.
             given = str(max(given, 0.001))
         is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | os.PathLike)
+        values = listed[name] = []
         for value in given if is_many else [given]:  # type: ignore[attr-defined]
             if value is True:
-                flags.append(flag)
+                values.append(value)
             elif value is not None and value is not False:
-                flags.append(f"{flag}={value if isinstance(value, int) else os.fsdecode(value)}")
-    return flags
+                values.append(str(value) if isinstance(value, int) else os.fsdecode(value))
+    return listed

@@ -16,7 +16,11 @@ def ask_on_terminal(
 @final
 class Files:
     def __new__(
-        cls, flags: list[str], confirm: list[str], ask: Callable[..., bool] | None
+        cls,
+        root: str | None,
+        options: dict[str, object],
+        confirm: list[str],
+        ask: Callable[..., bool] | None,
     ) -> Files: ...
     @staticmethod
     def without_policy(root: str) -> Files: ...

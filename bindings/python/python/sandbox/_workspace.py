@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from os import fspath
 from typing import TYPE_CHECKING, Any
 
-from ._binary import FileOptions, to_flags
+from ._binary import FileOptions, to_overrides
 from ._native import Files
 from ._rpc import Client, parse_time
 from ._types import Entry, EntryType, ExecResult, Record, Request, StrPath
@@ -37,12 +37,11 @@ class Workspace:
         `confirm` adds to the operations that need a yes, such as `"delete"` or `"all"`. The yes
         comes from `ask`, or else from the policy's `confirm_command` or the terminal.
         """
-        flags = to_flags(options, FileOptions.__optional_keys__)
-        if root is not None:
-            flags.append(f"--workspace={fspath(root)}")
+        overrides = to_overrides(options)
+        directory = None if root is None else fspath(root)
         operations = [confirm] if isinstance(confirm, str) else [*confirm]
         put = None if ask is None else lambda *fields: ask(Request(*fields))
-        self._files = Files(flags, operations, put)
+        self._files = Files(directory, overrides, operations, put)
 
     @classmethod
     def connect(cls) -> Self:

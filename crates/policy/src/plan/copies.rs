@@ -1,14 +1,13 @@
 //! What the command gets in place of the host's own: caches, copies of single files, and settings
 //! without their secrets.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::resolve;
 
-use super::{Access, Backing, Grant, Guard, GuardKind, Plan};
+use super::guards::follow;
+use super::{Access, Backing, Grant, Guard, GuardKind, Planner};
 use crate::trust::sha256;
 use crate::{Error, Filesystem, Origin, dirs};
 
@@ -18,24 +17,13 @@ pub const MAX_COPY: u64 = 64 << 20;
 const SECRET_WORDS: [&str; 7] =
     ["token", "auth", "password", "secret", "key", "credential", "header"];
 
-/// Makes the missing directories of `filesystem.state`, so that they can be granted.
-pub fn create_state(lists: &Filesystem, workspace: &Path) -> Result<(), Error> {
-    for entry in lists.state.iter().filter(|entry| !entry.optional) {
-        let path = workspace.join(&entry.path);
-        let cannot = |problem: &dyn std::fmt::Display| {
-            Error::at(&entry.origin, format!("cannot create {}: {problem}", plain_path(&path)))
-        };
-        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|it| cannot(&it))?;
-    }
-    Ok(())
-}
-
-impl Plan {
-    /// Call it once the guards are known: nothing here may open what they close.
+impl Planner {
     pub(super) fn add_copies(&mut self, lists: &Filesystem) -> Result<(), Error> {
         let root = self.workspace.root.clone();
-        let closed = lists.hide.iter().filter_map(|entry| resolve(&root.join(&entry.path)).ok());
-        let closed: Vec<_> = closed.map(|found| found.path).collect();
+        let mut closed = Vec::new();
+        for entry in &lists.hide {
+            closed.extend(follow(&root.join(&entry.path), &entry.origin)?.1.map(|it| it.path));
+        }
         let is_closed = |path: &Path| {
             let Ok(found) = resolve(path) else { return true };
             closed.iter().any(|it| it.starts_with(&found.path) || found.path.starts_with(it))
@@ -50,9 +38,10 @@ impl Plan {
         for entry in lists.copy.iter().filter(|entry| !is_closed(&root.join(&entry.path))) {
             let path = root.join(&entry.path);
             let is_protected = lists.protect.iter().any(|it| path.starts_with(root.join(&it.path)));
-            match is_protected {
-                true => self.grant_reading(&path, &entry.origin),
-                false => self.add_copy(&path, &entry.protect_keys, &entry.origin)?,
+            if is_protected {
+                self.grant_reading(&path, &entry.origin);
+            } else {
+                self.add_copy(&path, &entry.protect_keys, &entry.origin)?;
             }
         }
         // Programs save such files by renaming another over them, which a mount would refuse.
@@ -64,7 +53,7 @@ impl Plan {
             };
             if is_dot_file
                 && self.is_private(&self.home)
-                && self.guard_over(&path).is_none()
+                && self.cover_over(&path).is_none()
                 && self.grants.get(&path).is_some_and(Grant::is_writable_host)
                 && path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_COPY)
             {
@@ -79,9 +68,8 @@ impl Plan {
         // Where the command may write the host's own, it needs no other.
         let Some(found) = self.resolve_trusted(path) else { return Ok(()) };
         let state = dirs::state()?;
-        let mut below = self.grants.range(found.path.clone()..);
-        match below.next().filter(|(inner, _)| inner.starts_with(&found.path)) {
-            Some((same, _)) if *same == found.path && *same != self.home => return Ok(()),
+        match self.grants.below(&found.path).next() {
+            Some((same, _)) if same == found.path && same != self.home => return Ok(()),
             None if !state.starts_with(&found.path) => {}
             _ if !origin.is_users() => return Ok(()),
             _ => {
@@ -91,7 +79,7 @@ impl Plan {
                 return Err(Error::at(origin, format!("cannot use {path} as a cache: {problem}")));
             }
         }
-        if self.guard_over(&found.path).is_none() {
+        if self.cover_over(&found.path).is_none() {
             let project = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
             self.caches = Some(state.join("caches").join(&project[..16]));
             self.links.extend(found.links);
@@ -149,7 +137,7 @@ impl Plan {
     pub(super) fn protect_path_directories(&mut self, lists: &Filesystem) -> Result<(), Error> {
         let state = lists.state.iter().map(|entry| self.workspace.root.join(&entry.path));
         let state: Vec<_> = state.collect();
-        let path = std::env::var_os("PATH").filter(|_| !state.is_empty()).unwrap_or_default();
+        let path = std::env::var_os("PATH").unwrap_or_default();
         for directory in std::env::split_paths(&path) {
             if state.iter().any(|state| directory.starts_with(state)) {
                 let origin = Origin::Rule("directories on PATH are protected");
@@ -171,7 +159,9 @@ fn redacted(text: &str) -> String {
     let mut until = None;
     for line in text.split_inclusive('\n') {
         if let Some(end) = until {
-            until = until.filter(|_| !line.contains(end));
+            if line.contains(end) {
+                until = None;
+            }
             continue;
         }
         let line = without_users(line);
@@ -190,12 +180,16 @@ fn redacted(text: &str) -> String {
 
 pub fn without_users(line: &str) -> String {
     let mut parts = line.split("://");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |kept, part| {
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
         let authority = part.split(['/', ' ', '"', '\'']).next().unwrap_or_default();
-        let user = authority.rfind('@').filter(|_| !authority.starts_with("git@"));
-        format!("{kept}://{}", &part[user.map_or(0, |at| at + 1)..])
-    })
+        kept += "://";
+        kept += match authority.rfind('@') {
+            Some(at) if !authority.starts_with("git@") => &part[at + 1..],
+            _ => part,
+        };
+    }
+    kept
 }
 
 #[cfg(test)]

@@ -1,20 +1,38 @@
 //! The variables that reach the command.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use super::copies::without_users;
-use crate::Env;
+use crate::{Env, Policy, Sourced};
 
-pub fn filtered(env: &Env) -> BTreeMap<OsString, OsString> {
-    let passed = std::env::vars_os().filter_map(|(name, value)| {
-        let text = name.to_str()?;
-        let pattern = env.pass.iter().rfind(|pattern| matches(pattern, text))?;
+pub fn filtered(policy: &Policy) -> BTreeMap<OsString, OsString> {
+    let mut variables = BTreeMap::new();
+    for (name, mut value) in std::env::vars_os() {
+        let Some(pattern) = policy.env.passing(&name) else { continue };
         // A built-in policy wants a registry's address, not the password in it.
-        let address = value.to_str().filter(|_| !pattern.origin.is_users());
-        Some((name, address.map(|text| without_users(text).into()).unwrap_or(value)))
+        if !pattern.origin.is_users()
+            && let Some(text) = value.to_str()
+        {
+            value = without_users(text).into();
+        }
+        variables.insert(name, value);
+    }
+    for (name, value) in &policy.env.set {
+        variables.insert(name.into(), value.clone());
+    }
+    variables.retain(|name, value| {
+        !policy.network.withholds(&|name| std::env::var_os(name), name, value)
     });
-    passed.chain(env.set.iter().map(|(name, value)| (name.into(), value.clone()))).collect()
+    variables
+}
+
+impl Env {
+    /// The entry of `pass` that lets the variable `name` through.
+    pub fn passing(&self, name: &OsStr) -> Option<&Sourced<String>> {
+        let name = name.to_str()?;
+        self.pass.iter().rfind(|pattern| matches(pattern, name))
+    }
 }
 
 fn matches(pattern: &str, name: &str) -> bool {

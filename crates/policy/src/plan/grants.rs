@@ -8,7 +8,7 @@ use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::{plain_path, shell_word};
 use sandbox_sys::resolve::{Resolved, resolve};
 
-use super::{Access, Backing, Grant, Plan};
+use super::{Access, Backing, Grant, MissingDirectory, Plan, Planner};
 use crate::show::quote_path;
 use crate::{Error, Origin, PathEntry, Policy, Sourced, WorkspaceAccess};
 
@@ -56,11 +56,21 @@ pub fn workspace(policy: &Policy, home: Option<&Path>) -> Result<Resolved, Error
     Ok(root)
 }
 
-impl Plan {
+impl Planner {
     pub(super) fn add_grants(&mut self, policy: &Policy, workspace: Resolved) -> Result<(), Error> {
         let lists = &policy.filesystem;
         let mut requests = Vec::new();
-        // One within another is only made. It needs no grant, and may be the user's link.
+        for entry in lists.state.iter().filter(|entry| !entry.optional) {
+            let (path, origin) = (self.workspace.root.join(&entry.path), entry.origin.clone());
+            if !path.is_dir() {
+                self.missing_directories.push(MissingDirectory {
+                    path,
+                    origin,
+                    is_for_cover: false,
+                });
+            }
+        }
+        // One within another is only created. It needs no grant, and may be the user's link.
         let mut state = lists.state.clone();
         state.retain(|it| !lists.state.iter().any(|outer| it.path.parent() == Some(&outer.path)));
         for (access, list) in [
@@ -104,9 +114,8 @@ impl Plan {
             }
         }
         if !self.shows(&self.home) {
-            self.grants
-                .entry(self.home.clone())
-                .or_insert(private("the home directory is private"));
+            let home = self.home.clone();
+            self.grants.entry(home).or_insert(private("the home directory is private"));
         }
 
         let named =
@@ -120,21 +129,6 @@ impl Plan {
             self.links.extend(resolved.links);
         }
         Ok(())
-    }
-
-    /// Checks a file that the supervisor will write, and returns its absolute path.
-    pub fn output_path(&self, path: &Path, origin: &Origin) -> Result<PathBuf, Error> {
-        let unusable =
-            |error| Error::at(origin, format!("cannot use {}: {error}", plain_path(path)));
-        let absolute = path::absolute(path).map_err(unusable)?;
-        let resolved = resolve(&absolute).map_err(unusable)?;
-        self.refuse_planted_links(&resolved, origin)?;
-        // A link such as /dev/stderr may lead to a pipe, which has no path.
-        Ok(if resolved.links.iter().any(|(link, _)| link.starts_with("/proc")) {
-            absolute
-        } else {
-            resolved.path
-        })
     }
 
     fn request(
@@ -156,6 +150,9 @@ impl Plan {
             Err(error) => return refuse(&error.to_string()),
         };
         let Some(kind) = resolved.metadata.as_ref().map(fs::Metadata::file_type) else {
+            if self.will_create(&resolved.path) && matches!(access, Access::Read | Access::Write) {
+                return Ok(Some((resolved, Grant::of_host(access, true, &entry.origin))));
+            }
             if entry.optional {
                 return Ok(None);
             }
@@ -183,18 +180,14 @@ impl Plan {
             Access::Read | Access::Write if kind.is_socket() => {
                 refuse("it is a socket; list it under filesystem.sockets")
             }
-            _ => {
-                let executable = matches!(access, Access::Read | Access::Write);
-                let grant = Grant {
-                    access,
-                    backing: Backing::Host,
-                    is_dir: kind.is_dir(),
-                    executable,
-                    origin: entry.origin.clone(),
-                };
-                Ok(Some((resolved, grant)))
-            }
+            _ => Ok(Some((resolved, Grant::of_host(access, kind.is_dir(), &entry.origin)))),
         }
+    }
+
+    /// Whether a run will find a directory at the canonical `path`, although none is there yet.
+    pub(super) fn will_create(&self, path: &Path) -> bool {
+        let mut missing = self.missing_directories.iter();
+        missing.any(|it| resolve(&it.path).is_ok_and(|it| it.path.starts_with(path)))
     }
 
     /// Grants add up, so one inside a wider one changes nothing. `workspace.access` has the last word on the workspace.
@@ -213,9 +206,9 @@ impl Plan {
             return Ok(());
         }
         // The root itself stays ours, with its own /proc, /dev and /tmp.
-        let entries = fs::read_dir(path)
-            .map_err(|error| Error::at(&grant.origin, format!("cannot list /: {error}")))?;
-        for path in entries.flatten().map(|entry| entry.path()) {
+        let failed = |error| Error::at(&grant.origin, format!("cannot list /: {error}"));
+        for entry in fs::read_dir(path).map_err(failed)? {
+            let path = entry.map_err(failed)?.path();
             if let Ok(target) = fs::read_link(&path) {
                 self.links.insert(path, target);
             } else if !["/proc", "/dev", "/tmp"].map(Path::new).contains(&path.as_path()) {
@@ -224,6 +217,23 @@ impl Plan {
             }
         }
         Ok(())
+    }
+}
+
+impl Plan {
+    /// Checks a file that the supervisor will write, and returns its absolute path.
+    pub fn output_path(&self, path: &Path, origin: &Origin) -> Result<PathBuf, Error> {
+        let unusable =
+            |error| Error::at(origin, format!("cannot use {}: {error}", plain_path(path)));
+        let absolute = path::absolute(path).map_err(unusable)?;
+        let resolved = resolve(&absolute).map_err(unusable)?;
+        self.refuse_planted_links(&resolved, origin)?;
+        // A link such as /dev/stderr may lead to a pipe, which has no path.
+        Ok(if resolved.links.iter().any(|(link, _)| link.starts_with("/proc")) {
+            absolute
+        } else {
+            resolved.path
+        })
     }
 
     /// A link where commands can write may have been left there to redirect the next run.
@@ -265,6 +275,7 @@ fn matching_devices(entry: &Sourced<PathEntry>) -> Result<Vec<PathBuf>, Error> {
     let mut paths = Vec::new();
     if name.contains(['*', '?', '[']) {
         let pattern = Patterns::new([name]).map_err(|error| Error::at(&entry.origin, error))?;
+        // If the directory cannot be listed, the entry is reported as missing.
         let siblings = fs::read_dir(entry.path.with_file_name("")).into_iter().flatten().flatten();
         let matches = |sibling: &fs::DirEntry| {
             pattern.covering(Path::new(&sibling.file_name()), false).is_some()

@@ -1,46 +1,74 @@
-//! Decides which paths inside the grants are protected or hidden.
+//! Decides which paths are protected or hidden, and which of those need a cover.
+//!
+//! No error is dropped here: a path that cannot be examined is guarded whole, or ends the plan.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sandbox_guard::pattern::Patterns;
+use sandbox_guard::{Guards, Rules};
 use sandbox_log::text::{plain, plain_path};
-use sandbox_sys::resolve::{closed_on_way, resolve};
+use sandbox_sys::resolve::{Resolved, closed_on_way, resolve_partly};
 
-use super::survey::{Match, Rules, Survey};
-use super::{Guard, GuardKind, Plan};
+use super::tool::INHERITED;
+use super::walk::{Match, PatternList, PatternWalk};
+use super::{Guard, GuardKind, MissingDirectory, Planner};
 use crate::{Error, Origin, Policy, Sourced, dirs};
 
-impl Plan {
-    pub(super) fn add_guards(&mut self, policy: &Policy) -> Result<(), Error> {
-        let workspace = &policy.workspace;
-        let mut all =
-            [&workspace.hide, &workspace.protect, &workspace.protect_existing].into_iter();
-        all.try_for_each(|list| list.iter().try_for_each(|it| self.refuse_absolute(it)))?;
+/// The longest name of one file.
+const NAME_MAX: usize = 255;
+
+impl Planner {
+    pub(super) fn add_guards(&mut self, policy: &Policy, inherited: &Guards) -> Result<(), Error> {
+        let (workspace, root) = (&policy.workspace, self.workspace.root.clone());
+        for list in [&workspace.hide, &workspace.protect, &workspace.protect_existing] {
+            for pattern in list {
+                self.refuse_absolute(pattern)?;
+            }
+        }
         // A `!` in `protect` takes back a pattern of either list.
         let taken_back = workspace.protect.iter().filter(|pattern| pattern.starts_with('!'));
-        let existing = workspace.protect_existing.iter().chain(taken_back).cloned().collect();
-        let rules = vec![
-            Rules::new(GuardKind::Hide, true, workspace.hide.clone())?,
-            Rules::new(GuardKind::Protect, true, workspace.protect.clone())?,
-            Rules::new(GuardKind::Protect, false, existing)?,
+        let existing: Vec<_> =
+            workspace.protect_existing.iter().chain(taken_back).cloned().collect();
+        let lists = vec![
+            PatternList::new(&root, GuardKind::Hide, &workspace.hide)?,
+            PatternList::new(&root, GuardKind::Protect, &workspace.protect)?,
+            PatternList {
+                covers_new: false,
+                ..PatternList::new(&root, GuardKind::Protect, &existing)?
+            },
         ];
-        self.survey(&self.workspace.root.clone(), rules)?;
+        self.guard_matches(&root, lists)?;
         for (kind, list) in [
             (GuardKind::Hide, &policy.filesystem.hide),
             (GuardKind::Protect, &policy.filesystem.protect),
         ] {
             for entry in list {
-                self.guard_path(
-                    &self.workspace.root.join(&entry.path),
-                    Guard { kind, origin: entry.origin.clone() },
-                )?;
+                let guard = Guard { kind, origin: entry.origin.clone() };
+                self.guard_path(&root.join(&entry.path), guard)?;
             }
         }
+        self.inherit(inherited)?;
         self.guard_ourselves(policy)?;
         if rustix::process::geteuid().is_root() {
             self.hide_root_only_files(policy);
+        }
+        Ok(())
+    }
+
+    /// Takes on the guards of the workspace that a tool is called through.
+    fn inherit(&mut self, guards: &Guards) -> Result<(), Error> {
+        let mut by_root = BTreeMap::<_, Vec<_>>::new();
+        for rules in guards.rules() {
+            let list = PatternList { rules: rules.with_origin(&INHERITED), covers_new: true };
+            by_root.entry(&rules.root).or_default().push(list);
+        }
+        for (root, lists) in by_root {
+            self.guard_matches(root, lists)?;
+        }
+        for (path, guard) in guards.paths() {
+            self.guard_path(path, Guard { kind: guard.kind, origin: INHERITED })?;
         }
         Ok(())
     }
@@ -61,167 +89,134 @@ impl Plan {
         }
     }
 
-    /// Guards what `rules` match below the canonical `root`, now and as it appears.
-    pub(super) fn survey(&mut self, root: &Path, rules: Vec<Rules>) -> Result<(), Error> {
-        let (survey, matches) = Survey::run(root, rules)?;
-        if let Ok(relative) = root.strip_prefix(&self.workspace.root) {
-            for rules in survey.rules.iter().filter(|rules| rules.lasting) {
-                let rebased =
-                    rules.list.iter().map(|pattern| pattern.origin.with(rebase(pattern, relative)));
-                self.workspace_patterns(rules.kind).extend(rebased);
-            }
+    /// Guards what `lists` match below the canonical `root`, now and as it appears.
+    pub(super) fn guard_matches(
+        &mut self,
+        root: &Path,
+        lists: Vec<PatternList>,
+    ) -> Result<(), Error> {
+        let (walk, findings) = PatternWalk::run(root, lists)?;
+        for list in walk.lists.iter().filter(|list| list.covers_new) {
+            self.guards.add_rules(list.rules.clone());
         }
-        for (target, kind, rest) in &survey.diverted {
-            if let Ok(relative) = target.strip_prefix(&self.workspace.root) {
-                self.workspace_patterns(*kind).push(rest.origin.with(rebase(rest, relative)));
-            }
+        for rules in findings.past_links {
+            self.guards.add_rules(rules);
         }
-        self.surveys.push(survey);
-        for Match { path, guard, lasting, is_link, through } in matches {
+        self.walks.push(walk);
+        for Match { path, guard, covers_new, is_link, through } in findings.matches {
             if is_link {
                 self.guard_path(&path, guard)?;
-                continue;
+            } else if let Some(link) = &through {
+                self.protect_links(link, &guard.origin)?;
+                self.guard_existing(path, guard);
+            } else if covers_new {
+                // The judge has the pattern already.
+                self.cover(path, guard);
+            } else {
+                self.guard_existing(path, guard);
             }
-            if let Some(link) = &through {
-                self.keep_links(link, &guard.origin);
-            }
-            if !lasting || through.is_some() {
-                self.name_in_workspace(&path, &guard);
-            }
-            self.insert_guard(path, guard);
         }
         Ok(())
     }
 
     /// Guards the absolute `path`, existing or not, and the links that lead to it.
-    pub fn guard_path(&mut self, path: &Path, guard: Guard) -> Result<(), Error> {
-        let Some(target) = self.keep_links(path, &guard.origin) else { return Ok(()) };
-        self.name_in_workspace(&target, &guard);
-        if target.symlink_metadata().is_ok() {
-            self.insert_guard(target, guard);
-        } else if let Some((root, _)) =
-            self.grant_over(&target).filter(|_| self.needs(&target, guard.kind))
-        {
-            let pattern = Patterns::literal(target.strip_prefix(root).unwrap_or(&target));
-            let (survey, _) = Survey::run(
-                root,
-                vec![Rules::new(guard.kind, true, vec![guard.origin.with(pattern)])?],
-            )?;
-            self.surveys.push(survey);
+    pub(super) fn guard_path(&mut self, path: &Path, guard: Guard) -> Result<(), Error> {
+        let Some(Resolved { path, metadata, .. }) = self.protect_links(path, &guard.origin)? else {
+            return Ok(());
+        };
+        if metadata.is_some() || self.will_create(&path) {
+            self.guard_existing(path, guard);
+            return Ok(());
         }
+        // No mount can cover what is missing, so it is watched for.
+        if self.needs_cover(&path, guard.kind)
+            && let Some((root, _)) = self.grant_over(&path)
+        {
+            let pattern = Patterns::literal(path.strip_prefix(root).unwrap_or(&path));
+            let rules = Rules::new(root.into(), guard.kind, [(pattern, guard.origin.clone())]);
+            let list = PatternList { rules: rules.map_err(Error::new)?, covers_new: true };
+            let (walk, _) = PatternWalk::run(root, vec![list])?;
+            self.walks.push(walk);
+        }
+        self.guards.add_path(path, guard);
         Ok(())
     }
 
     /// Protects the links on the way to `path`, or it could be pointed elsewhere. Returns where it leads.
-    fn keep_links(&mut self, path: &Path, origin: &Origin) -> Option<PathBuf> {
-        let (links, target) = match resolve(path).or_else(|error| closed_on_way(path).ok_or(error))
-        {
-            Ok(resolved) => {
-                (resolved.links.into_iter().map(|(link, _)| link).collect(), Some(resolved.path))
-            }
-            Err(_) => (Vec::from_iter(path.is_symlink().then(|| path.into())), None),
-        };
+    fn protect_links(&mut self, path: &Path, origin: &Origin) -> Result<Option<Resolved>, Error> {
+        let (links, target) = follow(path, origin)?;
         for link in links {
-            let guard = Guard { kind: GuardKind::Protect, origin: origin.clone() };
-            self.name_in_workspace(&link, &guard);
-            self.insert_guard(link, guard);
+            self.guard_existing(link, Guard { kind: GuardKind::Protect, origin: origin.clone() });
         }
-        target
+        Ok(target)
     }
 
     /// What decides about the next run must not change in this one.
     fn guard_ourselves(&mut self, policy: &Policy) -> Result<(), Error> {
-        let guard = |kind, reason| Guard { kind, origin: Origin::Rule(reason) };
+        let protect = |reason| Guard { kind: GuardKind::Protect, origin: Origin::Rule(reason) };
         for path in policy.sources.iter().filter_map(|source| source.path.as_ref()) {
-            self.guard_path(path, guard(GuardKind::Protect, "policy files in use are protected"))?;
+            self.guard_path(path, protect("policy files in use are protected"))?;
         }
         if let Some(launcher) = self.launcher.clone().filter(|launcher| self.distrusts(launcher)) {
-            self.guard_path(
-                &launcher,
-                guard(GuardKind::Protect, "the sandbox's own program is protected"),
-            )?;
+            self.guard_path(&launcher, protect("the sandbox's own program is protected"))?;
         }
-        let ours = [
-            (dirs::state(), guard(GuardKind::Hide, "the sandbox's own state is hidden")),
-            (dirs::policies(), guard(GuardKind::Protect, "the user's policies are protected")),
-        ];
-        for (directory, guard) in ours {
-            let Ok(directory) = directory else { continue };
-            let Some(resolved) = resolve(&directory).ok().or_else(|| closed_on_way(&directory))
-            else {
-                continue;
-            };
-            let inside = self
-                .grants
-                .range(resolved.path.clone()..)
-                .take_while(|(path, _)| path.starts_with(&resolved.path));
-            if let Some((path, grant)) =
-                inside.into_iter().find(|(_, grant)| grant.is_writable_host())
-            {
-                let message =
-                    format!("cannot make {} writable: {}", plain_path(path), guard.origin);
-                return Err(Error::at(&grant.origin, message));
-            }
-            // Only what exists can be covered, and these are ours to create.
-            if resolved.metadata.is_none()
-                && (self.distrusts(&resolved.path) || self.lets_write(&resolved.path))
-            {
-                let _ = DirBuilder::new().recursive(true).mode(0o700).create(&resolved.path);
-            }
-            if self.shows(&resolved.path)
-                || self.distrusts(&resolved.path)
-                || !resolved.links.is_empty()
-            {
-                self.guard_path(&directory, guard)?;
-            }
+        // With no home directory there are no such directories.
+        if let Ok(state) = dirs::state() {
+            let origin = Origin::Rule("the sandbox's own state is hidden");
+            self.guard_own_directory(&state, Guard { kind: GuardKind::Hide, origin })?;
         }
-        // Not guarded as a missing path: the supervisor creates it, and that is no intrusion.
-        if let Some(log) = self.audit_log.clone() {
-            self.guard_output(&log);
+        if let Ok(policies) = dirs::policies() {
+            self.guard_own_directory(&policies, protect("the user's policies are protected"))?;
+        }
+        // Not watched for if missing: the supervisor creates them before the command starts.
+        let mut outputs = Vec::from_iter(self.audit_log.clone());
+        for output in &policy.outputs {
+            outputs.push(self.output_path(output, &output.origin)?);
+        }
+        for path in outputs {
+            self.guard_existing(path, protect("the sandbox's own records are protected"));
         }
         Ok(())
     }
 
-    /// Protects a file that the supervisor creates before the command starts.
-    pub fn guard_output(&mut self, path: &Path) {
-        let guard = Guard {
-            kind: GuardKind::Protect,
-            origin: Origin::Rule("the sandbox's own records are protected"),
+    fn guard_own_directory(&mut self, directory: &Path, guard: Guard) -> Result<(), Error> {
+        let (links, target) = follow(directory, &guard.origin)?;
+        let Some(Resolved { path, metadata, .. }) = target else {
+            return self.guard_path(directory, guard);
         };
-        self.name_in_workspace(path, &guard);
-        self.insert_guard(path.into(), guard);
-    }
-
-    /// Whether the command could do at `path` what a guard of this `kind` forbids.
-    pub fn needs(&self, path: &Path, kind: GuardKind) -> bool {
-        let mut inside = self
-            .grants
-            .range(path.to_owned()..)
-            .take_while(|(granted, _)| granted.starts_with(path));
-        match kind {
-            GuardKind::Hide => self.shows(path),
-            GuardKind::Protect => {
-                self.lets_write(path)
-                    || (self.shows(path) && inside.any(|(_, grant)| grant.is_writable_host()))
-            }
+        if let Some((inner, grant)) = self.grants.below(&path).find(|it| it.1.is_writable_host()) {
+            let message = format!("cannot make {} writable: {}", plain_path(inner), guard.origin);
+            return Err(Error::at(&grant.origin, message));
         }
+        if metadata.is_none() && self.is_commands(&path) {
+            let (path, origin) = (path.clone(), guard.origin.clone());
+            self.missing_directories.push(MissingDirectory { path, origin, is_for_cover: true });
+        }
+        if self.shows(&path) || self.distrusts(&path) || !links.is_empty() {
+            self.guard_path(directory, guard)?;
+        }
+        Ok(())
     }
 
-    pub(super) fn insert_guard(&mut self, path: PathBuf, guard: Guard) {
-        if self.guard_over(&path).is_some_and(|(_, over)| over.kind >= guard.kind) {
+    /// Guards the canonical `path`, which a run will find there.
+    pub(super) fn guard_existing(&mut self, path: PathBuf, guard: Guard) {
+        self.guards.add_path(path.clone(), guard.clone());
+        self.cover(path, guard);
+    }
+
+    fn cover(&mut self, path: PathBuf, guard: Guard) {
+        if self.cover_over(&path).is_some_and(|over| over.kind >= guard.kind) {
             return;
         }
-        if !self.needs(&path, guard.kind) {
+        if !self.needs_cover(&path, guard.kind) {
             // The directory is out of sight, but grants may show parts of it.
-            let inside = self
-                .grants
-                .range(path.clone()..)
-                .take_while(|(granted, _)| granted.starts_with(&path));
-            let shown: Vec<_> = inside
-                .map(|(granted, _)| granted.clone())
-                .filter(|granted| self.needs(granted, guard.kind))
-                .collect();
-            return shown.into_iter().for_each(|granted| self.insert_guard(granted, guard.clone()));
+            let inside: Vec<_> = self.grants.below(&path).map(|(it, _)| it.to_owned()).collect();
+            for granted in inside {
+                if self.needs_cover(&granted, guard.kind) {
+                    self.cover(granted, guard.clone());
+                }
+            }
+            return;
         }
         let is_shared = |metadata: std::fs::Metadata| metadata.is_file() && metadata.nlink() > 1;
         if !matches!(guard.origin, Origin::Rule(_)) && path.symlink_metadata().is_ok_and(is_shared)
@@ -229,33 +224,22 @@ impl Plan {
             let path = plain_path(&path);
             self.warnings.push(format!("{path} has other hard links, and its guard does not cover them; replace it with a copy"));
         }
-        self.guards.insert(path, guard);
-    }
-
-    /// Makes file operations, which go by patterns alone, respect a guard that no pattern names.
-    fn name_in_workspace(&mut self, path: &Path, guard: &Guard) {
-        let pattern = match path.strip_prefix(&self.workspace.root) {
-            _ if self.workspace.root.starts_with(path) => "/*".into(),
-            Ok(relative) => Patterns::literal(relative),
-            Err(_) => return,
-        };
-        self.workspace_patterns(guard.kind).push(guard.origin.with(pattern));
-    }
-
-    fn workspace_patterns(&mut self, kind: GuardKind) -> &mut Vec<Sourced<String>> {
-        match kind {
-            GuardKind::Protect => &mut self.workspace.protect,
-            GuardKind::Hide => &mut self.workspace.hide,
-        }
+        self.covers.add_path(path, guard);
     }
 }
 
-/// `pattern`, written for the directory `relative`, as a pattern for the directory above that.
-fn rebase(pattern: &str, relative: &Path) -> String {
-    if relative.as_os_str().is_empty() {
-        return pattern.into();
+/// The links on the way to `path`, and what a guard on it must hold: the path itself, or the
+/// closed directory that it lies in. That is nothing if the links can lead nowhere.
+pub fn follow(path: &Path, origin: &Origin) -> Result<(Vec<PathBuf>, Option<Resolved>), Error> {
+    let (reached, result) = resolve_partly(path);
+    let links = reached.links.iter().map(|(link, _)| link.clone()).collect();
+    let Err(error) = result else { return Ok((links, Some(reached))) };
+    if let Some(closed) = closed_on_way(path) {
+        return Ok((links, Some(closed)));
     }
-    let (sign, body) = pattern.split_at(usize::from(pattern.starts_with('!')));
-    let depth = if body.trim_end_matches('/').contains('/') { "" } else { "/**" };
-    format!("{sign}{}{depth}/{}", Patterns::literal(relative), body.trim_start_matches('/'))
+    let is_no_name = reached.path.file_name().is_some_and(|name| name.len() > NAME_MAX);
+    if error.raw_os_error() == Some(libc::ELOOP) || is_no_name {
+        return Ok((links, None));
+    }
+    Err(Error::at(origin, format!("cannot guard {}: {error}", plain_path(path))))
 }

@@ -1,12 +1,11 @@
 //! `filesystem.programs`: finds a program as a shell would, and grants what it was installed with.
 
 use std::ffi::OsStr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sandbox_sys::resolve::resolve;
+use sandbox_sys::search_path::{self, Program, first_bytes};
 
-use super::{Access, Backing, Grant, Plan, read_text};
+use super::{Access, Grant, Planner};
 use crate::{Origin, Sourced};
 
 /// What a prefix holds for running programs. Its `etc` and its dot files may hold tokens.
@@ -15,54 +14,51 @@ const IN_PREFIX: [&str; 8] =
 /// A script, its interpreter, and that one's base installation.
 const MAX_STEPS: usize = 4;
 
-impl Plan {
+impl Planner {
     pub(super) fn grant_programs(&mut self, programs: &[Sourced<PathBuf>]) {
-        programs.iter().for_each(|program| self.grant_program(program, &program.origin, 0));
+        for program in programs {
+            self.grant_program(program, &program.origin, 0);
+        }
     }
 
     fn grant_program(&mut self, program: &Path, origin: &Origin, step: usize) {
-        let candidates = match std::env::var_os("PATH") {
-            Some(path) if program.parent() == Some(Path::new("")) => {
-                std::env::split_paths(&path).map(|directory| directory.join(program)).collect()
+        let is_bare = program.parent() == Some(Path::new(""));
+        let name = if is_bare { program.into() } else { self.workspace.root.join(program) };
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        // What a command could have put there chooses no grant.
+        let trusted =
+            search_path::programs(name.as_ref(), &path, &|it| self.is_commands(it)).next();
+        // But if it comes first and is in sight anyway, the links on the way to it must be too.
+        for earlier in search_path::programs(name.as_ref(), &path, &|_| false) {
+            if trusted.as_ref().is_some_and(|trusted| trusted.path == earlier.path) {
+                break;
             }
-            _ => vec![self.workspace.root.join(program)],
-        };
-        let is_program = |path: &&PathBuf| {
-            path.is_absolute()
-                && path
-                    .metadata()
-                    .is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
-        for candidate in candidates.iter().filter(is_program) {
-            // What a command could have put there chooses no grant.
-            let Some(found) = self.resolve_trusted(candidate) else {
-                let found = resolve(candidate).ok().filter(|found| self.shows(&found.path));
-                self.links.extend(found.into_iter().flat_map(|found| found.links));
-                continue;
-            };
+            if self.shows(&earlier.resolved.path) {
+                self.links.extend(earlier.resolved.links);
+            }
+        }
+        if let Some(Program { path: candidate, resolved: found }) = &trusted {
             let parts = [self.environment(candidate), self.installation(&found.path)].concat();
-            self.links.extend(found.links);
+            self.links.extend(found.links.clone());
             for part in parts.iter().chain([&found.path]) {
                 self.grant_reading(part, origin);
             }
-            if let Some(interpreter) = interpreter(&found.path).filter(|_| step < MAX_STEPS) {
+            if step < MAX_STEPS
+                && let Some(interpreter) = interpreter(&found.path)
+            {
                 self.grant_program(&interpreter, origin, step + 1);
             }
-            return;
         }
     }
 
     /// Makes `path` readable, if it exists and no command has chosen where it leads.
     pub(super) fn grant_reading(&mut self, path: &Path, origin: &Origin) {
         let Some(found) = self.resolve_trusted(path) else { return };
-        let Some(metadata) = found.metadata.filter(|_| self.is_narrow(&found.path)) else { return };
-        let grant = Grant {
-            access: Access::Read,
-            backing: Backing::Host,
-            is_dir: metadata.is_dir(),
-            executable: true,
-            origin: origin.clone(),
-        };
+        let Some(metadata) = found.metadata else { return };
+        if !self.is_narrow(&found.path) {
+            return;
+        }
+        let grant = Grant::of_host(Access::Read, metadata.is_dir(), origin);
         self.links.extend(found.links);
         if !self.shows(&found.path) {
             self.grants.entry(found.path).or_insert(grant);
@@ -122,7 +118,8 @@ fn target_directory(prefix: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// The program on a script's `#!` line, or the one that `env` is asked for there.
 fn interpreter(script: &Path) -> Option<PathBuf> {
-    let start = read_text(script, 512)?;
+    let start = first_bytes(script);
+    let start = String::from_utf8_lossy(&start);
     let mut words = start.strip_prefix("#!")?.lines().next()?.split_whitespace().map(Path::new);
     match words.next()? {
         env if env.file_name() == Some(OsStr::new("env")) => {

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use sandbox_guard::FileKind;
 use serde::{Deserialize, Serialize};
 
 use super::journal::Plan;
@@ -193,7 +194,7 @@ pub fn tidy(shared: &Shared, plan: &Plan, is_made: bool, written: Option<SystemT
     };
     for place in dirs.iter().rev().filter_map(|path| shared.revisit(path).ok()) {
         let is_ours = place.stat.is_some_and(|stat| written.is_none_or(|it| stat.changed >= it));
-        if is_ours && !place.standing(&shared.rules, true).is_protected {
+        if is_ours && !place.position(&shared.guards, FileKind::Directory).is_protected {
             let _ = place.dir.remove_dir(&place.name);
         }
     }

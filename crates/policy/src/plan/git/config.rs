@@ -4,7 +4,9 @@ use std::iter::Peekable;
 use std::path::Path;
 use std::str::Chars;
 
-use crate::plan::{MAX_SETTINGS, read_text};
+use super::inspect::read_if_present;
+use crate::Error;
+use crate::plan::planner::MAX_SETTINGS;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -22,8 +24,8 @@ pub struct Config(pub Vec<Setting>);
 type Text<'a> = Peekable<Chars<'a>>;
 
 impl Config {
-    pub fn read(path: &Path) -> Self {
-        read_text(path, MAX_SETTINGS).map_or_else(Self::default, |text| Self::parse(&text))
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Ok(Self::parse(&read_if_present(path, MAX_SETTINGS)?))
     }
 
     pub fn parse(text: &str) -> Self {
@@ -104,7 +106,8 @@ fn value(text: &mut Text) -> Option<String> {
                 skip_line(text);
                 break;
             }
-            ' ' | '\t' if !quoted => blanks.extend((!value.is_empty()).then_some(c)),
+            ' ' | '\t' if !quoted && value.is_empty() => {}
+            ' ' | '\t' if !quoted => blanks.push(c),
             _ => {
                 value += &std::mem::take(&mut blanks);
                 match c {

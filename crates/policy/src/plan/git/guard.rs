@@ -1,25 +1,27 @@
 //! Keeps the command from planting programs that git would later run outside the sandbox.
 
-use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 
 use super::config::Config;
+use super::inspect::{closed_by_owner, entry, existing, subdirectories};
 use super::repository::{Repository, is_bare, named_in, work_tree};
-use crate::plan::survey::Rules;
-use crate::plan::{Guard, GuardKind};
-use crate::{Error, Git, Plan};
+use crate::plan::walk::PatternList;
+use crate::plan::{Guard, GuardKind, Planner};
+use crate::{Error, Git};
 
 /// The entries of a git directory that name programs, or other directories that can.
 const CONTROL: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
 /// The same for a linked worktree's directory, and its proof of which work tree it belongs to.
 const WORKTREE_CONTROL: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
-/// How deep submodules and included files are followed.
+/// How deep submodules are followed. Below that, their directory is protected whole.
 const MAX_DEPTH: usize = 32;
+const MAX_INCLUDES: usize = 256;
 
-impl Plan {
+impl Planner {
     /// Guards `own`, the workspace's repository, and those at or just below each writable grant.
     pub(super) fn guard_repositories(&mut self, own: Option<&Repository>) -> Result<(), Error> {
         let workspace = self.workspace.root.clone();
@@ -36,9 +38,14 @@ impl Plan {
             .map(|(path, _)| path.clone())
             .collect();
         for root in roots {
-            let listed = self.surveys.iter().find(|survey| survey.root == root);
-            let listed = listed.and_then(|survey| survey.subdirectories.clone());
-            let below = listed.unwrap_or_else(|| subdirectories(&root));
+            if self.cover_over(&root).is_some() {
+                continue;
+            }
+            let listed = self.walks.iter().find(|walk| walk.root == root);
+            let below = match listed.and_then(|walk| walk.subdirectories.clone()) {
+                Some(below) => below,
+                None => subdirectories(&root)?,
+            };
             // A git directory in there is found through its work tree.
             let below = below.into_iter().filter(|path| !path.ends_with(".git"));
             for directory in [root].into_iter().chain(below).filter(|path| !is_own(path)) {
@@ -50,20 +57,34 @@ impl Plan {
 
     fn guard_if_repository(&mut self, directory: &Path) -> Result<(), Error> {
         let dot_git = directory.join(".git");
-        if self.guards.contains_key(&dot_git) {
+        if self.covers().contains_key(&dot_git) {
             return Ok(());
         }
-        match dot_git.symlink_metadata().map(|entry| Repository::with_entry(directory, &entry)) {
-            Ok(Some(repository)) => self.guard_repository(&repository),
-            // A pointer that leads nowhere must not be made to lead somewhere.
-            Ok(None) => self.protect_if_present(&dot_git),
-            Err(_) if is_bare(directory) => self.guard_bare(directory),
-            Err(_) => Ok(()),
+        let found = match dot_git.symlink_metadata() {
+            Ok(found) => Some(found),
+            // An earlier run may have closed a repository, for this one to open it again.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return match closed_by_owner(&dot_git) {
+                    Some(closed) => self.guard_path(&closed, self.git_guard()),
+                    None => Ok(()),
+                };
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(_) => entry(&dot_git)?,
+        };
+        match found {
+            Some(found) => match Repository::with_entry(directory, &found)? {
+                Some(repository) => self.guard_repository(&repository),
+                // A pointer that leads nowhere must not be made to lead somewhere.
+                None => self.protect_if_present(&dot_git),
+            },
+            None if is_bare(directory)? => self.guard_bare(directory),
+            None => Ok(()),
         }
     }
 
     fn guard_bare(&mut self, git_dir: &Path) -> Result<(), Error> {
-        let config = Config::read(&git_dir.join("config"));
+        let config = Config::read(&git_dir.join("config"))?;
         let patterns = self.control_patterns(git_dir, git_dir, &config, 0)?;
         self.protect(git_dir, patterns)
     }
@@ -76,7 +97,7 @@ impl Plan {
             at_top.extend(self.control_patterns(top, common, config, 0)?);
         } else {
             at_top.push("/.git".into());
-            if self.is_changeable(common) && (repository.is_confirmed || is_bare(common)) {
+            if self.is_changeable(common) && (repository.is_confirmed || is_bare(common)?) {
                 self.guard_bare(common)?;
             }
         }
@@ -96,16 +117,16 @@ impl Plan {
             self.guard_path(git_dir, self.git_guard())?;
         }
         let mut patterns = CONTROL.map(|name| pattern(root, &git_dir.join(name))).to_vec();
-        self.protect_includes(git_dir, config, 0)?;
-        for worktree in subdirectories(&git_dir.join("worktrees")) {
+        self.protect_includes(git_dir, config, &mut Vec::new())?;
+        for worktree in subdirectories(&git_dir.join("worktrees"))? {
             patterns.extend(WORKTREE_CONTROL.map(|name| pattern(root, &worktree.join(name))));
-            match named_in(&worktree.join("gitdir"), "").filter(|it| it.ends_with(".git")) {
+            match named_in(&worktree.join("gitdir"), "")?.filter(|it| it.ends_with(".git")) {
                 Some(pointer) if self.shows(&pointer) => self.protect_if_present(&pointer)?,
                 // Git would prune a worktree of which it finds no trace.
                 Some(pointer) => drop(self.links.insert(pointer, "outside-the-sandbox".into())),
                 None => {}
             }
-            if worktree.join("modules").exists() {
+            if entry(&worktree.join("modules"))?.is_some() {
                 patterns.extend(self.module_patterns(root, &worktree.join("modules"), depth)?);
             }
         }
@@ -120,21 +141,21 @@ impl Plan {
         directory: &Path,
         depth: usize,
     ) -> Result<Vec<String>, Error> {
-        let modules = if depth < MAX_DEPTH { subdirectories(directory) } else { Vec::new() };
+        let modules = if depth < MAX_DEPTH { subdirectories(directory)? } else { Vec::new() };
         if modules.is_empty() {
             return Ok(vec![pattern(root, directory)]);
         }
         let mut patterns = vec![pattern(root, directory) + "/*"];
         for module in modules {
             patterns.push(format!("!{}", pattern(root, &module)));
-            if !module.join("config").is_file() {
+            if entry(&module.join("config"))?.is_none_or(|config| config.is_dir()) {
                 // A part of a name with slashes.
                 patterns.extend(self.module_patterns(root, &module, depth + 1)?);
                 continue;
             }
-            let config = Config::read(&module.join("config"));
+            let config = Config::read(&module.join("config"))?;
             patterns.extend(self.control_patterns(root, &module, &config, depth + 1)?);
-            if let Some(top) = work_tree(&module, &config) {
+            if let Some(top) = work_tree(&module, &config)? {
                 self.protect_if_present(&top.join(".git"))?;
                 self.protect_hooks_path(&top, &config)?;
             }
@@ -142,19 +163,25 @@ impl Plan {
         Ok(patterns)
     }
 
+    /// `seen` holds the files that have been followed, since includes can form a cycle.
     fn protect_includes(
         &mut self,
         from: &Path,
         config: &Config,
-        depth: usize,
+        seen: &mut Vec<PathBuf>,
     ) -> Result<(), Error> {
         for setting in config.0.iter().filter(|setting| setting.is_include()) {
             let file = self.configured_path(from, &setting.value);
-            let is_known = file.canonicalize().is_ok_and(|file| self.guards.contains_key(&file));
             self.guard_path(&file, self.git_guard())?;
-            if let Some(directory) = file.parent().filter(|_| depth < 3 && !is_known) {
-                self.protect_includes(directory, &Config::read(&file), depth + 1)?;
+            let Some(real) = existing(&file)?.filter(|real| !seen.contains(real)) else { continue };
+            if seen.len() == MAX_INCLUDES {
+                let from = plain_path(from);
+                return Err(Error::new(format!(
+                    "git's configuration in {from} includes over {MAX_INCLUDES} files; merge some"
+                )));
             }
+            seen.push(real);
+            self.protect_includes(&file.with_file_name(""), &Config::read(&file)?, seen)?;
         }
         Ok(())
     }
@@ -172,15 +199,16 @@ impl Plan {
     }
 
     fn protect_if_present(&mut self, path: &Path) -> Result<(), Error> {
-        if path.symlink_metadata().is_ok_and(|entry| !entry.is_dir()) {
+        if entry(path)?.is_some_and(|entry| !entry.is_dir()) {
             self.guard_path(path, self.git_guard())?;
         }
         Ok(())
     }
 
     fn protect(&mut self, root: &Path, patterns: Vec<String>) -> Result<(), Error> {
-        let list = patterns.into_iter().map(|text| self.workspace.git.origin.with(text)).collect();
-        self.survey(root, vec![Rules::new(GuardKind::Protect, true, list)?])
+        let origin = &self.workspace.git.origin;
+        let patterns: Vec<_> = patterns.into_iter().map(|text| origin.with(text)).collect();
+        self.guard_matches(root, vec![PatternList::new(root, GuardKind::Protect, &patterns)?])
     }
 
     fn git_guard(&self) -> Guard {
@@ -195,10 +223,4 @@ impl Plan {
 
 fn pattern(root: &Path, path: &Path) -> String {
     Patterns::literal(path.strip_prefix(root).unwrap_or(path))
-}
-
-fn subdirectories(directory: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    directories.map(|entry| entry.path()).collect()
 }

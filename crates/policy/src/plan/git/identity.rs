@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, Setting};
-use crate::{Plan, dirs};
+use crate::dirs;
+use crate::plan::Planner;
 
 /// Sections with the keys that are passed on; none listed means all.
 const PASSED: [(&str, &[&str]); 22] = [
@@ -36,7 +37,7 @@ const COPIES: &str = ".gitconfig.d";
 const MAX_FILES: usize = 64;
 
 /// Adds the files to `plan`, with `settings` after the user's and `ignored` after their ignore rules.
-pub fn provide(plan: &mut Plan, settings: &[(&str, &str, &str)], ignored: &str) {
+pub fn provide(plan: &mut Planner, settings: &[(&str, &str, &str)], ignored: &str) {
     let path = plan.home.join(".gitconfig");
     if plan.shows(&path) {
         return provide_by_variables(plan, settings);
@@ -62,7 +63,7 @@ pub fn provide(plan: &mut Plan, settings: &[(&str, &str, &str)], ignored: &str) 
 }
 
 /// The user has granted their own file, which stays as it is.
-fn provide_by_variables(plan: &mut Plan, settings: &[(&str, &str, &str)]) {
+fn provide_by_variables(plan: &mut Planner, settings: &[(&str, &str, &str)]) {
     if settings.is_empty() || plan.env.contains_key(std::ffi::OsStr::new("GIT_CONFIG_COUNT")) {
         return;
     }
@@ -75,7 +76,7 @@ fn provide_by_variables(plan: &mut Plan, settings: &[(&str, &str, &str)]) {
 }
 
 struct Copier<'a> {
-    plan: &'a mut Plan,
+    plan: &'a mut Planner,
     ignored: &'a str,
     opened: usize,
 }
@@ -89,7 +90,8 @@ impl Copier<'_> {
             _ if setting.is("core", "excludesfile") || setting.is("core", "attributesfile") => {
                 self.rules(setting, &self.plan.workspace.root.clone())
             }
-            _ => is_passed(&setting).then_some(setting),
+            _ if is_passed(&setting) => Some(setting),
+            _ => None,
         });
         passed.map(|setting| setting.to_string()).collect()
     }
@@ -117,17 +119,21 @@ impl Copier<'_> {
 
     /// Gives the command a file with `text`, and makes `setting` name it.
     fn keep(&mut self, setting: Setting, text: String) -> Option<Setting> {
+        if text.is_empty() {
+            return None;
+        }
         let name = format!("{COPIES}/{}", self.plan.files.len());
-        (!text.is_empty()).then(|| {
-            self.plan.files.insert(self.plan.home.join(&name), text.into());
-            Setting { value: format!("~/{name}"), ..setting }
-        })
+        let path = self.plan.home.join(&name);
+        self.plan.files.insert(path, text.into());
+        Some(Setting { value: format!("~/{name}"), ..setting })
     }
 
     fn read(&mut self, file: &Path) -> String {
         self.opened += 1;
-        let wanted = self.opened <= MAX_FILES && file.is_absolute();
-        wanted.then(|| self.plan.read_trusted(file)).flatten().unwrap_or_default()
+        if self.opened > MAX_FILES || !file.is_absolute() {
+            return String::new();
+        }
+        self.plan.read_trusted(file).unwrap_or_default()
     }
 }
 
@@ -148,9 +154,12 @@ fn setting(section: &str, key: &str, value: &str) -> Setting {
     Setting { section: section.into(), subsection: None, key: key.into(), value: value.into() }
 }
 
-impl Plan {
+impl Planner {
     /// A path from git's configuration, where a relative one starts at `directory`.
     pub(super) fn configured_path(&self, directory: &Path, value: &str) -> PathBuf {
-        value.strip_prefix("~/").map_or_else(|| directory.join(value), |rest| self.home.join(rest))
+        match value.strip_prefix("~/") {
+            Some(rest) => self.home.join(rest),
+            None => directory.join(value),
+        }
     }
 }

@@ -1,25 +1,35 @@
-//! Reads git's index for the names, sizes and times of the tracked files. A command may have written it.
+//! The one reader of git's index, versions 2 to 4. A command may have written the file.
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use sha2::{Digest, Sha256};
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_NAME: usize = 4096;
+/// The length of an object's name, with SHA-1 and with SHA-256.
+const HASH_BYTES: [usize; 2] = [20, 32];
+/// Ten numbers from `stat` begin each entry.
+const STAT_BYTES: usize = 40;
+/// In an entry's flags: two more bytes of flags follow.
+const EXTENDED: u16 = 0x4000;
+/// In an entry's flags: the length of its name, or this if it is longer.
+const NAME_LENGTH: u16 = 0xfff;
+/// In the further flags: a sparse checkout leaves the file out.
+const SKIP_WORKTREE: u16 = 0x4000;
 
-/// An index, and the work tree that it describes.
+/// Where an index is, and the work tree that it describes.
 #[derive(Debug, Clone)]
 pub struct Index {
     pub file: PathBuf,
     pub top: PathBuf,
-    /// The length of an object's name.
-    pub hash_bytes: usize,
+    /// Whether it is writable, and may list files that the command cannot open.
+    pub lists_closed_files: bool,
 }
 
 /// A file as git last saw it.
@@ -33,90 +43,98 @@ pub struct Tracked {
     pub modified: Duration,
 }
 
+/// What an index holds.
+pub struct Contents {
+    /// The files that git expects in the work tree.
+    pub tracked: Vec<Tracked>,
+    /// A hash of the staged names, modes, objects and flags, which `git status` leaves as it is.
+    /// Reviews store it. `None` if an extension changes what the entries mean.
+    pub digest: Option<[u8; 32]>,
+}
+
 impl Index {
-    /// The files that git expects in the work tree. `None` if there are over `most`, or the format is not known.
-    pub fn tracked(&self, most: usize) -> Option<Vec<Tracked>> {
-        match self.open() {
-            Err(rustix::io::Errno::NOENT) => Some(Vec::new()),
-            file => self.parse(&file.ok()?, most),
-        }
-    }
-
-    /// Git reads a file to be sure of it if it is from the same second as the index, as after a clone.
-    /// That fails for the files that are `closed` to the command. So once that second is over and
-    /// none of its files has changed, this does what `git status` would do: it renews the index's time.
-    pub fn settle(&self, closed: impl Fn(&Path) -> bool) -> Option<()> {
-        let file = self.open().ok()?;
-        let written = u64::try_from(file.metadata().ok()?.mtime()).ok()?;
-        let mut recent = self.parse(&file, usize::MAX)?;
-        recent.retain(|tracked| tracked.modified.as_secs() >= written);
-        recent.iter().find(|tracked| closed(&self.top.join(&tracked.path)))?;
-        // File systems take their time from a clock that lags by a tick.
-        let over = UNIX_EPOCH + Duration::from_secs(written) + Duration::from_millis(1020);
-        let wait = over.duration_since(SystemTime::now()).unwrap_or_default();
-        std::thread::sleep(Some(wait).filter(|wait| wait.as_secs() < 2)?);
-        let hides_change = |tracked: &Tracked| {
-            self.top.join(&tracked.path).symlink_metadata().is_ok_and(|now| {
-                now.mtime() as u64 == tracked.modified.as_secs()
-                    && now.size() == u64::from(tracked.size)
-                    && now.mtime_nsec() as u32 != tracked.modified.subsec_nanos()
-            })
-        };
-        (!recent.iter().any(hides_change)).then(|| file.set_modified(over).ok())?
-    }
-
-    fn open(&self) -> rustix::io::Result<File> {
+    pub fn open(&self) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        openat2(CWD, &self.file, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(File::from)
+        Ok(openat2(CWD, &self.file, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
     }
+}
 
-    fn parse(&self, file: &File, most: usize) -> Option<Vec<Tracked>> {
+impl Contents {
+    /// `None` if there are over `most` entries, or the file is not understood.
+    pub fn read(file: &File, most: usize) -> Option<Self> {
         let mut bytes = Vec::new();
         file.take(12).read_to_end(&mut bytes).ok()?;
-        let (version, count) = (number(&bytes, 4)?, number(&bytes, 8)? as usize);
-        if !bytes.starts_with(b"DIRC") || !(2..=4).contains(&version) || count > most {
+        if number(&bytes, 8)? as usize > most {
             return None;
         }
         file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-        let (mut rest, mut name, mut all) = (&bytes[12..], Vec::new(), Vec::new());
-        let mut room = MAX_BYTES as usize;
-        for _ in 0..count {
-            // Ten numbers from `stat`, the object's name, flags, and perhaps more flags.
-            let head = rest.split_off(..42 + self.hash_bytes)?;
-            let more = rest.split_off(..if head[head.len() - 2] & 0x40 == 0 { 0 } else { 2 })?;
-            // Version 4 says how much of the previous name to drop; the others pad to 8 bytes.
-            let kept = if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 };
-            let length = rest.iter().take(MAX_NAME - kept).position(|&byte| byte == 0)?;
-            name.truncate(kept);
-            name.extend(rest.split_off(..length)?);
-            rest.split_off(
-                ..if version == 4 { 1 } else { 8 - (head.len() + more.len() + length) % 8 },
-            )?;
-            room = room.checked_sub(name.len())?;
-            let path = Path::new(OsStr::from_bytes(&name));
-            path.components().all(|part| matches!(part, Component::Normal(_))).then_some(())?;
-            let is_left_out_by_sparse_checkout =
-                more.first().is_some_and(|flags| flags & 0x40 != 0);
-            if !is_left_out_by_sparse_checkout {
-                all.push(Tracked {
-                    path: path.into(),
-                    mode: number(head, 24)?,
-                    size: number(head, 36)?,
-                    modified: Duration::new(number(head, 8)?.into(), number(head, 12)?),
-                });
-            }
-        }
-        // A split index keeps most of its entries in another file.
-        while rest.len() > self.hash_bytes {
-            let head = rest.split_off(..8).filter(|head| !head.starts_with(b"link"))?;
-            rest.split_off(..number(head, 4)? as usize)?;
-        }
-        Some(all)
+        Self::parse(&bytes)
     }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        // The file does not say which hash it uses, but only one makes its lengths add up.
+        HASH_BYTES.into_iter().find_map(|hash_bytes| parse(bytes, hash_bytes))
+    }
+}
+
+fn parse(bytes: &[u8], hash_bytes: usize) -> Option<Contents> {
+    let (version, count) = (number(bytes, 4)?, number(bytes, 8)?);
+    if !bytes.starts_with(b"DIRC") || !(2..=4).contains(&version) {
+        return None;
+    }
+    let (mut rest, mut name, mut room) = (&bytes[12..], Vec::new(), MAX_BYTES as usize);
+    let (mut tracked, mut staged) = (Vec::new(), Sha256::new());
+    for _ in 0..count {
+        let flags = short(rest, STAT_BYTES + hash_bytes)?;
+        let is_extended = flags & EXTENDED != 0;
+        let head = rest.split_off(..STAT_BYTES + hash_bytes + if is_extended { 4 } else { 2 })?;
+
+        // Version 4 says how much of the previous name to drop; the others pad to 8 bytes.
+        let kept = if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 };
+        let length = rest.iter().take(MAX_NAME - kept).position(|&byte| byte == 0)?;
+        name.truncate(kept);
+        name.extend(rest.split_off(..length)?);
+        let padding = 8 - (head.len() + name.len()) % 8;
+        rest.split_off(..if version == 4 { 1 } else { padding })?;
+        room = room.checked_sub(name.len())?;
+
+        let path = Path::new(OsStr::from_bytes(&name));
+        if usize::from(flags & NAME_LENGTH) != name.len().min(NAME_LENGTH.into())
+            || !path.components().all(|part| matches!(part, Component::Normal(_)))
+        {
+            return None;
+        }
+        for part in [&head[24..28], &head[STAT_BYTES..], &name, &[0; 8][..padding]] {
+            staged.update(part);
+        }
+        if !is_extended || short(head, head.len() - 2)? & SKIP_WORKTREE == 0 {
+            let modified = Duration::new(number(head, 8)?.into(), number(head, 12)?);
+            let (mode, size) = (number(head, 24)?, number(head, 36)?);
+            tracked.push(Tracked { path: path.into(), mode, size, modified });
+        }
+    }
+    let mut digest = Some(staged.finalize().into());
+    while rest.len() != hash_bytes {
+        let head = rest.split_off(..8)?;
+        rest.split_off(..number(head, 4)? as usize)?;
+        // A split index keeps most of its entries in another file.
+        if head.starts_with(b"link") {
+            return None;
+        }
+        // Extensions in capitals are caches and hints.
+        if !head[0].is_ascii_uppercase() {
+            digest = None;
+        }
+    }
+    Some(Contents { tracked, digest })
 }
 
 fn number(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn short(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
 /// Two bytes are enough for the longest name.

@@ -3,7 +3,8 @@
 mod config;
 mod guard;
 mod identity;
-mod index;
+pub mod index;
+mod inspect;
 mod repository;
 
 use std::path::{Path, PathBuf};
@@ -11,16 +12,19 @@ use std::path::{Path, PathBuf};
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::{plain_path, shell_word};
 
-pub use self::index::{Index, Tracked};
+pub use self::index::Index;
+use self::index::{Contents, Tracked};
 pub(super) use self::repository::Repository;
-use super::{Access, Backing, Grant, GuardKind, Plan};
+use super::{Access, Backing, Grant, GuardKind, Planner};
 use crate::{Error, Git, Origin, WorkspaceAccess};
 
 /// Each costs the launch a file in memory.
 const MAX_STAND_INS: usize = 30_000;
+/// The mode of a submodule in the index.
+const SUBMODULE: u32 = 0o160000;
 /// Files above a workspace that say how git treats the files in it.
 const RULES: [&str; 3] = [".gitignore", ".gitattributes", ".gitmodules"];
-/// Masks and stand-ins have the size and time of their files, but not the inode.
+/// Covers and stand-ins have the size and time of their files, but not the inode.
 const FOR_CLOSED_FILES: [(&str, &str, &str); 3] = [
     ("core", "checkstat", "minimal"),
     ("core", "trustctime", "false"),
@@ -36,25 +40,32 @@ const WITHOUT_UPSTREAMS: [(&str, &str, &str); 2] =
 pub struct StandIns {
     pub top: PathBuf,
     pub files: Vec<Tracked>,
-}
-
-impl StandIns {
     /// The `.git` files of submodules. Where the real tree shows, git insists on reading them.
-    pub fn pointers(&self) -> impl Iterator<Item = PathBuf> {
-        let submodules = self.files.iter().filter(|file| file.mode == 0o160000);
-        submodules.map(|file| self.top.join(&file.path).join(".git")).filter(|path| path.is_file())
-    }
+    pub pointers: Vec<PathBuf>,
 }
 
-impl Plan {
+impl Planner {
     /// Finds the workspace's repository, and grants the parts of it that lie outside.
-    pub(super) fn grant_repository(&mut self) -> Option<Repository> {
+    pub(super) fn grant_repository(&mut self) -> Result<Option<Repository>, Error> {
+        let mut repository = Repository::at(&self.workspace.root)?;
+        if repository.is_none() {
+            repository = Repository::around(self)?;
+        }
+        if let Some(repository) = &repository {
+            let (file, top) = (repository.git_dir.join("index"), repository.top.clone());
+            let index = Index { file, top, lists_closed_files: false };
+            self.grant_outer_parts(repository, &index);
+            self.index = Some(index);
+        }
+        Ok(repository)
+    }
+
+    fn grant_outer_parts(&mut self, repository: &Repository, index: &Index) {
         let workspace = self.workspace.root.clone();
-        let repository = Repository::at(&workspace).or_else(|| Repository::around(self))?;
-        let Repository { top, common, .. } = &repository;
+        let Repository { top, common, .. } = repository;
         let mut access = match (*self.workspace.access, *self.workspace.git) {
-            (WorkspaceAccess::None, _) => return Some(repository),
-            _ if common.starts_with(&workspace) => return Some(repository),
+            (WorkspaceAccess::None, _) => return,
+            _ if common.starts_with(&workspace) => return,
             (WorkspaceAccess::ReadOnly, _) | (_, Git::ReadOnly) => Access::Read,
             _ => Access::Write,
         };
@@ -66,7 +77,7 @@ impl Plan {
                     plain_path(common),
                 ));
             }
-            return Some(repository);
+            return;
         }
         if *top != workspace {
             // The workspace is a mount, at whose edge git would stop looking upwards.
@@ -79,7 +90,7 @@ impl Plan {
             let files = files.chain([top.join(".git")]);
             let is_file = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_file());
             grants.extend(files.filter(is_file).map(|path| (path, Access::Read, false)));
-            if !self.add_stand_ins(&repository) {
+            if !self.add_stand_ins(index) {
                 access = Access::Read;
             }
         }
@@ -90,12 +101,16 @@ impl Plan {
                 self.grants.insert(path, grant);
             }
         }
-        Some(repository)
     }
 
-    fn add_stand_ins(&mut self, repository: &Repository) -> bool {
-        let top = &repository.top;
-        let Some(files) = repository.index().tracked(MAX_STAND_INS) else {
+    fn add_stand_ins(&mut self, index: &Index) -> bool {
+        let top = &index.top;
+        let files = match index.open() {
+            Ok(file) => Contents::read(&file, MAX_STAND_INS).map(|contents| contents.tracked),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Some(Vec::new()),
+            Err(_) => None,
+        };
+        let Some(files) = files else {
             self.warnings.push(format!(
                 "git is read-only and sees no file outside the workspace, because the index is split or lists over {MAX_STAND_INS} files. Add `--read {}`",
                 shell_word(top)
@@ -106,11 +121,14 @@ impl Plan {
         let (access, backing) = (Access::Read, Backing::Private);
         let grant = Grant { access, backing, is_dir: true, executable: false, origin };
         self.grants.insert(top.clone(), grant);
-        self.stand_ins = Some(StandIns { top: top.clone(), files });
+        let submodules = files.iter().filter(|file| file.mode == SUBMODULE);
+        let pointers = submodules.map(|file| top.join(&file.path).join(".git"));
+        let pointers = pointers.filter(|path| path.is_file()).collect();
+        self.stand_ins = Some(StandIns { top: top.clone(), files, pointers });
         true
     }
 
-    /// Guards the repositories and configures git. Call it once the hidden files are known.
+    /// Guards the repositories and configures git.
     pub(super) fn prepare_git(&mut self, own: Option<Repository>) -> Result<(), Error> {
         if *self.workspace.git != Git::ReadWrite {
             self.guard_repositories(own.as_ref())?;
@@ -120,10 +138,15 @@ impl Plan {
             ignored = self.closed_to_git(&own.top);
             if !ignored.is_empty() {
                 settings.extend(FOR_CLOSED_FILES);
-                self.index = Some(own.index()).filter(|index| self.lets_write(&index.file));
+                let is_writable = self.lets_write(&own.git_dir.join("index"));
+                if let Some(index) = &mut self.index {
+                    index.lists_closed_files = is_writable;
+                }
             }
             // Git cannot tell whether a submodule beside the workspace has changed files.
-            if self.stand_ins.iter().flat_map(StandIns::pointers).any(|path| !self.shows(&path)) {
+            if let Some(StandIns { pointers, .. }) = &self.stand_ins
+                && pointers.iter().any(|path| !self.shows(path))
+            {
                 settings.push(("diff", "ignoresubmodules", "dirty"));
             }
             let has_remote = own.config.0.iter().any(|setting| setting.section == "remote");
@@ -146,28 +169,10 @@ impl Plan {
                 rules.extend([around, format!("!{}", Patterns::literal(inner))]);
             }
         }
-        let hidden = self.guards.iter().filter(|(_, guard)| guard.kind == GuardKind::Hide);
+        let hidden = self.covers().iter().filter(|(_, guard)| guard.kind == GuardKind::Hide);
         rules.extend(
             hidden.filter_map(|(path, _)| path.strip_prefix(top).ok()).map(Patterns::literal),
         );
         rules.iter().map(|rule| rule.replace('\n', "?") + "\n").collect()
-    }
-
-    /// Spares git from reading the tracked files that do not open. Call it just before a launch.
-    pub fn settle_index(&self) {
-        let is_hidden = |path: &Path| {
-            self.guard_over(path).is_some_and(|(_, guard)| guard.kind == GuardKind::Hide)
-        };
-        self.index
-            .as_ref()
-            .and_then(|index| index.settle(|path| !self.shows(path) || is_hidden(path)));
-    }
-}
-
-impl Repository {
-    fn index(&self) -> Index {
-        let is_sha256 = self.config.get("extensions", "objectformat") == Some("sha256");
-        let hash_bytes = if is_sha256 { 32 } else { 20 };
-        Index { file: self.git_dir.join("index"), top: self.top.clone(), hash_bytes }
     }
 }

@@ -1,13 +1,12 @@
 //! Finds the repository that a workspace belongs to, believing nothing that a command could have written.
 
-use std::ffi::OsStr;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::config::Config;
-use crate::Plan;
-use crate::plan::read_text;
+use super::inspect::{entry, existing, is_ours, read_if_present};
+use crate::plan::planner::MAX_SETTINGS;
+use crate::{Error, Plan};
 
 pub struct Repository {
     /// The top of the work tree.
@@ -23,60 +22,83 @@ pub struct Repository {
 
 impl Repository {
     /// The repository whose work tree starts at the canonical `top`.
-    pub fn at(top: &Path) -> Option<Self> {
-        Self::with_entry(top, &top.join(".git").symlink_metadata().ok()?)
+    pub fn at(top: &Path) -> Result<Option<Self>, Error> {
+        match entry(&top.join(".git"))? {
+            Some(entry) => Self::with_entry(top, &entry),
+            None => Ok(None),
+        }
     }
 
     /// The user's own repository above the workspace. One that holds the home directory is no project.
-    pub fn around(plan: &Plan) -> Option<Self> {
-        let mut above = (plan.workspace.root.ancestors().skip(1))
-            .take_while(|top| !plan.home.starts_with(top) && !plan.is_private(top));
-        let (top, entry) =
-            above.find_map(|top| Some((top, top.join(".git").symlink_metadata().ok()?)))?;
-        let is_ours = entry.uid() == rustix::process::geteuid().as_raw();
-        Self::with_entry(top, &entry)
-            .filter(|found| is_ours && !plan.workspace.root.starts_with(&found.common))
+    pub fn around(plan: &Plan) -> Result<Option<Self>, Error> {
+        let workspace = &plan.workspace.root;
+        for top in workspace.ancestors().skip(1) {
+            if plan.home.starts_with(top) || plan.is_private(top) {
+                break;
+            }
+            let Some(entry) = entry(&top.join(".git"))? else { continue };
+            if !is_ours(&entry) {
+                break;
+            }
+            let found = Self::with_entry(top, &entry)?;
+            return Ok(found.filter(|found| !workspace.starts_with(&found.common)));
+        }
+        Ok(None)
     }
 
     /// As [`Self::at`], given what `top` holds under the name `.git`.
-    pub fn with_entry(top: &Path, entry: &Metadata) -> Option<Self> {
+    pub fn with_entry(top: &Path, entry: &Metadata) -> Result<Option<Self>, Error> {
         let dot_git = top.join(".git");
-        let git_dir = match entry.is_dir() {
-            true => dot_git.clone(),
-            false if dot_git.is_dir() => dot_git.canonicalize().ok()?,
-            false => named_in(&dot_git, "gitdir: ")?,
+        let git_dir = if entry.is_dir() {
+            Some(dot_git.clone())
+        } else if dot_git.is_dir() {
+            existing(&dot_git)?
+        } else {
+            named_in(&dot_git, "gitdir: ")?
         };
+        let Some(git_dir) = git_dir else { return Ok(None) };
         // The place decides, not the file `commondir`, which could name any directory.
-        let main = (git_dir.parent())
-            .filter(|parent| !entry.is_dir() && parent.file_name() == Some(OsStr::new("worktrees")))
-            .and_then(Path::parent);
-        let common = main.unwrap_or(&git_dir).to_owned();
-        let config = Config::read(&common.join("config"));
-        let points_back = || match main {
-            Some(_) => named_in(&git_dir.join("gitdir"), "").is_some_and(|back| back == dot_git),
-            None => work_tree(&git_dir, &config).is_some_and(|back| back == top),
+        let main = match git_dir.parent() {
+            Some(parent) if !entry.is_dir() && parent.ends_with("worktrees") => parent.parent(),
+            _ => None,
         };
-        let is_confirmed = common.starts_with(top) || (!git_dir.starts_with(top) && points_back());
-        Some(Self { top: top.into(), git_dir, common, config, is_confirmed })
+        let common = main.unwrap_or(&git_dir).to_owned();
+        let config = Config::read(&common.join("config"))?;
+        let is_confirmed = if common.starts_with(top) {
+            true
+        } else if git_dir.starts_with(top) {
+            false
+        } else if main.is_some() {
+            named_in(&git_dir.join("gitdir"), "")? == Some(dot_git)
+        } else {
+            work_tree(&git_dir, &config)?.as_deref() == Some(top)
+        };
+        Ok(Some(Self { top: top.into(), git_dir, common, config, is_confirmed }))
     }
 }
 
 /// The work tree that a submodule's git directory names.
-pub fn work_tree(git_dir: &Path, config: &Config) -> Option<PathBuf> {
-    git_dir.join(config.get("core", "worktree")?).canonicalize().ok()
+pub fn work_tree(git_dir: &Path, config: &Config) -> Result<Option<PathBuf>, Error> {
+    match config.get("core", "worktree") {
+        Some(path) => existing(&git_dir.join(path)),
+        None => Ok(None),
+    }
 }
 
 /// The existing, canonical path that `file` holds after `prefix`.
-pub fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let text = read_text(file, 8192)?;
-    file.parent()?.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
+pub fn named_in(file: &Path, prefix: &str) -> Result<Option<PathBuf>, Error> {
+    match read_if_present(file, MAX_SETTINGS)?.strip_prefix(prefix).map(str::trim_end) {
+        None | Some("") => Ok(None),
+        Some(path) => existing(&file.with_file_name(path)),
+    }
 }
 
 /// Whether `directory` is a repository without a work tree. A command cannot make one stop
 /// looking like it, since `config` and `hooks` are protected.
-pub fn is_bare(directory: &Path) -> bool {
-    let has = |name: &str| directory.join(name).exists();
-    has("config")
-        && (has("HEAD") || has("hooks"))
-        && Config::read(&directory.join("config")).get("core", "repositoryformatversion").is_some()
+pub fn is_bare(directory: &Path) -> Result<bool, Error> {
+    let has = |name: &str| Ok::<_, Error>(entry(&directory.join(name))?.is_some());
+    if !has("config")? || !(has("HEAD")? || has("hooks")?) {
+        return Ok(false);
+    }
+    Ok(Config::read(&directory.join("config"))?.get("core", "repositoryformatversion").is_some())
 }

@@ -1,0 +1,45 @@
+//! Calls that act on another process by its id. It must be one of the sandbox's.
+
+use std::io;
+
+use rustix::io::Errno;
+use sandbox_sys::process::kill;
+use sandbox_sys::procfs::{Process, processes};
+
+use super::Answer;
+use super::call::Call;
+use crate::family::is_ours;
+
+pub fn require_ours(pid: i32) -> io::Result<Answer> {
+    // The caller itself, or nobody.
+    if pid == 0 {
+        return Ok(Answer::Proceed);
+    }
+    match Process::find(pid) {
+        Some(process) if is_ours(&process) => Ok(Answer::Proceed),
+        Some(_) => Err(Errno::PERM.into()),
+        None => Err(Errno::SRCH.into()),
+    }
+}
+
+/// A group may hold init, and -1 means the whole machine, so we signal our own members one by one.
+pub fn signal_many(call: &Call) -> io::Result<Answer> {
+    let caller = Process::find(call.thread).ok_or(Errno::SRCH)?;
+    let is_meant = |process: &Process| match call.int(0) {
+        0 => process.group == caller.group,
+        // Every process but the one that holds the calling thread.
+        -1 => {
+            !std::fs::exists(format!("/proc/{}/task/{}", process.pid, caller.pid)).unwrap_or(true)
+        }
+        group => group.checked_neg() == Some(process.group),
+    };
+    call.confirm()?;
+    // As in the kernel, the call succeeds if any process got the signal.
+    let mut result = Err(Errno::SRCH.into());
+    for process in processes()? {
+        if is_meant(&process) && is_ours(&process) {
+            result = result.or(kill(process.pid, call.int(1)));
+        }
+    }
+    result.map(|()| Answer::Done)
+}

@@ -1,0 +1,163 @@
+//! The process that becomes the command. Each step takes something away; any failure is the end.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use caps::CapSet;
+use nix::sys::signal::{SigSet, Signal};
+use rustix::process::{self, Resource, Rlimit};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use sandbox_sys::confine::install_filter;
+use sandbox_sys::process::{close_others_on_exec, duplicate_across_exec, reset_signal};
+
+use crate::bpf::{self, Program};
+use crate::message::{ChildReport, Release};
+use crate::spec::{Action, Limits};
+use crate::syscall::Syscall;
+use crate::{Channel, Context, Ending, Error, FAILED, Level, Spec, execute, landlock, streams};
+
+/// Out of the way of the low numbers that scripts use.
+const RPC_DESCRIPTOR: i32 = 60;
+
+/// What is the same for every command of a sandbox.
+pub struct Confinement<'a> {
+    pub spec: &'a Spec,
+    /// The spec's filter, compiled.
+    pub program: &'a Program,
+    pub cgroup: Option<BorrowedFd<'a>>,
+}
+
+pub struct Child<'a> {
+    pub words: &'a [OsString],
+    /// `None` for init's own.
+    pub streams: Option<&'a [OwnedFd; 3]>,
+    /// The terminal in whose foreground it starts.
+    pub foreground: Option<&'a OwnedFd>,
+    pub rpc: Option<&'a OwnedFd>,
+    pub is_held: bool,
+}
+
+type ToInit = Channel<ChildReport, Release>;
+type Environment = BTreeMap<OsString, OsString>;
+
+pub fn main(confinement: &Confinement, child: &Child, init: &ToInit) -> i32 {
+    let failure = match confine(confinement, child, init) {
+        Ok(env) => Ending::CannotExecute(execute::execute(child.words, &env) as i32),
+        Err(error) => Ending::Failed(error),
+    };
+    // If init cannot hear it, the status still tells.
+    let _ = init.send(&ChildReport::GaveUp(failure), &[]);
+    FAILED.into()
+}
+
+fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<Environment, Error> {
+    let spec = confinement.spec;
+    // Without a pid namespace, nothing else ends the command if init is killed.
+    process::set_parent_process_death_signal(Some(process::Signal::KILL))
+        .step("tie the command to init")?;
+    if let Some(streams) = child.streams {
+        // With no controlling terminal, it cannot reach the first command's.
+        process::setsid().step("start a session")?;
+        streams::adopt(streams).step("set the standard streams")?;
+    } else {
+        process::setpgid(None, None).step("start a process group")?;
+    }
+    if let Some(terminal) = child.foreground {
+        rustix::termios::tcsetpgrp(terminal, process::getpid()).step("take the terminal")?;
+    }
+    if child.is_held && init.receive().step("hear from init")?.is_none() {
+        return Err(Error::new("init has given up"));
+    }
+    std::env::set_current_dir(&spec.directory)
+        .step(format_args!("enter {}", spec.directory.display()))?;
+
+    if spec.closes_descriptors {
+        close_others_on_exec().step("close inherited descriptors")?;
+    }
+    let mut env = spec.env.clone();
+    if let Some(rpc) = child.rpc {
+        let number = duplicate_across_exec(rpc.as_fd(), RPC_DESCRIPTOR)
+            .or_else(|_| duplicate_across_exec(rpc.as_fd(), 3))
+            .step("pass on the RPC's socket")?;
+        env.insert("SANDBOX_RPC_FD".into(), number.to_string().into());
+    }
+
+    rustix::thread::set_no_new_privs(true).step("set no_new_privs")?;
+    if spec.drops_capabilities {
+        drop_capabilities().step("drop the capabilities")?;
+    }
+    landlock::restrict(&spec.landlock)?;
+    if let Some(members) = confinement.cgroup {
+        rustix::io::write(members, b"0").step("join the cgroup")?;
+    }
+    set_limits(&spec.limits)?;
+
+    // Rust ignores SIGPIPE, and the supervisor blocks what it forwards.
+    reset_signal(Signal::SIGPIPE).step("reset the signals")?;
+    SigSet::empty().thread_set_mask().step("reset the signals")?;
+
+    if let Some(listener) = install(confinement)? {
+        init.send(&ChildReport::Filtered, &[listener.as_fd()]).step("report to init")?;
+    }
+    Ok(env)
+}
+
+fn set_limits(limits: &Limits) -> Result<(), Error> {
+    for (resource, limit) in [
+        (Resource::Core, Some(0)),
+        (Resource::Data, limits.data_bytes),
+        (Resource::Nproc, limits.processes),
+        (Resource::Nofile, limits.open_files),
+        (Resource::Fsize, limits.file_bytes),
+    ] {
+        let Some(limit) = limit else { continue };
+        let limit = Some(limit.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+        process::setrlimit(resource, Rlimit { current: limit, maximum: limit })
+            .step(format_args!("set the limit {resource:?}"))?;
+    }
+    Ok(())
+}
+
+/// Installs the seccomp filter, and returns the broker's end if it has one.
+fn install(Confinement { spec, program, .. }: &Confinement) -> Result<Option<OwnedFd>, Error> {
+    match install_filter(program, spec.seccomp.needs_broker()) {
+        // The kernel allows one listener. In `full` ours only trims listings, which guards nothing.
+        Err(error) if spec.level() == Level::Full && error.raw_os_error() == Some(libc::EBUSY) => {
+            let mut filter = spec.seccomp.clone();
+            if let Some(number) = Syscall::getdents64.number(filter.arch)
+                && let Some(rule) = filter.rules.get_mut(&number)
+                && rule.otherwise == Action::Broker
+            {
+                rule.otherwise = Action::Allow;
+            }
+            install_filter(&bpf::compile(&filter)?, false).map_err(filter_error)
+        }
+        installed => installed.map_err(filter_error),
+    }
+}
+
+fn filter_error(error: io::Error) -> Error {
+    if error.raw_os_error() != Some(libc::EBUSY) {
+        return Error::failed_to("install the seccomp filter", error);
+    }
+    Error::new("cannot install the seccomp filter: an outer sandbox already answers for this process's system calls, and the kernel allows only one")
+        .with_remedy("Give the outer sandbox `full` isolation, or run outside it")
+}
+
+pub fn drop_capabilities() -> io::Result<()> {
+    // Without this one the bounding set cannot shrink, but no_new_privs keeps it out of reach.
+    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        // Not `caps::clear`, which asks about each first and skips it if the asking fails.
+        for capability in caps::all() {
+            caps::drop(None, CapSet::Bounding, capability).map_err(io::Error::other)?;
+        }
+    }
+    // The ambient set empties with these.
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?)
+}

@@ -1,0 +1,112 @@
+//! One child of init, from its start to its end.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Pid, WaitStatus};
+use sandbox_sys::process::{OnlyThread, kill};
+
+use crate::child::{self, Child, Confinement};
+use crate::message::{ChildReport, Release};
+use crate::{Channel, CommandId, Context, Ending, Error, Exit};
+
+/// How long a command that timed out has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Command {
+    pub id: CommandId,
+    pub pid: Pid,
+    /// Open until the child has become the command.
+    pub channel: Option<Channel<Release, ChildReport>>,
+    /// Why it did not, if it has said so.
+    failure: Option<Ending>,
+    timeout: Option<Duration>,
+    started: Instant,
+    /// The clock is here and not in the supervisor, which stops when the command does.
+    pub deadline: Option<Instant>,
+    timed_out: bool,
+}
+
+impl Command {
+    pub fn start(
+        id: CommandId,
+        only_thread: OnlyThread,
+        confinement: &Confinement,
+        child: &Child,
+    ) -> Result<Self, Error> {
+        let (channel, to_init) = Channel::pair().step("make a channel to the child")?;
+        let started = Instant::now();
+        // Init stands still while its memory is lent, which it can afford only with nothing to serve.
+        let borrow_memory = id == CommandId::FIRST && !child.is_held;
+        let pid = only_thread.spawn(borrow_memory, &|| child::main(confinement, child, &to_init));
+        let pid = Pid::from_raw(pid.step("start the child")?.as_raw());
+        let timeout = confinement.spec.limits.timeout;
+        Ok(Self {
+            id,
+            pid: pid.ok_or_else(|| Error::new("the child has no process id"))?,
+            channel: Some(channel),
+            failure: None,
+            timeout,
+            started,
+            deadline: if child.is_held { None } else { timeout.map(|time| started + time) },
+            timed_out: false,
+        })
+    }
+
+    pub fn release(&mut self) {
+        self.started = Instant::now();
+        self.deadline = self.timeout.map(|timeout| self.started + timeout);
+        if let Some(channel) = &self.channel {
+            // A child that is gone shows when it is reaped.
+            let _ = channel.send(&Release, &[]);
+        }
+    }
+
+    /// Takes one message from the child, and returns its filter's listener if that is the message.
+    pub fn hear(&mut self) -> Result<Option<OwnedFd>, Error> {
+        let Some(channel) = &self.channel else { return Ok(None) };
+        match channel.receive().step("hear from the child")? {
+            Some((ChildReport::Filtered, mut descriptors)) => {
+                return match descriptors.pop() {
+                    None => Err(Error::new("the broker has no room for a descriptor")),
+                    listener => Ok(listener),
+                };
+            }
+            Some((ChildReport::GaveUp(failure), _)) => self.failure = Some(failure),
+            None => {}
+        }
+        self.channel = None;
+        Ok(None)
+    }
+
+    pub fn signal(&self, number: i32, whole_group: bool) {
+        let pid = self.pid.as_raw_pid();
+        // The command may have left its group; it must get the signal all the same.
+        let is_in_group = process::getpgid(Some(self.pid)) == Ok(self.pid);
+        // It is our child and not yet reaped, so this fails only for a number that is no signal.
+        let _ = kill(if whole_group && is_in_group { -pid } else { pid }, number);
+    }
+
+    pub fn enforce_deadline(&mut self) {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            self.signal(if self.timed_out { libc::SIGKILL } else { libc::SIGTERM }, true);
+            self.signal(libc::SIGCONT, true);
+            (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
+        }
+    }
+
+    /// How it ended, once it has been reaped with `status`.
+    pub fn ending(&mut self, status: WaitStatus) -> Result<Ending, Error> {
+        let exit = Exit {
+            exit_code: status.exit_status(),
+            signal: status.terminating_signal(),
+            timed_out: self.timed_out,
+            wall_seconds: self.started.elapsed().as_secs_f64(),
+            ..Exit::default()
+        };
+        while self.channel.is_some() {
+            self.hear()?;
+        }
+        Ok(self.failure.take().unwrap_or(Ending::Exited(exit)))
+    }
+}

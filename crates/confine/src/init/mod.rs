@@ -1,0 +1,199 @@
+//! The first process of the sandbox: builds it, serves it, and ends everything in it.
+
+mod command;
+mod serve;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::thread;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::SigSet;
+use nix::sys::time::TimeVal;
+use rustix::process::{self, DumpableBehavior, Signal};
+use sandbox_sys::handle::open_resolved;
+use sandbox_sys::process::OnlyThread;
+use sandbox_sys::procfs::map_ids;
+
+use self::command::Command;
+use self::serve::Init;
+use crate::bpf::{self, Program};
+use crate::broker::Broker;
+use crate::child::{self, Child, Confinement};
+use crate::mounts::{self, Covers};
+use crate::scratch::Scratch;
+use crate::spec::{Full, Isolation};
+use crate::streams::{self, Reopened};
+use crate::{
+    Channel, CommandId, Context, Ending, Error, Exit, FAILED, Launch, Level, Order, Report, Spec,
+    family, namespaces, sockets,
+};
+
+/// All that init needs, made before the fork.
+pub struct Setup<'a> {
+    pub spec: &'a Spec,
+    pub launch: Launch<'a>,
+    pub only_thread: OnlyThread,
+    /// The caller's, which a new user namespace no longer tells.
+    pub uid: u32,
+    pub gid: u32,
+    /// The first command's end of the RPC.
+    pub rpc: Option<OwnedFd>,
+    pub sockets: sockets::InitEnd,
+}
+
+/// A sandbox that has no command yet.
+struct Built<'a> {
+    program: Program,
+    covers: Option<Covers<'a>>,
+    streams: Streams,
+}
+
+#[derive(Default)]
+struct Streams {
+    master: Option<OwnedFd>,
+    slave: Option<OwnedFd>,
+    reopened: Vec<Reopened>,
+}
+
+pub fn main(setup: Setup, supervisor: &Channel<Report, Order>) -> i32 {
+    let ending = match run(setup, supervisor) {
+        Ok(Ending::Exited(exit)) => Ending::Exited(with_usage(exit)),
+        Ok(other) => other,
+        Err(error) => Ending::Failed(error),
+    };
+    // A supervisor that waits to send one more order would never read the report.
+    let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Read);
+    match supervisor.send(&Report::Ended(CommandId::FIRST, ending), &[]) {
+        Ok(()) => 0,
+        Err(_) => FAILED.into(),
+    }
+}
+
+fn run(setup: Setup, supervisor: &Channel<Report, Order>) -> Result<Ending, Error> {
+    SigSet::all().thread_block().step("block signals in init")?;
+    process::setsid().step("start a session")?;
+    // Declared first, so that it is removed last.
+    let _scratch;
+    let built = match &setup.spec.isolation {
+        Isolation::Full(full) => build_full(&setup, full)?,
+        Isolation::Basic(basic) => {
+            _scratch = Scratch::fill(basic).step("make a private temporary directory")?;
+            build_basic(&setup)?
+        }
+    };
+    let at_end = setup.launch.at_end;
+    let ending = serve(setup, built, supervisor);
+    family::end_all();
+    at_end();
+    ending
+}
+
+fn build_full<'a>(setup: &Setup<'a>, full: &'a Full) -> Result<Built<'a>, Error> {
+    // The supervisor's death also closes our channel, but we may be busy mounting.
+    process::set_parent_process_death_signal(Some(Signal::KILL))
+        .step("tie init to the supervisor")?;
+    let spec = setup.spec;
+    // The slowest steps need no mount, so a thread does them meanwhile. It ends before any fork.
+    thread::scope(|scope| {
+        let network_and_filter = thread::Builder::new().spawn_scoped(scope, || {
+            let mut network = None;
+            if full.private_network {
+                network = Some(namespaces::private_network()?);
+            }
+            Ok::<_, Error>((network, bpf::compile(&spec.seccomp)?))
+        });
+        let network_and_filter = network_and_filter.step("start a thread in init")?;
+
+        map_ids(setup.uid, setup.gid).namespace_step("write the id map")?;
+        let terminals = mounts::terminals()?;
+        let streams = set_streams(setup, &terminals)?;
+        let covers = mounts::build(spec, full, terminals)?;
+
+        let (network, program) =
+            network_and_filter.join().map_err(|_| Error::new("init's thread failed"))??;
+        if let Some(network) = network {
+            namespaces::enter_network(network)?;
+        }
+        Ok(Built { program, covers: Some(covers), streams })
+    })
+}
+
+/// Here init outlives the supervisor, since nothing else would end the commands' descendants.
+fn build_basic<'a>(setup: &Setup<'a>) -> Result<Built<'a>, Error> {
+    process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
+    let devices = open_resolved("/dev".as_ref()).step("open /dev")?;
+    let streams = set_streams(setup, &devices)?;
+    Ok(Built { program: bpf::compile(&setup.spec.seccomp)?, covers: None, streams })
+}
+
+/// Makes the first command's streams init's own, for it to inherit.
+fn set_streams(setup: &Setup, terminals: &OwnedFd) -> Result<Streams, Error> {
+    let mut streams = Streams::default();
+    if let Some(terminal) = &setup.launch.terminal {
+        let (master, slave) = terminal.open(terminals).step("open a terminal")?;
+        (streams.master, streams.slave) = (Some(master), Some(slave));
+    }
+    let (given, level) = (setup.launch.streams, setup.spec.level());
+    streams.reopened = streams::set(given, streams.slave.as_ref(), level, setup.uid == 0)
+        .step("set the standard streams")?;
+    Ok(streams)
+}
+
+/// Starts the first command, and serves until it ends.
+fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Result<Ending, Error> {
+    let Setup { spec, launch, only_thread, rpc, sockets, .. } = setup;
+    let Built { program, covers, streams: Streams { master, slave, reopened: _reopened } } = built;
+    let mut handles = Vec::from_iter(master);
+    if let Some(path) = &spec.rpc_socket {
+        handles.push(UnixListener::bind(path).step("make the RPC's socket")?.into());
+    }
+    if let Some(covers) = &covers {
+        covers.seal_root()?;
+    }
+
+    let confinement = Confinement { spec, program: &program, cgroup: launch.cgroup };
+    let is_foreground = launch.terminal.is_some_and(|terminal| terminal.foreground);
+    let child = Child {
+        words: launch.command,
+        streams: None,
+        foreground: if is_foreground { slave.as_ref() } else { None },
+        rpc: rpc.as_ref(),
+        is_held: launch.hold,
+    };
+    let first = Command::start(CommandId::FIRST, only_thread, &confinement, &child)?;
+    drop(rpc);
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init's memory")?;
+    if spec.level() == Level::Basic {
+        // The broker acts for the commands, and so with no more than they have.
+        child::drop_capabilities().step("drop the capabilities")?;
+    }
+    let descriptors: Vec<_> = handles.iter().map(AsFd::as_fd).collect();
+    supervisor.send(&Report::Ready, &descriptors).step("report to the supervisor")?;
+    drop(handles);
+
+    let mut init = Init {
+        supervisor,
+        only_thread,
+        confinement,
+        first,
+        others: Vec::new(),
+        covers,
+        broker: Broker::new(spec, sockets.connections),
+        socket_requests: sockets.requests,
+        terminal: slave,
+        unsent: Default::default(),
+    };
+    init.serve()
+}
+
+fn with_usage(exit: Exit) -> Exit {
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return exit };
+    let seconds = |time: TimeVal| time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6;
+    Exit {
+        user_seconds: seconds(usage.user_time()),
+        system_seconds: seconds(usage.system_time()),
+        peak_memory_bytes: usage.max_rss() as u64 * 1024,
+        ..exit
+    }
+}

@@ -1,0 +1,88 @@
+//! What the supervisor, init and a child say to each other.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// Names a command of a sandbox. The supervisor chooses it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandId(pub u64);
+
+impl CommandId {
+    /// The one that the sandbox was built for. Its end is the end of everything.
+    pub const FIRST: Self = Self(0);
+}
+
+/// From the supervisor to init.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Let the first command start, if it was held.
+    Start,
+    /// Start a further command, under the same spec. Carries its three standard streams.
+    Spawn {
+        command: CommandId,
+        words: Vec<OsString>,
+    },
+    Signal {
+        command: CommandId,
+        number: i32,
+    },
+    /// Continue the first command, in the foreground of its terminal if asked.
+    Continue {
+        foreground: bool,
+    },
+    /// Put back the guards that the host has knocked off.
+    RestoreGuards,
+    /// Hide a path that has appeared.
+    Hide(OsString),
+}
+
+/// From init to the supervisor.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// Carries the terminal's master and the RPC's listener, where they exist.
+    Ready,
+    /// The first command was stopped by this signal.
+    Stopped(i32),
+    /// A guard was put on this path during the run.
+    Guarded(OsString),
+    /// The broker may not read a process's memory, so that process's brokered calls fail.
+    MemoryClosed,
+    /// For the first command this is the last report, and nothing else is alive by then.
+    Ended(CommandId, Ending),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(Exit),
+    /// `execve` failed with this error number.
+    CannotExecute(i32),
+    Failed(Error),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Exit {
+    /// The command's own exit code, unless a signal ended it.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    pub wall_seconds: f64,
+    /// These three are of the whole sandbox, and are given with the first command only.
+    pub user_seconds: f64,
+    pub system_seconds: f64,
+    pub peak_memory_bytes: u64,
+}
+
+/// From init to a held child.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Release;
+
+/// From a child to init.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ChildReport {
+    /// Carries the descriptor on which the filter asks the broker.
+    Filtered,
+    GaveUp(Ending),
+}

@@ -1,0 +1,180 @@
+//! The mounts that protect and hide paths inside the grants.
+//!
+//! A directory above a guard is pinned, or renaming it would carry the guard away. The kernel
+//! refuses to rename a directory that is a mount point anywhere in the namespace, so pins go into
+//! a second copy of the grant that lies out of sight. The command then meets no mount
+//! boundary there, and can rename and link files across pinned directories.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
+use rustix::mount::MountAttrFlags;
+use sandbox_guard::GuardKind;
+use sandbox_sys::confine::restrict_mount;
+use sandbox_sys::handle::locate;
+
+use super::tree::{self, NO_EXEC, READ_ONLY, relative};
+use crate::spec::Full;
+use crate::{Context, Error, Spec};
+
+/// How often to try a path that the host replaces just as it is covered.
+const ATTEMPTS: usize = 4;
+
+pub struct Covers<'a> {
+    spec: &'a Spec,
+    root: OwnedFd,
+    backstage: OwnedFd,
+    /// The out-of-sight copies of the grants that hold a pin.
+    copies: BTreeMap<&'a Path, OwnedFd>,
+    /// Pins go into the command's own view instead. A command that can mount could unshare its
+    /// mounts and leave the copies behind. Pins made during the run never go there: they would
+    /// cover directories in which processes stand, and those would miss every later guard.
+    pins_in_sight: bool,
+    pinned: BTreeSet<PathBuf>,
+    active: BTreeMap<PathBuf, GuardKind>,
+    made: u64,
+}
+
+impl<'a> Covers<'a> {
+    /// Covers each path that the spec guards.
+    pub(super) fn put_up(
+        spec: &'a Spec,
+        full: &Full,
+        root: OwnedFd,
+        backstage: OwnedFd,
+    ) -> Result<Self, Error> {
+        let mut covers = Self {
+            spec,
+            root,
+            backstage,
+            copies: BTreeMap::new(),
+            pins_in_sight: full.nested,
+            pinned: BTreeSet::new(),
+            active: BTreeMap::new(),
+            made: 0,
+        };
+        for (path, guard) in spec.guards.paths() {
+            covers.add(path.clone(), guard.kind)?;
+        }
+        covers.pin_above(&full.workspace).step("keep the workspace in its place")?;
+        covers.pins_in_sight = false;
+        Ok(covers)
+    }
+
+    pub(super) fn root(&self) -> &OwnedFd {
+        &self.root
+    }
+
+    /// Makes the root read-only, once nothing more is to be put in it.
+    pub fn seal_root(&self) -> Result<(), Error> {
+        restrict_mount(self.root.as_fd(), READ_ONLY, false).step("make the new root read-only")
+    }
+
+    /// Guards `path` from now on, and says whether that took a mount.
+    pub fn add(&mut self, path: PathBuf, kind: GuardKind) -> Result<bool, Error> {
+        let is_new = self.active.insert(path.clone(), kind) != Some(kind);
+        self.cover(&path, kind, is_new)
+    }
+
+    /// A cover is lost when the host replaces its file. Puts those back, and returns their paths.
+    pub fn restore(&mut self) -> Result<Vec<PathBuf>, Error> {
+        self.pinned.clear();
+        let mut restored = Vec::new();
+        for (path, kind) in self.active.clone() {
+            if self.cover(&path, kind, false)? {
+                restored.push(path);
+            }
+        }
+        Ok(restored)
+    }
+
+    fn cover(&mut self, path: &Path, kind: GuardKind, is_new: bool) -> Result<bool, Error> {
+        for _ in 0..ATTEMPTS {
+            match self.try_cover(path, kind, is_new) {
+                Err(error) if is_gone(&error) => {}
+                result => return result.step(format_args!("keep {} {kind}", path.display())),
+            }
+        }
+        // The supervisor watches for it to come back.
+        Ok(false)
+    }
+
+    fn try_cover(&mut self, path: &Path, kind: GuardKind, is_new: bool) -> io::Result<bool> {
+        let target = locate(&self.root, relative(path))?;
+        if !is_new && tree::is_mount(target.as_fd())? {
+            return Ok(false);
+        }
+        let cover = match kind {
+            GuardKind::Protect => tree::copy(&target, READ_ONLY)?,
+            GuardKind::Hide => self.closed_likeness(&target)?,
+        };
+        tree::attach(cover, target)?;
+        self.pin_above(path)?;
+        Ok(true)
+    }
+
+    /// Something that refuses to open. It shows the size and time of what it covers, so that
+    /// git and build tools see no change.
+    fn closed_likeness(&mut self, target: &OwnedFd) -> io::Result<OwnedFd> {
+        let covered = fs::fstat(target)?;
+        self.made += 1;
+        let name = format!("cover{}", self.made);
+        let cover = if FileType::from_raw_mode(covered.st_mode) == FileType::Directory {
+            fs::mkdirat(&self.backstage, &name, Mode::empty())?;
+            locate(&self.backstage, Path::new(&name))?
+        } else {
+            let executable = Mode::from_raw_mode(covered.st_mode) & Mode::XUSR;
+            let file = fs::openat(
+                &self.backstage,
+                &name,
+                OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+                executable,
+            )?;
+            fs::ftruncate(&file, covered.st_size as u64)?;
+            let time =
+                Timespec { tv_sec: covered.st_mtime as _, tv_nsec: covered.st_mtime_nsec as _ };
+            fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })?;
+            file
+        };
+        tree::copy(cover, READ_ONLY | NO_EXEC)
+    }
+
+    /// Pins each directory above `path` that the command could rename, from the top down.
+    fn pin_above(&mut self, path: &Path) -> io::Result<()> {
+        let above: Vec<_> = path.ancestors().skip(1).collect();
+        for directory in above.into_iter().rev() {
+            let Some(grant) = self.spec.writable_grant(directory) else { continue };
+            // The top of a grant is a mount point already.
+            if grant == directory || !self.pinned.insert(directory.into()) {
+                continue;
+            }
+            let target = if self.pins_in_sight {
+                locate(&self.root, relative(directory))?
+            } else {
+                locate(self.copy_of(grant)?, directory.strip_prefix(grant).unwrap_or(directory))?
+            };
+            if !tree::is_mount(target.as_fd())? {
+                tree::attach(tree::copy(&target, MountAttrFlags::empty())?, target)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_of(&mut self, grant: &'a Path) -> io::Result<&OwnedFd> {
+        if !self.copies.contains_key(grant) {
+            let name = PathBuf::from(format!("pins{}", self.copies.len()));
+            let copy = tree::copy(locate(&self.root, relative(grant))?, MountAttrFlags::empty())?;
+            fs::mkdirat(&self.backstage, &name, Mode::RWXU)?;
+            tree::attach(&copy, locate(&self.backstage, &name)?)?;
+            self.copies.insert(grant, copy);
+        }
+        Ok(&self.copies[grant])
+    }
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
+}

@@ -1,0 +1,140 @@
+//! All that a sandbox is, as plain data. `sandbox policy show --spec` prints it.
+//!
+//! Paths are absolute and free of links.
+
+mod filter;
+mod landlock;
+mod mounts;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sandbox_guard::{Guards, PathMap, os_text};
+use serde::{Deserialize, Serialize, Serializer};
+
+pub use self::filter::{Action, Condition, Filter, SyscallRule};
+pub use self::landlock::{AccessFs, Landlock, LandlockAbi, PathRule, Rights};
+pub use self::mounts::{Mount, MountFlags, Node, StandIn, Step};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Spec {
+    #[serde(flatten)]
+    pub isolation: Isolation,
+    /// What must not be read or changed although a grant holds it. In `full` isolation a mount
+    /// covers each path; in `basic` the broker keeps away from them.
+    pub guards: Guards,
+    /// Where the host's files may be changed. The nearest entry above a path decides.
+    pub grants: PathMap<Grant>,
+    pub landlock: Landlock,
+    pub seccomp: Filter,
+    /// Below this directory the broker leaves hidden entries out of listings.
+    #[serde(serialize_with = "os_text::optional")]
+    pub trimmed_listings: Option<PathBuf>,
+    /// Where init listens for the supervisor's RPC.
+    #[serde(serialize_with = "os_text::optional")]
+    pub rpc_socket: Option<PathBuf>,
+    /// Where a command starts.
+    #[serde(with = "os_text")]
+    pub directory: PathBuf,
+    #[serde(serialize_with = "variables")]
+    pub env: BTreeMap<OsString, OsString>,
+    pub limits: Limits,
+    /// False only in a debug build, for tests that show that a check notices.
+    #[serde(skip)]
+    pub drops_capabilities: bool,
+    #[serde(skip)]
+    pub closes_descriptors: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "level", rename_all = "kebab-case")]
+pub enum Isolation {
+    Full(Full),
+    Basic(Basic),
+}
+
+/// Namespaces, and a root that holds only what is granted.
+#[derive(Debug, Clone, Serialize)]
+pub struct Full {
+    /// Otherwise the host's network is shared.
+    pub private_network: bool,
+    /// Bounds the root, the private directories and the covers together. Default: half the memory.
+    pub tmpfs_bytes: Option<u64>,
+    /// What builds the root, in order. /proc and the guards follow.
+    pub mounts: Vec<Step>,
+    pub writable_proc: bool,
+    /// Whether the command can make mounts of its own.
+    pub nested: bool,
+    /// No directory above this one can be renamed, so that no other takes its place.
+    #[serde(with = "os_text")]
+    pub workspace: PathBuf,
+}
+
+/// No namespaces. A scratch directory stands in for the mounts, and the broker for the rest.
+#[derive(Debug, Clone, Serialize)]
+pub struct Basic {
+    /// An empty directory, which init fills, and removes after the last process.
+    #[serde(with = "os_text")]
+    pub scratch: PathBuf,
+    pub nodes: Vec<Node>,
+    /// Ports that the broker binds on the host's loopback.
+    pub published_ports: Vec<u16>,
+    /// The host's UNIX sockets that the broker connects to.
+    #[serde(serialize_with = "os_text::list")]
+    pub sockets: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Grant {
+    pub writable: bool,
+}
+
+/// Each of the first four is an rlimit. Core dumps are always off.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Limits {
+    pub data_bytes: Option<u64>,
+    pub processes: Option<u64>,
+    pub open_files: Option<u64>,
+    pub file_bytes: Option<u64>,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    Full,
+    Basic,
+}
+
+impl Spec {
+    pub fn level(&self) -> Level {
+        match self.isolation {
+            Isolation::Full(_) => Level::Full,
+            Isolation::Basic(_) => Level::Basic,
+        }
+    }
+
+    /// The grant that lets the command change the host's file at `path`, guards aside.
+    pub fn writable_grant(&self, path: &Path) -> Option<&Path> {
+        let (root, grant) = self.grants.over(path)?;
+        if grant.writable { Some(root) } else { None }
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Full => "full",
+            Self::Basic => "basic",
+        })
+    }
+}
+
+fn variables<S: Serializer>(env: &BTreeMap<OsString, OsString>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(
+        env.iter().map(|(name, value)| (name.to_string_lossy(), os_text::OsText::new(value))),
+    )
+}

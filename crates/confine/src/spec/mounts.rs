@@ -1,0 +1,102 @@
+//! The steps that build the root of `full` isolation, and the scratch directory of `basic`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sandbox_guard::os_text;
+use serde::{Serialize, Serializer};
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum Step {
+    /// Always in a file system of the sandbox's own, never in the host's tree.
+    Make(Node),
+    Mount {
+        #[serde(with = "os_text")]
+        path: PathBuf,
+        #[serde(flatten)]
+        mount: Mount,
+    },
+}
+
+/// Something to make, unless its name is taken.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "make", rename_all = "kebab-case")]
+pub enum Node {
+    Directory {
+        #[serde(with = "os_text")]
+        path: PathBuf,
+    },
+    File {
+        #[serde(with = "os_text")]
+        path: PathBuf,
+        #[serde(rename = "bytes", serialize_with = "length")]
+        contents: Vec<u8>,
+    },
+    Link {
+        #[serde(with = "os_text")]
+        path: PathBuf,
+        #[serde(with = "os_text")]
+        target: PathBuf,
+    },
+}
+
+/// None honours setuid bits. `Bind` and `Terminals` need their place; the rest do without.
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "mount", rename_all = "kebab-case")]
+pub enum Mount {
+    /// The host's tree at `source`.
+    Bind {
+        #[serde(with = "os_text")]
+        source: PathBuf,
+        #[serde(flatten)]
+        flags: MountFlags,
+        /// Left out if the source is gone.
+        optional: bool,
+    },
+    /// An empty directory that ends with the run.
+    Private {
+        mode: u32,
+        writable: bool,
+        executable: bool,
+        #[serde(serialize_with = "length")]
+        stand_ins: Vec<StandIn>,
+    },
+    /// Changes go to `upper`. With a `work` directory, the host's contents show through.
+    Cache {
+        #[serde(with = "os_text")]
+        upper: PathBuf,
+        #[serde(serialize_with = "os_text::optional")]
+        work: Option<PathBuf>,
+    },
+    /// A read-only file in place of the host's.
+    File {
+        #[serde(rename = "bytes", serialize_with = "length")]
+        contents: Vec<u8>,
+    },
+    /// The sandbox's own devpts.
+    Terminals,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct MountFlags {
+    pub writable: bool,
+    pub executable: bool,
+    pub devices: bool,
+}
+
+/// A file that has the size and time that git remembers, and that does not open.
+#[derive(Debug, Clone)]
+pub struct StandIn {
+    /// From the top of its private directory, without `..`.
+    pub path: PathBuf,
+    pub mode: u32,
+    pub size: u32,
+    /// Since the epoch.
+    pub modified: Duration,
+}
+
+/// Contents may be an agent's login, so they are never printed.
+fn length<S: Serializer, T>(items: &[T], to: S) -> Result<S::Ok, S::Error> {
+    items.len().serialize(to)
+}

@@ -1,0 +1,148 @@
+//! One list of patterns below one directory, and what it says of each entry on the way down.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::os_text::OsText;
+use crate::pattern::{PatternError, Patterns};
+use crate::{FileKind, Guard, GuardKind};
+
+/// Each list stands alone: its `!` takes back nothing of another.
+#[derive(Debug, Clone)]
+pub struct Rules<O = ()> {
+    pub root: PathBuf,
+    pub kind: GuardKind,
+    patterns: Patterns,
+    /// One for each pattern.
+    origins: Vec<O>,
+}
+
+/// Where a walk stands: for each pattern that can still match, the part that it needs next.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cursor(pub(crate) Vec<(usize, usize)>);
+
+/// What the rules say of one entry of a directory.
+pub enum Step<O> {
+    /// It is guarded, with all that is in it.
+    Guarded(Guard<O>),
+    /// It is not, but something in it may be. For a link, that means in where it leads.
+    Onward(Cursor),
+    Free,
+}
+
+impl<O: Clone> Rules<O> {
+    pub fn new<S: AsRef<str>>(
+        root: PathBuf,
+        kind: GuardKind,
+        patterns: impl IntoIterator<Item = (S, O)>,
+    ) -> Result<Self, PatternError> {
+        let (texts, origins): (Vec<_>, _) = patterns.into_iter().unzip();
+        Ok(Self { root, kind, patterns: Patterns::new(texts)?, origins })
+    }
+
+    /// Each pattern as it was written, with its origin.
+    pub fn patterns(&self) -> impl Iterator<Item = (&str, &O)> {
+        self.patterns.texts().zip(&self.origins)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    /// The cursor for the root.
+    pub fn start(&self) -> Cursor {
+        self.patterns.root()
+    }
+
+    /// Judges the entry `name` of the directory at `cursor`.
+    pub fn step(&self, cursor: &Cursor, name: &[u8], kind: FileKind) -> Step<O> {
+        // A link that is named like a guarded directory stands for that directory.
+        if let Some(index) = self.patterns.matching(cursor, name, kind != FileKind::File) {
+            return Step::Guarded(self.guard(index));
+        }
+        let below = match kind {
+            FileKind::Directory => self.patterns.descend(cursor, name),
+            _ if kind.redirects(name) => self.patterns.follow(cursor, name),
+            _ => return Step::Free,
+        };
+        match (self.patterns.any_wanted(&below), kind) {
+            (None, _) => Step::Free,
+            (Some(_), FileKind::Directory | FileKind::Link) => Step::Onward(below),
+            // No walk follows a `.git` file as git does, so the file itself must not change.
+            (Some(index), FileKind::File) if self.kind == GuardKind::Protect => {
+                Step::Guarded(self.guard(index))
+            }
+            (Some(_), FileKind::File) => Step::Free,
+        }
+    }
+
+    /// Whether anything in or below the directory at `cursor` can match.
+    pub fn can_match(&self, cursor: &Cursor) -> bool {
+        self.patterns.any_wanted(cursor).is_some()
+    }
+
+    /// The guard that something below `cursor` may have.
+    pub fn guard_below(&self, cursor: &Cursor) -> Option<Guard<O>> {
+        Some(self.guard(self.patterns.any_wanted(cursor)?))
+    }
+
+    /// The names that the patterns spell out in the directory at `cursor`.
+    pub fn names<'a>(&'a self, cursor: &'a Cursor) -> impl Iterator<Item = &'a [u8]> {
+        self.patterns.names(cursor)
+    }
+
+    /// Whether other names than those matter at `cursor`, so that the directory must be listed.
+    pub fn needs_listing(&self, cursor: &Cursor) -> bool {
+        self.patterns.needs_listing(cursor)
+    }
+
+    /// What is left of the patterns at `cursor`, as rules for the directory `root`.
+    /// Those that a later `!` may take back are left out.
+    pub fn rest(&self, cursor: &Cursor, root: PathBuf) -> Result<Self, PatternError> {
+        let rest = self.patterns.remainders(cursor).into_iter();
+        Self::new(root, self.kind, rest.map(|(index, text)| (text, self.origins[index].clone())))
+    }
+
+    pub fn without_origins(&self) -> Rules {
+        Rules::of(self.root.clone(), self.kind, self.patterns.clone())
+    }
+
+    fn guard(&self, index: usize) -> Guard<O> {
+        Guard { kind: self.kind, origin: self.origins[index].clone() }
+    }
+}
+
+impl Rules {
+    pub fn of(root: PathBuf, kind: GuardKind, patterns: Patterns) -> Self {
+        Self { root, kind, origins: vec![(); patterns.texts().count()], patterns }
+    }
+
+    /// The same rules, all from `origin`.
+    pub fn with_origin<O: Clone>(&self, origin: &O) -> Rules<O> {
+        let origins = vec![origin.clone(); self.origins.len()];
+        Rules { root: self.root.clone(), kind: self.kind, patterns: self.patterns.clone(), origins }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Written {
+    root: OsText,
+    kind: GuardKind,
+    patterns: Vec<String>,
+}
+
+impl Serialize for Rules {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let patterns = self.patterns.texts().map(String::from).collect();
+        Written { root: OsText::new(&self.root), kind: self.kind, patterns }.serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Rules {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let Written { root, kind, patterns } = Written::deserialize(from)?;
+        let patterns = Patterns::new(patterns).map_err(serde::de::Error::custom)?;
+        Ok(Self::of(root.into_os_string().into(), kind, patterns))
+    }
+}

@@ -1,0 +1,135 @@
+//! What the filter takes over when there are no namespaces.
+
+use libc::{EACCES, EAFNOSUPPORT, ENOSYS};
+use sandbox_confine::spec::{Action, LandlockAbi};
+use sandbox_confine::syscall::{Class, OpenFlags, Operation, Syscall};
+
+use super::{Builder, Profile, SOCKET_TYPE, equals, masked};
+
+const F_SETSIG: i32 = 10;
+const F_SETOWN_EX: i32 = 15;
+const IOPRIO_WHO_PROCESS: i32 = 1;
+/// `FIOSETOWN` and `SIOCSPGRP`, which aim SIGIO through a pointer.
+const OWNER_REQUESTS: [u32; 2] = [0x8901, 0x8902];
+/// These change a file through a descriptor that is only open for reading: its flags, its
+/// generation (twice), its extended flags, fs-verity and encryption.
+const FILE_REQUESTS: [u32; 6] =
+    [0x4008_6602, 0x4008_7602, 0x4008_6604, 0x401c_5820, 0x4080_6685, 0x800c_6613];
+/// Btrfs makes, removes and snapshots subvolumes through a directory that is only open for reading.
+const BTRFS: i32 = 0x9400;
+/// Requests of that family which every file system shares, and which change no contents unless
+/// the file is open for writing: `FICLONE`, `FICLONERANGE` and `FIDEDUPERANGE`.
+const REFLINK_REQUESTS: [u32; 3] = [0x4004_9409, 0x4020_940d, 0xc018_9436];
+
+pub fn tighten(filter: &mut Builder, profile: &Profile) {
+    for &call in Syscall::ALL {
+        if call.class() == Class::Ipc {
+            filter.set(call, Action::Fail(ENOSYS));
+        } else if call.operation().is_some_and(|operation| is_brokered(operation, profile)) {
+            filter.set(call, Action::Broker);
+        }
+    }
+    files(filter);
+    processes(filter, profile.abi);
+    sockets(filter, profile);
+}
+
+fn is_brokered(operation: Operation, profile: &Profile) -> bool {
+    match operation {
+        // Landlock does not look at modes, owners, times or attributes.
+        Operation::ChangeMode { .. }
+        | Operation::ChangeOwner { .. }
+        | Operation::SetTimes { .. }
+        | Operation::SetAttribute(_)
+        | Operation::RemoveAttribute(_) => true,
+        Operation::Adjust { .. } => true,
+        Operation::Signal { .. } => !profile.abi.has(LandlockAbi::SCOPES),
+        Operation::Open { flags: OpenFlags::Given { .. } | OpenFlags::OfCreat { .. }, .. }
+        | Operation::MakeDirectory { .. }
+        | Operation::Unlink { .. }
+        | Operation::RemoveDirectory(_)
+        | Operation::Rename { .. } => profile.brokers_files,
+        _ => false,
+    }
+}
+
+fn files(filter: &mut Builder) {
+    // Programs fall back to the older calls, which the broker knows.
+    filter.set(Syscall::setxattrat, Action::Fail(ENOSYS));
+    filter.set(Syscall::removexattrat, Action::Fail(ENOSYS));
+    for request in FILE_REQUESTS {
+        filter.refuse_if(Syscall::ioctl, &[equals(1, request as i32)]);
+    }
+    filter.refuse_if(Syscall::ioctl, &[masked(1, 0xff00, BTRFS)]);
+    for request in REFLINK_REQUESTS {
+        filter.first(Syscall::ioctl, &[equals(1, request as i32)], Action::Allow);
+    }
+    // /dev/pts holds the user's terminals too, so it is not granted.
+    filter.first(Syscall::ioctl, &[equals(1, libc::TIOCGPTPEER as i32)], Action::Broker);
+}
+
+fn processes(filter: &mut Builder, abi: LandlockAbi) {
+    for &call in Syscall::ALL {
+        // Process 0 is the caller itself.
+        if call.operation() == Some(Operation::Adjust { pid: 0 }) {
+            filter.first(call, &[equals(0, 0)], Action::Allow);
+        }
+    }
+    // These two can also name a group or a user.
+    filter.only_if(Syscall::setpriority, equals(0, libc::PRIO_PROCESS as i32), Action::Broker);
+    filter.only_if(Syscall::ioprio_set, equals(0, IOPRIO_WHO_PROCESS), Action::Broker);
+    // ssh-agent and some agents close their memory, which would shut the broker out. They are told
+    // that it worked; debugging calls stay refused, and no core is dumped.
+    let close_memory = [equals(0, libc::PR_SET_DUMPABLE), equals(1, 0)];
+    filter.first(Syscall::prctl, &close_memory, Action::Fail(0));
+
+    if abi.has(LandlockAbi::SCOPES) {
+        return;
+    }
+    // The other ways to send a signal.
+    filter.set(Syscall::pidfd_send_signal, Action::Fail(ENOSYS));
+    filter.first(Syscall::fcntl, &[equals(1, libc::F_SETOWN)], Action::Broker);
+    filter.refuse_if(Syscall::fcntl, &[equals(1, F_SETOWN_EX)]);
+    // A terminal sends its SIGIO to the foreground group, which the command can make init's.
+    // Init blocks all other signals.
+    for signal in [libc::SIGKILL, libc::SIGSTOP] {
+        filter.refuse_if(Syscall::fcntl, &[equals(1, F_SETSIG), equals(2, signal)]);
+    }
+    for request in OWNER_REQUESTS {
+        filter.refuse_if(Syscall::ioctl, &[equals(1, request as i32)]);
+    }
+}
+
+fn sockets(filter: &mut Builder, profile: &Profile) {
+    let unix = equals(0, libc::AF_UNIX);
+    if !profile.abi.has(LandlockAbi::UNIX_SOCKETS) {
+        // A datagram names its destination behind a pointer, past any `connect`.
+        for call in [Syscall::socket, Syscall::socketpair] {
+            filter.first(call, &[unix], Action::Fail(EACCES));
+            for kind in [libc::SOCK_STREAM, libc::SOCK_SEQPACKET] {
+                filter.first(call, &[unix, masked(1, SOCKET_TYPE, kind)], Action::Allow);
+            }
+        }
+        if profile.unrestricted {
+            // `connect` goes straight to the kernel, so nothing could vet the path.
+            filter.first(Syscall::socket, &[unix], Action::Fail(EACCES));
+        }
+    }
+    if profile.unrestricted {
+        return;
+    }
+    let internet = equals(0, libc::AF_INET);
+    // Programs cope with a machine that has no IPv6, and the broker stays small.
+    filter.first(Syscall::socket, &[equals(0, libc::AF_INET6)], Action::Fail(EAFNOSUPPORT));
+    filter.first(Syscall::socket, &[internet], Action::Fail(EACCES));
+    for protocol in [0, libc::IPPROTO_TCP] {
+        let tcp = [internet, masked(1, SOCKET_TYPE, libc::SOCK_STREAM), equals(2, protocol)];
+        filter.first(Syscall::socket, &tcp, Action::Broker);
+    }
+    filter.set(Syscall::connect, Action::Broker);
+    filter.set(Syscall::bind, Action::Broker);
+    // A fast open connects without `connect`.
+    for (call, flags) in [(Syscall::sendto, 3), (Syscall::sendmmsg, 3), (Syscall::sendmsg, 2)] {
+        filter.refuse_if(call, &[masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)]);
+    }
+}

@@ -1,0 +1,267 @@
+//! Turns a [`Plan`] into the [`Spec`] of one launch. Nothing here looks at the machine: all that
+//! matters of it comes in [`Conditions`] and [`Host`].
+
+pub mod filter;
+mod landlock;
+mod mounts;
+mod scratch;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use sandbox_confine::spec::{self, Basic, Full, Isolation, LandlockAbi};
+use sandbox_confine::syscall::Arch;
+use sandbox_confine::{Error, Level, Spec};
+use sandbox_guard::{Guard, Guards};
+use syscalls::Sysno;
+
+use self::filter::Profile;
+use self::scratch::Scratch;
+pub use self::scratch::{HOME as SCRATCH_HOME, below_scratch_home};
+use crate::guarantee::Conditions;
+use crate::plan::{Access, Backing, GuardKind, basic};
+use crate::trust::sha256;
+use crate::{Plan, RpcAccess, Sourced};
+
+/// Where the command finds our program and the RPC's socket. /dev is never the host's.
+pub const OWN_DIRECTORY: &str = "/dev/sandbox";
+/// The devices that every command gets.
+pub const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+/// What /proc shows to root even without capabilities.
+const ROOT_ONLY_IN_PROC: [&str; 7] = [
+    "kpagecgroup",
+    "kpagecount",
+    "kpageflags",
+    "pagetypeinfo",
+    "slabinfo",
+    "timer_list",
+    "vmallocinfo",
+];
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// What the supervisor has found or set aside for one launch.
+#[derive(Debug, Clone)]
+pub struct Host {
+    pub arch: Arch,
+    /// The tasks that the kernel will count against the limit although they are not the command's.
+    pub other_tasks: u64,
+    /// For `basic` isolation: the run's scratch directory, and where /dev/ptmx leads.
+    pub scratch: PathBuf,
+    pub ptmx: PathBuf,
+    /// The set of caches that this run has to itself.
+    pub caches: Option<PathBuf>,
+    pub network: ProxySettings,
+}
+
+/// What leads the command to the run's proxy and resolver.
+#[derive(Debug, Clone, Default)]
+pub struct ProxySettings {
+    pub env: BTreeMap<OsString, OsString>,
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    pub links: BTreeMap<PathBuf, PathBuf>,
+}
+
+pub struct Lowered {
+    pub spec: Spec,
+    /// For each of the plan's copies, its path in the plan and where the command really has it.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+}
+
+/// Refuses what cannot run under `conditions`.
+pub fn check(plan: &Plan, conditions: &Conditions) -> Result<(), Error> {
+    let Conditions { level, landlock_abi: abi, is_root, .. } = *conditions;
+    let (least, kernel) = match level {
+        Level::Full => (LandlockAbi::REFER, "5.19"),
+        Level::Basic => (LandlockAbi::TRUNCATE, "6.2"),
+    };
+    if abi == LandlockAbi(0) {
+        return Err(Error::new("cannot use Landlock: this kernel lacks it, has it switched off, or an outer filter blocks it")
+            .with_remedy(format!("Boot Linux {kernel} or later with `landlock` in its `lsm=` list")));
+    }
+    if !abi.has(least) {
+        let problem =
+            format!("`{level}` isolation needs Landlock ABI {least}, and this kernel has {abi}");
+        return Err(Error::new(problem).with_remedy(format!("Boot Linux {kernel} or later")));
+    }
+    if level == Level::Basic {
+        basic::check(plan, abi)?;
+    }
+    if *plan.nested && is_root {
+        let origin = &plan.nested.origin;
+        let problem =
+            format!("`nested` ({origin}) would let root change the kernel's settings in /proc/sys");
+        return Err(Error::new(problem).with_remedy("Run as another user"));
+    }
+    Ok(())
+}
+
+pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowered, Error> {
+    check(plan, conditions)?;
+    let profile = Profile::new(plan, conditions, host.arch);
+    let rpc_socket = match (plan.rpc.access, conditions.level) {
+        (RpcAccess::Off, _) => None,
+        (_, Level::Full) => Some(Path::new(OWN_DIRECTORY).join("rpc")),
+        (_, Level::Basic) => Some(host.scratch.join("rpc")),
+    };
+    let mut lowering = Lowering {
+        plan,
+        conditions,
+        host,
+        rpc_socket: rpc_socket.as_deref(),
+        env: plan.env.clone(),
+        guards: Guards::default(),
+        grants: plan
+            .grants
+            .iter()
+            .map(|(path, grant)| (path.clone(), spec::Grant { writable: grant.is_writable_host() }))
+            .collect(),
+        copies: Vec::new(),
+    };
+    lowering.env.extend(host.network.env.clone());
+    // Those of an outer sandbox lead nowhere in here.
+    lowering.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"SANDBOX_RPC_"));
+    lowering.env.entry("HOME".into()).or_insert(plan.home.clone().into());
+    lowering.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
+
+    let (isolation, rules) = match conditions.level {
+        Level::Full => lowering.full(),
+        Level::Basic => lowering.basic(),
+    };
+    let spec = Spec {
+        isolation,
+        guards: lowering.guards,
+        grants: lowering.grants,
+        landlock: landlock::ruleset(plan, conditions, rules),
+        seccomp: filter::build(&profile),
+        trimmed_listings: if profile.brokers_listings {
+            Some(plan.workspace.root.clone())
+        } else {
+            None
+        },
+        directory: plan.directory.clone(),
+        env: lowering.env,
+        limits: limits(plan, conditions, host),
+        drops_capabilities: true,
+        closes_descriptors: true,
+        rpc_socket: rpc_socket.clone(),
+    };
+    Ok(Lowered { spec, copies: lowering.copies })
+}
+
+/// The parts of a spec that both levels fill in.
+struct Lowering<'a> {
+    plan: &'a Plan,
+    conditions: &'a Conditions,
+    host: &'a Host,
+    rpc_socket: Option<&'a Path>,
+    env: BTreeMap<OsString, OsString>,
+    guards: Guards,
+    grants: sandbox_guard::PathMap<spec::Grant>,
+    copies: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Lowering<'_> {
+    fn full(&mut self) -> (Isolation, Vec<spec::PathRule>) {
+        let plan = self.plan;
+        self.guards = plan.covers.within(Path::new("/"));
+        if self.conditions.is_root {
+            for name in ROOT_ONLY_IN_PROC {
+                let guard = Guard { kind: GuardKind::Hide, origin: () };
+                self.guards.add_path(Path::new("/proc").join(name), guard);
+            }
+        }
+        for (path, grant) in &plan.grants {
+            if matches!(grant.backing, Backing::Copy { .. }) {
+                self.copies.push((path.clone(), path.clone()));
+            }
+        }
+        self.lead_to_launcher(&Path::new(OWN_DIRECTORY).join("bin"));
+        self.lead_to_rpc();
+        // Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
+        let writes_proc =
+            *plan.nested || plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace);
+        let full = Full {
+            private_network: !plan.network.unrestricted,
+            tmpfs_bytes: value(&plan.limits.memory),
+            mounts: mounts::steps(plan, self.host),
+            // Root would own the kernel's settings in /proc/sys.
+            writable_proc: writes_proc && !self.conditions.is_root,
+            nested: *plan.nested,
+            workspace: plan.workspace.root.clone(),
+        };
+        let rules = landlock::over_mounts(plan, self.host, self.rpc_socket, writes_proc);
+        (Isolation::Full(full), rules)
+    }
+
+    fn basic(&mut self) -> (Isolation, Vec<spec::PathRule>) {
+        let (plan, host) = (self.plan, self.host);
+        let scratch = Scratch::lay_out(plan, host);
+        if plan.is_for_tool() {
+            self.guards = plan.covers.within(Path::new("/"));
+        }
+        for path in scratch.caches.iter().chain([&scratch.temporary]) {
+            self.grants.insert(path.clone(), spec::Grant { writable: true });
+        }
+        let mut sockets = Vec::from_iter(self.rpc_socket.map(PathBuf::from));
+        for (path, grant) in &plan.grants {
+            if grant.access == Access::Socket {
+                sockets.push(path.clone());
+            }
+            if matches!(grant.backing, Backing::Copy { .. })
+                && let Some(place) = scratch.place(path)
+            {
+                self.copies.push((path.clone(), place));
+            }
+        }
+        self.lead_to_launcher(&host.scratch);
+        // With neither Landlock nor the broker to judge `connect`, the command has no UNIX sockets.
+        if self.conditions.landlock_abi.has(LandlockAbi::UNIX_SOCKETS) || !plan.network.unrestricted
+        {
+            self.lead_to_rpc();
+        }
+        let rules = landlock::over_host(plan, host, self.rpc_socket, &scratch);
+        self.env.extend(scratch.env);
+        let published_ports = plan.network.publish.clone();
+        let basic =
+            Basic { scratch: host.scratch.clone(), nodes: scratch.nodes, published_ports, sockets };
+        (Isolation::Basic(basic), rules)
+    }
+
+    fn lead_to_launcher(&mut self, directory: &Path) {
+        if self.plan.launcher.is_some() {
+            let path = self.env.entry("PATH".into()).or_default();
+            *path = OsString::from_iter([directory.as_os_str(), ":".as_ref(), path]);
+        }
+    }
+
+    fn lead_to_rpc(&mut self) {
+        if let Some(socket) = self.rpc_socket {
+            self.env.insert("SANDBOX_RPC_SOCKET".into(), socket.into());
+        }
+    }
+}
+
+fn limits(plan: &Plan, conditions: &Conditions, host: &Host) -> spec::Limits {
+    let limits = &plan.limits;
+    spec::Limits {
+        // Not the address space: Node and the JVM reserve far more of that than they use.
+        data_bytes: if conditions.has_cgroup { None } else { value(&limits.memory) },
+        processes: value(&limits.processes).map(|limit| limit + host.other_tasks),
+        open_files: value(&limits.open_files),
+        file_bytes: value(&limits.file_size),
+        timeout: value(&limits.timeout),
+    }
+}
+
+fn value<T: Copy>(setting: &Option<Sourced<T>>) -> Option<T> {
+    setting.as_ref().map(|setting| setting.value)
+}
+
+/// The directory of this `kind`, among `caches`, for the cache that the command finds at `path`.
+fn cache_part(caches: &Path, kind: &str, path: &Path) -> PathBuf {
+    caches.join(kind).join(&sha256(path.as_os_str().as_encoded_bytes())[..16])
+}

@@ -1,0 +1,147 @@
+//! The root of `full` isolation: the grants at their host paths, and a minimal /dev.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use sandbox_confine::spec::{Mount, MountFlags, Node, StandIn, Step};
+
+use super::{DEVICES, Host, OWN_DIRECTORY, cache_part};
+use crate::Plan;
+use crate::plan::{Access, Backing, Grant};
+
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+pub fn steps(plan: &Plan, host: &Host) -> Vec<Step> {
+    let mut root = Root { plan, steps: Vec::new(), directories: BTreeSet::new() };
+    for (path, grant) in &plan.grants {
+        root.add_grant(path, grant, host.caches.as_deref());
+    }
+    root.add_devices();
+    for (path, contents) in plan.files.iter().chain(&host.network.files) {
+        let (path, contents) = (path.clone(), contents.clone());
+        if plan.shows(&path) {
+            root.steps.push(Step::Mount { path, mount: Mount::File { contents } });
+        } else {
+            root.make_parents(&path);
+            root.steps.push(Step::Make(Node::File { path, contents }));
+        }
+    }
+    let mut links = plan.links.clone();
+    links.extend(host.network.links.clone());
+    for (link, target) in DEVICE_LINKS {
+        links.entry(link.into()).or_insert(target.into());
+    }
+    links.retain(|link, _| !plan.shows(link));
+    // All directories first, so that none is made by way of a link.
+    for link in links.keys() {
+        root.make_parents(link);
+    }
+    for (path, target) in links {
+        root.steps.push(Step::Make(Node::Link { path, target }));
+    }
+    root.steps
+}
+
+struct Root<'a> {
+    plan: &'a Plan,
+    steps: Vec<Step>,
+    directories: BTreeSet<PathBuf>,
+}
+
+impl Root<'_> {
+    fn add_grant(&mut self, path: &Path, grant: &Grant, caches: Option<&Path>) {
+        let (writable, executable) = (grant.access == Access::Write, grant.executable);
+        let mount = match (&grant.backing, caches) {
+            (Backing::Host, _) => {
+                let devices = grant.access == Access::Device;
+                let flags = MountFlags { writable, executable, devices };
+                Mount::Bind { source: path.into(), flags, optional: false }
+            }
+            (Backing::Private, _) => {
+                let mode = if path == self.plan.home { 0o700 } else { 0o1777 };
+                Mount::Private { mode, writable, executable, stand_ins: self.stand_ins(path) }
+            }
+            (Backing::Cache { over_host }, Some(caches)) => Mount::Cache {
+                upper: cache_part(caches, "upper", path),
+                work: if *over_host { Some(cache_part(caches, "work", path)) } else { None },
+            },
+            // What the command downloads then ends with the run.
+            (Backing::Cache { .. }, None) => return,
+            // Its contents are among the plan's files.
+            (Backing::Copy { .. }, _) => return self.make_parents(path),
+        };
+        self.mount(path, grant.is_dir, mount);
+    }
+
+    /// The tracked files in the private directory `top` that no grant shows.
+    fn stand_ins(&self, top: &Path) -> Vec<StandIn> {
+        let Some(stand_ins) = self.plan.stand_ins.as_ref().filter(|it| it.top == top) else {
+            return Vec::new();
+        };
+        let granted = self.plan.grants.keys().filter_map(|path| path.strip_prefix(top).ok());
+        let granted: Vec<_> = granted.filter(|path| !path.as_os_str().is_empty()).collect();
+        let mut files = Vec::new();
+        for file in &stand_ins.files {
+            if !granted.iter().any(|it| file.path.starts_with(it) || it.starts_with(&file.path)) {
+                let (path, mode, size) = (file.path.clone(), file.mode, file.size);
+                files.push(StandIn { path, mode, size, modified: file.modified });
+            }
+        }
+        files
+    }
+
+    fn add_devices(&mut self) {
+        for path in DEVICES.map(Path::new) {
+            if !self.plan.grants.contains_key(path) {
+                let flags = MountFlags { writable: false, executable: false, devices: true };
+                self.mount(
+                    path,
+                    false,
+                    Mount::Bind { source: path.into(), flags, optional: false },
+                );
+            }
+        }
+        self.mount(Path::new("/dev/pts"), true, Mount::Terminals);
+        self.make_directory(Path::new(OWN_DIRECTORY));
+        if let Some(launcher) = &self.plan.launcher {
+            let flags = MountFlags { writable: false, executable: true, devices: false };
+            // Our program may have been replaced since it started; the command can do without it.
+            let mount = Mount::Bind { source: launcher.clone(), flags, optional: true };
+            self.mount(&Path::new(OWN_DIRECTORY).join("bin/sandbox"), false, mount);
+        }
+    }
+
+    fn mount(&mut self, path: &Path, is_dir: bool, mount: Mount) {
+        if is_dir {
+            self.make_directory(path);
+        } else if self.is_in_own_directory(path) {
+            self.make_parents(path);
+            self.steps.push(Step::Make(Node::File { path: path.into(), contents: Vec::new() }));
+        }
+        self.steps.push(Step::Mount { path: path.into(), mount });
+    }
+
+    fn make_directory(&mut self, path: &Path) {
+        if self.is_in_own_directory(path) && self.directories.insert(path.into()) {
+            self.make_parents(path);
+            self.steps.push(Step::Make(Node::Directory { path: path.into() }));
+        }
+    }
+
+    fn make_parents(&mut self, path: &Path) {
+        if let Some(parent) = path.parent() {
+            self.make_directory(parent);
+        }
+    }
+
+    /// Nothing is ever created in a directory of the host.
+    fn is_in_own_directory(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|parent| !self.plan.shows(parent))
+    }
+}

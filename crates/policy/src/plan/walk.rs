@@ -1,0 +1,404 @@
+//! Finds what `protect` and `hide` patterns match below one directory, in a single walk.
+//!
+//! The walk enters only directories in which a pattern can still match, and lists only those in
+//! which a wildcard can. Later it can be repeated for just the directories that changed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::io::Errno;
+use sandbox_guard::{Cursor, FileKind, Rules, Step};
+use sandbox_log::text::plain_path;
+use sandbox_sys::resolve::closed_on_way;
+
+use super::guards::follow;
+use super::{Guard, GuardKind};
+use crate::{Error, Origin, Sourced};
+
+const MAX_DEPTH: usize = 512;
+
+/// Gives a directory's owner the right to search it again, and says whether that was missing.
+pub type Reopen<'a> = &'a dyn Fn(&Path) -> bool;
+
+#[derive(Debug, Clone)]
+pub struct PatternList {
+    pub rules: Rules<Origin>,
+    /// Whether paths that appear after the start are guarded too.
+    pub covers_new: bool,
+}
+
+/// Lists of patterns below one root, and the directories that they were applied to.
+#[derive(Debug, Clone)]
+pub struct PatternWalk {
+    pub root: PathBuf,
+    /// Those that hide come first.
+    pub lists: Vec<PatternList>,
+    /// The directories in the root, if the walk listed it.
+    pub subdirectories: Option<Vec<PathBuf>>,
+    /// Links can lead to one directory by several ways, each with its own patterns.
+    visited: BTreeMap<PathBuf, Vec<Visit>>,
+    /// Seconds since the epoch, early enough for any file system's coarse clock.
+    began: i64,
+}
+
+#[derive(Debug, Clone)]
+struct Visit {
+    /// One for each list.
+    cursors: Vec<Cursor>,
+    inode: u64,
+    /// The link through which the walk came here, if any.
+    through: Option<PathBuf>,
+    /// Whether a pattern passes a link in it. Where that leads can change while the directory does not.
+    has_link: bool,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub matches: Vec<Match>,
+    /// Where a pattern passes a link: its rest, from the link's target on.
+    pub past_links: Vec<Rules<Origin>>,
+    /// The first directory that could not be searched. The matches beside it still count.
+    pub failure: Option<Error>,
+}
+
+/// An existing path that a pattern matches.
+#[derive(Debug, Clone)]
+pub struct Match {
+    /// Canonical up to its last component.
+    pub path: PathBuf,
+    pub guard: Guard,
+    pub covers_new: bool,
+    pub is_link: bool,
+    /// The link through which the pattern reaches `path`, if any.
+    pub through: Option<PathBuf>,
+}
+
+impl PatternList {
+    pub fn new(root: &Path, kind: GuardKind, patterns: &[Sourced<String>]) -> Result<Self, Error> {
+        let patterns = patterns.iter().map(|pattern| (&pattern.value, pattern.origin.clone()));
+        let rules = Rules::new(root.into(), kind, patterns).map_err(Error::new)?;
+        Ok(Self { rules, covers_new: true })
+    }
+}
+
+impl Visit {
+    fn new(cursors: Vec<Cursor>, through: Option<PathBuf>) -> Self {
+        Self { cursors, inode: 0, through, has_link: false }
+    }
+
+    fn is_same_way(&self, other: &Self) -> bool {
+        self.cursors == other.cursors && self.through == other.through
+    }
+
+    /// The lists that can still match here, each with its cursor.
+    fn live<'a>(
+        &'a self,
+        lists: &'a [PatternList],
+    ) -> impl Iterator<Item = (&'a PatternList, &'a Cursor)> {
+        lists.iter().zip(&self.cursors).filter(|(list, cursor)| list.rules.can_match(cursor))
+    }
+}
+
+impl PatternWalk {
+    /// Walks the canonical `root` once.
+    pub fn run(root: &Path, mut lists: Vec<PatternList>) -> Result<(Self, Findings), Error> {
+        lists.retain(|list| !list.rules.is_empty());
+        lists.sort_by_key(|list| std::cmp::Reverse(list.rules.kind));
+        let start = Visit::new(lists.iter().map(|list| list.rules.start()).collect(), None);
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let began = now.as_secs() as i64 - 2;
+        let mut visited = BTreeMap::new();
+
+        let mut walker = Walker::new(&lists, &mut visited, None);
+        walker.enter(CWD, root, root, start, 0);
+        let Walker { mut findings, subdirectories, .. } = walker;
+        match findings.failure.take() {
+            Some(error) => Err(error),
+            None => {
+                Ok((Self { root: root.into(), lists, subdirectories, visited, began }, findings))
+            }
+        }
+    }
+
+    /// The directories in which a new entry could matter.
+    pub fn directories(&self) -> impl Iterator<Item = &Path> {
+        self.visited.keys().map(PathBuf::as_path)
+    }
+
+    /// Whether a new entry `name` in `directory` could match, or lead to a match.
+    pub fn concerns(&self, directory: &Path, name: &OsStr, is_dir: bool) -> bool {
+        // A link matches wherever a file does.
+        let kind = if is_dir { FileKind::Directory } else { FileKind::Link };
+        for visit in self.visits(directory) {
+            for (list, cursor) in visit.live(&self.lists) {
+                let step = list.rules.step(cursor, name.as_bytes(), kind);
+                if list.covers_new && !matches!(step, Step::Free) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Looks again at `directory`, and at all that is new below it. By now the command may have
+    /// closed a directory to hide what it put there, which is what `reopen` is for.
+    pub fn revisit(&mut self, directory: &Path, reopen: Reopen) -> Findings {
+        let visits = self.visits(directory).to_vec();
+        let mut walker = Walker::new(&self.lists, &mut self.visited, Some(reopen));
+        for visit in visits {
+            walker.enter(CWD, directory, directory, visit, 0);
+        }
+        walker.findings
+    }
+
+    /// The directories that may have gained a protected entry since the walk, parents first.
+    pub fn changed(&self) -> Vec<PathBuf> {
+        let is_protected = |visit: &Visit| {
+            let mut lists = visit.live(&self.lists);
+            lists.any(|(list, _)| list.covers_new && list.rules.kind == GuardKind::Protect)
+        };
+        let is_same = |path: &Path, visit: &Visit| {
+            let is_untouched =
+                |now: std::fs::Metadata| now.ino() == visit.inode && now.ctime() < self.began;
+            visit.through.is_none()
+                && !visit.has_link
+                && path.symlink_metadata().is_ok_and(is_untouched)
+        };
+        let mut changed = Vec::new();
+        for (path, visits) in &self.visited {
+            if visits.iter().any(|visit| is_protected(visit) && !is_same(path, visit)) {
+                changed.push(path.clone());
+            }
+        }
+        changed
+    }
+
+    fn visits(&self, directory: &Path) -> &[Visit] {
+        self.visited.get(directory).map(Vec::as_slice).unwrap_or_default()
+    }
+}
+
+struct Walker<'a> {
+    lists: &'a [PatternList],
+    visited: &'a mut BTreeMap<PathBuf, Vec<Visit>>,
+    /// Present once the command has had its turn.
+    reopen: Option<Reopen<'a>>,
+    findings: Findings,
+    subdirectories: Option<Vec<PathBuf>>,
+    buffer: Box<[MaybeUninit<u8>]>,
+}
+
+type Entry = (Vec<u8>, FileKind);
+
+impl<'a> Walker<'a> {
+    fn new(
+        lists: &'a [PatternList],
+        visited: &'a mut BTreeMap<PathBuf, Vec<Visit>>,
+        reopen: Option<Reopen<'a>>,
+    ) -> Self {
+        let buffer = Box::new_uninit_slice(32 << 10);
+        Self { lists, visited, reopen, findings: Findings::default(), subdirectories: None, buffer }
+    }
+
+    /// Applies the patterns in the directory `path`, which is `name` from `parent`.
+    fn enter(
+        &mut self,
+        parent: BorrowedFd,
+        name: &Path,
+        path: &Path,
+        mut visit: Visit,
+        depth: usize,
+    ) {
+        if visit.live(self.lists).next().is_none() {
+            return;
+        }
+        if depth >= MAX_DEPTH {
+            return self.fail(path, Errno::NAMETOOLONG);
+        }
+        self.has_reopened(path);
+        let must_list = visit.live(self.lists).any(|(list, at)| list.rules.needs_listing(at));
+        let (directory, entries) = match self.read(parent, name, &visit, must_list) {
+            Ok(found) => found,
+            // It is gone, or is no directory any more.
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
+            Err(Errno::ACCESS) => return self.guard_whole(path, visit),
+            Err(error) => return self.fail(path, error),
+        };
+        if depth == 0 && must_list {
+            let directories = entries.iter().filter(|(_, kind)| *kind == FileKind::Directory);
+            self.subdirectories =
+                Some(directories.map(|(name, _)| path.join(OsStr::from_bytes(name))).collect());
+        }
+        for entry in entries {
+            self.apply(&directory, path, entry, &mut visit, depth);
+        }
+        // With no inode on record, the directory counts as changed.
+        visit.inode = fs::fstat(&directory).map_or(0, |stat| stat.st_ino);
+        let visits = self.visited.entry(path.into()).or_insert_with(|| Vec::with_capacity(1));
+        visits.retain(|earlier| !earlier.is_same_way(&visit));
+        visits.push(visit);
+    }
+
+    /// Opens a directory, and finds the entries that match or may lead to a match.
+    fn read(
+        &mut self,
+        parent: BorrowedFd,
+        name: &Path,
+        visit: &Visit,
+        must_list: bool,
+    ) -> Result<(OwnedFd, Vec<Entry>), Errno> {
+        let mut flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        flags.set(OFlags::PATH, !must_list);
+        let directory = fs::openat2(parent, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let live: Vec<_> = visit.live(self.lists).collect();
+        let mut candidates = Vec::new();
+        if must_list {
+            let mut listing = RawDir::new(&directory, &mut self.buffer);
+            while let Some(entry) = listing.next().transpose()? {
+                let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
+                let is_free = |(list, cursor): &(&PatternList, &Cursor)| {
+                    matches!(list.rules.step(cursor, name, FileKind::File), Step::Free)
+                };
+                let is_free_file = kind == FileType::RegularFile && live.iter().all(is_free);
+                if !is_free_file && !matches!(name, b"." | b"..") {
+                    candidates.push((name.to_vec(), kind));
+                }
+            }
+        } else {
+            for (list, cursor) in live {
+                candidates
+                    .extend(list.rules.names(cursor).map(|it| (it.to_vec(), FileType::Unknown)));
+            }
+            candidates.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+            candidates.dedup();
+        }
+        let mut entries = Vec::with_capacity(candidates.len());
+        for (name, mut kind) in candidates {
+            if kind == FileType::Unknown {
+                kind = match fs::statat(&directory, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW) {
+                    Err(Errno::NOENT) => continue,
+                    stat => FileType::from_raw_mode(stat?.st_mode),
+                };
+            }
+            let kind = match kind {
+                FileType::Directory => FileKind::Directory,
+                FileType::Symlink => FileKind::Link,
+                _ => FileKind::File,
+            };
+            entries.push((name, kind));
+        }
+        Ok((directory, entries))
+    }
+
+    fn apply(
+        &mut self,
+        directory: &OwnedFd,
+        parent: &Path,
+        (name, kind): Entry,
+        visit: &mut Visit,
+        depth: usize,
+    ) {
+        let path = parent.join(OsStr::from_bytes(&name));
+        let (is_link, is_first_walk) = (kind == FileKind::Link, self.reopen.is_none());
+        let mut below =
+            Visit::new(vec![Cursor::default(); self.lists.len()], visit.through.clone());
+        for (index, list) in self.lists.iter().enumerate() {
+            match list.rules.step(&visit.cursors[index], &name, kind) {
+                Step::Free => {}
+                Step::Onward(cursor) => below.cursors[index] = cursor,
+                Step::Guarded(guard) => {
+                    let (path, through, covers_new) =
+                        (path.clone(), visit.through.clone(), list.covers_new);
+                    self.findings.matches.push(Match { path, guard, covers_new, is_link, through });
+                    // What is hidden cannot change, unless it has only just appeared.
+                    if list.rules.kind == GuardKind::Hide && is_first_walk {
+                        return;
+                    }
+                }
+            }
+        }
+        if below.live(self.lists).next().is_none() {
+            return;
+        }
+        if is_link {
+            visit.has_link = true;
+            below.through.get_or_insert(path.clone());
+            self.pass_link(&path, below, depth + 1);
+        } else if is_first_walk || !self.is_known(&path, &below) {
+            let name = Path::new(OsStr::from_bytes(&name));
+            self.enter(directory.as_fd(), name, &path, below, depth + 1);
+        }
+    }
+
+    fn pass_link(&mut self, link: &Path, visit: Visit, depth: usize) {
+        // Bounded, since a command that still runs can close a directory again and again.
+        for attempt in 0..=MAX_DEPTH {
+            let Some(closed) = closed_on_way(link) else { break };
+            if attempt == MAX_DEPTH || !self.has_reopened(&closed.path) {
+                return self.guard_whole(&closed.path, visit);
+            }
+        }
+        if let Err(error) = self.enter_target(link, visit, depth) {
+            self.findings.failure.get_or_insert(error);
+        }
+    }
+
+    fn enter_target(&mut self, link: &Path, visit: Visit, depth: usize) -> Result<(), Error> {
+        let (_, Some(target)) = follow(link, &Origin::default())? else { return Ok(()) };
+        for (list, cursor) in visit.live(self.lists) {
+            if list.covers_new {
+                let rest = list.rules.rest(cursor, target.path.clone());
+                self.findings.past_links.push(rest.map_err(Error::new)?);
+            }
+        }
+        self.enter(CWD, &target.path, &target.path, visit, depth);
+        Ok(())
+    }
+
+    /// What cannot be searched is guarded whole: the command might be able to open it up.
+    fn guard_whole(&mut self, directory: &Path, visit: Visit) {
+        let guard = visit.live(self.lists).find_map(|(list, at)| list.rules.guard_below(at));
+        if let Some(guard) = guard {
+            let (path, through) = (directory.into(), visit.through);
+            self.findings.matches.push(Match {
+                path,
+                guard,
+                covers_new: false,
+                is_link: false,
+                through,
+            });
+        }
+    }
+
+    fn fail(&mut self, directory: &Path, error: Errno) {
+        let advice = match error {
+            Errno::NOSYS => {
+                "an outer sandbox blocks `openat2`, as ours does for root; run that one as another user"
+            }
+            _ => "anchor the patterns with a leading `/`",
+        };
+        self.findings.failure.get_or_insert(Error::new(format!(
+            "cannot search {} for protected and hidden files: {}; {advice}",
+            plain_path(directory),
+            io::Error::from(error),
+        )));
+    }
+
+    fn is_known(&self, path: &Path, way: &Visit) -> bool {
+        let Some(visits) = self.visited.get(path) else { return false };
+        let Some(visit) = visits.iter().find(|visit| visit.is_same_way(way)) else { return false };
+        path.symlink_metadata().is_ok_and(|now| now.ino() == visit.inode)
+    }
+
+    fn has_reopened(&self, directory: &Path) -> bool {
+        self.reopen.is_some_and(|reopen| reopen(directory))
+    }
+}

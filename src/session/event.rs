@@ -1,0 +1,100 @@
+//! What a session can be asked, and what it tells.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use sandbox_confine::{CommandId, Error};
+use sandbox_policy::Origin;
+use sandbox_policy::plan::GuardKind;
+
+use super::{Ended, Outcome};
+use crate::text::plain_path;
+
+pub enum Request {
+    /// Let the first command start, if it is held.
+    Start,
+    /// Start a further command, with these pipes or sockets as its stdin, stdout and stderr.
+    Spawn {
+        command: CommandId,
+        words: Vec<OsString>,
+        streams: [OwnedFd; 3],
+    },
+    Signal {
+        command: CommandId,
+        number: i32,
+    },
+}
+
+pub enum Event {
+    Notice(Notice),
+    /// A further command has ended, or could not start.
+    CommandEnded(CommandId, Result<Outcome, Error>),
+    /// The first command has, and nothing else of the sandbox is alive. No event follows.
+    Ended(Result<Ended, Error>),
+}
+
+/// Something that the user should know. It displays as inert text.
+pub enum Notice {
+    CachesUnavailable {
+        directory: PathBuf,
+        error: std::io::Error,
+    },
+    GuardRestored {
+        path: PathBuf,
+        kind: GuardKind,
+    },
+    HiddenFromNow(PathBuf),
+    Renamed {
+        path: PathBuf,
+        origin: Origin,
+        new_name: OsString,
+    },
+    /// A protected path changed, which only `basic` isolation lets happen.
+    Changed(PathBuf),
+    MemoryClosed,
+    OutOfMemory(Origin),
+}
+
+impl Notice {
+    /// Whether the command can cause any number of these.
+    pub fn can_flood(&self) -> bool {
+        matches!(self, Self::GuardRestored { .. } | Self::HiddenFromNow(_) | Self::Renamed { .. })
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::CachesUnavailable { directory, error } => {
+                write!(f, "cannot keep caches in {}: {error}", plain_path(directory))
+            }
+            Self::GuardRestored { path, kind } => {
+                write!(f, "{} was replaced from outside; it is {kind} again", plain_path(path))
+            }
+            Self::HiddenFromNow(path) => {
+                write!(f, "{} has appeared; it is hidden from now on", plain_path(path))
+            }
+            Self::Renamed { path, origin, new_name } => write!(
+                f,
+                "{} is protected ({origin}) but appeared during the run; renamed to {}",
+                plain_path(path),
+                plain_path(new_name)
+            ),
+            Self::Changed(path) => write!(
+                f,
+                "{} changed during the run, which `basic` isolation cannot prevent; check it before you rely on it",
+                plain_path(path)
+            ),
+            Self::MemoryClosed => f.write_str(
+                "`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
+                 connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1",
+            ),
+            Self::OutOfMemory(origin) => write!(
+                f,
+                "the run reached limits.memory ({origin}), and the kernel killed a process; raise the limit if it needs more"
+            ),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What a launch finds on this machine, and what it sets aside there.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::process::geteuid;
+use sandbox_confine::spec::LandlockAbi;
+use sandbox_confine::syscall::Arch;
+use sandbox_confine::{Error, Level, Spec};
+use sandbox_policy::Plan;
+use sandbox_policy::guarantee::Conditions;
+use sandbox_policy::lower::{Host, ProxySettings, lower};
+
+use super::{caches, cgroup, net};
+
+/// The variable that makes us use less of Landlock than the kernel has, as an older kernel would.
+pub const ABI_CAP: &str = "SANDBOX_LANDLOCK_ABI";
+
+/// The Landlock ABI in use: the kernel's, or lower if [`ABI_CAP`] says so.
+pub fn landlock_abi() -> Result<LandlockAbi, Error> {
+    let kernel = sandbox_sys::confine::landlock_abi().unwrap_or(0);
+    let cap = std::env::var_os(ABI_CAP).unwrap_or_default();
+    if cap.is_empty() {
+        return Ok(LandlockAbi(kernel));
+    }
+    match cap.to_string_lossy().parse::<u32>() {
+        Ok(cap) => Ok(LandlockAbi(cap.min(kernel))),
+        Err(_) => Err(Error::new(format!("{ABI_CAP} must be a number; correct or unset it"))),
+    }
+}
+
+/// Those of a run at `level` that has no cgroup.
+pub fn conditions(level: Level) -> Result<Conditions, Error> {
+    let is_root = geteuid().is_root();
+    Ok(Conditions { level, landlock_abi: landlock_abi()?, is_root, has_cgroup: false })
+}
+
+/// With no scratch directory and no caches yet.
+pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
+    let mut ptmx = PathBuf::from("/dev/ptmx");
+    if level == Level::Basic
+        && let Ok(real) = ptmx.canonicalize()
+    {
+        ptmx = real;
+    }
+    let other_tasks = other_tasks(plan, level);
+    Host { arch: Arch::NATIVE, other_tasks, scratch: PathBuf::new(), ptmx, caches: None, network }
+}
+
+/// The spec that a run at `level` would get. Nothing is set aside, so a scratch directory has a
+/// made-up name.
+pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
+    let mut conditions = conditions(level)?;
+    conditions.has_cgroup = cgroup::is_needed(plan.limits()) && cgroup::is_delegated();
+    let (_, network) = net::prepare(plan, level, false)?;
+    let mut host = describe(plan, level, network);
+    let place = plan.temporary_directories().into_iter().next().unwrap_or("/tmp".into());
+    host.scratch = place.join("sandbox-XXXXXXXX");
+    host.caches = plan.caches().map(|all| caches::set(all, 0));
+    Ok(lower(plan, &conditions, &host)?.spec)
+}
+
+/// An empty directory for `basic` isolation. Init removes it; this does if init never starts.
+pub struct ScratchDirectory(PathBuf);
+
+impl ScratchDirectory {
+    pub fn create(plan: &Plan) -> io::Result<Self> {
+        let name = format!("sandbox-{}", sandbox_sys::random_name()?);
+        for place in plan.temporary_directories() {
+            if DirBuilder::new().mode(0o700).create(place.join(&name)).is_ok() {
+                return Ok(Self(place.join(name)));
+            }
+        }
+        Err(io::Error::other("no temporary directory is writable; set TMPDIR"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for ScratchDirectory {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+/// The tasks that the kernel will count against `limits.processes`, init among them, although
+/// they are not the command's. Too low a count only makes the limit stricter.
+fn other_tasks(plan: &Plan, level: Level) -> u64 {
+    const INIT: u64 = 1;
+    match (level, &plan.limits().processes) {
+        // The count is per user namespace.
+        (Level::Full, _) | (_, None) => INIT,
+        // The whole machine's count is near enough, and takes one call.
+        (Level::Basic, Some(limit)) if limit.origin.is_default() => {
+            INIT + u64::from(rustix::system::sysinfo().procs)
+        }
+        (Level::Basic, Some(_)) => INIT + own_tasks().unwrap_or(0),
+    }
+}
+
+fn own_tasks() -> io::Result<u64> {
+    let mut count = 0;
+    for entry in fs::read_dir("/proc")? {
+        let entry = entry?;
+        if entry.file_name() != "self"
+            && let Ok(tasks) = entry.path().join("task").metadata()
+            && tasks.uid() == geteuid().as_raw()
+        {
+            // The directory has two links more than the process has threads.
+            count += tasks.nlink().saturating_sub(2);
+        }
+    }
+    Ok(count)
+}

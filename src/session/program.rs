@@ -1,0 +1,94 @@
+//! Explains why the command could not be executed.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use sandbox_confine::Error;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::GuardKind;
+use sandbox_sys::resolve::resolve;
+use sandbox_sys::search_path::{candidates, first_bytes, is_executable};
+
+use crate::text::{plain_path, shell_word};
+
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Looks from the host at a `program` that failed with `errno` inside.
+pub fn explain(plan: &Plan, program: &OsStr, errno: Errno) -> Error {
+    let name = shell_word(program);
+    let failure = |status, problem: String| Error { status, ..Error::new(problem) };
+    let is_bare = !program.as_bytes().contains(&b'/');
+    let is_program = |path: &PathBuf| if is_bare { is_executable(path) } else { path.exists() };
+    let search_path = plan.env().get(OsStr::new("PATH")).cloned().unwrap_or_default();
+    let places = candidates(program, &search_path);
+    let Some(path) = places.iter().map(|path| plan.directory().join(path)).find(is_program) else {
+        return failure(NOT_FOUND, format!("{name}: command not found"));
+    };
+    let interpreter = interpreter(&path);
+    for (file, role) in [(Some(&path), "it is"), (interpreter.as_ref(), "its interpreter is")] {
+        let Some(file) = file else { continue };
+        let Ok(resolved) = resolve(file) else { continue };
+        let shown = plain_path(file);
+        if resolved.metadata.is_none() {
+            return failure(
+                NOT_FOUND,
+                format!("cannot run {name}: {role} {shown}, which does not exist"),
+            );
+        }
+        if let Some(guard) = plan.cover_over(&resolved.path)
+            && guard.kind == GuardKind::Hide
+        {
+            return failure(
+                NOT_EXECUTABLE,
+                format!("cannot run {name}: {role} {shown}, which is hidden ({})", guard.origin),
+            );
+        }
+        let has_stray_link = resolved
+            .links
+            .iter()
+            .any(|(link, _)| !plan.shows(link) && !plan.links().contains_key(link));
+        if has_stray_link || !plan.shows(&resolved.path) {
+            let mut flags = Vec::new();
+            if has_stray_link {
+                flags.push(format!("--read {}", shell_word(file)));
+            }
+            if !plan.shows(&resolved.path) {
+                flags.push(format!("--read {}", shell_word(installation(plan, &resolved.path))));
+            }
+            let problem =
+                format!("cannot run {name}: {role} {shown}, outside what the sandbox may read");
+            return failure(NOT_FOUND, problem)
+                .with_remedy(format!("Allow it with `{}`", flags.join(" ")));
+        }
+    }
+    match errno {
+        Errno::ENOENT => failure(
+            NOT_FOUND,
+            format!("cannot run {name}: its loader or interpreter is not in the sandbox"),
+        )
+        .with_remedy("`ldd` shows what it needs; allow that with `--read`"),
+        _ => failure(NOT_EXECUTABLE, format!("cannot run {name}: {}", errno.desc())),
+    }
+}
+
+/// The directory that `program` was installed with, as far as that is safe to suggest.
+fn installation(plan: &Plan, program: &Path) -> PathBuf {
+    let directory = program.parent().unwrap_or(program);
+    let prefix = directory
+        .parent()
+        .filter(|prefix| directory.ends_with("bin") && prefix.join("lib").is_dir());
+    let is_narrow = |path: &&Path| {
+        !plan.home().join(".local").starts_with(path) && path.components().count() > 2
+    };
+    [prefix, Some(directory)].into_iter().flatten().find(is_narrow).unwrap_or(program).into()
+}
+
+/// The program on a script's `#!` line.
+pub fn interpreter(script: &Path) -> Option<PathBuf> {
+    let start = first_bytes(script);
+    let mut words = start.strip_prefix(b"#!")?.split(|byte| b" \t\n".contains(byte));
+    words.find(|word| word.starts_with(b"/")).map(|word| OsStr::from_bytes(word).into())
+}

@@ -1,0 +1,132 @@
+//! From a plan to a live session: set things aside, lower the plan, and hand the spec to `confine`.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+
+use sandbox_confine::{CommandId, Context, Error, Launch, Level};
+use sandbox_policy::Plan;
+use sandbox_policy::lower::{self, Lowered};
+
+use super::caches::Caches;
+use super::cgroup::Cgroup;
+use super::changes::ProtectedPaths;
+use super::copies::FileCopy;
+use super::host::{self, ScratchDirectory};
+use super::signals::Signals;
+use super::terminal::{self, Console};
+use super::watch::Watch;
+use super::{Event, Notice, Session, layers, level, net, rpc};
+use crate::audit::Audit;
+
+/// The first command of a session.
+#[derive(Clone)]
+pub struct Job<'a> {
+    /// The program and its arguments.
+    pub command: &'a [OsString],
+    pub level: Level,
+    /// Its stdin, stdout and stderr.
+    pub streams: [BorrowedFd<'a>; 3],
+    /// Hold it until [`Request::Start`](super::Request::Start), and note every blocked host.
+    pub is_observed: bool,
+    pub audit: Audit,
+}
+
+impl<'a> Job<'a> {
+    /// A job on this process's standard streams.
+    pub fn new(command: &'a [OsString], level: Level) -> Self {
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        Self { command, level, streams, is_observed: false, audit: Audit::default() }
+    }
+}
+
+impl<'a> Session<'a> {
+    /// Builds the sandbox. The process must not have started threads.
+    ///
+    /// The command may be held until [`Request::Start`](super::Request::Start). On an error it
+    /// has not run, and nothing of the attempt is left.
+    pub fn start(plan: &'a Plan, job: Job) -> Result<Self, Error> {
+        let mut conditions = host::conditions(job.level)?;
+        lower::check(plan, &conditions)?;
+        let (network, proxy_settings) = net::prepare(plan, job.level, job.is_observed)?;
+        let mut rpc = rpc::Service::prepare(plan, job.level, &job.audit)?;
+        // From here on a signal must not end us before we have cleared up.
+        let signals = Signals::block()?;
+
+        let mut events = VecDeque::new();
+        let mut host = host::describe(plan, job.level, proxy_settings);
+        let cgroup = Cgroup::create(plan.limits());
+        conditions.has_cgroup = cgroup.is_some();
+        let mut caches = None;
+        if let Some(all) = plan.caches() {
+            match Caches::take(all) {
+                Ok(taken) => host.caches = Some(caches.insert(taken).directory.clone()),
+                Err(error) => {
+                    let directory = all.into();
+                    events.push_back(Event::Notice(Notice::CachesUnavailable { directory, error }));
+                }
+            }
+        }
+        let (mut scratch, mut protected) = (None, None);
+        if job.level == Level::Basic {
+            let made = ScratchDirectory::create(plan).step("make a private temporary directory")?;
+            host.scratch = scratch.insert(made).path().into();
+            protected = Some(ProtectedPaths::note(plan));
+        }
+
+        let Lowered { mut spec, copies } = lower::lower(plan, &conditions, &host)?;
+        let layers = layers::settle(&mut spec);
+        Caches::create_parts(&spec).step("make the caches")?;
+        let copies = FileCopy::all(plan, copies);
+        let terminal = terminal::likeness(&job.streams);
+        let is_held = network.is_some() || job.is_observed;
+        let launch = Launch {
+            command: job.command,
+            hold: is_held,
+            streams: job.streams,
+            terminal: terminal.clone(),
+            cgroup: cgroup.as_ref().map(Cgroup::members),
+            // In init, since in `basic` isolation that outlives a supervisor that is killed.
+            at_end: &|| {
+                for copy in &copies {
+                    copy.save();
+                }
+            },
+        };
+        let (sandbox, handles) =
+            sandbox_confine::start(&spec, launch).map_err(level::with_remedy)?;
+
+        let mut console = Console::default();
+        if let (Some(terminal), Some(master)) = (terminal, handles.terminal) {
+            console = Console::relay(terminal.foreground, master, &job.streams)
+                .step("relay the terminal")?;
+        }
+        if let Some(sockets) = handles.rpc {
+            rpc.adopt(sockets);
+        }
+        let program = job.command.first().cloned().unwrap_or_default();
+        let mut session = Self {
+            plan,
+            conditions,
+            layers,
+            sandbox,
+            programs: vec![(CommandId::FIRST, program)],
+            is_held,
+            is_stop_asked: false,
+            events,
+            console,
+            watch: Watch::new(plan),
+            protected,
+            rpc,
+            network: None,
+            cgroup,
+            _caches: caches,
+            _scratch: scratch,
+            signals,
+        };
+        if let (Some(setup), Some(sockets)) = (network, handles.sockets) {
+            session.network = Some(net::serve(setup, sockets, &job.audit)?);
+        }
+        Ok(session)
+    }
+}

@@ -1,0 +1,327 @@
+//! A live sandbox: its signals, terminal, guards and services, from the start to the end.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
+use nix::unistd::Pid;
+use sandbox_confine::{Channel, CommandId, Context, Ending, Error, Order, Poll, Report, Sandbox};
+use sandbox_policy::Plan;
+use sandbox_policy::guarantee::{Conditions, gaps};
+
+use super::caches::Caches;
+use super::cgroup::Cgroup;
+use super::changes::ProtectedPaths;
+use super::host::ScratchDirectory;
+use super::layers::Layer;
+use super::signals::Signals;
+use super::terminal::Console;
+use super::watch::Watch;
+use super::{Ended, Event, Notice, Outcome, Request, level, program, rpc};
+use crate::text::{plain_path, say};
+
+/// How many notices about paths [`Session::wait`] prints.
+const MAX_NOTICES: usize = 20;
+
+/// Dropping it kills everything inside.
+pub struct Session<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) conditions: Conditions,
+    pub(super) layers: Vec<Layer>,
+    pub(super) sandbox: Sandbox,
+    /// The program of each command that has not ended.
+    pub(super) programs: Vec<(CommandId, OsString)>,
+    pub(super) is_held: bool,
+    /// Whether the user, and not the command itself, asked for the stop that is under way.
+    pub(super) is_stop_asked: bool,
+    /// What has happened and has not been told.
+    pub(super) events: VecDeque<Event>,
+    pub(super) console: Console,
+    pub(super) watch: Watch<'a>,
+    /// In `basic` isolation.
+    pub(super) protected: Option<ProtectedPaths<'a>>,
+    pub(super) rpc: rpc::Service,
+    pub(super) network: Option<sandbox_net::Service>,
+    pub(super) cgroup: Option<Cgroup>,
+    pub(super) _caches: Option<Caches>,
+    pub(super) _scratch: Option<ScratchDirectory>,
+    /// Last, so that no signal can end us before the rest is cleared up.
+    pub(super) signals: Signals,
+}
+
+/// Ends a session from another thread.
+pub struct Remote(Channel<Order, Report>);
+
+enum Source {
+    Watch,
+    Signal,
+    Terminal,
+    Init,
+    Rpc(rpc::Door),
+}
+
+impl Session<'_> {
+    pub fn conditions(&self) -> &Conditions {
+        &self.conditions
+    }
+
+    /// Init's process id on the host, while it lives. The commands are its children.
+    pub fn init(&self) -> Option<Pid> {
+        self.sandbox.init()
+    }
+
+    pub fn remote(&self) -> io::Result<Remote> {
+        self.sandbox.control.try_clone().map(Remote)
+    }
+
+    /// What comes of it is told as an [`Event`].
+    pub fn request(&mut self, request: Request) {
+        match request {
+            Request::Start if self.is_held => {
+                self.is_held = false;
+                self.order(&Order::Start);
+            }
+            Request::Start => {}
+            Request::Signal { command, number } => self.order(&Order::Signal { command, number }),
+            Request::Spawn { command, words, streams } => {
+                let program = words.first().cloned().unwrap_or_default();
+                let streams = streams.each_ref().map(AsFd::as_fd);
+                let sent = if self.programs.iter().any(|(known, _)| *known == command) {
+                    Err(Error::new("another command has this number"))
+                } else {
+                    let order = Order::Spawn { command, words };
+                    self.sandbox.control.send(&order, &streams).step("send the command to init")
+                };
+                match sent {
+                    Ok(()) => self.programs.push((command, program)),
+                    Err(error) => self.events.push_back(Event::CommandEnded(command, Err(error))),
+                }
+            }
+        }
+    }
+
+    /// Serves the sandbox until there is something to tell.
+    pub fn next_event(&mut self) -> Event {
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                return event;
+            }
+            if let Some(outcome) = self.serve_once().transpose() {
+                let ended = self.finish(outcome);
+                self.events.push_back(Event::Ended(ended));
+            }
+        }
+    }
+
+    /// Serves the sandbox to its end, and prints its notices.
+    pub fn wait(mut self) -> Result<Ended, Error> {
+        self.request(Request::Start);
+        let mut count = 0;
+        loop {
+            match self.next_event() {
+                Event::Notice(notice) if notice.can_flood() => {
+                    count += 1;
+                    match count {
+                        ..MAX_NOTICES => say(notice),
+                        MAX_NOTICES => {
+                            say(format_args!("{notice} (further paths are dealt with in silence)"));
+                        }
+                        _ => {}
+                    }
+                }
+                Event::Notice(notice) => say(notice),
+                Event::CommandEnded(..) => {}
+                Event::Ended(ended) => return ended,
+            }
+        }
+    }
+
+    /// Waits for something to do, and does it. Returns the first command's outcome, if that came.
+    fn serve_once(&mut self) -> Result<Option<Outcome>, Error> {
+        let mut poll = Poll::default();
+        poll.readable(self.watch.events(), Source::Watch);
+        poll.readable(Some(&self.signals.queue), Source::Signal);
+        for (fd, flags) in self.console.sources() {
+            poll.add(Some(fd), flags, Source::Terminal);
+        }
+        poll.readable(Some(&self.sandbox.control), Source::Init);
+        for (fd, door) in self.rpc.unused_doors() {
+            poll.readable(fd, Source::Rpc(door));
+        }
+        let deadline = self.watch.deadline().into_iter().chain(self.console.deadline()).min();
+        let mut ready = poll.wait(deadline).step("wait for the command")?;
+        if ready.is_empty() {
+            ready.push(Source::Terminal);
+        }
+        if self.watch.is_due() {
+            ready.push(Source::Watch);
+        }
+        for source in ready {
+            match source {
+                Source::Watch => {
+                    let orders = self.watch.update();
+                    self.events.extend(self.watch.notices.drain(..).map(Event::Notice));
+                    for order in orders? {
+                        self.order(&order);
+                    }
+                }
+                Source::Signal => self.forward_signals()?,
+                Source::Terminal => {
+                    if !self.console.pump() {
+                        self.signal(libc::SIGHUP);
+                    }
+                }
+                Source::Init => {
+                    if let Some(outcome) = self.hear_init()? {
+                        return Ok(Some(outcome));
+                    }
+                }
+                Source::Rpc(door) => self.rpc.open(door, &self.console),
+            }
+        }
+        Ok(None)
+    }
+
+    fn hear_init(&mut self) -> Result<Option<Outcome>, Error> {
+        match self.sandbox.receive()?.0 {
+            Report::Ended(CommandId::FIRST, ending) => {
+                return self.outcome(CommandId::FIRST, ending).map(Some);
+            }
+            Report::Ended(command, ending) => {
+                let outcome = self.outcome(command, ending);
+                self.events.push_back(Event::CommandEnded(command, outcome));
+            }
+            Report::Stopped(number) => self.follow_stop(number),
+            Report::Guarded(path) => {
+                let path = path.into();
+                self.notify(match self.plan.covers().get(&path) {
+                    Some(guard) => Notice::GuardRestored { path, kind: guard.kind },
+                    None => Notice::HiddenFromNow(path),
+                });
+            }
+            Report::MemoryClosed => self.notify(Notice::MemoryClosed),
+            Report::Ready => {}
+        }
+        Ok(None)
+    }
+
+    fn outcome(&mut self, command: CommandId, ending: Ending) -> Result<Outcome, Error> {
+        let ended = self.programs.extract_if(.., |(known, _)| *known == command).next();
+        let (_, program) = ended.ok_or_else(|| Error::new("init spoke out of turn"))?;
+        match ending {
+            Ending::Exited(exit) => Ok(Outcome { exit, ..Outcome::default() }),
+            Ending::CannotExecute(errno) => {
+                Err(program::explain(self.plan, &program, Errno::from_raw(errno)))
+            }
+            Ending::Failed(error) => Err(level::with_remedy(error)),
+        }
+    }
+
+    /// The last look at the guards and the end of the services, once nothing runs any more.
+    fn finish(&mut self, outcome: Result<Outcome, Error>) -> Result<Ended, Error> {
+        if outcome.is_err() {
+            self.sandbox.end();
+        }
+        self.console.finish();
+        let blocked = self.watch.finish();
+        self.events.extend(self.watch.notices.drain(..).map(Event::Notice));
+        let mut changed = Vec::new();
+        for path in self.protected.iter().flat_map(ProtectedPaths::changed) {
+            changed.push(plain_path(path));
+            self.events.push_back(Event::Notice(Notice::Changed(path.into())));
+        }
+        if let Some(limit) = &self.plan.limits().memory
+            && self.cgroup.as_ref().is_some_and(Cgroup::has_killed_for_memory)
+        {
+            self.notify(Notice::OutOfMemory(limit.origin.clone()));
+        }
+        self.sandbox.end();
+        self.rpc.close();
+
+        let mut outcome = Outcome { changed, ..outcome? };
+        outcome.blocked = blocked?;
+        if let Some(peak) = self.cgroup.as_ref().and_then(Cgroup::peak_memory) {
+            outcome.exit.peak_memory_bytes = peak;
+        }
+        Ok(Ended {
+            outcome,
+            conditions: self.conditions,
+            layers: self.layers.clone(),
+            gaps: gaps(self.plan, &self.conditions),
+            refusals: self.network.take().map(sandbox_net::Service::finish).unwrap_or_default(),
+        })
+    }
+
+    fn forward_signals(&mut self) -> Result<(), Error> {
+        while let Some(signal) = self.signals.queue.read_signal().step("read signals")? {
+            match signal.ssi_signo as i32 {
+                libc::SIGWINCH => self.console.resize(),
+                libc::SIGCONT => {
+                    self.order(&Order::Continue { foreground: self.console.resume(false) });
+                }
+                number => {
+                    self.is_stop_asked |= number == libc::SIGTSTP;
+                    self.signal(number);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The command has stopped. Our caller's shell can only see that if we stop too.
+    fn follow_stop(&mut self, number: i32) {
+        let wants_terminal = matches!(number, libc::SIGTTIN | libc::SIGTTOU);
+        if wants_terminal && self.console.resume(true) {
+            return self.order(&Order::Continue { foreground: true });
+        }
+        if !std::mem::take(&mut self.is_stop_asked) && !self.console.has_terminal() {
+            return;
+        }
+        // Only a key that the user pressed may stop the other processes of our job.
+        let whole_job = self.console.suspend();
+        let signal = if wants_terminal { Signal::SIGTTIN } else { Signal::SIGTSTP };
+        let _ = if whole_job { kill(Pid::from_raw(0), signal) } else { raise(signal) };
+        if let Ok(mask) = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_UNBLOCK) {
+            let _ = mask.thread_set_mask();
+        }
+        // With no shell above us the kernel discards the stop, and nobody will ever continue us.
+        let foreground = self.console.resume(false);
+        if wants_terminal && !foreground && !self.signals.were_continued() {
+            self.signal(libc::SIGHUP);
+        }
+        self.order(&Order::Continue { foreground });
+    }
+
+    fn signal(&self, number: i32) {
+        self.order(&Order::Signal { command: CommandId::FIRST, number });
+    }
+
+    fn order(&self, order: &Order) {
+        // If init is gone, its last report says why.
+        let _ = self.sandbox.control.send(order, &[]);
+    }
+
+    fn notify(&mut self, notice: Notice) {
+        self.events.push_back(Event::Notice(notice));
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.sandbox.end();
+        self.console.finish();
+        self.rpc.close();
+    }
+}
+
+impl Remote {
+    /// Kills the first command, and so ends the run.
+    pub fn kill(&self) {
+        let order = Order::Signal { command: CommandId::FIRST, number: libc::SIGKILL };
+        // This fails only if the run is over.
+        let _ = self.0.send(&order, &[]);
+    }
+}
