@@ -2,17 +2,17 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use sandbox_policy::network::rules::IpRange;
+use ipnet::IpNet;
 
-const fn v4(a: u8, b: u8, c: u8, bits: u8) -> IpRange {
-    IpRange::around(IpAddr::V4(Ipv4Addr::new(a, b, c, 0)), bits)
+const fn v4(a: u8, b: u8, c: u8, bits: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(a, b, c, 0)), bits)
 }
 
-const fn v6(a: u16, b: u16, bits: u8) -> IpRange {
-    IpRange::around(IpAddr::V6(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0)), bits)
+const fn v6(a: u16, b: u16, bits: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0)), bits)
 }
 
-const NOT_PUBLIC: [IpRange; 16] = [
+const NOT_PUBLIC: [IpNet; 16] = [
     v4(0, 0, 0, 8),        // this network
     v4(10, 0, 0, 8),       // private
     v4(100, 64, 0, 10),    // carrier-grade NAT, and overlay networks
@@ -30,22 +30,22 @@ const NOT_PUBLIC: [IpRange; 16] = [
     v6(0x2001, 0xdb8, 32), // documentation
     v6(0x3fff, 0, 20),     // documentation
 ];
-const GLOBAL_UNICAST: IpRange = v6(0x2000, 0, 3);
-const NAT64: IpRange = v6(0x64, 0xff9b, 96);
-const SIX_TO_FOUR: IpRange = v6(0x2002, 0, 16);
+const GLOBAL_UNICAST: IpNet = v6(0x2000, 0, 3);
+const NAT64: IpNet = v6(0x64, 0xff9b, 96);
+const SIX_TO_FOUR: IpNet = v6(0x2002, 0, 16);
 
 /// The address that a packet ends up at: the IPv4 one, if an IPv6 address only wraps it.
 pub fn unwrapped(address: IpAddr) -> IpAddr {
     let embedded = |bits: u128| IpAddr::V4(Ipv4Addr::from_bits(bits as u32));
     match address {
-        IpAddr::V6(v6) if NAT64.contains(address) => embedded(v6.to_bits()),
-        IpAddr::V6(v6) if SIX_TO_FOUR.contains(address) => embedded(v6.to_bits() >> 80),
+        IpAddr::V6(v6) if NAT64.contains(&address) => embedded(v6.to_bits()),
+        IpAddr::V6(v6) if SIX_TO_FOUR.contains(&address) => embedded(v6.to_bits() >> 80),
         _ => address.to_canonical(),
     }
 }
 
 /// Whether an [`unwrapped`] address is on the public internet.
 pub fn is_public(address: IpAddr) -> bool {
-    (address.is_ipv4() || GLOBAL_UNICAST.contains(address))
-        && !NOT_PUBLIC.iter().any(|range| range.contains(address))
+    (address.is_ipv4() || GLOBAL_UNICAST.contains(&address))
+        && !NOT_PUBLIC.iter().any(|range| range.contains(&address))
 }

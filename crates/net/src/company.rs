@@ -2,10 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hyper::header::HeaderValue;
+use percent_encoding::percent_decode_str;
 use sandbox_policy::network::Environment;
 use sandbox_policy::network::rules::{Destination, Host, IpRange};
-
-use super::credentials::percent_decoded;
 
 /// Has no `Debug`, so that nothing can print the password.
 pub struct Proxy {
@@ -58,7 +57,7 @@ impl Proxy {
         let mut authorization = None;
         if !user.is_empty() {
             let pair = if user.contains(':') { user.into() } else { format!("{user}:") };
-            let token = BASE64_STANDARD.encode(percent_decoded(pair.as_bytes()));
+            let token = BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>());
             authorization = Some(HeaderValue::try_from(format!("Basic {token}")).ok()?);
         }
         let address = Destination::parse(address.trim_end_matches('/'), 80).ok()?;

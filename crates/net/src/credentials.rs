@@ -2,6 +2,7 @@
 
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request};
+use percent_encoding::percent_decode;
 use rustix::rand::{GetRandomFlags, getrandom};
 use sandbox_policy as policy;
 use sandbox_policy::network::Environment;
@@ -69,22 +70,9 @@ fn contains(bytes: &[u8], part: &str) -> bool {
 
 /// Whether some server could read a `..` segment in `path`. Layers of them may each decode it.
 fn climbs(path: &str) -> bool {
-    let once = percent_decoded(path.as_bytes());
-    let twice = percent_decoded(&once);
-    percent_decoded(&twice) != twice
+    let decode = |bytes: &[u8]| percent_decode(bytes).collect::<Vec<u8>>();
+    let twice = decode(&decode(path.as_bytes()));
+    let has_third_layer = decode(&twice) != twice;
+    has_third_layer
         || twice.split(|byte| b"/\\;?#\0\t ".contains(byte)).any(|segment| segment == b"..")
-}
-
-pub fn percent_decoded(mut rest: &[u8]) -> Vec<u8> {
-    let mut decoded = Vec::with_capacity(rest.len());
-    while let [byte, after @ ..] = rest {
-        let digit = |index: usize| char::from(*after.get(index)?).to_digit(16);
-        let (byte, length) = match (byte, digit(0), digit(1)) {
-            (b'%', Some(high), Some(low)) => ((high * 16 + low) as u8, 3),
-            _ => (*byte, 1),
-        };
-        decoded.push(byte);
-        rest = &rest[length..];
-    }
-    decoded
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use sandbox_log::audit::Audit;
 use sandbox_policy::network::rules::{Destination, Host, HostName, HostRule};
+use sandbox_sys::locked;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -20,7 +21,7 @@ use super::outside::{Dialler, Outside, Resolver};
 use super::refusals::{Blocked, Failure, Journal, Reason};
 use super::sniff::{self, Protocol};
 use super::stream::{Pipes, Stream};
-use super::{Namespace, Setup, dns, lock, tunnel};
+use super::{Namespace, Setup, dns, tunnel};
 use crate::SocketKind;
 
 /// How long a blocked client has to show that it speaks HTTP, and so can be told why.
@@ -107,7 +108,7 @@ impl Gateway {
 
     /// Where an address inside the sandbox leads, if it is one of ours.
     pub fn route(&self, address: SocketAddr) -> Option<Route> {
-        lock(&self.routes).get(&(address.ip().to_canonical(), address.port()).into()).cloned()
+        locked(&self.routes).get(&(address.ip().to_canonical(), address.port()).into()).cloned()
     }
 
     pub fn route_to(&self, destination: &Destination) -> Option<Route> {
@@ -121,7 +122,7 @@ impl Gateway {
         name: &HostName,
         ports: &BTreeSet<u16>,
     ) -> io::Result<Ipv4Addr> {
-        let mut names = lock(&self.names);
+        let mut names = locked(&self.names);
         if !names.contains_key(name) && names.len() >= self.limits.names {
             return Err(io::Error::other(format!("{} names have one already", names.len())));
         }
@@ -133,7 +134,7 @@ impl Gateway {
                 self.listen(at)
                     .map_err(|error| io::Error::other(format!("port {port}: {error}")))?;
                 let destination = Destination { host: Host::Name(name.clone()), port };
-                lock(&self.routes).insert(at, Route::Host(destination));
+                locked(&self.routes).insert(at, Route::Host(destination));
             }
         }
         Ok(address)

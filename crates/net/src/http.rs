@@ -14,13 +14,13 @@ use hyper::header::{self, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use sandbox_policy::network::rules::Destination;
+use sandbox_sys::locked;
 use tokio::io::AsyncWriteExt as _;
 
 pub use self::link::Link;
 use self::link::{BUFFER_LIMIT, Target};
 use super::gateway::{Gateway, Stage};
 use super::layout::Route;
-use super::lock;
 use super::refusals::{Blocked, Failure, Reason};
 use super::sniff::HEAD_LIMIT;
 use super::stream::Stream;
@@ -80,7 +80,7 @@ pub async fn serve(
         client.put_back(&parts.read_buf);
         (ended, client)
     };
-    let next = lock(&conversation.next).take();
+    let next = locked(&conversation.next).take();
     drop(conversation);
     if let (Ok(()), Some(stage)) = (ended, next) {
         return Some((client, stage));
@@ -139,7 +139,7 @@ impl Conversation<'_> {
                 return self.forward(request, Target { destination, tls, plain: !tls }, None).await;
             }
         };
-        *lock(&self.next) = Some(stage);
+        *locked(&self.next) = Some(stage);
         Ok(Response::new(Either::Right(Full::default())))
     }
 
@@ -181,7 +181,7 @@ impl Conversation<'_> {
         target: Target,
         credential: Option<usize>,
     ) -> Result<Response, Failure> {
-        let (last, fresh) = (lock(&self.link).take(), lock(&self.fresh).take());
+        let (last, fresh) = (locked(&self.link).take(), locked(&self.fresh).take());
         let credential = credential.map(|index| &self.gateway.credentials[index]);
         let mut link = match Link::reuse(last, &target).await {
             Some(link) => link,
@@ -189,9 +189,9 @@ impl Conversation<'_> {
         };
         let response = link.send(self.gateway, request, credential).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            *lock(&self.next) = Some(Stage::Upgraded(link));
+            *locked(&self.next) = Some(Stage::Upgraded(link));
         } else {
-            *lock(&self.link) = Some(link);
+            *locked(&self.link) = Some(link);
         }
         Ok(response.map(Either::Left))
     }

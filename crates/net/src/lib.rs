@@ -23,8 +23,6 @@ mod stream;
 mod tests;
 mod tunnel;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use layout::BEFORE_NAMES;
 pub use service::{Namespace, Redirector, Service, SocketKind};
 pub use setup::Setup;
@@ -33,8 +31,3 @@ pub use setup::Setup;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
-
-/// A panic ends one connection's task; the others go on with the shared tables.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

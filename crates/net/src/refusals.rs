@@ -8,8 +8,7 @@ use std::sync::Mutex;
 use sandbox_log::audit::{Audit, Record};
 use sandbox_log::text;
 use sandbox_policy::network::rules::{Destination, Host, HostRule};
-
-use super::lock;
+use sandbox_sys::locked;
 
 /// The most refusals that a run remembers. The audit log gets them all.
 const REMEMBERED: usize = 1000;
@@ -169,7 +168,7 @@ impl Journal {
     }
 
     pub fn blocked(&self, blocked: &Blocked) {
-        let mut refusals = lock(&self.refusals);
+        let mut refusals = locked(&self.refusals);
         let is_known = refusals.counts.contains_key(blocked);
         // One look-up is several queries, so a name counts once.
         if is_known && blocked.port.is_none() {
@@ -186,7 +185,7 @@ impl Journal {
 
     /// Tells the user at once of trouble that a client cannot be told of; once for each `topic`.
     pub fn warn(&self, topic: &'static str, message: impl Display) {
-        let mut warned = lock(&self.warned);
+        let mut warned = locked(&self.warned);
         if !warned.contains(&topic) {
             warned.push(topic);
             text::say(message);
@@ -194,6 +193,6 @@ impl Journal {
     }
 
     pub fn refusals(&self) -> Refusals {
-        lock(&self.refusals).clone()
+        locked(&self.refusals).clone()
     }
 }

@@ -11,10 +11,9 @@ use std::time::Duration;
 
 use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, splice};
+use sandbox_sys::locked;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
-
-use super::lock;
 
 /// Pipes count against a quota that the user's other programs share, so there are few.
 const PIPES: usize = 8;
@@ -162,7 +161,7 @@ impl Pipes {
         if self.lent.load(Relaxed) == PIPES {
             return None;
         }
-        let pipe = lock(&self.spare).pop().or_else(|| {
+        let pipe = locked(&self.spare).pop().or_else(|| {
             let pipe = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
             // Past the quota it keeps its smaller size.
             let _ = rustix::pipe::fcntl_setpipe_size(&pipe.0, PIPE_SIZE);
@@ -178,7 +177,7 @@ impl Drop for Loan<'_> {
         self.from.lent.fetch_sub(1, Relaxed);
         // One connection's bytes must never reach another.
         if self.held == 0 {
-            lock(&self.from.spare).extend(self.pipe.take());
+            locked(&self.from.spare).extend(self.pipe.take());
         }
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
+use ipnet::IpNet;
+
 /// The ports of a rule that names none.
 const WEB_PORTS: [u16; 2] = [80, 443];
 
@@ -131,9 +133,10 @@ fn split_port(text: &str) -> Result<(&str, Option<u16>), ParseError> {
     if text.parse::<Ipv6Addr>().is_ok() {
         return invalid("an IPv6 address needs brackets, as in [2001:db8::1]:443");
     }
-    let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
+    if text.ends_with(']') {
         return Ok((text, None));
-    };
+    }
+    let Some((host, port)) = text.rsplit_once(':') else { return Ok((text, None)) };
     match port.parse() {
         Ok(number @ 1..) if !port.starts_with('+') => Ok((host, Some(number))),
         _ => invalid("a port is one number from 1 to 65535, as in example.com:8443"),
@@ -156,7 +159,7 @@ impl Destination {
 
     /// The rule that a user would add to allow this.
     pub fn rule(&self) -> HostRule {
-        let port = Some(self.port).filter(|port| !WEB_PORTS.contains(port));
+        let port = if WEB_PORTS.contains(&self.port) { None } else { Some(self.port) };
         HostRule { hosts: Hosts::One(self.host.clone()), port }
     }
 }
@@ -251,60 +254,52 @@ impl Display for HostRule {
             Hosts::One(host) => write!(f, "{host}")?,
             Hosts::Below(parent) => write!(f, "*.{parent}")?,
         }
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 
 /// An entry of `network.private`: `ADDRESS/BITS`, or one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct IpRange {
-    first: IpAddr,
-    bits: u8,
-}
+pub struct IpRange(IpNet);
 
 impl IpRange {
-    /// The range of the addresses that share their first `bits` with `address`.
-    pub const fn around(address: IpAddr, bits: u8) -> Self {
-        let first = match address {
-            IpAddr::V4(v4) if bits < 32 => {
-                IpAddr::V4(Ipv4Addr::from_bits(v4.to_bits() & !(u32::MAX >> bits)))
-            }
-            IpAddr::V6(v6) if bits < 128 => {
-                IpAddr::V6(Ipv6Addr::from_bits(v6.to_bits() & !(u128::MAX >> bits)))
-            }
-            whole => whole,
-        };
-        Self { first, bits }
-    }
-
     pub fn contains(&self, address: IpAddr) -> bool {
-        Self::around(address, self.bits) == *self
+        self.0.contains(&address)
     }
 }
 
+/// Not `IpNet`'s parser, which refuses a lone address and accepts `010.0.0.0/8` and `10.1.0.0/8`.
 impl FromStr for IpRange {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let (address, bits) = text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+        let (address, bits) = match text.split_once('/') {
+            Some((address, bits)) => (address, Some(bits)),
+            None => (text, None),
+        };
         let Ok(address) = IpAddr::from_str(address) else {
             return invalid("not an address range; write one like 10.0.0.0/8 or fd00::/8");
         };
-        let width = if address.is_ipv4() { 32 } else { 128 };
-        let range = match bits.map_or(Ok(width), u8::from_str) {
-            Ok(bits) if bits <= width => Self::around(address, bits),
-            _ => return invalid(format!("after the `/` comes a number from 0 to {width}")),
+        let single = IpNet::from(address);
+        let Some(bits) = bits else { return Ok(Self(single)) };
+        let Some(range) = bits.parse().ok().and_then(|bits| IpNet::new(address, bits).ok()) else {
+            let width = single.max_prefix_len();
+            return invalid(format!("after the `/` comes a number from 0 to {width}"));
         };
-        if range.first != address {
+        if range.network() != address {
+            let range = range.trunc();
             return invalid(format!("the range does not start at this address; write {range}"));
         }
-        Ok(range)
+        Ok(Self(range))
     }
 }
 
 impl Display for IpRange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.first, self.bits)
+        write!(f, "{}", self.0)
     }
 }
 

@@ -79,6 +79,29 @@ fn ranges_hold_their_own_family_only() {
 }
 
 #[test]
+fn ranges_keep_the_spellings_that_stored_policies_use() {
+    for (written, printed) in [
+        ("10.0.0.1", "10.0.0.1/32"),
+        ("10.0.0.0/008", "10.0.0.0/8"),
+        ("10.0.0.0/+8", "10.0.0.0/8"),
+        ("FD00:0::/8", "fd00::/8"),
+        ("::1", "::1/128"),
+        ("::/0", "::/0"),
+        ("::ffff:10.0.0.0/104", "::ffff:10.0.0.0/104"),
+    ] {
+        assert_eq!(written.parse::<IpRange>().unwrap().to_string(), printed);
+    }
+    for text in ["010.0.0.0/8", "10/8", "[::1]", "/8"] {
+        refused::<IpRange>(text, "not an address range");
+    }
+    for text in ["10.0.0.0/", "10.0.0.0/8/8", "10.0.0.0/256"] {
+        refused::<IpRange>(text, "0 to 32");
+    }
+    refused::<IpRange>("fd00::/129", "0 to 128");
+    refused::<IpRange>("fd00::1/8", "write fd00::/8");
+}
+
+#[test]
 fn whatever_parses_is_printed_so_that_it_parses_the_same() {
     fn round_trips<T: FromStr + Display + PartialEq + fmt::Debug>(text: &str) -> usize {
         let Ok(value) = text.parse::<T>() else { return 0 };
