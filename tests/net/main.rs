@@ -4,10 +4,10 @@
 mod common;
 
 mod clients;
-mod company;
 mod credentials;
 mod installs;
 mod ports;
 mod refusals;
 mod sharing;
+mod upstream_proxy;
 mod world;

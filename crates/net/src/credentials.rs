@@ -47,17 +47,20 @@ impl Credential {
             return Err("a TRACE request would echo the key");
         }
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
-        if !target.starts_with('/') || climbs(request.uri().path()) {
+        if !target.starts_with('/') || may_traverse(request.uri().path()) {
             return Err("the request's path leaves the upstream's");
         }
         Ok(format!("{}{target}", self.upstream.path))
     }
 
     /// Swaps the stand-in, in whichever header it came, for the real value.
-    pub fn sign(&self, headers: &mut HeaderMap) {
-        let holders =
-            headers.iter().filter(|(_, value)| contains(value.as_bytes(), &self.stand_in));
-        for name in holders.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+    pub fn inject(&self, headers: &mut HeaderMap) {
+        let holders: Vec<HeaderName> = headers
+            .iter()
+            .filter(|(_, value)| contains(value.as_bytes(), &self.stand_in))
+            .map(|(name, _)| name.clone())
+            .collect();
+        for name in holders {
             headers.remove(name);
         }
         headers.insert(&self.header, self.value.clone());
@@ -68,8 +71,8 @@ fn contains(bytes: &[u8], part: &str) -> bool {
     bytes.windows(part.len()).any(|window| window == part.as_bytes())
 }
 
-/// Whether some server could read a `..` segment in `path`. Layers of them may each decode it.
-fn climbs(path: &str) -> bool {
+/// Whether some server could read a `..` segment in `path`. Each server in a chain may decode it.
+fn may_traverse(path: &str) -> bool {
     let decode = |bytes: &[u8]| percent_decode(bytes).collect::<Vec<u8>>();
     let twice = decode(&decode(path.as_bytes()));
     let has_third_layer = decode(&twice) != twice;

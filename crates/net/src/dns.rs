@@ -1,5 +1,5 @@
-//! The stub resolver, for clients that ignore the proxy variables. It asks nobody: an allowed name
-//! gets a loopback address of its own, where we listen, and any other name does not exist.
+//! The stub resolver, for clients that ignore the proxy variables. It forwards no query: an allowed
+//! name gets a loopback address of its own, where we listen, and any other name does not exist.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -29,7 +29,11 @@ pub async fn serve_datagrams(gateway: Arc<Gateway>, socket: UdpSocket) {
 }
 
 pub async fn serve_stream(gateway: &Arc<Gateway>, mut client: Stream) -> io::Result<()> {
-    while let length @ ..=QUERY_LIMIT = client.read_u16().await?.into() {
+    loop {
+        let length = usize::from(client.read_u16().await?);
+        if length > QUERY_LIMIT {
+            break;
+        }
         let mut query = vec![0; length];
         client.read_exact(&mut query).await?;
         let Some(reply) = reply(gateway, &query) else { break };
@@ -39,7 +43,10 @@ pub async fn serve_stream(gateway: &Arc<Gateway>, mut client: Stream) -> io::Res
 }
 
 fn reply(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
-    let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let query = Packet::parse(query).ok()?;
+    if query.has_flags(PacketFlag::RESPONSE) {
+        return None;
+    }
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     let ([question], OPCODE::StandardQuery) = (&query.questions[..], query.opcode()) else {
@@ -47,10 +54,12 @@ fn reply(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
         return reply.build_bytes_vec().ok();
     };
     match answer(gateway, &question.qname, question.qtype) {
-        Ok(address) => reply.answers.extend(address.map(|address| {
+        Ok(Some(address)) => {
             let data = RData::A(address.into());
-            ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, data)
-        })),
+            let record = ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, data);
+            reply.answers.push(record);
+        }
+        Ok(None) => {}
         Err(code) => *reply.rcode_mut() = code,
     }
     reply.questions.push(question.clone());
@@ -64,7 +73,7 @@ fn answer(gateway: &Arc<Gateway>, name: &Name, kind: QTYPE) -> Result<Option<Ipv
     let wants_address = kind == TYPE::A.into();
     let ports = gateway.ports_of(&host);
     if host.is_localhost() || (ports.is_empty() && name.as_str().ends_with(".localhost")) {
-        return Ok(wants_address.then_some(Ipv4Addr::LOCALHOST));
+        return Ok(if wants_address { Some(Ipv4Addr::LOCALHOST) } else { None });
     }
     if ports.is_empty() {
         if wants_address || kind == TYPE::AAAA.into() {
@@ -72,15 +81,29 @@ fn answer(gateway: &Arc<Gateway>, name: &Name, kind: QTYPE) -> Result<Option<Ipv
         }
         return Err(RCODE::NameError);
     }
-    wants_address.then(|| gateway.address_of(&name, &ports)).transpose().map_err(|error| {
-        let advice = "clients that use $HTTPS_PROXY can still reach it";
-        gateway.journal.warn("names", format!("cannot give {name} an address: {error}; {advice}"));
-        RCODE::ServerFailure
-    })
+    if !wants_address {
+        return Ok(None);
+    }
+    match gateway.address_of(&name, &ports) {
+        Ok(address) => Ok(Some(address)),
+        Err(error) => {
+            let advice = "clients that use $HTTPS_PROXY can still reach it";
+            let message = format!("cannot give {name} an address: {error}; {advice}");
+            gateway.journal.warn("names", message);
+            Err(RCODE::ServerFailure)
+        }
+    }
 }
 
 fn host_name(name: &Name) -> Option<HostName> {
-    let labels =
-        name.as_bytes().map(|label| str::from_utf8(label).ok().filter(|l| !l.contains('.')));
-    labels.collect::<Option<Vec<_>>>()?.join(".").parse().ok()
+    let mut labels = Vec::new();
+    for label in name.as_bytes() {
+        let label = str::from_utf8(label).ok()?;
+        // Once joined, it would read as two labels.
+        if label.contains('.') {
+            return None;
+        }
+        labels.push(label);
+    }
+    labels.join(".").parse().ok()
 }

@@ -15,12 +15,13 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::credentials::Credential;
-use super::http::{self, Link, Role};
+use super::egress::{Dialler, Egress, Resolver};
+use super::http::{self, Role, ServerConnection};
 use super::layout::{BEFORE_NAMES, Layout, Route};
-use super::outside::{Dialler, Outside, Resolver};
 use super::refusals::{Blocked, Failure, Journal, Reason};
 use super::sniff::{self, Protocol};
 use super::stream::{Pipes, Stream};
+use super::upstream_proxy::ProxyMode;
 use super::{Namespace, Setup, dns, tunnel};
 use crate::SocketKind;
 
@@ -53,13 +54,13 @@ pub enum Stage {
     /// With an unused connection to the role's host, if there is one.
     Http(Role, Option<Stream>),
     Tunnel(Destination, Stream),
-    Upgraded(Link),
+    Upgraded(ServerConnection),
 }
 
 pub struct Gateway {
     pub layout: Layout,
     pub credentials: Vec<Credential>,
-    pub outside: Outside,
+    pub egress: Egress,
     pub namespace: Box<dyn Namespace>,
     pub journal: Journal,
     pub pipes: Pipes,
@@ -68,7 +69,7 @@ pub struct Gateway {
     /// The layout's routes, and those of the names looked up since.
     routes: Mutex<BTreeMap<SocketAddr, Route>>,
     names: Mutex<BTreeMap<HostName, Ipv4Addr>>,
-    vacancies: Semaphore,
+    connection_slots: Semaphore,
 }
 
 impl Gateway {
@@ -79,15 +80,15 @@ impl Gateway {
         audit: Audit,
         limits: Limits,
     ) -> Arc<Self> {
-        let Setup { network, allow, layout, company, credentials } = setup;
+        let Setup { network, allow, layout, proxies, credentials } = setup;
         let (hosts, private) = (network.hosts, network.private);
         Arc::new(Self {
-            outside: Outside { hosts, private, company, resolver, dialler, tls: OnceLock::new() },
+            egress: Egress { hosts, private, proxies, resolver, dialler, tls: OnceLock::new() },
             journal: Journal::new(audit),
             pipes: Pipes::default(),
             routes: Mutex::new(layout.routes.clone()),
             names: Mutex::default(),
-            vacancies: Semaphore::new(limits.connections),
+            connection_slots: Semaphore::new(limits.connections),
             layout,
             credentials,
             namespace,
@@ -116,7 +117,7 @@ impl Gateway {
         self.route((address, destination.port).into())
     }
 
-    /// The address at which the child reaches an allowed name on its `ports`.
+    /// Gives an allowed name a loopback address, if it has none yet, and listens on its `ports`.
     pub fn address_of(
         self: &Arc<Self>,
         name: &HostName,
@@ -159,7 +160,9 @@ impl Gateway {
         tokio::spawn(async move {
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) => drop(tokio::spawn(serve(gateway.clone(), client))),
+                    Ok((client, _)) => {
+                        tokio::spawn(serve(gateway.clone(), client));
+                    }
                     Err(error) => {
                         gateway.journal.warn("accept", format!("connections must wait: {error}"));
                         sleep(Duration::from_millis(100)).await;
@@ -172,12 +175,12 @@ impl Gateway {
 
     /// Serves a connection that the child aimed at `address`.
     pub async fn serve(self: Arc<Self>, client: TcpStream, address: SocketAddr) {
-        self.bounded(Stream::new(client), |client| self.converse(client, address)).await;
+        self.within_limits(Stream::new(client), |client| self.run_stages(client, address)).await;
     }
 
     /// Runs `serve` within the limits on open connections and idle time.
-    pub async fn bounded<F: Future>(&self, client: Stream, serve: impl FnOnce(Stream) -> F) {
-        let Ok(_place) = self.vacancies.try_acquire() else {
+    pub async fn within_limits<F: Future>(&self, client: Stream, serve: impl FnOnce(Stream) -> F) {
+        let Ok(_slot) = self.connection_slots.try_acquire() else {
             let limit = self.limits.connections;
             self.journal.warn("full", format!("{limit} connections are open; more are refused"));
             return client.reset();
@@ -185,17 +188,18 @@ impl Gateway {
         let activity = client.activity.clone();
         tokio::select! {
             _ = serve(client) => {}
-            () = activity.silence(self.limits.idle_time) => {}
+            () = activity.idle_for(self.limits.idle_time) => {}
         }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.vacancies.available_permits() == self.limits.connections
+        self.connection_slots.available_permits() == self.limits.connections
     }
 
-    async fn converse(self: &Arc<Self>, mut client: Stream, address: SocketAddr) -> Option<()> {
+    /// Takes a connection from one stage to the next until it ends, which `None` signals.
+    async fn run_stages(self: &Arc<Self>, mut client: Stream, address: SocketAddr) -> Option<()> {
         let opened = match self.route(address) {
-            Some(Route::Resolver) => return dns::serve_stream(self, client).await.ok(),
+            Some(Route::StubResolver) => return dns::serve_stream(self, client).await.ok(),
             Some(Route::Proxy) => Ok(Stage::Http(Role::Proxy, None)),
             Some(Route::Credential(index)) => Ok(Stage::Http(Role::Credential(index), None)),
             // The family that was asked for comes first, but the server may have taken the other.
@@ -211,7 +215,7 @@ impl Gateway {
         let mut stage = match opened {
             Ok(stage) => stage,
             Err(failure) => {
-                client = self.turn_away(client, &failure).await?;
+                client = self.reject(client, &failure).await?;
                 Stage::Http(Role::Failed(failure), None)
             }
         };
@@ -221,13 +225,13 @@ impl Gateway {
                     Box::pin(http::serve(self, client, role, server)).await?
                 }
                 Stage::Tunnel(to, server) => tunnel::relay(self, client, server, to).await?,
-                Stage::Upgraded(link) => return link.join(client).await,
+                Stage::Upgraded(server) => return server.relay(client).await,
             };
         }
     }
 
     /// Resets a client whose connection failed, unless it is blocked and an HTTP answer can say why.
-    async fn turn_away(&self, mut client: Stream, failure: &Failure) -> Option<Stream> {
+    async fn reject(&self, mut client: Stream, failure: &Failure) -> Option<Stream> {
         self.journal.failed(failure);
         let mut head = Vec::new();
         if let Failure::Blocked(_) = failure {
@@ -243,20 +247,24 @@ impl Gateway {
 
     /// The first stage of a connection to an allowed `destination`.
     pub async fn open_tunnel(&self, destination: Destination) -> Result<Stage, Failure> {
-        // Company proxies seldom permit a tunnel to port 80; they want the requests.
-        let plain = destination.port == 80;
-        if plain && self.outside.proxy(&destination, plain).is_some() {
+        let mode = ProxyMode::for_port(destination.port);
+        if mode == ProxyMode::Forward && self.egress.upstream_proxy(&destination, mode).is_some() {
             return Ok(Stage::Http(Role::Host(destination), None));
         }
-        let server = self.open(&destination, plain).await?;
+        let server = self.connect(&destination, mode).await?;
         Ok(Stage::Tunnel(destination, server))
     }
 
-    pub async fn open(&self, destination: &Destination, plain: bool) -> Result<Stream, Failure> {
-        if let Some(Err(unusable)) = self.outside.proxy(destination, plain) {
+    /// Connects to an allowed `destination`, and records it in the audit log.
+    pub async fn connect(
+        &self,
+        destination: &Destination,
+        mode: ProxyMode,
+    ) -> Result<Stream, Failure> {
+        if let Some(Err(unusable)) = self.egress.upstream_proxy(destination, mode) {
             self.journal.warn("proxy", format!("cannot reach {destination}: {unusable}"));
         }
-        let server = Box::pin(self.outside.open(destination, plain)).await?;
+        let server = Box::pin(self.egress.connect(destination, mode)).await?;
         self.journal.succeeded("connect", destination);
         Ok(server)
     }

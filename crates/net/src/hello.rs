@@ -56,7 +56,11 @@ fn server_name(mut body: &[u8]) -> Option<Hello> {
     while !extensions.is_empty() {
         let (kind, data) = (extensions.split_off(..2)?, vector(&mut extensions, 2)?);
         if kind == SERVER_NAME {
-            let entry = only_vector(data, 2).filter(|_| hello == Hello::Nameless)?;
+            // With two names, a server might use the one that we did not check.
+            if hello != Hello::Nameless {
+                return None;
+            }
+            let entry = only_vector(data, 2)?;
             hello = Hello::Named(only_vector(entry.strip_prefix(&HOST_NAME)?, 2)?.to_vec());
         }
     }
@@ -71,5 +75,6 @@ fn vector<'a>(bytes: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
 
 /// A [`vector`] that nothing follows.
 fn only_vector(mut bytes: &[u8], width: usize) -> Option<&[u8]> {
-    vector(&mut bytes, width).filter(|_| bytes.is_empty())
+    let contents = vector(&mut bytes, width)?;
+    if bytes.is_empty() { Some(contents) } else { None }
 }

@@ -1,6 +1,6 @@
 //! Plain HTTP from the child. Each request is parsed, checked and written out afresh.
 
-mod link;
+mod server_connection;
 
 use std::fmt::Display;
 use std::future::poll_fn;
@@ -17,15 +17,16 @@ use sandbox_policy::network::rules::Destination;
 use sandbox_sys::locked;
 use tokio::io::AsyncWriteExt as _;
 
-pub use self::link::Link;
-use self::link::{BUFFER_LIMIT, Target};
+pub use self::server_connection::ServerConnection;
+use self::server_connection::{BUFFER_LIMIT, Endpoint};
 use super::gateway::{Gateway, Stage};
 use super::layout::Route;
 use super::refusals::{Blocked, Failure, Reason};
 use super::sniff::HEAD_LIMIT;
 use super::stream::Stream;
+use super::upstream_proxy::ProxyMode;
 
-/// How long a refused upload is read on, since closing at once would destroy the answer.
+/// How long to drain a refused upload. Closing on unread data sends a reset, which loses the answer.
 const LINGER: Duration = Duration::from_secs(2);
 
 type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
@@ -41,13 +42,14 @@ pub enum Role {
     Failed(Failure),
 }
 
-struct Conversation<'a> {
+/// The requests on one connection from the child.
+struct ClientConnection<'a> {
     gateway: &'a Gateway,
     role: Role,
     /// A connection to the role's host that nothing has used yet.
     fresh: Mutex<Option<Stream>>,
     /// The connection that carried the last request.
-    link: Mutex<Option<Link>>,
+    last: Mutex<Option<ServerConnection>>,
     /// What the client's connection becomes when HTTP ends.
     next: Mutex<Option<Stage>>,
 }
@@ -58,9 +60,14 @@ pub async fn serve(
     role: Role,
     server: Option<Stream>,
 ) -> Option<(Stream, Stage)> {
-    let conversation =
-        Conversation { gateway, role, fresh: server.into(), link: None.into(), next: None.into() };
-    let service = hyper::service::service_fn(|request| Box::pin(conversation.respond(request)));
+    let state = ClientConnection {
+        gateway,
+        role,
+        fresh: server.into(),
+        last: None.into(),
+        next: None.into(),
+    };
+    let service = hyper::service::service_fn(|request| Box::pin(state.respond(request)));
     let (ended, mut client) = {
         let mut connection = Box::new(
             hyper::server::conn::http1::Builder::new()
@@ -80,8 +87,8 @@ pub async fn serve(
         client.put_back(&parts.read_buf);
         (ended, client)
     };
-    let next = locked(&conversation.next).take();
-    drop(conversation);
+    let next = locked(&state.next).take();
+    drop(state);
     if let (Ok(()), Some(stage)) = (ended, next) {
         return Some((client, stage));
     }
@@ -91,26 +98,33 @@ pub async fn serve(
     None
 }
 
-impl Conversation<'_> {
+impl ClientConnection<'_> {
     async fn respond(&self, request: Request<Incoming>) -> io::Result<Response> {
         let outcome = match &self.role {
             Role::Proxy => self.as_proxy(request).await,
             Role::Host(destination) => self.as_host(request, destination).await,
-            Role::Credential(index) => self.as_upstream(request, *index).await,
+            Role::Credential(index) => self.as_credential_upstream(request, *index).await,
             Role::Failed(failure) => return explain(failure),
         };
-        outcome.or_else(|failure| {
-            self.gateway.journal.failed(&failure);
-            explain(&failure)
-        })
+        match outcome {
+            Ok(response) => Ok(response),
+            Err(failure) => {
+                self.gateway.journal.failed(&failure);
+                explain(&failure)
+            }
+        }
     }
 
     async fn as_proxy(&self, request: Request<Incoming>) -> Result<Response, Failure> {
-        let (is_connect, uri) = (request.method() == Method::CONNECT, request.uri());
-        let tls = uri.scheme_str() == Some("https");
-        let (Some(authority), (true, None) | (false, Some("http" | "https"))) =
-            (uri.authority(), (is_connect, uri.scheme_str()))
-        else {
+        let is_connect = request.method() == Method::CONNECT;
+        let scheme = request.uri().scheme_str();
+        let tls = scheme == Some("https");
+        let is_proxy_request = match scheme {
+            None => is_connect,
+            Some("http" | "https") => !is_connect,
+            Some(_) => false,
+        };
+        let (true, Some(authority)) = (is_proxy_request, request.uri().authority()) else {
             let help = "this is a proxy; send it CONNECT HOST:PORT, or a request with a whole URL";
             return Ok(message(StatusCode::BAD_REQUEST, help));
         };
@@ -120,7 +134,7 @@ impl Conversation<'_> {
             Err(error) => {
                 // What precedes an `@` may be a password.
                 let host = authority.as_str().rsplit('@').next().unwrap_or_default();
-                self.gateway.journal.unserved(host, &error);
+                self.gateway.journal.connect_failed(host, &error);
                 return Ok(message(StatusCode::FORBIDDEN, format!("not a valid host: {error}")));
             }
         };
@@ -128,7 +142,7 @@ impl Conversation<'_> {
         let stage = match (self.gateway.route_to(&destination), is_connect) {
             (Some(Route::Credential(index)), true) => Stage::Http(Role::Credential(index), None),
             (Some(Route::Credential(index)), false) => {
-                return self.as_upstream(request, index).await;
+                return self.as_credential_upstream(request, index).await;
             }
             _ if !self.gateway.allows(&destination) => {
                 return Err(Blocked::new(&destination, Reason::NotAllowed).into());
@@ -136,7 +150,8 @@ impl Conversation<'_> {
             (_, true) => self.gateway.open_tunnel(destination).await?,
             (_, false) => {
                 check_names(&request, &destination)?;
-                return self.forward(request, Target { destination, tls, plain: !tls }, None).await;
+                let endpoint = Endpoint { destination, tls, mode: ProxyMode::for_scheme(tls) };
+                return self.forward(request, endpoint, None).await;
             }
         };
         *locked(&self.next) = Some(stage);
@@ -149,11 +164,12 @@ impl Conversation<'_> {
         to: &Destination,
     ) -> Result<Response, Failure> {
         check_names(&request, to)?;
-        let target = Target { destination: to.clone(), tls: false, plain: to.port == 80 };
-        self.forward(request, target, None).await
+        let endpoint =
+            Endpoint { destination: to.clone(), tls: false, mode: ProxyMode::for_port(to.port) };
+        self.forward(request, endpoint, None).await
     }
 
-    async fn as_upstream(
+    async fn as_credential_upstream(
         &self,
         mut request: Request<Incoming>,
         index: usize,
@@ -166,32 +182,34 @@ impl Conversation<'_> {
         let path = credential.admit(&request).map_err(|why| refuse(Reason::Request(why)))?;
         let too_long = || refuse(Reason::Request("the request's path is too long"));
         *request.uri_mut() = path.try_into().map_err(|_| too_long())?;
-        let host = HeaderValue::try_from(upstream.authority());
         request.headers_mut().remove(header::HOST);
-        request.headers_mut().extend(host.map(|host| (header::HOST, host)));
+        if let Ok(host) = HeaderValue::try_from(upstream.authority()) {
+            request.headers_mut().insert(header::HOST, host);
+        }
         self.gateway.journal.succeeded("credential", &upstream.destination);
         let destination = upstream.destination.clone();
-        let target = Target { destination, tls: upstream.tls, plain: !upstream.tls };
-        self.forward(request, target, Some(index)).await
+        let mode = ProxyMode::for_scheme(upstream.tls);
+        let endpoint = Endpoint { destination, tls: upstream.tls, mode };
+        self.forward(request, endpoint, Some(index)).await
     }
 
     async fn forward(
         &self,
         request: Request<Incoming>,
-        target: Target,
+        endpoint: Endpoint,
         credential: Option<usize>,
     ) -> Result<Response, Failure> {
-        let (last, fresh) = (locked(&self.link).take(), locked(&self.fresh).take());
+        let (last, fresh) = (locked(&self.last).take(), locked(&self.fresh).take());
         let credential = credential.map(|index| &self.gateway.credentials[index]);
-        let mut link = match Link::reuse(last, &target).await {
-            Some(link) => link,
-            None => Box::pin(Link::open(self.gateway, target, fresh)).await?,
+        let mut server = match ServerConnection::reuse(last, &endpoint).await {
+            Some(server) => server,
+            None => Box::pin(ServerConnection::open(self.gateway, endpoint, fresh)).await?,
         };
-        let response = link.send(self.gateway, request, credential).await?;
+        let response = server.send(self.gateway, request, credential).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            *locked(&self.next) = Some(Stage::Upgraded(link));
+            *locked(&self.next) = Some(Stage::Upgraded(server));
         } else {
-            *locked(&self.link) = Some(link);
+            *locked(&self.last) = Some(server);
         }
         Ok(response.map(Either::Left))
     }
@@ -207,9 +225,10 @@ fn check_names<B>(request: &Request<B>, destination: &Destination) -> Result<(),
     let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
     for name in hosts.chain(in_target) {
         let named = Destination::parse(&String::from_utf8_lossy(name), destination.port);
-        if !named
-            .is_ok_and(|it| it.port == destination.port && destination.host.agrees_with(&it.host))
-        {
+        let is_same = named.is_ok_and(|named| {
+            named.port == destination.port && destination.host.agrees_with(&named.host)
+        });
+        if !is_same {
             return refuse(Reason::other_name(name));
         }
     }

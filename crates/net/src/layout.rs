@@ -8,7 +8,7 @@ use sandbox_policy::network::rules::{Destination, Host, HostRule};
 use super::Error;
 
 /// Where clients look for a resolver even without a `resolv.conf`.
-pub const RESOLVER: SocketAddr = SocketAddr::new(LOOPBACKS[0], 53);
+pub const STUB_RESOLVER: SocketAddr = SocketAddr::new(LOOPBACKS[0], 53);
 /// Allowed names get the addresses that follow this one.
 pub const BEFORE_NAMES: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
 pub const LOOPBACKS: [IpAddr; 2] =
@@ -18,7 +18,7 @@ const OWN_PORTS: std::ops::Range<u16> = 801..900;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Route {
-    Resolver,
+    StubResolver,
     Proxy,
     /// The upstream of the credential with this index.
     Credential(usize),
@@ -34,10 +34,15 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(allow: &[HostRule], publish: &[u16], credentials: usize) -> Result<Self, Error> {
+    pub fn new(
+        allow: &[HostRule],
+        publish: &[u16],
+        credential_count: usize,
+    ) -> Result<Self, Error> {
         let mut routes = BTreeMap::new();
         // Names are given their addresses when they are first looked up.
-        for (rule, host) in allow.iter().filter_map(|rule| Some((rule, rule.host()?))) {
+        for rule in allow {
+            let Some(host) = rule.host() else { continue };
             let addresses = match host {
                 Host::Address(address) => std::slice::from_ref(address),
                 Host::Name(_) if host.is_localhost() => &LOOPBACKS,
@@ -56,8 +61,8 @@ impl Layout {
                 }
             }
         }
-        routes.entry(RESOLVER).or_insert(Route::Resolver);
-        let mut place = |route| {
+        routes.entry(STUB_RESOLVER).or_insert(Route::StubResolver);
+        let mut place = |route| -> Result<SocketAddr, Error> {
             let address = OWN_PORTS
                 .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
                 .find(|own| !routes.contains_key(own) && !publish.contains(&own.port()))
@@ -66,8 +71,10 @@ impl Layout {
             Ok(address)
         };
         let proxy = place(Route::Proxy)?;
-        let credentials =
-            (0..credentials).map(Route::Credential).map(place).collect::<Result<_, Error>>()?;
+        let mut credentials = Vec::new();
+        for index in 0..credential_count {
+            credentials.push(place(Route::Credential(index))?);
+        }
         Ok(Self { proxy, credentials, routes })
     }
 }

@@ -2,17 +2,16 @@
 //!
 //! The child has nothing but a loopback. [`Setup`] decides, before the fork, what it will find there;
 //! [`Service`] then accepts on those addresses from the supervisor. Every connection enters at
-//! `Gateway::serve` and leaves through `Outside::open`.
+//! `Gateway::serve` and leaves through `Egress::connect`.
 
 pub mod addresses;
-mod company;
 mod credentials;
 mod dns;
+mod egress;
 mod gateway;
 mod hello;
 mod http;
 mod layout;
-mod outside;
 mod publish;
 pub mod refusals;
 mod service;
@@ -22,6 +21,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tunnel;
+mod upstream_proxy;
 
 pub use layout::BEFORE_NAMES;
 pub use service::{Namespace, Redirector, Service, SocketKind};

@@ -13,24 +13,28 @@ use super::service::lacks_ipv6;
 use super::stream::Stream;
 use crate::SocketKind;
 
-pub fn offer(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
-    for address in LOOPBACKS.map(|ip| SocketAddr::from((ip, port))) {
-        let listening = TcpListener::bind(address).and_then(|listener| {
-            listener.set_nonblocking(true)?;
-            gateway.accept(listener.into(), move |gateway, client| async move {
-                gateway
-                    .bounded(Stream::new(client), |client| relay(&gateway, client, address))
-                    .await;
-            })
-        });
-        if let Some(error) = listening.err().filter(|error| !lacks_ipv6(address.ip(), error)) {
+/// Listens on `port` of the host's loopback, in both families.
+pub fn listen(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
+    for ip in LOOPBACKS {
+        let address = SocketAddr::from((ip, port));
+        if let Err(error) = listen_at(gateway, address)
+            && !lacks_ipv6(ip, &error)
+        {
             return Err(unavailable(address, error));
         }
     }
     Ok(())
 }
 
-/// For a port that the broker binds only when the child asks, which is too late to stop the run.
+fn listen_at(gateway: &Arc<Gateway>, address: SocketAddr) -> io::Result<()> {
+    let listener = TcpListener::bind(address)?;
+    listener.set_nonblocking(true)?;
+    gateway.accept(listener.into(), move |gateway, client| async move {
+        gateway.within_limits(Stream::new(client), |client| relay(&gateway, client, address)).await;
+    })
+}
+
+/// Fails early if `port` is taken. The broker binds it only when the child does, in mid-run.
 pub fn check_free(port: u16) -> Result<(), Error> {
     let address = SocketAddr::from((LOOPBACKS[0], port));
     TcpListener::bind(address).map(drop).map_err(|error| unavailable(address, error))
@@ -47,7 +51,7 @@ async fn relay(gateway: &Gateway, client: Stream, asked: SocketAddr) {
     inside.sort_by_key(|&ip| ip != asked.ip());
     for ip in inside {
         if let Ok(server) = connect_inside(gateway, ip, asked.port()).await {
-            return client.join(Stream::new(server), &gateway.pipes).await;
+            return client.relay(Stream::new(server), &gateway.pipes).await;
         }
     }
     client.reset();

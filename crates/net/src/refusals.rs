@@ -62,8 +62,10 @@ impl Blocked {
 
     /// The entry of `network.allow` that is missing, if that is the cause.
     pub fn missing_rule(&self) -> Option<HostRule> {
-        let destination = Destination { host: self.host.clone(), port: self.port.unwrap_or(443) };
-        (self.reason == Reason::NotAllowed).then(|| destination.rule())
+        if self.reason != Reason::NotAllowed {
+            return None;
+        }
+        Some(Destination { host: self.host.clone(), port: self.port.unwrap_or(443) }.rule())
     }
 
     /// The line under `[network]` that would allow it, if any would.
@@ -76,8 +78,10 @@ impl Blocked {
 
     /// `HOST[:PORT]`.
     pub fn target(&self) -> String {
-        let host = &self.host;
-        self.port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"))
+        match self.port {
+            Some(port) => format!("{}:{port}", self.host),
+            None => self.host.to_string(),
+        }
     }
 }
 
@@ -85,9 +89,10 @@ impl Blocked {
 impl Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} is blocked: {}.", self.target(), self.reason)?;
-        self.policy_line().map_or(Ok(()), |line| {
-            write!(f, "\nTo allow it, the user can add this to the policy:\n\n[network]\n{line}")
-        })
+        if let Some(line) = self.policy_line() {
+            write!(f, "\nTo allow it, the user can add this to the policy:\n\n[network]\n{line}")?;
+        }
+        Ok(())
     }
 }
 
@@ -118,6 +123,9 @@ pub struct Refusals {
 impl Refusals {
     /// The message for the end of the run, unless nothing was refused.
     pub fn summary(&self) -> Option<String> {
+        if self.counts.is_empty() {
+            return None;
+        }
         let mut summary = String::from("blocked on the network:");
         for (blocked, &count) in self.counts.iter().take(SUMMARISED) {
             let _ = write!(summary, "\n  {}", blocked.target());
@@ -133,7 +141,7 @@ impl Refusals {
         if rest > 0 {
             let _ = write!(summary, "\n  and {rest} more; --audit-log FILE records them all");
         }
-        (!self.counts.is_empty()).then_some(summary)
+        Some(summary)
     }
 }
 
@@ -157,13 +165,13 @@ impl Journal {
     pub fn failed(&self, failure: &Failure) {
         match failure {
             Failure::Blocked(blocked) => self.blocked(blocked),
-            Failure::Unreachable(destination, error) => self.unserved(destination, error),
+            Failure::Unreachable(destination, error) => self.connect_failed(destination, error),
             Failure::Stale => {}
         }
     }
 
-    /// A failure that no line of the policy would mend.
-    pub fn unserved(&self, host: impl Display, error: impl Display) {
+    /// Logs a failure that is not a refusal, and so is left out of the summary.
+    pub fn connect_failed(&self, host: impl Display, error: impl Display) {
         self.audit.record(&Record::new("connect").host(host).failed(error));
     }
 

@@ -14,9 +14,9 @@ use sandbox_log::audit::Audit;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
+use super::egress::System;
 use super::gateway::{Gateway, Limits};
-use super::layout::{BEFORE_NAMES, LOOPBACKS, RESOLVER};
-use super::outside::System;
+use super::layout::{BEFORE_NAMES, LOOPBACKS, STUB_RESOLVER};
 use super::refusals::{Blocked, Reason, Refusals};
 use super::{Error, Setup, dns, publish};
 
@@ -24,8 +24,9 @@ use super::{Error, Setup, dns, publish};
 const GRACE: Duration = Duration::from_secs(1);
 /// Look-ups block, so each takes a thread for as long as it lasts.
 const LOOKUP_THREADS: usize = 16;
-/// With no address of a family but its loopback, glibc takes it to be off and fails some look-ups.
-const SIGNS_OF_LIFE: [IpAddr; 2] =
+/// With `AI_ADDRCONFIG`, glibc skips a family whose only address is 127.0.0.1 or ::1. So each
+/// family gets one more.
+const ADDRCONFIG_ADDRESSES: [IpAddr; 2] =
     [IpAddr::V4(BEFORE_NAMES), IpAddr::V6(Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, 1))];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,8 +61,9 @@ pub trait Namespace: Send + Sync {
 
     /// Gives its loopback interface `address` too; `number` tells such addresses apart.
     fn claim(&self, address: IpAddr, number: usize) -> io::Result<()> {
-        let socket =
-            self.socket(SocketKind::Udp, (LOOPBACKS[usize::from(address.is_ipv6())], 0).into())?;
+        let [v4, v6] = LOOPBACKS;
+        let loopback = if address.is_ipv4() { v4 } else { v6 };
+        let socket = self.socket(SocketKind::Udp, (loopback, 0).into())?;
         sandbox_sys::net::add_loopback_address(socket.as_fd(), address, number)?;
         // The kernel makes an IPv6 address usable a moment later.
         for _ in 0..1000 {
@@ -83,7 +85,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// Starts a thread, so it must follow the fork. All is listening when it returns.
+    /// Starts a thread, so it must follow the fork. Every listener is open on return.
     pub fn start(setup: Setup, namespace: Box<dyn Namespace>, audit: Audit) -> Result<Self, Error> {
         // Each connection takes two descriptors, and the usual soft limit is 1024.
         let maximum = getrlimit(Resource::Nofile).maximum;
@@ -97,9 +99,9 @@ impl Service {
 
     pub(super) fn serve(gateway: Arc<Gateway>, publish: BTreeSet<u16>) -> Result<Self, Error> {
         let failed = |error| Error(format!("cannot start the network: {error}"));
-        // Read now, before the child could change a file of authorities that it can write.
+        // Load the CA certificates before the child runs, since it may be able to write their file.
         if gateway.credentials.iter().any(|credential| credential.upstream.tls) {
-            gateway.outside.connector().map_err(Error)?;
+            gateway.egress.tls_connector().map_err(Error)?;
         }
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime =
@@ -108,17 +110,21 @@ impl Service {
             let _context = runtime.enter();
             if gateway.namespace.broker().is_some() {
                 // The broker itself binds published ports on the host's loopback.
-                publish.into_iter().try_for_each(publish::check_free)?;
+                for port in publish {
+                    publish::check_free(port)?;
+                }
                 take_from_broker(&gateway).map_err(failed)?;
             } else {
                 listen_inside(&gateway).map_err(failed)?;
-                publish.into_iter().try_for_each(|port| publish::offer(&gateway, port))?;
+                for port in publish {
+                    publish::listen(&gateway, port)?;
+                }
             }
         }
         let (running, ended) = oneshot::channel();
         let served = gateway.clone();
         let work = move || {
-            // Signals are the main thread's business, and `splice` raises SIGPIPE.
+            // The main thread handles signals, and `splice` raises SIGPIPE.
             let _ = nix::sys::signal::SigSet::all().thread_block();
             runtime.block_on(async {
                 let _ = ended.await;
@@ -142,27 +148,31 @@ impl Service {
 fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
     let addresses = gateway.layout.routes.keys();
     let foreign = addresses.clone().map(SocketAddr::ip).filter(|ip| !ip.is_loopback());
-    let foreign: BTreeSet<_> = foreign.chain(SIGNS_OF_LIFE).collect();
+    let foreign: BTreeSet<_> = foreign.chain(ADDRCONFIG_ADDRESSES).collect();
     for (number, &ip) in foreign.iter().enumerate() {
-        let claimed = gateway.namespace.claim(ip, number);
-        if let Some(error) = claimed.err().filter(|error| !lacks_ipv6(ip, error)) {
+        if let Err(error) = gateway.namespace.claim(ip, number)
+            && !lacks_ipv6(ip, &error)
+        {
             return Err(io::Error::other(format!("{ip}: {error}")));
         }
     }
     for &address in addresses {
-        if let Some(error) = gateway.listen(address).err().filter(|e| !lacks_ipv6(address.ip(), e))
+        if let Err(error) = gateway.listen(address)
+            && !lacks_ipv6(address.ip(), &error)
         {
             return Err(io::Error::other(format!("{address}: {error}")));
         }
     }
-    let socket = gateway.namespace.socket(SocketKind::Udp, RESOLVER)?;
+    let socket = gateway.namespace.socket(SocketKind::Udp, STUB_RESOLVER)?;
     let socket = tokio::net::UdpSocket::from_std(socket.into())?;
     tokio::spawn(dns::serve_datagrams(gateway.clone(), socket));
     Ok(())
 }
 
 fn take_from_broker(gateway: &Arc<Gateway>) -> io::Result<()> {
-    gateway.layout.routes.keys().try_for_each(|&address| gateway.listen(address))?;
+    for &address in gateway.layout.routes.keys() {
+        gateway.listen(address)?;
+    }
     let (gateway, runtime) = (gateway.clone(), tokio::runtime::Handle::current());
     let work = move || {
         let _context = runtime.enter();
@@ -170,17 +180,19 @@ fn take_from_broker(gateway: &Arc<Gateway>) -> io::Result<()> {
             gateway.namespace.broker().and_then(Redirector::next_connection)
         {
             let Some(client) = client.map(std::net::TcpStream::from) else {
+                // The broker has refused it already, as the address was never redirected.
                 gateway.journal.blocked(&Blocked::new(&address.into(), Reason::NotAllowed));
                 continue;
             };
-            if let Ok(client) =
-                client.set_nonblocking(true).and_then(|()| tokio::net::TcpStream::from_std(client))
+            if client.set_nonblocking(true).is_ok()
+                && let Ok(client) = tokio::net::TcpStream::from_std(client)
             {
                 tokio::spawn(gateway.clone().serve(client, address));
             }
         }
     };
-    std::thread::Builder::new().name("broker".into()).spawn(work).map(drop)
+    std::thread::Builder::new().name("broker".into()).spawn(work)?;
+    Ok(())
 }
 
 /// Whether binding `address` failed only because this machine has IPv6 switched off.

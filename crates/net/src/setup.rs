@@ -7,9 +7,9 @@ use sandbox_policy::network::Environment;
 use sandbox_policy::network::rules::{Host, HostRule};
 
 use super::Error;
-use super::company::Company;
 use super::credentials::Credential;
-use super::layout::{Layout, RESOLVER};
+use super::layout::{Layout, STUB_RESOLVER};
+use super::upstream_proxy::UpstreamProxies;
 
 const NSSWITCH: &str = "/etc/nsswitch.conf";
 const HOSTS: &str = "/etc/hosts";
@@ -21,7 +21,7 @@ pub struct Setup {
     pub(super) network: Network,
     pub(super) allow: Vec<HostRule>,
     pub(super) layout: Layout,
-    pub(super) company: Company,
+    pub(super) proxies: UpstreamProxies,
     pub(super) credentials: Vec<Credential>,
 }
 
@@ -31,7 +31,7 @@ impl Setup {
         Self::plan(network, caller, network.is_served())
     }
 
-    /// Also where nothing is allowed, since only a resolver and a proxy hear the names of hosts.
+    /// Like [`Self::new`], but serves even an empty allow list, so that refused names are recorded.
     pub fn listening(network: &Network, caller: Environment) -> Result<Option<Self>, Error> {
         Self::plan(network, caller, !network.unrestricted)
     }
@@ -53,7 +53,7 @@ impl Setup {
         Ok(Some(Self {
             layout: Layout::new(&allow, publish, credentials.len())?,
             credentials: credentials.collect::<Result<_, _>>()?,
-            company: Company::new(caller),
+            proxies: UpstreamProxies::new(caller),
             network: network.clone(),
             allow,
         }))
@@ -81,13 +81,14 @@ impl Setup {
         let switch = read(NSSWITCH);
         let others = switch.lines().filter(|line| !line.trim_start().starts_with("hosts"));
         [
-            ("/etc/resolv.conf", format!("nameserver {}\nsearch .\n", RESOLVER.ip())),
+            ("/etc/resolv.conf", format!("nameserver {}\nsearch .\n", STUB_RESOLVER.ip())),
             (NSSWITCH, others.chain(["hosts: files dns", ""]).collect::<Vec<_>>().join("\n")),
             (HOSTS, self.loopback_names(&read(HOSTS))),
         ]
     }
 
-    /// The host's names for its loopback now name the child's. An allowed name must come to us.
+    /// The child's `/etc/hosts`: the host's loopback names, except allowed ones, which must reach
+    /// the stub resolver.
     fn loopback_names(&self, hosts: &str) -> String {
         let mut kept = String::from("127.0.0.1 localhost\n::1 localhost\n");
         let own = format!("127.0.0.1 {}", rustix::system::uname().nodename().to_string_lossy());

@@ -25,7 +25,7 @@ pub fn protocol(bytes: &[u8], port: u16) -> Option<Protocol> {
         [20..=24] | [22, 0..=15, ..] if bytes.len() < 6 => return None,
         _ => {}
     }
-    // All that Python's servers split a request line at.
+    // Python's servers split a request line at any of these bytes.
     let is_space = |byte: &u8| matches!(byte, b'\t'..=b'\r' | 0x1c..=b' ' | 0x85 | 0xa0);
     let is_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
     let text = &bytes[bytes.iter().take_while(|byte| is_space(byte)).count()..];

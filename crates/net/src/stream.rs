@@ -26,12 +26,12 @@ const CHUNK: usize = 16 << 10;
 pub struct Activity(Arc<AtomicU32>);
 
 impl Activity {
-    fn note(&self) {
+    fn touch(&self) {
         self.0.store(0, Relaxed);
     }
 
     /// Returns once nothing has moved for `limit`.
-    pub async fn silence(&self, limit: Duration) {
+    pub async fn idle_for(&self, limit: Duration) {
         const TICKS: u32 = 16;
         while self.0.fetch_add(1, Relaxed) < TICKS {
             tokio::time::sleep(limit / TICKS).await;
@@ -48,7 +48,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(tcp: TcpStream) -> Self {
-        // The two ends have already chosen when to send.
+        // The sender has already batched its writes; Nagle's algorithm here would only add delay.
         let _ = tcp.set_nodelay(true);
         Self { tcp, unread: Vec::new(), activity: Activity::default() }
     }
@@ -74,34 +74,35 @@ impl Stream {
             bytes.extend_from_slice(&chunk[..length]);
             Ok(length)
         };
-        self.when(Interest::READABLE, read).await
+        self.transfer(Interest::READABLE, read).await
     }
 
     pub async fn send(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let write = || rustix::io::write(&self.tcp, bytes);
-            bytes = &bytes[self.when(Interest::WRITABLE, write).await?..];
+            bytes = &bytes[self.transfer(Interest::WRITABLE, write).await?..];
         }
         Ok(())
     }
 
-    async fn when(
+    /// Runs a non-blocking `operation` once the socket is `ready`, and notes the activity.
+    async fn transfer(
         &self,
         ready: Interest,
-        mut transfer: impl FnMut() -> rustix::io::Result<usize>,
+        mut operation: impl FnMut() -> rustix::io::Result<usize>,
     ) -> io::Result<usize> {
-        let length = self.tcp.async_io(ready, || Ok(transfer()?)).await?;
-        self.activity.note();
+        let length = self.tcp.async_io(ready, || Ok(operation()?)).await?;
+        self.activity.touch();
         Ok(length)
     }
 
-    /// Passes everything on to `to`, the end of the data included. An error is this stream's: if
-    /// `to` stops listening, what it has already said must still get through.
-    pub async fn pour(&self, to: &Self, pipes: &Pipes) -> io::Result<()> {
+    /// Copies everything to `to`, then shuts down its writing side. Only a read error is returned:
+    /// after a write error, what `to` has already sent must still be relayed the other way.
+    pub async fn copy_to(&self, to: &Self, pipes: &Pipes) -> io::Result<()> {
         loop {
             self.tcp.readable().await?;
             let sent = match pipes.lend() {
-                Some(pipe) => self.pour_through(pipe, to).await?,
+                Some(pipe) => self.splice_to(pipe, to).await?,
                 None => {
                     let mut bytes = Vec::new();
                     self.receive(&mut bytes).await? > 0 && to.send(&bytes).await.is_ok()
@@ -115,7 +116,7 @@ impl Stream {
     }
 
     /// Moves what is waiting without copying it. Returns whether more may follow.
-    async fn pour_through(&self, mut loan: Loan<'_>, to: &Self) -> io::Result<bool> {
+    async fn splice_to(&self, mut loan: Loan<'_>, to: &Self) -> io::Result<bool> {
         let Some((output, input)) = &loan.pipe else { return Ok(true) };
         let flags = SpliceFlags::NONBLOCK;
         let fill = || Ok(splice(&self.tcp, None, input, None, PIPE_SIZE, flags)?);
@@ -124,18 +125,18 @@ impl Stream {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(true),
             filled => filled?,
         };
-        self.activity.note();
+        self.activity.touch();
         while loan.held > 0 {
             let drain = || splice(output, None, &to.tcp, None, loan.held, flags);
-            let Ok(length) = to.when(Interest::WRITABLE, drain).await else { return Ok(false) };
+            let Ok(length) = to.transfer(Interest::WRITABLE, drain).await else { return Ok(false) };
             loan.held -= length;
         }
         Ok(true)
     }
 
     /// Relays both ways until both have ended.
-    pub async fn join(self, other: Self, pipes: &Pipes) {
-        if tokio::try_join!(self.pour(&other, pipes), other.pour(&self, pipes)).is_err() {
+    pub async fn relay(self, other: Self, pipes: &Pipes) {
+        if tokio::try_join!(self.copy_to(&other, pipes), other.copy_to(&self, pipes)).is_err() {
             self.reset();
             other.reset();
         }
@@ -161,12 +162,17 @@ impl Pipes {
         if self.lent.load(Relaxed) == PIPES {
             return None;
         }
-        let pipe = locked(&self.spare).pop().or_else(|| {
-            let pipe = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            // Past the quota it keeps its smaller size.
-            let _ = rustix::pipe::fcntl_setpipe_size(&pipe.0, PIPE_SIZE);
-            Some(pipe)
-        })?;
+        let spare = locked(&self.spare).pop();
+        let pipe = match spare {
+            Some(pipe) => pipe,
+            None => {
+                let flags = PipeFlags::CLOEXEC | PipeFlags::NONBLOCK;
+                let pipe = rustix::pipe::pipe_with(flags).ok()?;
+                // This fails past the user's quota, and the pipe then keeps its default size.
+                let _ = rustix::pipe::fcntl_setpipe_size(&pipe.0, PIPE_SIZE);
+                pipe
+            }
+        };
         self.lent.fetch_add(1, Relaxed);
         Some(Loan { from: self, pipe: Some(pipe), held: 0 })
     }
@@ -175,9 +181,11 @@ impl Pipes {
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         self.from.lent.fetch_sub(1, Relaxed);
-        // One connection's bytes must never reach another.
-        if self.held == 0 {
-            locked(&self.from.spare).extend(self.pipe.take());
+        // A pipe that still holds bytes is closed, or they would reach another connection.
+        if self.held == 0
+            && let Some(pipe) = self.pipe.take()
+        {
+            locked(&self.from.spare).push(pipe);
         }
     }
 }
@@ -189,8 +197,9 @@ impl AsyncRead for Stream {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            let read = Pin::new(&mut self.tcp).poll_read(context, buffer);
-            return read.map_ok(|()| self.activity.note());
+            std::task::ready!(Pin::new(&mut self.tcp).poll_read(context, buffer))?;
+            self.activity.touch();
+            return Poll::Ready(Ok(()));
         }
         let length = self.unread.len().min(buffer.remaining());
         buffer.put_slice(&self.unread[..length]);
@@ -215,7 +224,7 @@ impl AsyncWrite for Stream {
     ) -> Poll<io::Result<usize>> {
         let written =
             std::task::ready!(Pin::new(&mut self.tcp).poll_write_vectored(context, slices));
-        self.activity.note();
+        self.activity.touch();
         Poll::Ready(written)
     }
 

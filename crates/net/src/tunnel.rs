@@ -40,21 +40,19 @@ pub async fn relay(
     let (head, greeting) = (client.take_unread(), server.take_unread());
     let up = async {
         inspect(&client, &server, head, &destination).await?;
-        Ok(client.pour(&server, &gateway.pipes).await?)
+        Ok(client.copy_to(&server, &gateway.pipes).await?)
     };
     // Some servers speak first, so this direction does not wait for the check.
     let down = async {
         client.send(&greeting).await?;
-        Ok(server.pour(&client, &gateway.pipes).await?)
+        Ok(server.copy_to(&client, &gateway.pipes).await?)
     };
     match tokio::try_join!(up, down) {
         Ok(_) => {}
         Err(Stop::Http { head, is_fresh }) => {
             client.put_back(&head);
-            return Some((
-                client,
-                Stage::Http(Role::Host(destination), is_fresh.then_some(server)),
-            ));
+            let unused = if is_fresh { Some(server) } else { None };
+            return Some((client, Stage::Http(Role::Host(destination), unused)));
         }
         Err(Stop::Refused(reason)) => {
             gateway.journal.blocked(&Blocked::new(&destination, reason));
@@ -104,8 +102,11 @@ async fn check_server_name(client: &Stream, head: &mut Vec<u8>, host: &Host) -> 
     let mut reader = hello::Reader::default();
     let reason = loop {
         match reader.read(head) {
-            Hello::Incomplete if client.receive(head).await? == 0 => return Err(Stop::Broken),
-            Hello::Incomplete => {}
+            Hello::Incomplete => {
+                if client.receive(head).await? == 0 {
+                    return Err(Stop::Broken);
+                }
+            }
             Hello::Malformed => break Reason::Request("its TLS hello is malformed"),
             Hello::Named(name) if !is_name_of(host, &name) => break Reason::other_name(&name),
             Hello::Named(_) | Hello::Nameless => return Ok(()),
@@ -117,5 +118,8 @@ async fn check_server_name(client: &Stream, head: &mut Vec<u8>, host: &Host) -> 
 fn is_name_of(host: &Host, name: &[u8]) -> bool {
     // Clients that send an address, against the standard, write it without brackets.
     let name = String::from_utf8_lossy(name);
-    name.parse().map(Host::Address).or_else(|_| name.parse()).is_ok_and(|it| host.agrees_with(&it))
+    if let Ok(address) = name.parse() {
+        return host.agrees_with(&Host::Address(address));
+    }
+    name.parse().is_ok_and(|named| host.agrees_with(&named))
 }

@@ -3,6 +3,7 @@
 use simple_dns::RCODE;
 
 use super::*;
+use crate::upstream_proxy::{ProxyMode, UpstreamProxies};
 
 const CONNECT: &str = "CONNECT api.test:443 HTTP/1.1\r\n\r\n";
 
@@ -126,8 +127,9 @@ fn no_proxy_is_read_as_other_programs_read_it() {
         "NO_PROXY" => Some(exceptions.into()),
         _ => None,
     };
-    let company = crate::company::Company::new(&caller);
-    let is_proxied = |host: &str| company.proxy(&host.parse().unwrap(), false).is_some();
+    let proxies = UpstreamProxies::new(&caller);
+    let is_proxied =
+        |host: &str| proxies.select(&host.parse().unwrap(), ProxyMode::Tunnel).is_some();
     let direct = "corp.test a.corp.test a.dot.test a.star.test port.test:8443 10.1.1.1 [fd00::1] \
         localhost 127.0.0.1";
     for host in direct.split(' ') {
@@ -136,11 +138,11 @@ fn no_proxy_is_read_as_other_programs_read_it() {
     for host in ["notcorp.test", "corp.test.other.test", "port.test:443", "11.0.0.1"] {
         assert!(is_proxied(host), "{host}");
     }
-    assert!(company.proxy(&"api.test".parse().unwrap(), true).is_none());
+    assert!(proxies.select(&"api.test".parse().unwrap(), ProxyMode::Forward).is_none());
 }
 
 #[test]
-fn port_80_reaches_a_company_proxy_as_requests_and_others_as_tunnels() {
+fn port_80_reaches_an_upstream_proxy_as_requests_and_others_as_tunnels() {
     let variables = [("HTTP_PROXY", "http://me:p%40ss@10.0.0.8:1/"), ("HTTPS_PROXY", "10.0.0.8:2")];
     let rig = Rig::with(&allowing(&["api.test", "api.test:22"]), &variables, Limits::default());
     let inside = rig.look_up("api.test").unwrap();

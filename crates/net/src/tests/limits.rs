@@ -95,7 +95,7 @@ fn garbage_harms_neither_the_proxy_nor_the_resolver() {
     }
     assert!(rig.dialled().is_empty());
 
-    let mut client = rig.connect(RESOLVER);
+    let mut client = rig.connect(STUB_RESOLVER);
     client.send([&[0, query.len() as u8], &query[..]].concat());
     client.half_close();
     assert!(client.rest().contains("wild"));

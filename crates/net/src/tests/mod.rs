@@ -17,9 +17,9 @@ use sandbox_log::audit::Audit;
 use sandbox_policy::network::rules::HostName;
 use sandbox_policy::{Network, Origin};
 
+use super::egress::{Dialler, Dialling, Resolver};
 use super::gateway::{Gateway, Limits};
-use super::layout::RESOLVER;
-use super::outside::{Dialler, Dialling, Resolver};
+use super::layout::STUB_RESOLVER;
 use super::{Namespace, Service, Setup};
 use crate::SocketKind;
 

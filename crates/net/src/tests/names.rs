@@ -3,7 +3,7 @@
 use super::*;
 
 fn hello(name: &str) -> Vec<u8> {
-    let config = crate::outside::tls_config(rustls::RootCertStore::empty()).unwrap();
+    let config = crate::egress::tls_config(rustls::RootCertStore::empty()).unwrap();
     let name = name.to_owned().try_into().unwrap();
     let mut bytes = Vec::new();
     rustls::ClientConnection::new(config, name).unwrap().write_tls(&mut bytes).unwrap();
@@ -22,7 +22,9 @@ fn a_tls_hello_for_the_destination_passes_unchanged() {
     // One for an address carries no name.
     for hello in [hello("API.test"), fragmented(&hello("api.test")), hello(PUBLIC)] {
         let (mut client, mut server) = rig.tunnel("api.test:443");
-        hello.chunks(50).for_each(|part| client.send(part));
+        for part in hello.chunks(50) {
+            client.send(part);
+        }
         server.expect(&hello);
     }
 }

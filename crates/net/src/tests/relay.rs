@@ -120,7 +120,9 @@ fn more_slow_readers_than_pipes_each_get_their_own_bytes() {
             scope.spawn(move || server.0.write_all(&data(seed)).is_ok());
             clients.push((seed, client));
         }
-        clients.iter().for_each(|(_, client)| assert_eq!(client.0.peek(&mut [0]).unwrap(), 1));
+        for (_, client) in &clients {
+            assert_eq!(client.0.peek(&mut [0]).unwrap(), 1);
+        }
         // Every other one leaves in the middle, with its bytes still on their way.
         for (seed, mut client) in clients.into_iter().filter(|(seed, _)| seed % 2 == 1) {
             client.expect(data(seed));

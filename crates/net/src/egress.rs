@@ -1,4 +1,4 @@
-//! The way out: resolve a name once, vet every answer, and dial those very addresses.
+//! Outgoing connections: resolve a name once, check every answer, and dial only the checked addresses.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -21,10 +21,10 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::addresses::{is_public, unwrapped};
-use super::company::{Company, Proxy};
 use super::layout::LOOPBACKS;
 use super::refusals::{Blocked, Failure, Reason};
 use super::stream::Stream;
+use super::upstream_proxy::{ProxyMode, Setting, UpstreamProxies, UpstreamProxy};
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// How long one address may stay silent before the next is tried beside it.
@@ -53,12 +53,16 @@ impl Resolver for System {
     }
 
     fn own_addresses(&self) -> io::Result<Vec<IpAddr>> {
-        let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-            let address = interface.address?;
-            let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
-            v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-        });
-        Ok(addresses.collect())
+        let mut addresses = Vec::new();
+        for interface in nix::ifaddrs::getifaddrs()? {
+            let Some(address) = interface.address else { continue };
+            if let Some(v4) = address.as_sockaddr_in() {
+                addresses.push(v4.ip().into());
+            } else if let Some(v6) = address.as_sockaddr_in6() {
+                addresses.push(v6.ip().into());
+            }
+        }
+        Ok(addresses)
     }
 }
 
@@ -68,40 +72,49 @@ impl Dialler for System {
     }
 }
 
-pub struct Outside {
+pub struct Egress {
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub private: Vec<IpRange>,
-    pub company: Company,
+    pub proxies: UpstreamProxies,
     pub resolver: Arc<dyn Resolver>,
     pub dialler: Arc<dyn Dialler>,
     pub tls: OnceLock<Result<TlsConnector, String>>,
 }
 
-impl Outside {
-    /// The company proxy that stands before `destination`. A fixed address is dialled directly.
-    pub fn proxy(&self, destination: &Destination, plain: bool) -> Option<&Result<Proxy, String>> {
-        let is_fixed =
-            matches!(&destination.host, Host::Name(name) if self.hosts.contains_key(name));
-        self.company.proxy(destination, plain).filter(|_| !is_fixed)
+impl Egress {
+    /// The upstream proxy for `destination`. A name in `network.hosts` is dialled directly.
+    pub fn upstream_proxy(&self, destination: &Destination, mode: ProxyMode) -> Option<&Setting> {
+        match &destination.host {
+            Host::Name(name) if self.hosts.contains_key(name) => None,
+            _ => self.proxies.select(destination, mode),
+        }
     }
 
-    /// Connects to a `destination` that the policy allows. For `plain` HTTP behind a company proxy,
-    /// the stream ends at that proxy.
-    pub async fn open(&self, destination: &Destination, plain: bool) -> Result<Stream, Failure> {
+    /// Connects to a `destination` that the policy allows. If an upstream proxy is to forward the
+    /// requests, the stream ends at that proxy.
+    pub async fn connect(
+        &self,
+        destination: &Destination,
+        mode: ProxyMode,
+    ) -> Result<Stream, Failure> {
         let unreachable = |why: String| Failure::Unreachable(destination.clone(), why);
-        let opening = async {
-            match self.proxy(destination, plain) {
-                None => self.direct(destination).await,
+        let connecting = async {
+            match self.upstream_proxy(destination, mode) {
+                None => self.connect_directly(destination).await,
                 Some(Err(unusable)) => Err(unreachable(unusable.clone())),
-                Some(Ok(proxy)) => self.chained(proxy, destination, plain).await.map_err(|error| {
-                    unreachable(format!("the proxy at {}: {error}", proxy.address))
-                }),
+                Some(Ok(proxy)) => {
+                    self.connect_through(proxy, destination, mode).await.map_err(|error| {
+                        unreachable(format!("the proxy at {}: {error}", proxy.address))
+                    })
+                }
             }
         };
-        timeout(CONNECT_TIME, opening).await.map_err(|_| unreachable("no answer in time".into()))?
+        timeout(CONNECT_TIME, connecting)
+            .await
+            .map_err(|_| unreachable("no answer in time".into()))?
     }
 
-    async fn direct(&self, destination: &Destination) -> Result<Stream, Failure> {
+    async fn connect_directly(&self, destination: &Destination) -> Result<Stream, Failure> {
         let unreachable =
             |error: io::Error| Failure::Unreachable(destination.clone(), error.to_string());
         let addresses = match self.locate(&destination.host).await.map_err(unreachable)? {
@@ -119,6 +132,7 @@ impl Outside {
         self.dial(addresses, destination.port).await.map_err(unreachable)
     }
 
+    /// Whether an answer is public and not this machine's, or is listed in `network.private`.
     fn permits(&self, answer: IpAddr, own: &[IpAddr]) -> bool {
         let address = unwrapped(answer);
         self.private.iter().any(|range| range.contains(address))
@@ -157,17 +171,22 @@ impl Outside {
                     Err(error) => first_error = first_error.or(Some(error)),
                 },
                 Ok(None) => return Err(first_error.unwrap_or(io::Error::other("no address"))),
-                Err(_) => {}
+                Err(_elapsed) => {}
             }
         }
     }
 
-    async fn chained(&self, proxy: &Proxy, to: &Destination, plain: bool) -> io::Result<Stream> {
+    async fn connect_through(
+        &self,
+        proxy: &UpstreamProxy,
+        to: &Destination,
+        mode: ProxyMode,
+    ) -> io::Result<Stream> {
         // The caller chose this proxy, so any address of it will do.
         let (Located::Fixed(addresses) | Located::Resolved { answers: addresses, .. }) =
             self.locate(&proxy.address.host).await?;
         let stream = self.dial(addresses, proxy.address.port).await?;
-        if plain {
+        if mode == ProxyMode::Forward {
             return Ok(stream);
         }
         let mut request = Request::connect(to.to_string()).header(header::HOST, to.to_string());
@@ -192,7 +211,7 @@ impl Outside {
     }
 
     /// Trusts the system's authorities, or those of the caller's `SSL_CERT_FILE` and `SSL_CERT_DIR`.
-    pub fn connector(&self) -> Result<&TlsConnector, String> {
+    pub fn tls_connector(&self) -> Result<&TlsConnector, String> {
         let load = || {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -207,12 +226,12 @@ impl Outside {
     }
 
     /// Speaks TLS over `stream`, and verifies that the other end is `host`.
-    pub async fn secure(&self, stream: Stream, host: &Host) -> io::Result<TlsStream<Stream>> {
+    pub async fn start_tls(&self, stream: Stream, host: &Host) -> io::Result<TlsStream<Stream>> {
         let name = match host {
             Host::Address(address) => ServerName::from(*address),
             Host::Name(name) => name.to_string().try_into().map_err(io::Error::other)?,
         };
-        let connector = self.connector().map_err(io::Error::other)?;
+        let connector = self.tls_connector().map_err(io::Error::other)?;
         timeout(CONNECT_TIME, connector.connect(name, stream)).await?
     }
 }

@@ -13,11 +13,12 @@ use crate::credentials::Credential;
 use crate::gateway::Gateway;
 use crate::refusals::Failure;
 use crate::stream::Stream;
+use crate::upstream_proxy::ProxyMode;
 
 /// What a buffer may grow to while a large body flows.
 pub const BUFFER_LIMIT: usize = 1 << 20;
 
-/// Headers that speak of one connection. `Transfer-Encoding` stays, for hyper to frame the body by.
+/// Headers that apply to one connection. `Transfer-Encoding` stays, for hyper to frame the body by.
 const HOP_BY_HOP: [&str; 6] = [
     "connection",
     "keep-alive",
@@ -32,40 +33,39 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 type Io = TokioIo<Box<dyn Duplex>>;
 
 #[derive(PartialEq, Eq)]
-pub struct Target {
+pub struct Endpoint {
     pub destination: Destination,
     pub tls: bool,
-    /// Whether a company proxy gets the requests themselves, rather than a tunnel.
-    pub plain: bool,
+    pub mode: ProxyMode,
 }
 
-pub struct Link {
-    target: Target,
+pub struct ServerConnection {
+    endpoint: Endpoint,
     sender: SendRequest<Incoming>,
     is_reused: bool,
-    /// One task, which ends with the link.
+    /// The task that does hyper's I/O. A `JoinSet` aborts it when dropped.
     driver: JoinSet<hyper::Result<Parts<Io>>>,
 }
 
-impl Target {
+impl Endpoint {
     fn failure(&self, error: impl ToString) -> Failure {
         Failure::Unreachable(self.destination.clone(), error.to_string())
     }
 }
 
-impl Link {
+impl ServerConnection {
     pub async fn open(
         gateway: &Gateway,
-        target: Target,
+        endpoint: Endpoint,
         fresh: Option<Stream>,
     ) -> Result<Self, Failure> {
         let stream = match fresh {
             Some(stream) => stream,
-            None => gateway.open(&target.destination, target.plain).await?,
+            None => gateway.connect(&endpoint.destination, endpoint.mode).await?,
         };
-        let io: Box<dyn Duplex> = if target.tls {
-            let secured = gateway.outside.secure(stream, &target.destination.host).await;
-            Box::new(secured.map_err(|error| target.failure(format!("TLS: {error}")))?)
+        let io: Box<dyn Duplex> = if endpoint.tls {
+            let secured = gateway.egress.start_tls(stream, &endpoint.destination.host).await;
+            Box::new(secured.map_err(|error| endpoint.failure(format!("TLS: {error}")))?)
         } else {
             Box::new(stream)
         };
@@ -75,17 +75,20 @@ impl Link {
             .title_case_headers(true)
             .handshake(TokioIo::new(io))
             .await
-            .map_err(|error| target.failure(error))?;
+            .map_err(|error| endpoint.failure(error))?;
         let mut driver = JoinSet::new();
         driver.spawn(connection.without_shutdown());
-        Ok(Self { target, sender, is_reused: false, driver })
+        Ok(Self { endpoint, sender, is_reused: false, driver })
     }
 
-    /// The `last` link, if it leads to `target` and the server has kept it open.
-    pub async fn reuse(last: Option<Self>, target: &Target) -> Option<Self> {
-        let mut link = last.filter(|link| link.target == *target)?;
-        link.is_reused = true;
-        link.sender.ready().await.is_ok().then_some(link)
+    /// The `last` connection, if it leads to `endpoint` and the server has kept it open.
+    pub async fn reuse(last: Option<Self>, endpoint: &Endpoint) -> Option<Self> {
+        let mut last = last?;
+        if last.endpoint != *endpoint || last.sender.ready().await.is_err() {
+            return None;
+        }
+        last.is_reused = true;
+        Some(last)
     }
 
     /// Sends a checked request. Both bodies stream, and a redirect is an answer like any other.
@@ -95,48 +98,54 @@ impl Link {
         mut request: Request<Incoming>,
         credential: Option<&Credential>,
     ) -> Result<Response<Incoming>, Failure> {
-        let Target { destination, plain, .. } = &self.target;
-        let proxy = gateway.outside.proxy(destination, true).filter(|_| *plain);
-        let proxy = proxy.and_then(|proxy| proxy.as_ref().ok());
+        let Endpoint { destination, mode, .. } = &self.endpoint;
+        // A proxy that only carries a tunnel sees no request, and its password must not go in one.
+        let proxy = match (mode, gateway.egress.upstream_proxy(destination, *mode)) {
+            (ProxyMode::Forward, Some(Ok(proxy))) => Some(proxy),
+            _ => None,
+        };
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let uri = if proxy.is_some() { format!("http://{destination}{path}") } else { path.into() };
-        *request.uri_mut() = uri.try_into().map_err(|error| self.target.failure(error))?;
+        *request.uri_mut() = uri.try_into().map_err(|error| self.endpoint.failure(error))?;
         *request.version_mut() = Version::HTTP_11;
 
         let headers = request.headers_mut();
-        let host =
-            headers.remove(header::HOST).map_or_else(|| destination.to_string().try_into(), Ok);
-        let host = host.map_err(|error| self.target.failure(error))?;
-        // These upgrades would carry further requests, whose hosts could not be checked.
-        let upgrade = headers.get(header::UPGRADE).cloned().filter(|protocols| {
-            let protocols = String::from_utf8_lossy(protocols.as_bytes()).to_lowercase();
-            !["h2", "http", "tls"].iter().any(|carrier| protocols.contains(carrier))
-        });
+        let host = match headers.remove(header::HOST) {
+            Some(host) => host,
+            None => {
+                destination.to_string().try_into().map_err(|error| self.endpoint.failure(error))?
+            }
+        };
+        let upgrade = headers.get(header::UPGRADE).filter(|protocols| !carries_http(protocols));
+        let upgrade = upgrade.cloned();
         let may_switch = upgrade.is_some();
         start_new_hop(headers, upgrade);
+        // `Host` goes first.
         let rest = std::mem::replace(headers, HeaderMap::from_iter([(header::HOST, host)]));
         headers.extend(rest);
         if let Some(credential) = credential {
-            credential.sign(headers);
+            credential.inject(headers);
         }
         if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization.clone()) {
             headers.insert(header::PROXY_AUTHORIZATION, authorization);
         }
 
-        let sent = self.sender.send_request(request).await;
-        let mut response = sent.map_err(|error| match self.is_reused && !error.is_parse() {
-            true => Failure::Stale,
-            false => self.target.failure(error),
-        })?;
+        let mut response = match self.sender.send_request(request).await {
+            Ok(response) => response,
+            Err(error) if self.is_reused && !error.is_parse() => return Err(Failure::Stale),
+            Err(error) => return Err(self.endpoint.failure(error)),
+        };
         let upgrade = match response.status() {
             StatusCode::SWITCHING_PROTOCOLS if may_switch => {
                 response.headers().get(header::UPGRADE)
             }
             StatusCode::SWITCHING_PROTOCOLS => {
-                return Err(self.target.failure("it switched protocols unasked"));
+                return Err(self.endpoint.failure("it switched protocols unasked"));
             }
             StatusCode::PROXY_AUTHENTICATION_REQUIRED if proxy.is_some() => {
-                return Err(self.target.failure("the proxy in $HTTP_PROXY wants a valid password"));
+                return Err(self
+                    .endpoint
+                    .failure("the proxy in $HTTP_PROXY wants a valid password"));
             }
             _ => None,
         };
@@ -147,13 +156,20 @@ impl Link {
     }
 
     /// Relays whatever the two have switched to, such as a WebSocket.
-    pub async fn join(mut self, mut client: Stream) -> Option<()> {
+    pub async fn relay(mut self, mut client: Stream) -> Option<()> {
         let parts = self.driver.join_next().await?.ok()?.ok()?;
         client.write_all(&parts.read_buf).await.ok()?;
         let mut server = parts.io.into_inner();
         drop(parts.read_buf);
-        tokio::io::copy_bidirectional(&mut client, &mut server).await.ok().map(drop)
+        tokio::io::copy_bidirectional(&mut client, &mut server).await.ok()?;
+        Some(())
     }
+}
+
+/// Whether an upgrade to `protocols` would carry further requests, whose hosts could not be checked.
+fn carries_http(protocols: &HeaderValue) -> bool {
+    let protocols = String::from_utf8_lossy(protocols.as_bytes()).to_lowercase();
+    ["h2", "http", "tls"].iter().any(|carrier| protocols.contains(carrier))
 }
 
 /// Removes what was meant for the last connection only, and asks for `upgrade` on the next.
