@@ -11,8 +11,8 @@ use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, Resource
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::UdpSocket;
 
+use super::allow_list::Decision;
 use super::gateway::Gateway;
-use super::refusals::{Blocked, Reason};
 use super::stream::Stream;
 
 /// A name keeps its address for the whole run.
@@ -22,7 +22,7 @@ const QUERY_LIMIT: usize = 1232;
 pub async fn serve_datagrams(gateway: Arc<Gateway>, socket: UdpSocket) {
     let mut query = [0; QUERY_LIMIT];
     while let Ok((length, client)) = socket.recv_from(&mut query).await {
-        if let Some(reply) = reply(&gateway, &query[..length]) {
+        if let Some(reply) = reply(&gateway, &query[..length]).await {
             let _ = socket.send_to(&reply, client).await;
         }
     }
@@ -36,13 +36,13 @@ pub async fn serve_stream(gateway: &Arc<Gateway>, mut client: Stream) -> io::Res
         }
         let mut query = vec![0; length];
         client.read_exact(&mut query).await?;
-        let Some(reply) = reply(gateway, &query) else { break };
+        let Some(reply) = reply(gateway, &query).await else { break };
         client.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
     }
     Ok(())
 }
 
-fn reply(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
+async fn reply(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok()?;
     if query.has_flags(PacketFlag::RESPONSE) {
         return None;
@@ -53,7 +53,7 @@ fn reply(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
         *reply.rcode_mut() = RCODE::NotImplemented;
         return reply.build_bytes_vec().ok();
     };
-    match answer(gateway, &question.qname, question.qtype) {
+    match answer(gateway, &question.qname, question.qtype).await {
         Ok(Some(address)) => {
             let data = RData::A(address.into());
             let record = ResourceRecord::new(question.qname.clone(), CLASS::IN, TIME_TO_LIVE, data);
@@ -67,20 +67,27 @@ fn reply(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// `None` if the name exists, but has no record of this type.
-fn answer(gateway: &Arc<Gateway>, name: &Name, kind: QTYPE) -> Result<Option<Ipv4Addr>, RCODE> {
+async fn answer(
+    gateway: &Arc<Gateway>,
+    name: &Name<'_>,
+    kind: QTYPE,
+) -> Result<Option<Ipv4Addr>, RCODE> {
     let name = host_name(name).ok_or(RCODE::NameError)?;
     let host = Host::Name(name.clone());
     let wants_address = kind == TYPE::A.into();
-    let ports = gateway.ports_of(&host);
-    if host.is_localhost() || (ports.is_empty() && name.as_str().ends_with(".localhost")) {
-        return Ok(if wants_address { Some(Ipv4Addr::LOCALHOST) } else { None });
-    }
-    if ports.is_empty() {
-        if wants_address || kind == TYPE::AAAA.into() {
-            gateway.journal.blocked(&Blocked { host, port: None, reason: Reason::NotAllowed });
+    // This answer grants nothing: it is the sandbox's own loopback.
+    let loopback = if wants_address { Some(Ipv4Addr::LOCALHOST) } else { None };
+    let ports = match gateway.allow_list.decide(&host, None).await {
+        _ if host.is_localhost() => return Ok(loopback),
+        Decision::Allow { ports } => ports,
+        Decision::Deny(_) if name.as_str().ends_with(".localhost") => return Ok(loopback),
+        Decision::Deny(blocked) => {
+            if wants_address || kind == TYPE::AAAA.into() {
+                gateway.journal.blocked(&blocked);
+            }
+            return Err(RCODE::NameError);
         }
-        return Err(RCODE::NameError);
-    }
+    };
     if !wants_address {
         return Ok(None);
     }

@@ -8,17 +8,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use sandbox_log::audit::Audit;
-use sandbox_policy::network::rules::{Destination, Host, HostName, HostRule};
+use sandbox_policy::network::rules::{Destination, Host, HostName};
 use sandbox_sys::locked;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use super::allow_list::AllowList;
 use super::credentials::Credential;
 use super::egress::{Dialler, Egress, Resolver};
 use super::http::{self, Role, ServerConnection};
 use super::layout::{BEFORE_NAMES, Layout, Route};
-use super::refusals::{Blocked, Failure, Journal, Reason};
+use super::refusals::{Failure, Journal};
 use super::sniff::{self, Protocol};
 use super::stream::{Pipes, Stream};
 use super::upstream_proxy::ProxyMode;
@@ -58,6 +59,7 @@ pub enum Stage {
 }
 
 pub struct Gateway {
+    pub allow_list: AllowList,
     pub layout: Layout,
     pub credentials: Vec<Credential>,
     pub egress: Egress,
@@ -65,7 +67,6 @@ pub struct Gateway {
     pub journal: Journal,
     pub pipes: Pipes,
     pub limits: Limits,
-    allow: Vec<HostRule>,
     /// The layout's routes, and those of the names looked up since.
     routes: Mutex<BTreeMap<SocketAddr, Route>>,
     names: Mutex<BTreeMap<HostName, Ipv4Addr>>,
@@ -83,6 +84,7 @@ impl Gateway {
         let Setup { network, allow, layout, proxies, credentials } = setup;
         let (hosts, private) = (network.hosts, network.private);
         Arc::new(Self {
+            allow_list: AllowList::new(allow),
             egress: Egress { hosts, private, proxies, resolver, dialler, tls: OnceLock::new() },
             journal: Journal::new(audit),
             pipes: Pipes::default(),
@@ -93,18 +95,7 @@ impl Gateway {
             credentials,
             namespace,
             limits,
-            allow,
         })
-    }
-
-    pub fn allows(&self, destination: &Destination) -> bool {
-        self.allow.iter().any(|rule| rule.allows(destination))
-    }
-
-    /// The ports on which `host` is allowed.
-    pub fn ports_of(&self, host: &Host) -> BTreeSet<u16> {
-        let rules = self.allow.iter().filter(|rule| rule.covers(host));
-        rules.flat_map(HostRule::ports).copied().collect()
     }
 
     /// Where an address inside the sandbox leads, if it is one of ours.
@@ -210,7 +201,7 @@ impl Gateway {
                 }
             }
             Some(Route::Host(destination)) => self.open_tunnel(destination).await,
-            None => Err(Blocked::new(&address.into(), Reason::NotAllowed).into()),
+            None => self.open_tunnel(address.into()).await,
         };
         let mut stage = match opened {
             Ok(stage) => stage,
@@ -245,8 +236,9 @@ impl Gateway {
         Some(client)
     }
 
-    /// The first stage of a connection to an allowed `destination`.
+    /// The first stage of a `CONNECT` tunnel or a direct connection, if `destination` is allowed.
     pub async fn open_tunnel(&self, destination: Destination) -> Result<Stage, Failure> {
+        self.allow_list.require(&destination).await?;
         let mode = ProxyMode::for_port(destination.port);
         if mode == ProxyMode::Forward && self.egress.upstream_proxy(&destination, mode).is_some() {
             return Ok(Stage::Http(Role::Host(destination), None));

@@ -144,14 +144,10 @@ impl ClientConnection<'_> {
             (Some(Route::Credential(index)), false) => {
                 return self.as_credential_upstream(request, index).await;
             }
-            _ if !self.gateway.allows(&destination) => {
-                return Err(Blocked::new(&destination, Reason::NotAllowed).into());
-            }
             (_, true) => self.gateway.open_tunnel(destination).await?,
             (_, false) => {
-                check_names(&request, &destination)?;
                 let endpoint = Endpoint { destination, tls, mode: ProxyMode::for_scheme(tls) };
-                return self.forward(request, endpoint, None).await;
+                return self.forward_to_host(request, endpoint).await;
             }
         };
         *locked(&self.next) = Some(stage);
@@ -163,10 +159,9 @@ impl ClientConnection<'_> {
         request: Request<Incoming>,
         to: &Destination,
     ) -> Result<Response, Failure> {
-        check_names(&request, to)?;
         let endpoint =
             Endpoint { destination: to.clone(), tls: false, mode: ProxyMode::for_port(to.port) };
-        self.forward(request, endpoint, None).await
+        self.forward_to_host(request, endpoint).await
     }
 
     async fn as_credential_upstream(
@@ -191,6 +186,17 @@ impl ClientConnection<'_> {
         let mode = ProxyMode::for_scheme(upstream.tls);
         let endpoint = Endpoint { destination, tls: upstream.tls, mode };
         self.forward(request, endpoint, Some(index)).await
+    }
+
+    /// Forwards a request that uses no credential, if its host is allowed and it names no other.
+    async fn forward_to_host(
+        &self,
+        request: Request<Incoming>,
+        endpoint: Endpoint,
+    ) -> Result<Response, Failure> {
+        self.gateway.allow_list.require(&endpoint.destination).await?;
+        check_names(&request, &endpoint.destination)?;
+        self.forward(request, endpoint, None).await
     }
 
     async fn forward(

@@ -1,4 +1,7 @@
 //! Which addresses inside the sandbox are ours, and where each leads.
+//!
+//! The rules are read here only to place listeners, before the fork. A route grants nothing:
+//! `AllowList::decide` is asked for each connection to a host.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -2,9 +2,10 @@
 //!
 //! The child has nothing but a loopback. [`Setup`] decides, before the fork, what it will find there;
 //! [`Service`] then accepts on those addresses from the supervisor. Every connection enters at
-//! `Gateway::serve` and leaves through `Egress::connect`.
+//! `Gateway::serve`, is judged by `AllowList::decide`, and leaves through `Egress::connect`.
 
 pub mod addresses;
+mod allow_list;
 mod credentials;
 mod dns;
 mod egress;

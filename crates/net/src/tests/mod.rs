@@ -2,6 +2,7 @@
 //! address it dials, it reaches the test's own listener.
 
 mod addresses;
+mod decisions;
 mod limits;
 mod names;
 mod relay;
@@ -81,6 +82,7 @@ impl Namespace for Arc<World> {
 
 struct Rig {
     world: Arc<World>,
+    gateway: Arc<Gateway>,
     service: Service,
     proxy: SocketAddr,
 }
@@ -96,6 +98,11 @@ impl Rig {
     }
 
     fn with(network: &Network, variables: &[(&str, &str)], limits: Limits) -> Self {
+        let caller = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.into());
+        Self::serving(Setup::new(network, &caller).unwrap().unwrap(), limits)
+    }
+
+    fn serving(setup: Setup, limits: Limits) -> Self {
         let world = Arc::new(World {
             server: TcpListener::bind("127.0.0.1:0").unwrap(),
             answers: Mutex::new(vec![PUBLIC.parse().unwrap()]),
@@ -106,12 +113,11 @@ impl Rig {
         });
         let timeout = rustix::net::sockopt::Timeout::Recv;
         rustix::net::sockopt::set_socket_timeout(&world.server, timeout, PATIENCE).unwrap();
-        let caller = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.into());
-        let setup = Setup::new(network, &caller).unwrap().unwrap();
         let (proxy, namespace) = (setup.layout.proxy, Box::new(world.clone()));
         let internet = (world.clone() as _, world.clone() as _);
         let gateway = Gateway::new(setup, namespace, internet, Audit::default(), limits);
-        Self { service: Service::serve(gateway, BTreeSet::new()).unwrap(), world, proxy }
+        let service = Service::serve(gateway.clone(), BTreeSet::new()).unwrap();
+        Self { world, gateway, service, proxy }
     }
 
     fn answer_with(&self, addresses: &[&str]) {
