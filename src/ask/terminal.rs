@@ -33,8 +33,10 @@ pub fn ask(tty: &File, request: &Request, withdrawn: Option<BorrowedFd>) -> Answ
     // Ctrl-C ends the line, and so says no.
     modes.local_modes -= LocalModes::ISIG;
     modes.special_codes[SpecialCodeIndex::VEOL] = INTERRUPT;
-    let changed = tcsetattr(tty, OptionalActions::Now, &modes).map_err(io::Error::from);
-    let answer = changed.and_then(|()| converse(tty, request, withdrawn));
+    let answer = match tcsetattr(tty, OptionalActions::Now, &modes) {
+        Ok(()) => converse(tty, request, withdrawn),
+        Err(error) => Err(error.into()),
+    };
     if answer.is_err() {
         let _ = show(tty, "\n");
     }
@@ -63,13 +65,15 @@ fn converse(
         let mut line = [0; 4096];
         let length = tty.read(&mut line)?;
         let Some(line) = line[..length].strip_suffix(b"\n") else {
-            return show(tty, "\n").map(|()| Answer::No);
+            show(tty, "\n")?;
+            return Ok(Answer::No);
         };
         match without_reports(line).trim().to_lowercase().as_str() {
             "y" | "yes" => return Ok(Answer::Yes),
             "a" | "always" => return Ok(Answer::Always),
             "v" if !is_whole => {
-                (diff, is_whole) = (format!("{}{}\n", request.diff, request.summary), true)
+                diff = format!("{}{}\n", request.diff, request.summary);
+                is_whole = true;
             }
             _ => return Ok(Answer::No),
         }
@@ -80,13 +84,17 @@ fn converse(
 fn without_reports(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(line);
     let mut parts = line.split("\x1b[");
-    let first = parts.next().unwrap_or_default();
-    let after_end =
-        |part| str::split_once(part, |c| ('@'..='~').contains(&c)).map(|(_, rest)| rest);
-    [first].into_iter().chain(parts.filter_map(after_end)).collect()
+    let mut typed = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        // A sequence ends with its first character in this range.
+        if let Some((_, rest)) = part.split_once(|c| ('@'..='~').contains(&c)) {
+            typed += rest;
+        }
+    }
+    typed
 }
 
-/// The terminal may have been left non-blocking for the relay.
+/// Writes all of `text`. It polls, since the relay may have made the terminal non-blocking.
 fn show(mut tty: &File, text: &str) -> io::Result<()> {
     use rustix::event::{PollFd, PollFlags, poll};
     let mut rest = text.as_bytes();
@@ -100,7 +108,7 @@ fn show(mut tty: &File, text: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// One line of a diff, which must be inert already, in its colour.
+/// One line of a diff, whose control characters are escaped already, in its colour.
 pub fn colour(line: &str) -> String {
     let style = match line.as_bytes().first() {
         Some(b'+') => AnsiColor::Green.on_default(),

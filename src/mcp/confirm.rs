@@ -23,7 +23,7 @@ const KEY: &str = "confirm";
 pub struct Questions<'a> {
     context: &'a RequestContext<RoleServer>,
     asked: mpsc::UnboundedReceiver<(Request, oneshot::Sender<Answer>)>,
-    /// The mark of a question from an earlier round, and its answer.
+    /// The fingerprint of a question from an earlier round, and its answer.
     answered: Option<(String, Answer)>,
     unanswered: Option<InputRequiredResult>,
 }
@@ -38,14 +38,15 @@ impl<'a> Questions<'a> {
         let (sender, asked) = mpsc::unbounded_channel();
         let (asker, unconfined) = (server.asker.clone(), server.unconfined.clone());
         let workspace = server.workspace.asking(move |request| {
-            let (request, (reply, answer)) = (request.clone(), oneshot::channel());
-            match asker.clone() {
-                Some(asker) => unconfined.run(move || asker.ask(&request)).ok(),
-                None => {
-                    sender.send((request, reply)).ok().and_then(|()| answer.blocking_recv().ok())
-                }
+            let request = request.clone();
+            if let Some(asker) = asker.clone() {
+                return unconfined.run(move || asker.ask(&request)).unwrap_or(Answer::Nobody);
             }
-            .unwrap_or(Answer::Nobody)
+            let (reply, answer) = oneshot::channel();
+            if sender.send((request, reply)).is_err() {
+                return Answer::Nobody;
+            }
+            answer.blocking_recv().unwrap_or(Answer::Nobody)
         });
         let response = call.input_responses.as_ref().and_then(|responses| responses.get(KEY));
         let answer = response.and_then(|response| ElicitResult::deserialize(response).ok());
@@ -68,7 +69,7 @@ impl<'a> Questions<'a> {
 
     async fn ask(&mut self, request: &Request) -> Answer {
         let offer = self.context.client_capabilities().and_then(|client| client.elicitation);
-        // A client that names no kind of elicitation has forms.
+        // A client that offers elicitation without naming a kind supports forms.
         if !offer.is_some_and(|offer| offer.form.is_some() || offer.url.is_none()) {
             return Answer::Nobody;
         }
@@ -78,16 +79,19 @@ impl<'a> Questions<'a> {
             requested_schema: ElicitationSchema::new(Default::default()),
         };
         if self.context.protocol_version().is_none_or(|version| version.has_initialize()) {
-            let result = self.context.peer.create_elicitation(form).await;
-            return result.as_ref().map_or(Answer::Nobody, as_answer);
+            return match self.context.peer.create_elicitation(form).await {
+                Ok(result) => as_answer(&result),
+                Err(_) => Answer::Nobody,
+            };
         }
         // Later versions of the protocol ask by ending the call, and the client repeats it.
-        let mark = mark(request);
-        match self.answered.take().filter(|(earlier, _)| *earlier == mark) {
-            Some((_, answer)) => answer,
-            None => {
+        let fingerprint = fingerprint(request);
+        match self.answered.take() {
+            Some((earlier, answer)) if earlier == fingerprint => answer,
+            _ => {
                 let forms = [(KEY.into(), InputRequest::Elicitation(ElicitRequest::new(form)))];
-                self.unanswered = Some(InputRequiredResult::new(Some(forms.into()), Some(mark)));
+                self.unanswered =
+                    Some(InputRequiredResult::new(Some(forms.into()), Some(fingerprint)));
                 Answer::Later
             }
         }
@@ -98,8 +102,8 @@ fn as_answer(result: &ElicitResult) -> Answer {
     (result.action == ElicitationAction::Accept).into()
 }
 
-/// Ties an answer to the very change that was shown.
-fn mark(request: &Request) -> String {
+/// A keyed hash of the change that was shown, so that an answer cannot approve another.
+fn fingerprint(request: &Request) -> String {
     static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     format!("{:016x}", KEYS.hash_one((&request.summary, &request.diff)))
 }

@@ -1,10 +1,11 @@
 //! Who may call over HTTP, and how often.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
+use sandbox_sys::locked;
 use sha2::{Digest as _, Sha256};
 use subtle::ConstantTimeEq as _;
 
@@ -17,12 +18,11 @@ impl Token {
 
     /// Digests are compared, so the time tells nothing of the secret, not even its length.
     pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        let value = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
-        value.and_then(|value| value.split_at_checked("Bearer ".len())).is_some_and(
-            |(scheme, given)| {
-                scheme.eq_ignore_ascii_case(b"Bearer ") && self.0.ct_eq(&Self::new(given).0).into()
-            },
-        )
+        let Some(value) = headers.get(AUTHORIZATION) else { return false };
+        let Some((scheme, given)) = value.as_bytes().split_at_checked("Bearer ".len()) else {
+            return false;
+        };
+        scheme.eq_ignore_ascii_case(b"Bearer ") && self.0.ct_eq(&Self::new(given).0).into()
     }
 }
 
@@ -39,10 +39,10 @@ impl Bucket {
     }
 
     pub fn take(&self, now: Instant) -> bool {
-        let mut level = self.level.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut level = locked(&self.level);
         let used = (level.0 - now.duration_since(level.1).as_secs_f64() * self.rate).max(0.0);
         let has_room = used + 1.0 <= self.rate;
-        *level = (used + f64::from(has_room), now);
+        *level = (if has_room { used + 1.0 } else { used }, now);
         has_room || self.rate == 0.0
     }
 }

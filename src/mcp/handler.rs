@@ -67,7 +67,11 @@ impl ServerHandler for Handler {
             let problem = plain(format!("no tool is named {:.300}", request.name));
             return Err(ErrorData::invalid_params(problem, None));
         };
-        let job = match tool.job(take_arguments(&mut context).as_ref().map_or("{}", |it| &it.0)) {
+        let parsed = match take_arguments(&mut context) {
+            Some(Arguments(json)) => tool.job(&json),
+            None => tool.job("{}"),
+        };
+        let job = match parsed {
             Ok(job) => job,
             Err(problem) => {
                 // The parser's own message may quote contents.
@@ -122,11 +126,14 @@ impl ServerHandler for Handler {
     }
 }
 
-/// They come beside the request: on stdio directly, and over HTTP with that request's own parts.
+/// The arguments that `screen` took out of the message. On stdio they are in the request's
+/// extensions; over HTTP, in those of the HTTP request.
 fn take_arguments(context: &mut RequestContext<RoleServer>) -> Option<Arguments> {
     let extensions = &mut context.extensions;
-    let direct = extensions.remove();
-    direct.or_else(|| extensions.get_mut::<hyper::http::request::Parts>()?.extensions.remove())
+    if let Some(arguments) = extensions.remove() {
+        return Some(arguments);
+    }
+    extensions.get_mut::<hyper::http::request::Parts>()?.extensions.remove()
 }
 
 /// A call that the client has given up leaves no program running.

@@ -28,8 +28,8 @@ use super::screen::{Passed, Refused, screen};
 use crate::audit::{Audit, Record};
 use crate::text::say;
 
-/// How many connections may be open that have not shown the token. The oldest makes room.
-const STRANGERS: usize = 128;
+/// How many connections may be open that have not shown the token. Past it, the oldest is closed.
+const UNAUTHENTICATED_LIMIT: usize = 128;
 /// A user may leave an agent idle for long.
 const SESSION_IDLE: Duration = Duration::from_secs(24 * 60 * 60);
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
@@ -51,7 +51,7 @@ struct Site {
     token: Token,
     /// Only requests with the token draw on it.
     requests: Bucket,
-    /// Keeps strangers from filling the audit log.
+    /// Keeps clients without the token from filling the audit log.
     refusals: Bucket,
     body_limit: usize,
     audit: Audit,
@@ -91,21 +91,24 @@ impl Http {
             ),
         });
         say(format_args!("listening on http://{}/mcp", listener.local_addr()?));
-        let mut strangers: VecDeque<(Arc<AtomicBool>, JoinHandle<()>)> = VecDeque::new();
+        let mut unauthenticated: VecDeque<(Arc<AtomicBool>, JoinHandle<()>)> = VecDeque::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                // Out of descriptors, which only time can mend.
+                // Out of descriptors: wait for some to be closed.
                 tokio::time::sleep(Duration::from_millis(10)).await;
                 continue;
             };
-            strangers.retain(|(is_known, task)| !is_known.load(Relaxed) && !task.is_finished());
-            if strangers.len() == STRANGERS {
-                strangers.pop_front().inspect(|(_, oldest)| oldest.abort());
+            unauthenticated
+                .retain(|(is_known, task)| !is_known.load(Relaxed) && !task.is_finished());
+            if unauthenticated.len() == UNAUTHENTICATED_LIMIT
+                && let Some((_, oldest)) = unauthenticated.pop_front()
+            {
+                oldest.abort();
             }
             let is_known = Arc::new(AtomicBool::new(false));
-            strangers
-                .push_back((is_known.clone(), tokio::spawn(site.clone().talk(stream, is_known))));
-            // A request that came with the connection is read before others can crowd it out.
+            let task = tokio::spawn(site.clone().talk(stream, is_known.clone()));
+            unauthenticated.push_back((is_known, task));
+            // Let the task read a token that has arrived already, before newer connections evict it.
             tokio::task::yield_now().await;
         }
     }
@@ -122,7 +125,7 @@ impl Site {
             .max_buf_size(64 << 10)
             .serve_connection(TokioIo::new(&mut stream), service)
             .await;
-        // Closing on a body that is still arriving would destroy the refusal on its way.
+        // Closing on unread data sends a reset, and the client would lose the refusal.
         let _ = stream.shutdown().await;
         let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))
             .await;
@@ -167,7 +170,9 @@ impl Site {
         match screened {
             Ok(Passed { text, arguments, .. }) => {
                 parts.headers.remove(CONTENT_LENGTH);
-                arguments.map(|arguments| parts.extensions.insert(arguments));
+                if let Some(arguments) = arguments {
+                    parts.extensions.insert(arguments);
+                }
                 self.protocol.handle(Request::from_parts(parts, Full::<Bytes>::from(text))).await
             }
             Err(Refused(None)) => refusal(StatusCode::BAD_REQUEST, "the message is malformed"),

@@ -57,15 +57,15 @@ pub fn screen(bytes: &[u8]) -> Result<Passed, Refused> {
         envelope.id.is_some() && (envelope.method.is_some() || envelope.result.is_none());
     let refuse = |problem: &str| {
         let wants_reply = is_request || (envelope.method.is_none() && envelope.result.is_none());
-        Refused(wants_reply.then(|| reply(envelope.id, ErrorCode::INVALID_REQUEST, problem)))
+        if !wants_reply {
+            return Refused(None);
+        }
+        Refused(Some(reply(envelope.id, ErrorCode::INVALID_REQUEST, problem)))
     };
     if !is_utf8 {
         return Err(refuse("the message is not UTF-8"));
     }
-    let method = envelope.method.and_then(|it| serde_json::from_str::<String>(it.get()).ok());
-    let params = envelope.params.filter(|_| method.as_deref() == Some("tools/call"));
-    let params = params.and_then(|params| serde_json::from_str::<Params>(params.get()).ok());
-    let arguments = params.and_then(|params| params.arguments).map(RawValue::get);
+    let arguments = tool_arguments(&envelope);
     if text.len() - arguments.map_or(0, str::len) > ENVELOPE_LIMIT {
         let limit = ENVELOPE_LIMIT >> 10;
         return Err(refuse(&format!("a message may have {limit} KiB beside a tool's arguments")));
@@ -87,6 +87,16 @@ pub fn screen(bytes: &[u8]) -> Result<Passed, Refused> {
             r#"a request has "jsonrpc": "2.0", a method, an object as params, and a string or a 64-bit integer as id"#,
         )),
     }
+}
+
+/// The text of the arguments, as a slice of the message, if that is a `tools/call`.
+fn tool_arguments<'a>(envelope: &Envelope<'a>) -> Option<&'a str> {
+    let method: String = serde_json::from_str(envelope.method?.get()).ok()?;
+    if method != "tools/call" {
+        return None;
+    }
+    let params: Params = serde_json::from_str(envelope.params?.get()).ok()?;
+    Some(params.arguments?.get())
 }
 
 fn envelope(text: &str) -> Result<Envelope<'_>, Refused> {

@@ -40,7 +40,7 @@ pub async fn serve(handler: Handler) -> Result<(), Box<dyn Error>> {
                 return Ok(());
             }
             Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
-            // The client may still begin properly.
+            // The client may yet send `initialize`.
             Err(ServerInitializeError::ExpectedInitializeRequest(_)) => {}
             Err(error) => return Err(format!("{:.300}", error.to_string()).into()),
         }
@@ -78,12 +78,13 @@ impl Transport<RoleServer> for Stdio {
         loop {
             let message = self.messages.lock().await.recv().await?;
             match &message {
-                JsonRpcMessage::Request(call)
-                    if !locked(&self.unanswered).insert(call.id.clone()) =>
-                {
-                    let problem = "a request with this id is still under way; use a new id";
-                    refuse(&call.id, ErrorCode::INVALID_REQUEST, problem).ok()?;
-                    continue;
+                JsonRpcMessage::Request(call) => {
+                    let is_new = locked(&self.unanswered).insert(call.id.clone());
+                    if !is_new {
+                        let problem = "a request with this id is still under way; use a new id";
+                        refuse(&call.id, ErrorCode::INVALID_REQUEST, problem).ok()?;
+                        continue;
+                    }
                 }
                 JsonRpcMessage::Notification(note) => {
                     if let ClientNotification::CancelledNotification(note) = &note.notification
@@ -134,7 +135,9 @@ fn read(sender: &mpsc::Sender<ClientJsonRpcMessage>, workspace: &Workspace) -> i
             }
             Err(Refused(reply)) => {
                 workspace.record(Record::new("mcp").failed("malformed request"));
-                reply.map_or(Ok(()), write)?;
+                if let Some(reply) = reply {
+                    write(reply)?;
+                }
             }
         }
     }

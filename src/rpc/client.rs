@@ -56,7 +56,10 @@ impl Client {
             }
         };
         let response: Response = serde_json::from_slice(&line).map_err(io::Error::from)?;
-        response.error.map_or(Ok(response.result), Err)
+        match response.error {
+            Some(failure) => Err(failure),
+            None => Ok(response.result),
+        }
     }
 
     /// Copies a range of a file of any size to `output`, in constant memory.
@@ -71,7 +74,8 @@ impl Client {
         if let Self::Local(server) = self {
             let mut file = server.workspace.open_file(path)?;
             file.seek(SeekFrom::Start(offset.min(file.metadata()?.len())))?;
-            return Ok(io::copy(&mut file.take(left), output).map(drop)?);
+            io::copy(&mut file.take(left), output)?;
+            return Ok(());
         }
         loop {
             let params = json!({ "path": path, "offset": offset, "length": left.min(PAGE) });
@@ -82,7 +86,8 @@ impl Client {
             if (page.len() as u64) < PAGE {
                 return Ok(());
             }
-            (offset, left) = (offset + PAGE, left - PAGE);
+            offset += PAGE;
+            left -= PAGE;
         }
     }
 }

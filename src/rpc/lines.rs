@@ -34,7 +34,7 @@ impl Budget {
 impl Lease<'_> {
     pub fn grow(&mut self, bytes: usize) -> Result<()> {
         let more = (self.size + bytes).saturating_sub(ALLOWANCE) - self.drawn();
-        let add = |used: usize| Some(used + more).filter(|&used| used <= BUDGET);
+        let add = |used: usize| if used + more <= BUDGET { Some(used + more) } else { None };
         if more > 0 && self.budget.0.fetch_update(Relaxed, Relaxed, add).is_err() {
             let reason = "other large messages are under way; try again, or in smaller pieces";
             return Err(Error::TooLarge { reason: reason.into() });

@@ -40,10 +40,11 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     pub fn parse(text: &'a [u8]) -> Result<Self, Failure> {
         let call: Self = serde_json::from_slice(text).map_err(|error| {
-            // The first error may be of the wrong type of value, and a later one of no JSON at all.
+            // Parsing stops at a value of the wrong type, which may hide a syntax error after it.
             match serde_json::from_slice::<&RawValue>(text) {
                 Ok(_) if error.is_data() => Failure::of_protocol(INVALID_REQUEST, error),
-                whole => Failure::of_protocol(PARSE_ERROR, whole.err().unwrap_or(error)),
+                Ok(_) => Failure::of_protocol(PARSE_ERROR, error),
+                Err(syntax) => Failure::of_protocol(PARSE_ERROR, syntax),
             }
         })?;
         if call.jsonrpc != "2.0" || !text.starts_with(b"{") {
@@ -61,9 +62,12 @@ impl<'a> Call<'a> {
         struct Only<P> {
             params: Option<P>,
         }
-        serde_json::from_slice(self.text)
-            .and_then(|Only { params }| params.map_or_else(|| serde_json::from_str("{}"), Ok))
-            .map_err(|error| Failure::of_protocol(INVALID_PARAMS, error))
+        let invalid = |error| Failure::of_protocol(INVALID_PARAMS, error);
+        let Only { params } = serde_json::from_slice(self.text).map_err(invalid)?;
+        match params {
+            Some(params) => Ok(params),
+            None => serde_json::from_str("{}").map_err(invalid),
+        }
     }
 
     pub fn unknown(&self) -> Failure {
@@ -112,7 +116,10 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for List<T> {
 /// The requests in a batch, one at a time; `None` if `text` is not a well-formed batch.
 pub fn batch(text: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
     let mut rest = text.strip_prefix(b"[")?;
-    serde_json::from_slice::<Vec<IgnoredAny>>(text).ok().filter(|calls| !calls.is_empty())?;
+    let calls: Vec<IgnoredAny> = serde_json::from_slice(text).ok()?;
+    if calls.is_empty() {
+        return None;
+    }
     Some(std::iter::from_fn(move || {
         let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
         values.next()?.ok()?;

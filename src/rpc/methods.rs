@@ -91,19 +91,23 @@ impl Server {
             }
             "fs.mkdir" => {
                 params!(call, { path: PathBuf });
-                workspace.mkdir(path).map(|()| json!({}))?
+                workspace.mkdir(path)?;
+                json!({})
             }
             "fs.copy" => {
                 params!(call, { source: PathBuf, destination: PathBuf });
-                workspace.copy(source, destination).map(|()| json!({}))?
+                workspace.copy(source, destination)?;
+                json!({})
             }
             "fs.move" => {
                 params!(call, { source: PathBuf, destination: PathBuf });
-                workspace.rename(source, destination).map(|()| json!({}))?
+                workspace.rename(source, destination)?;
+                json!({})
             }
             "fs.delete" => {
                 params!(call, { path: PathBuf, recursive: Option<bool> });
-                workspace.delete(path, recursive.unwrap_or(false)).map(|()| json!({}))?
+                workspace.delete(path, recursive.unwrap_or(false))?;
+                json!({})
             }
             "fs.history" => json!({ "records": workspace.history() }),
             "exec.run" => {

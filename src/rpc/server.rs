@@ -53,7 +53,8 @@ impl Server {
         }))
     }
 
-    /// Withdraws an open question, ends the tools, and waits for changes under way, but no client.
+    /// Withdraws an open question, ends the tools, and waits for changes under way. It does not
+    /// wait for clients to disconnect.
     pub fn close(&self) {
         self.asker.withdraw();
         self.tools.close();
@@ -68,12 +69,13 @@ impl Server {
         let accept = move || {
             for stream in listener.incoming() {
                 if stream.and_then(|stream| server.admit(stream, &mut clients)).is_err() {
-                    // Out of descriptors or threads, which only time can mend.
+                    // Out of descriptors or threads: wait for some to be freed.
                     thread::sleep(Duration::from_millis(10));
                 }
             }
         };
-        thread::Builder::new().name("rpc-listener".into()).spawn(accept).map(drop)
+        thread::Builder::new().name("rpc-listener".into()).spawn(accept)?;
+        Ok(())
     }
 
     /// `clients` holds the process and the connection of each client that was admitted.
@@ -107,7 +109,8 @@ impl Server {
             rustix::thread::set_capabilities(None, sets)?;
             server.serve(&*stream, &*stream)
         };
-        thread::Builder::new().name("rpc".into()).spawn(serve).map(drop)
+        thread::Builder::new().name("rpc".into()).spawn(serve)?;
+        Ok(())
     }
 
     /// Confines this thread for good, and answers one client in order until its input ends.
@@ -147,14 +150,16 @@ impl Server {
                 let before = if has_begun { "," } else { "[" };
                 has_begun |= self.answer_call(call, &mut self.budget.lease(), before, output)?;
             }
-            output.write_all(if has_begun { b"]\n" } else { b"" })?;
+            if has_begun {
+                output.write_all(b"]\n")?;
+            }
         } else if !line.is_empty() && self.answer_call(line, lease, "", output)? {
             output.write_all(b"\n")?;
         }
         output.flush()
     }
 
-    /// Writes `before` and the response, and says so, unless the call is a notification.
+    /// Writes `before` and the response. For a notification it writes nothing and returns false.
     fn answer_call(
         &self,
         text: &[u8],
@@ -172,7 +177,8 @@ impl Server {
         }
         let Some(id) = id else { return Ok(false) };
         output.write_all(before.as_bytes())?;
-        message::respond(output, id, outcome).map(|()| true)
+        message::respond(output, id, outcome)?;
+        Ok(true)
     }
 
     fn refuse(&self, output: &mut impl Write, error: Error) -> io::Result<()> {

@@ -69,7 +69,10 @@ impl Caller {
     /// Copies or moves, and returns where the source has gone.
     pub fn transfer(&self, how: Operation, source: &str, destination: String) -> Result<String> {
         let received = self.workspace.transfer(how, source.as_ref(), destination.as_ref());
-        Ok(as_named(received, source)?.map_or(destination, plain_path))
+        match as_named(received, source)? {
+            Some(path) => Ok(plain_path(path)),
+            None => Ok(destination),
+        }
     }
 
     pub fn run_git(&self, call: Call) -> Result<String> {
@@ -81,7 +84,8 @@ impl Caller {
         if output.exit_code == 0 {
             return Ok(report(&output));
         }
-        // The sandbox has refused it, as a file that is not there. This only gives the true cause.
+        // To the program, a path outside the root looks missing or forbidden. This only names the
+        // cause; the sandbox has done the refusing.
         let [_, stderr] = output.text();
         let complaints: String = stderr.chars().take(4096).collect();
         let is_blamed = |arg: &&String| {
@@ -91,7 +95,10 @@ impl Caller {
         let is_file_error = ["No such file", "Permission denied", "Read-only file system"]
             .iter()
             .any(|cause| complaints.contains(cause));
-        match args.iter().filter(|_| is_file_error).find(is_blamed) {
+        if !is_file_error {
+            return Ok(report(&output));
+        }
+        match args.iter().find(is_blamed) {
             Some(path) => {
                 let root = self.workspace.root().into();
                 let Failure(cause) = Error::OutsideRoot { path: path.into(), root }.into();

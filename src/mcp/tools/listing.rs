@@ -36,7 +36,8 @@ pub fn glob(caller: &Caller, pattern: &str, path: &str) -> Result<String> {
         if count == MOST_NAMES || text.len() + line.len() > caller.limit() {
             return Ok(text + "[truncated: there are more files; narrow the pattern or path]");
         }
-        (text, count) = (text + &line, count + 1);
+        text += &line;
+        count += 1;
     }
     if text.is_empty() {
         text = format!("no files match\n{}", project.ignored_hint());
@@ -78,12 +79,9 @@ pub fn tree(caller: &Caller, path: &str, excluded: &[String]) -> Result<String> 
         if is_dir && !ignored {
             project.enter(&found);
         }
-        let kind = if is_dir { "directory" } else { "file" };
-        insert(
-            &mut top,
-            found.depth,
-            Node { name, kind, children: is_dir.then(Vec::new), ignored },
-        );
+        let (kind, children) =
+            if is_dir { ("directory", Some(Vec::new())) } else { ("file", None) };
+        insert(&mut top, found.depth, Node { name, kind, children, ignored });
     }
     for name in note.into_iter().chain(project.gaps()) {
         top.push(Node { name, kind: "note", children: None, ignored: false });
@@ -93,8 +91,8 @@ pub fn tree(caller: &Caller, path: &str, excluded: &[String]) -> Result<String> 
 
 /// The walk is depth first, so a node's parent is the last one at the depth above it.
 fn insert(siblings: &mut Vec<Node>, depth: usize, node: Node) {
-    match siblings.last_mut().and_then(|last| last.children.as_mut()).filter(|_| depth > 1) {
-        Some(children) => insert(children, depth - 1, node),
-        None => siblings.push(node),
+    match siblings.last_mut().and_then(|last| last.children.as_mut()) {
+        Some(children) if depth > 1 => insert(children, depth - 1, node),
+        _ => siblings.push(node),
     }
 }

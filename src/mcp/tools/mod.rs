@@ -89,7 +89,10 @@ pub static TOOLS: [Tool; 19] = [
         |caller| {
             let changed = caller.workspace.patch(&patch, path.as_deref());
             match path {
-                Some(path) => as_named(changed, &path).map(|_| format!("patched: {path}"))?,
+                Some(path) => {
+                    as_named(changed, &path)?;
+                    format!("patched: {path}")
+                }
                 None => {
                     let lines = changed?.into_iter().map(|it| format!("patched: {}", plain_path(it)));
                     read::join(lines, caller.limit()).trim_end().to_owned()
@@ -148,9 +151,10 @@ pub static TOOLS: [Tool; 19] = [
         },
         |caller| {
             let edits = Vec::from_iter(edits.0.iter().map(|it| (&*it.old_text, &*it.new_text)));
-            let (heading, diff) = match dry_run {
-                true => ("not changed (dry run)", caller.workspace.try_edit(path.as_ref(), &edits)?),
-                false => ("edited", caller.workspace.edit(path.as_ref(), &edits)?),
+            let (heading, diff) = if dry_run {
+                ("not changed (dry run)", caller.workspace.try_edit(path.as_ref(), &edits)?)
+            } else {
+                ("edited", caller.workspace.edit(path.as_ref(), &edits)?)
             };
             let lines = Vec::from_iter(diff.lines());
             format!("{heading}: {path}\n{}", read::join(lines.into_iter(), caller.limit()))
@@ -233,7 +237,10 @@ pub static TOOLS: [Tool; 19] = [
             #[serde(default)]
             recursive: bool,
         },
-        |caller| caller.workspace.delete(&path, recursive).map(|()| format!("deleted: {path}"))?
+        |caller| {
+            caller.workspace.delete(&path, recursive)?;
+            format!("deleted: {path}")
+        }
     ),
     tool!(
         history,
@@ -261,18 +268,21 @@ pub static TOOLS: [Tool; 19] = [
 impl Tool {
     /// The work that the JSON `arguments` ask for, or what is wrong with them.
     pub fn job(&self, arguments: &str) -> Result<Job, String> {
-        let parsed = match arguments.starts_with('{') {
-            true => (self.parse)(arguments),
-            false => Err("the arguments must be an object".into()),
+        let parsed = if arguments.starts_with('{') {
+            (self.parse)(arguments)
+        } else {
+            Err("the arguments must be an object".into())
         };
         parsed.map_err(|problem| {
             // The parser quotes what it was given, at any length.
-            let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(cause, _)| cause);
-            let problem = match problem.contains("hex escape") || problem.contains("surrogate") {
-                true => {
-                    format!("{problem:.300}: half a character, such as \\ud83d alone, is no text")
-                }
-                false => format!("{problem:.300}"),
+            let problem = match problem.rsplit_once(" at line ") {
+                Some((cause, _)) => cause,
+                None => &problem,
+            };
+            let problem = if problem.contains("hex escape") || problem.contains("surrogate") {
+                format!("{problem:.300}: half a character, such as \\ud83d alone, is no text")
+            } else {
+                format!("{problem:.300}")
             };
             plain(format!("invalid parameters for {}, and nothing was done: {problem}", self.name))
         })

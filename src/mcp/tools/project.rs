@@ -23,16 +23,16 @@ pub struct Project<'a> {
     start: PathBuf,
     /// The start, if that is no directory.
     only: Option<Found>,
-    /// Those in force, the innermost last.
+    /// The ignore lists in force, the innermost last.
     lists: Vec<IgnoreList>,
     /// How many files and directories could not be read, and why the first could not.
     skipped: Option<(usize, Error)>,
-    /// The first that a list has kept out of the walk.
+    /// The first path that a list has kept out of the walk.
     left_out: Option<PathBuf>,
 }
 
 struct IgnoreList {
-    /// That of the entries that it lies among.
+    /// The depth of the entries in `dir`. The list is dropped when the walk leaves them.
     depth: usize,
     dir: PathBuf,
     size: usize,
@@ -86,12 +86,16 @@ impl<'a> Project<'a> {
         Ok(Some(found))
     }
 
-    /// The next that is neither ignored nor a directory.
+    /// The next entry that is neither ignored nor a directory.
     pub fn next_file(&mut self) -> Result<Option<Found>> {
         while let Some(found) = self.next_entry()? {
             match found.kind {
                 _ if found.depth > 0 && found.name() == ".git" => {}
-                _ if self.is_ignored(&found) => drop(self.left_out.get_or_insert(found.path)),
+                _ if self.is_ignored(&found) => {
+                    if self.left_out.is_none() {
+                        self.left_out = Some(found.path);
+                    }
+                }
                 EntryType::Directory => self.enter(&found),
                 _ => return Ok(Some(found)),
             }
@@ -128,13 +132,15 @@ impl<'a> Project<'a> {
 
     /// As git does, this passes over a list that it cannot read and a line that it cannot parse.
     fn read_lists(&mut self, dir: &Path, depth: usize, may_be_repository: bool) {
-        let names = [".git/info/exclude", ".gitignore"];
-        for name in &names[usize::from(!may_be_repository)..] {
+        let names: &[&str] =
+            if may_be_repository { &[".git/info/exclude", ".gitignore"] } else { &[".gitignore"] };
+        for name in names {
             let (path, mut bytes) = (dir.join(name), Vec::new());
             let Ok(file) = self.walk.open(&path) else { continue };
             let room = IGNORE_LIMIT - self.lists.iter().map(|list| list.size).sum::<usize>();
             let _ = file.take(room as u64 + 1).read_to_end(&mut bytes);
-            match (bytes.len() <= room).then(|| compile(&bytes)).flatten() {
+            let compiled = if bytes.len() <= room { compile(&bytes) } else { None };
+            match compiled {
                 Some(patterns) => {
                     self.lists.push(IgnoreList {
                         depth,
@@ -158,7 +164,8 @@ impl<'a> Project<'a> {
     /// Notes something that could not be read, unless it has only vanished.
     pub fn skip(&mut self, error: Error) {
         if !matches!(error, Error::NotFound { .. }) {
-            self.skipped.get_or_insert((0, error)).0 += 1;
+            let (count, _) = self.skipped.get_or_insert((0, error));
+            *count += 1;
         }
     }
 
@@ -199,9 +206,10 @@ pub fn globs(patterns: &[impl AsRef<str>]) -> Result<GlobSet> {
             let reason = "a glob is not empty and holds no `..`; give the directory as path".into();
             return Err(Error::Invalid { reason });
         }
-        let pattern = match pattern.contains('/') {
-            true => pattern.trim_start_matches("./").trim_start_matches('/').into(),
-            false => format!("**/{pattern}"),
+        let pattern = if pattern.contains('/') {
+            pattern.trim_start_matches("./").trim_start_matches('/').into()
+        } else {
+            format!("**/{pattern}")
         };
         let build = |pattern: &str| GlobBuilder::new(pattern).literal_separator(true).build();
         set.add(build(&pattern).map_err(invalid)?);

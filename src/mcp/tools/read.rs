@@ -13,7 +13,7 @@ use super::Failure;
 use crate::text::{plain, plain_path};
 use crate::workspace::{Error, Result, Workspace, encoding};
 
-/// A screenshot is larger than any text that a model should get, and costs it less.
+/// Media may be this many times the output limit: an image costs a model fewer tokens a byte.
 const MEDIA_FACTOR: usize = 5;
 
 /// The lines in `range` of a file of any size, exactly as they are, up to `limit` bytes.
@@ -123,7 +123,9 @@ pub fn several(workspace: &Workspace, paths: &[String], limit: usize) -> Result<
     }
     let mut text = String::new();
     for (number, path) in paths.iter().enumerate() {
-        text += if number > 0 { "\n---\n" } else { "" };
+        if number > 0 {
+            text += "\n---\n";
+        }
         let Some(room @ 1..) = limit.checked_sub(text.len()) else {
             return Ok(format!("{text}[truncated: {} more files]", paths.len() - number));
         };
@@ -138,11 +140,13 @@ pub fn several(workspace: &Workspace, paths: &[String], limit: usize) -> Result<
 
 pub fn media(workspace: &Workspace, path: &str, limit: usize) -> Result<ContentBlock> {
     let limit = limit.saturating_mul(MEDIA_FACTOR) as u64;
-    let admit = |size| match size <= limit {
-        true => Ok(()),
-        false => Err(Error::TooLarge {
-            reason: format!("'{path}' is over {limit} bytes, {MEDIA_FACTOR} times `limits.output`"),
-        }),
+    let admit = |size| {
+        if size <= limit {
+            return Ok(());
+        }
+        let reason =
+            format!("'{path}' is over {limit} bytes, {MEDIA_FACTOR} times `limits.output`");
+        Err(Error::TooLarge { reason })
     };
     let data = BASE64_STANDARD.encode(workspace.read_admitted(path.as_ref(), 0, None, admit)?);
     let kind = media_type(path.as_ref());

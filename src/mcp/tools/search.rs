@@ -40,11 +40,14 @@ struct Search<'a> {
 
 pub fn search(caller: &Caller, pattern: &str, path: &str, glob: Option<&str>) -> Result<String> {
     let matcher = matcher(pattern)?;
-    let filter = glob.filter(|glob| !glob.is_empty()).map(|glob| match glob.strip_prefix('!') {
-        Some(glob) => globs(&[glob]).map(|set| (set, true)),
-        None => globs(&[glob]).map(|set| (set, false)),
-    });
-    let (filter, project) = (filter.transpose()?, Project::new(caller, "search", path)?);
+    let filter = match glob {
+        None | Some("") => None,
+        Some(glob) => match glob.strip_prefix('!') {
+            Some(excluded) => Some((globs(&[excluded])?, true)),
+            None => Some((globs(&[glob])?, false)),
+        },
+    };
+    let project = Project::new(caller, "search", path)?;
     let search = Mutex::new(Search {
         project,
         filter,
@@ -56,7 +59,8 @@ pub fn search(caller: &Caller, pattern: &str, path: &str, glob: Option<&str>) ->
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     thread::scope(|scope| {
         for _ in 1..threads {
-            // With fewer threads it only takes longer, and what stops one stops all.
+            // A thread that cannot start only slows the search. The one error, a cancellation,
+            // reaches this thread too.
             let _ = thread::Builder::new().spawn_scoped(scope, || work(&search, matcher.clone()));
         }
         work(&search, matcher.clone())
@@ -73,10 +77,11 @@ pub fn search(caller: &Caller, pattern: &str, path: &str, glob: Option<&str>) ->
         text += line;
     }
     if text.is_empty() {
-        text += match search.filter.is_some() && !search.has_files {
-            true => "no file fits the glob; write several as {a,b}, and give a directory as path\n",
-            false => "no matches\n",
-        };
+        if search.filter.is_some() && !search.has_files {
+            text += "no file fits the glob; write several as {a,b}, and give a directory as path\n";
+        } else {
+            text += "no matches\n";
+        }
         text += &search.project.ignored_hint();
     }
     Ok(text + &search.project.gaps().unwrap_or_default())
@@ -118,7 +123,9 @@ fn work(search: &Mutex<Search>, matcher: RegexMatcher) -> Result<()> {
                 let searched = search_file(&mut searcher, &matcher, &found, &file, &mut lines);
                 searched.map_err(|error| Error::from_io(&found.path, error))
             });
-            searched.unwrap_or_else(|error| locked(search).project.skip(error));
+            if let Err(error) = searched {
+                locked(search).project.skip(error);
+            }
         }
         if !lines.is_empty() {
             let mut search = locked(search);
@@ -129,30 +136,31 @@ fn work(search: &Mutex<Search>, matcher: RegexMatcher) -> Result<()> {
 }
 
 impl Search<'_> {
-    /// The next files. Batches that are out are always finished, so what is shown has no gaps.
+    /// The next batch and its turn. A batch once taken is always finished, so the results have no gaps.
     fn take(&mut self) -> Result<(usize, Vec<Found>)> {
         let mut files = Vec::new();
         while files.len() < BATCH
             && self.count <= MOST_MATCHES
             && let Some(found) = self.project.next_file()?
         {
-            let is_wanted = self.filter.as_ref().is_none_or(|(globs, leaves_out)| {
-                // People write a glob from the root as often as from the path.
-                let paths = [self.project.below(&found), &found.path];
-                match leaves_out {
-                    true => {
-                        !paths.iter().flat_map(|it| it.ancestors()).any(|it| globs.is_match(it))
-                    }
-                    false => paths.iter().any(|path| globs.is_match(path)),
-                }
-            });
-            if is_wanted && (found.kind == EntryType::File || found.depth == 0) {
+            if self.passes_filter(&found) && (found.kind == EntryType::File || found.depth == 0) {
                 files.push(found);
             }
         }
         self.has_files |= !files.is_empty();
         self.taken += 1;
         Ok((self.taken, files))
+    }
+
+    fn passes_filter(&self, found: &Found) -> bool {
+        let Some((globs, leaves_out)) = &self.filter else { return true };
+        // People write a glob from the root as often as from the path.
+        let paths = [self.project.below(found), &found.path];
+        if *leaves_out {
+            !paths.iter().flat_map(|path| path.ancestors()).any(|path| globs.is_match(path))
+        } else {
+            paths.iter().any(|path| globs.is_match(path))
+        }
     }
 }
 
