@@ -2,17 +2,17 @@
 //!
 //! The child has nothing but a loopback. [`Setup`] decides, before the fork, what it will find there;
 //! [`Service`] then accepts on those addresses from the supervisor. Every connection enters at
-//! `Gateway::serve` and leaves through `Outside::open`.
+//! `Gateway::serve`, is judged by `AllowList::decide`, and leaves through `Egress::connect`.
 
 pub mod addresses;
-mod company;
+mod allow_list;
 mod credentials;
 mod dns;
+mod egress;
 mod gateway;
 mod hello;
 mod http;
 mod layout;
-mod outside;
 mod publish;
 pub mod refusals;
 mod service;
@@ -22,8 +22,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tunnel;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+mod upstream_proxy;
 
 pub use layout::BEFORE_NAMES;
 pub use service::{Namespace, Redirector, Service, SocketKind};
@@ -33,8 +32,3 @@ pub use setup::Setup;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
-
-/// A panic ends one connection's task; the others go on with the shared tables.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
