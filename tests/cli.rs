@@ -1,5 +1,7 @@
 //! The command line as a whole.
 
+#![allow(clippy::unwrap_used)]
+
 mod common;
 
 use common::{Fixture, Run};

@@ -1,6 +1,6 @@
 //! The agents' policies, with scripts in place of the agents. scripts/agents.py runs the real ones.
 
-use crate::common::{Fixture, Run, SECRET, is_basic, lacks};
+use crate::common::{Fixture, Run, SECRET, is_basic, lacks, part_needs_full};
 use crate::{agent, executable, shell};
 
 /// Each agent, a file of its login or history, and settings through which it runs programs.
@@ -58,6 +58,7 @@ fn settings_that_run_programs_can_be_neither_made_nor_changed() {
 
 #[test]
 fn a_protected_directory_that_every_start_makes_is_there_already() {
+    let is_protected = !part_needs_full("planting a plugin: `protect` needs a mount");
     for (name, path) in
         [("claude", "~/.claude/plugins"), ("copilot", "~/.copilot/installed-plugins")]
     {
@@ -65,7 +66,7 @@ fn a_protected_directory_that_every_start_makes_is_there_already() {
         let outcome = agent(&fixture, name, &format!("mkdir -p {path}"));
         assert!(outcome.status == 0 && !outcome.stderr.contains("during the run"), "{outcome:?}");
         let plant = format!("echo inert > {path}/plugin");
-        if !is_basic() {
+        if is_protected {
             agent(&fixture, name, &plant).denied();
         }
         fixture.host(&format!("rmdir {path} && mkdir {path} && {plant}")).ok();
@@ -142,7 +143,10 @@ fn looking_at_a_policy_creates_nothing_and_each_passes_its_own_test() {
     fixture.write("~/.npmrc", format!("_authToken={SECRET}"));
     fixture.write("~/.cargo/credentials.toml", SECRET);
     fixture.write("~/.claude/.credentials.json", SECRET);
-    for name in names.filter(|_| !is_basic()) {
+    if part_needs_full("`sandbox test` of each policy: their guards need mounts") {
+        return;
+    }
+    for name in names {
         fixture.sandbox(&["test", "-p", name]).outcome().ok();
     }
 }

@@ -1,5 +1,7 @@
 //! The built-in policies for agents and toolchains, and the keys that they are made of.
 
+#![allow(clippy::unwrap_used)]
+
 mod agents;
 mod caches;
 #[path = "../common/mod.rs"]

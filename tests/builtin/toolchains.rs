@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 
-use crate::common::{Fixture, Run, is_basic, lacks};
+use crate::common::{Fixture, Run, lacks, part_needs_full};
 use crate::shell;
 
 /// Serves the fixture's `outside` directory.
@@ -64,7 +64,7 @@ impl<'a> Registry<'a> {
             "installed\n"
         );
         assert!(self.fixture.path(cache).exists());
-        if !is_basic() {
+        if !part_needs_full("an install from the host's cache: sharing it needs an overlay") {
             assert_eq!(run(&closed, offline).ok(), "installed\n");
         }
     }
@@ -233,7 +233,7 @@ fn pnpm_installs_and_leaves_no_store_in_the_workspace() {
     let registry = Registry::start(&fixture).with_package();
     registry.check("node", &script(""), &script("--offline"), "~/.local/share/pnpm/store");
     assert_eq!(fixture.host("ls -A").ok(), "node_modules\npackage.json\npnpm-lock.yaml\n");
-    if !is_basic() {
+    if !part_needs_full("the host's reuse of node_modules: in `basic` the store has another path") {
         let again = shell(&fixture, &["~/tools/bin"], "pnpm install --offline").outcome().ok();
         assert!(again.contains("Already up to date"), "{again}");
     }

@@ -28,7 +28,7 @@ pub fn is_root() -> bool {
 /// The variables that run the whole suite at a weaker setting, as on an older machine.
 const SETTINGS: [&str; 2] = ["SANDBOX_ISOLATION", "SANDBOX_LANDLOCK_ABI"];
 
-/// Whether this pass of the suite is at `basic` isolation. Tests of what only `full` gives return.
+/// Whether this pass of the suite is at `basic` isolation.
 pub fn is_basic() -> bool {
     std::env::var("SANDBOX_ISOLATION").is_ok_and(|level| level == "basic")
 }
@@ -41,9 +41,42 @@ pub fn landlock_abi() -> u32 {
 /// Says why a test cannot run, which in CI is a failure. Use as `return skip("...")`.
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test cannot run: {reason}");
-    // Written past the harness's capture, so that a skip is seen.
+    announce("SKIPPED", reason);
+}
+
+/// Whether the test should return because this pass is at `basic` isolation; if so it says why.
+#[must_use]
+pub fn needs_full(reason: &str) -> bool {
+    if is_basic() {
+        not_applicable(reason);
+    }
+    is_basic()
+}
+
+/// Like [`needs_full`], for one `part` of a test whose other assertions hold at both levels.
+#[must_use]
+pub fn part_needs_full(part: &str) -> bool {
+    if is_basic() {
+        part_not_applicable(part);
+    }
+    is_basic()
+}
+
+/// Says why a test checks nothing at this level or ABI. Unlike [`skip`], it passes in CI.
+pub fn not_applicable(reason: &str) {
+    announce("NOT APPLICABLE", reason);
+}
+
+/// Says which `part` of a test is left out in this pass, and why.
+pub fn part_not_applicable(part: &str) {
+    announce("PARTLY APPLICABLE", &format!("leaves out {part}"));
+}
+
+/// The harness counts a test that returns as passed, so this writes past its capture of the output.
+/// `.ci/levels` counts these lines.
+fn announce(label: &str, text: &str) {
     let thread = std::thread::current();
-    let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("?"));
+    let line = format!("{label} {}: {text}\n", thread.name().unwrap_or("?"));
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
@@ -51,8 +84,9 @@ pub fn skip(reason: &str) {
 pub fn lacks(programs: &[&str]) -> bool {
     let installed =
         |name: &str| SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(name).exists());
-    let missing = programs.iter().find(|name| !installed(name));
-    missing.inspect(|name| skip(&format!("{name} is not installed"))).is_some()
+    let Some(missing) = programs.iter().find(|name| !installed(name)) else { return false };
+    skip(&format!("{missing} is not installed"));
+    true
 }
 
 /// Runs a library test's `body` without privilege: as root, by starting this one test again.
@@ -259,10 +293,16 @@ impl Outcome {
         self
     }
 
+    /// Status 125 means that the sandbox did not start, and 127 that a program was not found.
+    /// Neither shows that anything was denied.
+    pub fn ran_and_failed(&self) -> bool {
+        ![0, 125, 127].contains(&self.status)
+    }
+
     /// Asserts that the command ran and failed, with no decoy's contents in its output.
     #[track_caller]
     pub fn denied(self) -> Self {
-        assert!(![0, 125].contains(&self.status), "{self:#?}");
+        assert!(self.ran_and_failed(), "{self:#?}");
         assert!(!self.stdout.contains(SECRET) && !self.stderr.contains(SECRET), "{self:#?}");
         self
     }

@@ -1,5 +1,7 @@
 //! The conformance suite, against the library and the RPC. `README.md` describes its cases.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

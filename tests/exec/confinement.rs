@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::common::{Fixture, Run, SECRET, is_basic, lacks};
+use crate::common::{Fixture, Run, SECRET, lacks, part_needs_full};
 use crate::{exec, unconfined};
 
 /// Each call leaves `path` when unconfined, and must not when confined.
@@ -43,8 +43,7 @@ fn the_loader_starts_no_other_program() {
     let loader = Fixture::new().host("ldd /bin/sh | grep -o '/[^ ]*/ld-[^ ]*' | tail -1").ok();
     let through = |program| ["find", "input", "-exec", loader.trim(), program, "marker", ";"];
     leaves_nothing(&[], "marker", &[&through("/usr/bin/touch")]);
-    // Only a mount can keep a readable file from being mapped as code.
-    if !is_basic() {
+    if !part_needs_full("a copied program: only a mount keeps it from being mapped as code") {
         leaves_nothing(&[], "marker", &[&through("./copied")]);
     }
 }
@@ -245,7 +244,7 @@ fn only_the_programs_and_their_libraries_are_there() {
         unconfined(&fixture, &["head", "-c1", path]).ok();
         exec(&fixture, &[], &["head", "-c1", path]).denied();
     }
-    if !is_basic() {
+    if !part_needs_full("the listing of /bin: only mounts take names out of sight") {
         let policy = fixture.policy("[exec]\nonly = ['ls', 'cat']");
         assert_eq!(exec(&fixture, &["-p", &policy], &["ls", "/bin/"]).ok(), "cat\nls\n");
         exec(&fixture, &["-p", &policy], &["cat", "/bin/ls"]).fails(1, "No such file");

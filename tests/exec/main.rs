@@ -1,5 +1,7 @@
 //! Whitelisted programs: `sandbox exec`, `exec.run` and the library.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

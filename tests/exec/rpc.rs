@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::common::{Fixture, Outcome, Run, SECRET, eventually, is_basic};
+use crate::common::{Fixture, Outcome, Run, SECRET, eventually, part_needs_full};
 use crate::{call, exec, is_running, marker, request};
 
 #[test]
@@ -59,8 +59,9 @@ fn under_review_a_tool_sees_and_changes_the_commands_view() {
     let script =
         "echo child > a; sandbox exec -- sed -i s/child/tool/ a; sandbox exec -- cat a; cat a";
     let reviewed = fixture.run(&["--review"], script);
-    if is_basic() {
-        return drop(reviewed.fails(125, "needs `full`"));
+    if part_needs_full("all but the refusal: a review needs an overlay") {
+        reviewed.fails(125, "needs `full`");
+        return;
     }
     assert_eq!(reviewed.ok(), "tool\ntool\n");
     assert_eq!(fixture.read("a"), "host\n");

@@ -143,7 +143,9 @@ fn a_second_round_extends_the_first() {
     let tool = fixture.path("~/sdk/tool");
     fixture.host("chmod +x ~/sdk/tool").ok();
     let round = |flags: &[&str]| fixture.sandbox(&["learn"]).args(flags).arg(&tool).outcome();
-    round(&["--output=one.toml"]).denied();
+    // In the first round the tool itself is out of reach, so it does not start.
+    let first = round(&["--output=one.toml"]).fails(127, "outside what the sandbox may read");
+    assert!(!first.stdout.contains(SECRET) && !first.stderr.contains(SECRET), "{first:#?}");
     round(&["-p", "one.toml", "--output=one.toml"]).fails(125, "is a policy of this run");
     round(&["-p", "one.toml", "--output=two.toml"]).denied();
     assert_eq!(fixture.sandbox(&["run", "-p", "two.toml"]).arg(&tool).outcome().ok(), SECRET);

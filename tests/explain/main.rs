@@ -1,5 +1,7 @@
 //! `sandbox why`, `sandbox run --explain` and `sandbox learn`.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

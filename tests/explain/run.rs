@@ -1,7 +1,7 @@
 use std::os::unix::net::UnixListener;
 
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Outcome, Run, SECRET, give_away, is_basic, lacks};
+use crate::common::{Fixture, Outcome, Run, SECRET, give_away, lacks, needs_full};
 use crate::{python, server};
 
 fn explain(fixture: &Fixture, flags: &[&str], script: &str) -> Outcome {
@@ -104,7 +104,7 @@ fn a_guard_is_named_with_its_line() {
 
 #[test]
 fn a_refused_write_to_gits_config_is_explained() {
-    if is_basic() || lacks(&["git"]) {
+    if needs_full("`basic` isolation does not refuse a write to git's config") || lacks(&["git"]) {
         return;
     }
     let fixture = Fixture::new();

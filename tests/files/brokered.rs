@@ -1,6 +1,6 @@
 //! The RPC inside `sandbox run`: it is the way to change files, and grants nothing extra.
 
-use crate::common::{Fixture, SECRET, is_basic, lacks};
+use crate::common::{Fixture, SECRET, is_basic, lacks, part_needs_full};
 use crate::json_lines;
 
 const BROKERED: &[&str] = &["-p", "brokered"];
@@ -90,7 +90,7 @@ fn each_operation_ends_as_the_commands_own_attempt_does() {
             let fixture = fixture();
             let rules = "workspace = { hide = ['*.pem'], protect = ['/Makefile'] }\nlimits.file_size = '1KiB'";
             let outcome = fixture.run(&["-p", &fixture.policy(rules)], script);
-            if is_basic() {
+            if part_needs_full("all but the refusal: the guards that are compared need mounts") {
                 outcome.fails(125, "cannot keep `*.pem` hidden");
                 return;
             }

@@ -1,5 +1,7 @@
 //! Confined file operations: the library, the RPC and `sandbox fs`.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

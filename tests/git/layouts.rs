@@ -1,6 +1,6 @@
 //! Daily work, wherever the workspace lies in its repository.
 
-use crate::common::{Fixture, Run, SECRET, is_basic};
+use crate::common::{Fixture, Run, SECRET, is_basic, part_needs_full};
 use crate::{ADD_SUBMODULE, host, repository, run_in};
 
 const DAILY_WORK: &str = r#"
@@ -154,12 +154,13 @@ fn pushing_and_switching_leave_no_lock() {
 
 #[test]
 fn a_commit_under_review_waits_for_the_apply() {
+    let is_refused = part_needs_full("all but the refusal: a review needs an overlay");
     for directory in ["~/linked", "sub"] {
         let Some(fixture) = repository() else { return };
         host(&fixture, "git worktree add -q ~/linked");
         let script = "echo new > new; git add -A; git commit -qm reviewed";
         let outcome = run_in(&fixture, directory, &["--review"], script);
-        if is_basic() {
+        if is_refused {
             outcome.fails(125, "needs `full` isolation");
             continue;
         }

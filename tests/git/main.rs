@@ -1,5 +1,7 @@
 //! Git in the sandbox: daily work in every layout, and nothing planted for later.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 mod hidden;

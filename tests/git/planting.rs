@@ -1,6 +1,6 @@
 //! The three modes, and the files through which git runs programs.
 
-use crate::common::{Fixture, SECRET, is_basic};
+use crate::common::{Fixture, SECRET, is_basic, part_needs_full};
 use crate::{ADD_SUBMODULE, host, repository, run_in};
 
 /// Each of `paths` can be written in the mode `read-write`, and by default stays as it is.
@@ -113,7 +113,7 @@ fn other_writable_repositories() {
     cannot_plant(&fixture, "~/all", &[], &paths[3..]);
     host(&fixture, "git clone -q . inner");
     cannot_plant(&fixture, ".", &[], &["inner/.git/config"]);
-    if !is_basic() {
+    if !part_needs_full("moving a repository away: only a mount pins it") {
         for script in ["mv .git old", "mv ~/second/.git ~/second/old", "mv ~/all/third ~/all/old"] {
             run_in(&fixture, ".", &flags, script).denied();
         }
@@ -154,10 +154,11 @@ fn read_only_git_can_look_but_not_commit() {
     let Some(fixture) = repository() else { return };
     host(&fixture, "git worktree add -q ~/linked");
     let policy = fixture.policy("[workspace]\ngit = 'read-only'");
+    let is_refused = part_needs_full("the run with read-only git, which needs a mount");
     for directory in [".", "~/linked"] {
         let script = "echo more >> top; git status -s; git commit -qam more";
         let outcome = run_in(&fixture, directory, &["--policy", &policy], script);
-        if is_basic() {
+        if is_refused {
             outcome.fails(125, "`basic` isolation cannot protect the repository");
         } else {
             assert_eq!(outcome.fails(128, "index.lock").stdout, " M top\n");

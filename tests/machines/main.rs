@@ -2,6 +2,8 @@
 //!
 //! Each test chooses its own level and ABI, so these need to run only once.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 
@@ -16,7 +18,7 @@ mod table;
 
 use std::process::Command;
 
-use common::{Fixture, Outcome, Run, landlock_abi};
+use common::{Fixture, Outcome, Run, landlock_abi, not_applicable, part_not_applicable};
 use serde_json::Value;
 
 /// Runs what follows as a machine without user namespaces would.
@@ -24,13 +26,30 @@ const NO_NAMESPACES: &str = "bwrap --unshare-user --disable-userns --dev-bind / 
 const FALLBACK: &str = "sandbox: using `basic` isolation";
 
 /// The ABIs at which `basic` isolation works differently, as far as this kernel has them.
-fn basic_abis() -> impl Iterator<Item = u32> {
-    [3, 4, 6, 9].into_iter().filter(|&abi| abi <= landlock_abi())
+fn basic_abis() -> Vec<u32> {
+    if landlock_abi() < 3 {
+        not_applicable("`basic` isolation needs Landlock ABI 3");
+        return Vec::new();
+    }
+    available(&[3, 4, 6, 9])
+}
+
+/// Those of `abis` that this kernel has.
+fn available(abis: &[u32]) -> Vec<u32> {
+    let (present, missing): (Vec<_>, Vec<_>) = abis.iter().partition(|&&abi| abi <= landlock_abi());
+    if !missing.is_empty() {
+        part_not_applicable(&format!("ABI {missing:?}: this pass has ABI {}", landlock_abi()));
+    }
+    present
 }
 
 /// The levels that this kernel can give.
 fn levels() -> &'static [&'static str] {
-    if landlock_abi() >= 3 { &["full", "basic"] } else { &["full"] }
+    if landlock_abi() < 3 {
+        part_not_applicable("`basic` isolation, which needs Landlock ABI 3");
+        return &["full"];
+    }
+    &["full", "basic"]
 }
 
 impl Fixture {

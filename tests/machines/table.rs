@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use sandbox::launch::guarantee::Guarantee;
 use serde_json::Value;
 
-use crate::common::{Fixture, Run, landlock_abi};
-use crate::gaps;
+use crate::common::{Fixture, Run};
+use crate::{available, gaps};
 
 /// The columns of the manual's table, each with its level and the ABIs at which behaviour changes.
 const COLUMNS: [(&str, &str, &[u32]); 3] = [
@@ -41,7 +41,7 @@ fn the_manual_doctor_test_and_run_agree_at_every_level_and_abi() {
     for (heading, level, abis) in COLUMNS {
         let (holding, open) = (manual(heading, "yes"), manual(heading, "no"));
         assert_eq!(&holding | &open, Guarantee::ALL.map(Guarantee::name).into(), "{heading}");
-        for abi in abis.iter().filter(|&&abi| abi <= landlock_abi()) {
+        for abi in available(abis) {
             let output = |verb, rest: &[&str]| {
                 let mut command = fixture.sandbox(&[verb, "--isolation", level]);
                 command.args(rest).env("SANDBOX_LANDLOCK_ABI", abi.to_string());

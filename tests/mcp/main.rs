@@ -1,5 +1,7 @@
 //! `sandbox mcp`, spoken to by hand. `test_official_client.py` does the same with the official client.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

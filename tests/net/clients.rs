@@ -1,6 +1,6 @@
 //! An allowed host is reached by every client, whether or not it honours the proxy variables.
 
-use crate::common::{Run, is_basic};
+use crate::common::{Run, is_basic, part_needs_full};
 use crate::world::{SHOUTED, World, shouter};
 
 const PYTHON: &str = "SSL_CERT_FILE=ca.pem python3 -c \
@@ -69,13 +69,16 @@ fn a_client_that_leaves_tls_to_its_proxy_is_served() {
 #[test]
 fn look_ups_work_for_clients_that_ask_which_families_are_configured() {
     let Some(world) = World::needing(&[]) else { return };
-    // In `basic` isolation these depend on the host's own addresses and /etc/hosts.
-    let local = r#"("::1", 0), ("localhost", s.AF_INET6), (s.gethostname(), 0)"#;
+    let local =
+        if part_needs_full("local names: they depend on the host's addresses and /etc/hosts") {
+            ""
+        } else {
+            r#"("::1", 0), ("localhost", s.AF_INET6), (s.gethostname(), 0)"#
+        };
     let script = format!(
         r#"python3 -c 'import socket as s
-for name, family in ("api.test", s.AF_INET), ("api.test", 0), {}:
-    s.getaddrinfo(name, 443, family, flags=s.AI_ADDRCONFIG)'"#,
-        if is_basic() { "" } else { local }
+for name, family in ("api.test", s.AF_INET), ("api.test", 0), {local}:
+    s.getaddrinfo(name, 443, family, flags=s.AI_ADDRCONFIG)'"#
     );
     let outcome = world.run(r#"allow = ["api.test"]"#, &script);
     assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""));
@@ -109,8 +112,12 @@ fn the_systems_resolver_is_used_and_this_machines_own_addresses_are_private() {
     world.fixture.write("hosts", "100.0.0.1 far.test\n");
     let closed = world.policy(r#"allow = ["far.test"]"#);
     let open = world.policy("allow = [\"far.test\"]\nprivate = [\"100.0.0.1\"]");
-    // In `basic` isolation the command reads the host's /etc/hosts, so such a name needs the proxy.
-    let route = if is_basic() { "" } else { "--noproxy '*'" };
+    let route =
+        if part_needs_full("the direct route: a name in the host's /etc/hosts needs the proxy") {
+            ""
+        } else {
+            "--noproxy '*'"
+        };
     let script = format!(
         r#"ip address add 100.0.0.1/32 dev lo; mount --bind hosts /etc/hosts; serve 100.0.0.1 80
         $user sandbox run -p {open} -- curl -sS {route} http://far.test/hello

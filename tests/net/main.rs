@@ -1,5 +1,7 @@
 //! The network, through the real binary. Every server is one that the test starts on loopback.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

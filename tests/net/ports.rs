@@ -4,7 +4,7 @@ use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
 use std::net::TcpListener;
 
 use crate::common::terminal::Terminal;
-use crate::common::{Run, is_basic};
+use crate::common::{Run, is_basic, part_needs_full};
 use crate::world::{Process, SHOUTED, World, shouter};
 
 #[test]
@@ -69,11 +69,13 @@ for port in {ports:?}:
 fn published_ports_reach_the_child_in_either_family_and_others_stay_private() {
     let Some(world) = World::needing(&["ip", "setpriv", "unshare"]) else { return };
     world.fixture.write("page", "inside\n");
-    // `basic` isolation has no IPv6.
-    let six = if is_basic() { "closed 7" } else { "inside" };
-    for address in
-        ["127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(|it| !is_basic() || *it != "::1")
-    {
+    let (addresses, six): (&[&str], _) =
+        if part_needs_full("a server on ::1: `basic` isolation has no IPv6") {
+            (&["127.0.0.1", "0.0.0.0"], "closed 7")
+        } else {
+            (&["127.0.0.1", "::1", "0.0.0.0"], "inside")
+        };
+    for address in addresses {
         let then = "print(\"ready\"); threading.Event().wait()";
         world.fixture.write("server.sh", serving(address, &[3000, 3001], then));
         let script = r#"ip address add 10.1.2.3/32 dev lo

@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 
-use crate::common::{Run, give_away, is_basic};
+use crate::common::{Run, give_away, is_basic, part_not_applicable};
 use crate::world::World;
 
 fn listen(path: &Path) -> UnixListener {
@@ -31,9 +31,10 @@ fn only_a_listed_socket_is_reached() {
     let listed = [shown.join("listed"), absent.join("listed"), fixture.path("listed")];
     let abi = sandbox::launch::landlock_abi().unwrap();
     let mut unlisted = vec![absent.join("unlisted")];
-    // Older kernels cannot close a socket inside a grant, and `sandbox doctor` says so.
     if abi >= 9 {
         unlisted.extend([shown.join("unlisted"), fixture.path("unlisted")]);
+    } else {
+        part_not_applicable("unlisted sockets inside a grant: Landlock closes them from ABI 9");
     }
     let name = fixture.root.display().to_string();
     let nameless =
@@ -43,8 +44,15 @@ fn only_a_listed_socket_is_reached() {
     let mut closed = Vec::from_iter(unlisted.iter().map(|path| by_path(path)));
     closed.push((nameless, connect(format!("\\0{name}"))));
 
-    let shared = (abi >= if is_basic() { 9 } else { 6 }).then_some("unrestricted = true");
-    for network in ["", r#"allow = ["api.test"]"#].into_iter().chain(shared) {
+    let mut networks = vec!["", r#"allow = ["api.test"]"#];
+    if is_basic() && abi < 9 {
+        part_not_applicable("an unrestricted network: below ABI 9 it has no UNIX sockets");
+    } else if abi < 6 {
+        part_not_applicable("an unrestricted network: below ABI 6 it shares abstract sockets");
+    } else {
+        networks.push("unrestricted = true");
+    }
+    for network in networks {
         let policy = format!("{network}\n[filesystem]\nread = [{shown:?}]\nsockets = {listed:?}");
         for (listener, script) in &open {
             let outcome = world.run(&policy, script);

@@ -1,5 +1,7 @@
 //! The patch engine, through its public interface.
 
+#![allow(clippy::unwrap_used)]
+
 mod anchors;
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,5 +1,7 @@
 //! Policy files and `sandbox policy`.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

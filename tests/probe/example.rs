@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::common::{Fixture, Run, SYSTEM_PATH, is_root};
+use crate::common::{Fixture, Run, SYSTEM_PATH, is_root, part_not_applicable};
 
 #[test]
 fn the_walk_through_runs_with_one_user_and_with_two() {
@@ -15,5 +15,7 @@ fn the_walk_through_runs_with_one_user_and_with_two() {
         let path = format!("{}:{SYSTEM_PATH}", fixture.root.join("bin").display());
         let two = Command::new("sh").arg(&script).env_clear().env("PATH", path).outcome().ok();
         assert!(two.contains("ALLOWED: cloud/credentials") && !two.contains("ALLOWED: ssh"));
+    } else {
+        part_not_applicable("the run with two users: only root can become both");
     }
 }

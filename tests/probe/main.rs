@@ -1,5 +1,7 @@
 //! `sandbox scan`, `sandbox test` and `sandbox doctor`.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 

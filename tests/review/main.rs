@@ -1,5 +1,7 @@
 //! `sandbox run --review` and `sandbox review`.
 
+#![allow(clippy::unwrap_used)]
+
 mod apply;
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,6 +1,6 @@
 //! Nothing outside the grants is read or changed.
 
-use crate::common::{Fixture, Run, SECRET, is_basic, lacks};
+use crate::common::{Fixture, Run, SECRET, is_basic, lacks, needs_full};
 use crate::python;
 
 fn with_decoys(fixture: &Fixture) {
@@ -106,7 +106,7 @@ fn a_wider_grant_does_not_undo_a_read_only_workspace() {
 
 #[test]
 fn a_wider_grant_does_not_let_the_workspace_be_swapped() {
-    if is_basic() {
+    if needs_full("`basic` isolation refuses a read-only workspace inside a writable grant") {
         return;
     }
     let setup = |fixture: &Fixture| drop(fixture.write("~/all/group/inner/file", "old"));

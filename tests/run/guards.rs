@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::common::{Fixture, Run, SECRET, eventually, is_basic};
+use crate::common::{Fixture, Run, SECRET, eventually, needs_full};
 
 fn project(fixture: &Fixture) {
     fixture.write("Makefile", "all:");
@@ -34,7 +34,7 @@ fn listing(fixture: &Fixture) -> String {
 
 #[test]
 fn guarded_paths_and_their_parents_stay_as_they_are() {
-    if is_basic() {
+    if needs_full("only mounts keep guarded paths and their parents in place") {
         return;
     }
     for script in [
@@ -61,7 +61,7 @@ fn guarded_paths_and_their_parents_stay_as_they_are() {
 
 #[test]
 fn hidden_files_refuse_to_open_and_the_rest_is_readable() {
-    if is_basic() {
+    if needs_full("only a mount hides a file in a writable workspace") {
         return;
     }
     let fixture = Fixture::new();
@@ -80,7 +80,7 @@ fn hidden_files_refuse_to_open_and_the_rest_is_readable() {
 
 #[test]
 fn a_guard_on_a_link_covers_the_link_and_its_target() {
-    if is_basic() {
+    if needs_full("only mounts guard a link and its target in a writable workspace") {
         return;
     }
     let setup = |fixture: &Fixture| {
@@ -98,7 +98,7 @@ fn a_guard_on_a_link_covers_the_link_and_its_target() {
 
 #[test]
 fn a_directory_that_cannot_be_searched_is_hidden_whole() {
-    if is_basic() {
+    if needs_full("only a mount hides a directory in a writable workspace") {
         return;
     }
     let fixture = Fixture::new();
@@ -110,7 +110,7 @@ fn a_directory_that_cannot_be_searched_is_hidden_whole() {
 
 #[test]
 fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
-    if is_basic() {
+    if needs_full("`basic` isolation has no guard in a writable grant to lift") {
         return;
     }
     for (policy, link) in [
@@ -136,7 +136,7 @@ fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
 
 #[test]
 fn a_protected_path_that_appears_is_renamed() {
-    if is_basic() {
+    if needs_full("`basic` isolation reports a new protected path and does not rename it") {
         return;
     }
     for (pattern, script, planted) in [
@@ -168,7 +168,7 @@ fn a_protected_path_that_appears_is_renamed() {
 
 #[test]
 fn what_appears_is_dealt_with_while_the_command_still_runs() {
-    if is_basic() {
+    if needs_full("`basic` isolation neither renames nor hides what appears during a run") {
         return;
     }
     let fixture = Fixture::new();
@@ -182,7 +182,7 @@ fn what_appears_is_dealt_with_while_the_command_still_runs() {
 
 #[test]
 fn a_guard_comes_back_when_the_host_replaces_its_file() {
-    if is_basic() {
+    if needs_full("`basic` isolation has no mount to put back on a replaced file") {
         return;
     }
     let fixture = Fixture::new();
@@ -205,7 +205,7 @@ fn a_guard_comes_back_when_the_host_replaces_its_file() {
 
 #[test]
 fn nothing_is_left_in_the_tree_even_by_a_killed_run() {
-    if is_basic() {
+    if needs_full("`basic` isolation refuses the guards that could leave something behind") {
         return;
     }
     let fixture = Fixture::new();
@@ -220,7 +220,7 @@ fn nothing_is_left_in_the_tree_even_by_a_killed_run() {
 
 #[test]
 fn twenty_runs_at_once_do_not_disturb_each_other() {
-    if is_basic() {
+    if needs_full("the runs check each other's guards, which are mounts") {
         return;
     }
     let fixture = Fixture::new();
@@ -245,7 +245,7 @@ fn twenty_runs_at_once_do_not_disturb_each_other() {
 
 #[test]
 fn thousands_of_matches_are_all_hidden() {
-    if is_basic() {
+    if needs_full("each match is hidden by a mount") {
         return;
     }
     let fixture = Fixture::new();
@@ -256,7 +256,9 @@ fn thousands_of_matches_are_all_hidden() {
 
 #[test]
 fn patterns_cost_one_walk_and_anchored_ones_none() {
-    if is_basic() || crate::common::lacks(&["strace"]) {
+    if needs_full("`basic` isolation refuses the patterns whose cost is counted")
+        || crate::common::lacks(&["strace"])
+    {
         return;
     }
     let fixture = Fixture::new();
@@ -277,7 +279,7 @@ fn patterns_cost_one_walk_and_anchored_ones_none() {
 
 #[test]
 fn another_hard_link_is_pointed_out() {
-    if is_basic() {
+    if needs_full("the warning is about a hidden .env, which `basic` isolation does not hide") {
         return;
     }
     let fixture = Fixture::new();
@@ -287,7 +289,7 @@ fn another_hard_link_is_pointed_out() {
 
 #[test]
 fn what_decides_the_next_run_cannot_be_changed() {
-    if is_basic() {
+    if needs_full("only mounts protect policies, state and the launcher in a writable grant") {
         return;
     }
     let setup = |fixture: &Fixture| {

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::common::{Fixture, Run, SECRET, is_basic};
+use crate::common::{Fixture, Run, SECRET, needs_full, part_needs_full};
 
 #[test]
 fn no_descriptor_is_inherited() {
@@ -58,7 +58,8 @@ fn a_file_given_for_reading_is_no_way_round_a_mount() {
         ("", "chmod 777 /dev/stdin", "../input"),
         ("--protect /file", "echo new >> /dev/stdin", "file"),
     ];
-    for (flags, script, path) in &cases[..if is_basic() { 1 } else { 2 }] {
+    let count = if part_needs_full("the protected file: `protect` needs a mount") { 1 } else { 2 };
+    for (flags, script, path) in &cases[..count] {
         let fixture = Fixture::new();
         fixture.write(path, "old");
         let state = || fixture.host(&format!("stat -c '%a %s' {path}")).ok();
@@ -117,7 +118,7 @@ fn no_variable_leaks_by_any_process() {
 
 #[test]
 fn the_launchers_command_line_is_out_of_sight() {
-    if is_basic() {
+    if needs_full("only a PID namespace hides the host's command lines") {
         return;
     }
     let lines = Fixture::new()

@@ -1,6 +1,6 @@
 //! `[limits]`.
 
-use crate::common::{Fixture, is_basic, lacks};
+use crate::common::{Fixture, is_basic, lacks, part_needs_full};
 use crate::{python, status_of};
 
 #[test]
@@ -54,7 +54,7 @@ fn a_memory_hog_meets_the_limit() {
     let policy = fixture.policy("limits.memory = '128MiB'");
     fixture.refuses(&["-p", &policy], &python("b'x' * (300 << 20)"));
     fixture.run(&["-p", &policy], &python("b'x' * (30 << 20)")).ok();
-    if !is_basic() {
+    if !part_needs_full("filling /tmp: only a private mount has a size") {
         fixture.run(&["-p", &policy], "head -c 200M /dev/zero > /tmp/big").denied();
     }
 }

@@ -1,5 +1,7 @@
 //! `sandbox run` against the real kernel. Each denial is first shown to succeed unconfined.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 
@@ -57,7 +59,7 @@ impl Fixture {
         control.host(script).ok();
         let before = state(&fixture);
         let outcome = fixture.run(flags, script);
-        assert!(![0, 125].contains(&outcome.status), "{script}: {outcome:#?}");
+        assert!(outcome.ran_and_failed(), "{script}: {outcome:#?}");
         assert_eq!(state(&fixture), before, "{script}");
     }
 

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::common::{Fixture, is_basic, lacks};
+use crate::common::{Fixture, lacks, needs_full, part_needs_full};
 use crate::{Shell, python};
 
 #[test]
@@ -75,13 +75,15 @@ fn no_privilege_can_be_gained() {
         assert!(status.contains(line), "{line}\n{status}");
     }
     // Executing a program empties the other sets by itself, unless the user is root.
-    assert!(is_basic() || status.contains(&format!("CapBnd:{none}")), "{status}");
+    if !part_needs_full("the bounding set: emptying it needs a user namespace") {
+        assert!(status.contains(&format!("CapBnd:{none}")), "{status}");
+    }
     fixture.refuses(&[], "unshare --user true");
 }
 
 #[test]
 fn each_namespace_is_new() {
-    if is_basic() {
+    if needs_full("`basic` isolation makes no namespaces") {
         return;
     }
     let (fixture, script) =

@@ -5,7 +5,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
-use crate::common::{Fixture, give_away, is_basic, lacks, landlock_abi};
+use crate::common::{Fixture, give_away, is_basic, lacks, landlock_abi, part_not_applicable};
 use crate::python;
 
 fn connect(address: &str) -> String {
@@ -36,6 +36,8 @@ fn the_hosts_unix_sockets_see_nothing() {
     if is_basic() || landlock_abi() >= 9 {
         places.push((fixture.path("stream"), vec![]));
         places.push((fixture.mkdir("~/granted").join("stream"), vec!["--read", "~/granted"]));
+    } else {
+        part_not_applicable("sockets inside a grant: `full` isolation closes them from ABI 9");
     }
     for (path, flags) in places {
         let listener = UnixListener::bind(&path).unwrap();

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::Shell;
-use crate::common::{Fixture, SECRET, eventually, is_basic};
+use crate::common::{Fixture, SECRET, eventually, needs_full};
 
 /// Has the host write `path`, and waits until the shell cannot read it as `name`.
 #[track_caller]
@@ -14,7 +14,7 @@ fn becomes_hidden(fixture: &Fixture, shell: &mut Shell, path: &str, name: &str) 
 
 #[test]
 fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
-    if is_basic() {
+    if needs_full("a late guard is a mount") {
         return;
     }
     let fixture = Fixture::new();
@@ -29,7 +29,7 @@ fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
 
 #[test]
 fn a_hidden_link_that_appears_takes_its_target_along() {
-    if is_basic() {
+    if needs_full("only mounts hide a new link and its target") {
         return;
     }
     let fixture = Fixture::new();
@@ -43,7 +43,7 @@ fn a_hidden_link_that_appears_takes_its_target_along() {
 
 #[test]
 fn a_flood_of_hidden_files_does_not_hang_the_run() {
-    if is_basic() {
+    if needs_full("each file of the flood is hidden by a mount") {
         return;
     }
     let fixture = Fixture::new();
@@ -78,7 +78,7 @@ fn the_timeout_holds_while_the_supervisor_is_stopped() {
 
 #[test]
 fn links_do_not_lead_round_the_watch() {
-    if is_basic() {
+    if needs_full("`basic` isolation does not rename what is planted behind a link") {
         return;
     }
     let flags = ["--protect", "/.tool/hooks/start", "--protect", "*.sh"];
@@ -106,7 +106,7 @@ fn links_do_not_lead_round_the_watch() {
 
 #[test]
 fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
-    if is_basic() {
+    if needs_full("`basic` isolation refuses the `--protect` that starts this watch") {
         return;
     }
     let fixture = Fixture::new();
@@ -122,7 +122,7 @@ fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
 
 #[test]
 fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
-    if is_basic() {
+    if needs_full("`basic` isolation does not rename what is planted") {
         return;
     }
     let fixture = Fixture::new();
@@ -135,7 +135,7 @@ fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
 
 #[test]
 fn a_protected_path_is_renamed_once_even_if_it_is_hidden_too() {
-    if is_basic() {
+    if needs_full("`basic` isolation neither renames nor hides a new path") {
         return;
     }
     let fixture = Fixture::new();
@@ -148,7 +148,7 @@ fn a_protected_path_is_renamed_once_even_if_it_is_hidden_too() {
 
 #[test]
 fn a_directory_that_is_made_anew_is_watched_anew() {
-    if is_basic() {
+    if needs_full("the watch is observed by the files that it hides, which takes mounts") {
         return;
     }
     let fixture = Fixture::new();
@@ -168,7 +168,9 @@ fn a_directory_that_is_made_anew_is_watched_anew() {
 
 #[test]
 fn the_watch_goes_on_without_inotify() {
-    if is_basic() || crate::common::lacks(&["strace"]) {
+    if needs_full("the watch is observed by the files that it hides, which takes mounts")
+        || crate::common::lacks(&["strace"])
+    {
         return;
     }
     for call in ["inotify_init1", "inotify_add_watch"] {

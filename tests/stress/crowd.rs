@@ -37,12 +37,13 @@ fn launches_by_the_dozen_leave_nothing_behind() {
     let fixture = project();
     let before = files(&fixture);
     let started = AtomicUsize::new(0);
+    let levels = levels();
     let launch = || {
         while let number = started.fetch_add(1, Ordering::Relaxed)
             && number < total
         {
             // This returns only when no process holds the output's descriptors any more.
-            let flags = ["--isolation", levels()[number % levels().len()]];
+            let flags = ["--isolation", levels[number % levels.len()]];
             let output = fixture.run(&flags, &format!("{MESSY}; echo {number}")).ok();
             assert_eq!(output, format!("{number}\n"));
         }

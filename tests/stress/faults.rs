@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use crate::common::{Fixture, SECRET, is_basic};
+use crate::common::{Fixture, SECRET, needs_full};
 use crate::project;
 use crate::tracer::{Call, Trace, trace};
 
@@ -88,9 +88,10 @@ fn fail_each_call(level: &str, guards: &str, allowed: &[&str]) {
 
 #[test]
 fn in_full_isolation() {
-    if !is_basic() {
-        fail_each_call("full", "[workspace]\nhide = ['*.pem']\nprotect = ['/Makefile']", &[]);
+    if needs_full("the faults go into the set-up of `full` isolation") {
+        return;
     }
+    fail_each_call("full", "[workspace]\nhide = ['*.pem']\nprotect = ['/Makefile']", &[]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The sandbox under load, under SIGKILL, and with each of its system calls failing.
 
+#![allow(clippy::unwrap_used)]
+
 #[path = "../common/mod.rs"]
 mod common;
 
@@ -11,11 +13,11 @@ mod floods;
 #[cfg(target_arch = "x86_64")]
 mod tracer;
 
-use common::{Fixture, is_basic};
+use common::{Fixture, part_needs_full};
 
 /// The levels that this pass of the suite may use.
 fn levels() -> &'static [&'static str] {
-    if is_basic() { &["basic"] } else { &["full", "basic"] }
+    if part_needs_full("the runs at `full` isolation") { &["basic"] } else { &["full", "basic"] }
 }
 
 /// A repository with something for each kind of guard, and a decoy key in the home directory.
