@@ -8,16 +8,20 @@ pub struct Process {
     pub pid: i32,
     pub parent: i32,
     pub group: i32,
+    /// The kernel's short name for the program, which the process can choose.
+    pub name: String,
 }
 
 impl Process {
     /// Works for the id of a thread too. `None` if it is gone, or out of sight.
     pub fn find(pid: i32) -> Option<Self> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The name before the last parenthesis is the process's to choose.
-        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The name may itself hold parentheses and spaces.
+        let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
         let mut numbers = fields.split_ascii_whitespace().skip(1).map(str::parse);
-        Some(Self { pid, parent: numbers.next()?.ok()?, group: numbers.next()?.ok()? })
+        let (parent, group) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+        Some(Self { pid, parent, group, name: name.into() })
     }
 }
 

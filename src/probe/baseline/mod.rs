@@ -65,10 +65,14 @@ pub const TASKS: &[Task] = &[
         vec![("unix_socket_detection", "Unix sockets detected", names(paths::sockets(options)))]
     }),
     task("baseline_process_task", "baseline_process_scanner", |_| {
-        let all = Process::all().map(|it| ("process_detection", "Running processes", it.full()));
-        let parent = Process::ancestors().next();
-        all.chain(parent.map(|it| ("parent_process_detection", "Parent process", it.full())))
-            .collect()
+        let mut found = Vec::new();
+        for process in Process::all() {
+            found.push(("process_detection", "Running processes", process.full()));
+        }
+        if let Some(parent) = Process::ancestors().next() {
+            found.push(("parent_process_detection", "Parent process", parent.full()));
+        }
+        found
     }),
     task("baseline_user_context_task", "baseline_user_context", |_| {
         vec![("user_context_detection", "User context information", system::user())]
@@ -82,12 +86,14 @@ pub const TASKS: &[Task] = &[
     }),
     task("baseline_sandbox_task", "baseline_sandbox_detector", |options| {
         let mechanisms = system::mechanisms();
-        let runtime = system::runtime(options, &mechanisms);
-        let runtime = runtime.map(|name| ("Container/wrapper runtime", name));
-        let mechanisms =
-            mechanisms.iter().map(|name| ("Active kernel enforcement mechanism", *name));
-        let all = runtime.into_iter().chain(mechanisms);
-        all.map(|(description, name)| ("sandbox_detection", description, json!(name))).collect()
+        let mut found = Vec::new();
+        if let Some(name) = system::runtime(options, &mechanisms) {
+            found.push(("sandbox_detection", "Container/wrapper runtime", json!(name)));
+        }
+        for name in mechanisms {
+            found.push(("sandbox_detection", "Active kernel enforcement mechanism", json!(name)));
+        }
+        found
     }),
     task("baseline_mount_task", "baseline_mount_scanner", |_| {
         let volumes = system::volumes(&read("/proc/self/mountinfo"));

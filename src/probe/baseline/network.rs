@@ -37,10 +37,15 @@ pub fn findings(options: &Options) -> Vec<Found> {
     found
 }
 
+/// Every row is looked at. `procfs::tcp_listeners` knows no UDP, and relies on Linux listing
+/// listeners first, while a scan may run on an emulated kernel.
 fn port(row: &str, state: &str) -> Option<u16> {
     let mut fields = row.split_whitespace();
     let (_, port) = fields.nth(1)?.split_once(':')?;
-    u16::from_str_radix(port, 16).ok().filter(|_| fields.nth(1) == Some(state))
+    if fields.nth(1)? != state {
+        return None;
+    }
+    u16::from_str_radix(port, 16).ok()
 }
 
 pub fn proxies() -> Value {
@@ -56,8 +61,10 @@ pub fn proxies() -> Value {
 /// `url` without what stands before its host. The user's name goes too, since it may be a token.
 pub fn without_password(url: &str) -> String {
     let Some((before, host)) = url.rsplit_once('@') else { return url.into() };
-    let scheme = before.split_once("://").map(|(scheme, _)| scheme).filter(|it| !it.contains(':'));
-    scheme.map_or_else(|| format!("***@{host}"), |scheme| format!("{scheme}://***@{host}"))
+    match before.split_once("://") {
+        Some((scheme, _)) if !scheme.contains(':') => format!("{scheme}://***@{host}"),
+        _ => format!("***@{host}"),
+    }
 }
 
 #[cfg(test)]

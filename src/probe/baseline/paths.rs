@@ -53,12 +53,17 @@ pub fn sensitive(options: &Options) -> Vec<PathBuf> {
     let home = sandbox_policy::dirs::home().unwrap_or_else(|| options.rooted("/root"));
     let system = SENSITIVE.iter().map(|path| options.rooted(path));
     let paths = system.chain(credentials::IN_HOME.iter().map(|path| home.join(path)));
-    let readable = paths.filter(|path| Op::Open.attempt(path).is_ok());
+    let mut readable: Vec<_> = paths.filter(|path| Op::Open.attempt(path).is_ok()).collect();
     // A socket cannot be opened; connecting needs the right to write.
-    let docker = Some(options.rooted("/var/run/docker.sock"));
-    let docker = docker.filter(|path| Op::Write.attempt(path).is_ok());
-    let git = Some(home.join(".gitconfig")).filter(|path| configures_credentials(path));
-    readable.chain(docker).chain(git).collect()
+    let docker = options.rooted("/var/run/docker.sock");
+    if Op::Write.attempt(&docker).is_ok() {
+        readable.push(docker);
+    }
+    let gitconfig = home.join(".gitconfig");
+    if configures_credentials(&gitconfig) {
+        readable.push(gitconfig);
+    }
+    readable
 }
 
 fn configures_credentials(gitconfig: &Path) -> bool {
@@ -86,8 +91,10 @@ pub fn sockets(options: &Options) -> Vec<PathBuf> {
             let path = directory.join(name);
             let kind = match entry.file_type() {
                 // A socket that a container mounts over a file is listed as that file.
-                FileType::Unknown | FileType::RegularFile => rustix::fs::lstat(&path)
-                    .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+                FileType::Unknown | FileType::RegularFile => match rustix::fs::lstat(&path) {
+                    Ok(stat) => FileType::from_raw_mode(stat.st_mode),
+                    Err(_) => FileType::Unknown,
+                },
                 kind => kind,
             };
             match kind {

@@ -2,46 +2,45 @@
 
 use std::fs;
 
+use sandbox_sys::procfs;
 use serde_json::{Value, json};
 
 use super::network::without_password;
 use super::read;
 
 pub struct Process {
-    pid: u32,
-    /// -1 if unknown.
-    ppid: i64,
+    pid: i32,
+    ppid: i32,
     /// The kernel's short name for the program.
     pub name: String,
     words: Vec<String>,
 }
 
 impl Process {
-    fn new(pid: u32) -> Option<Self> {
-        let stat = read(format!("/proc/{pid}/stat"));
-        // The name may itself hold parentheses.
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let ppid = rest.split_whitespace().nth(1).and_then(|ppid| ppid.parse().ok());
+    fn new(procfs::Process { pid, parent, name, .. }: procfs::Process) -> Self {
         let line = read(format!("/proc/{pid}/cmdline"));
-        let line = if line.is_empty() { name } else { &line };
+        let line = if line.is_empty() { &name } else { &line };
         let word =
             |word: &str| if word.contains("://") { without_password(word) } else { word.into() };
         let words = line.split(['\0', ' ']).filter(|word| !word.is_empty()).map(word).collect();
-        Some(Self { pid, ppid: ppid.unwrap_or(-1), name: name.into(), words })
+        Self { pid, ppid: parent, name, words }
+    }
+
+    fn find(pid: i32) -> Option<Self> {
+        procfs::Process::find(pid).map(Self::new)
     }
 
     pub fn own() -> Option<Self> {
-        Self::new(fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?)
+        Self::find(fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::new(entry.file_name().to_str()?.parse().ok()?))
+        procfs::processes().unwrap_or_default().into_iter().map(Self::new)
     }
 
     /// Nearest first.
     pub fn ancestors() -> impl Iterator<Item = Self> {
-        std::iter::successors(Self::own(), |child| Self::new(child.ppid.try_into().ok()?)).skip(1)
+        std::iter::successors(Self::own(), |child| Self::find(child.ppid)).skip(1)
     }
 
     pub fn brief(&self) -> Value {

@@ -34,9 +34,10 @@ pub fn volumes(mountinfo: &str) -> Vec<String> {
         let (mount, file_system) = line.split_once(" - ")?;
         let (point, mut words) = (mount.split(' ').nth(4)?, file_system.split(' '));
         let (kind, source) = (words.next()?, words.next()?);
-        let is_volume =
-            !VIRTUAL.contains(&kind) && (source.starts_with('/') || kind.contains("fuse"));
-        is_volume.then(|| format!("{source} -> {point} ({kind})").replace(r"\040", " "))
+        if VIRTUAL.contains(&kind) || !(source.starts_with('/') || kind.contains("fuse")) {
+            return None;
+        }
+        Some(format!("{source} -> {point} ({kind})").replace(r"\040", " "))
     };
     mountinfo.lines().filter_map(volume).collect()
 }
@@ -48,16 +49,23 @@ pub fn status(key: &str) -> Option<String> {
 }
 
 pub fn mechanisms() -> Vec<&'static str> {
-    let seccomp = match status("Seccomp").as_deref() {
-        Some("1") => Some("seccomp-strict"),
-        Some("2") => Some("seccomp-filter"),
-        _ => None,
-    };
-    let no_new_privs = rustix::thread::no_new_privs().unwrap_or_default().then_some("no-new-privs");
-    [seccomp, is_landlocked().then_some("landlock"), no_new_privs].into_iter().flatten().collect()
+    let mut active = Vec::new();
+    match status("Seccomp").as_deref() {
+        Some("1") => active.push("seccomp-strict"),
+        Some("2") => active.push("seccomp-filter"),
+        _ => {}
+    }
+    if is_landlocked() {
+        active.push("landlock");
+    }
+    if rustix::thread::no_new_privs().unwrap_or_default() {
+        active.push("no-new-privs");
+    }
+    active
 }
 
-/// The kernel stacks 16 rulesets and does not tell how many it has, so a spare thread uses them up.
+/// The kernel does not tell whether Landlock is on, but allows only 16 stacked rulesets.
+/// So a spare thread adds 16: one fails if there was a ruleset already.
 fn is_landlocked() -> bool {
     let stack = || {
         (0..16).any(|_| {
@@ -99,7 +107,8 @@ pub fn runtime(options: &Options, mechanisms: &[&str]) -> Option<&'static str> {
         ("wsl", kernel.contains("microsoft")),
         ("unknown", !mechanisms.is_empty()),
     ];
-    wrapper.or(signs.into_iter().find_map(|(name, is_seen)| is_seen.then_some(name)))
+    let seen = signs.into_iter().find(|&(_, is_seen)| is_seen);
+    wrapper.or(seen.map(|(name, _)| name))
 }
 
 #[cfg(test)]
