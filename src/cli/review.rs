@@ -87,13 +87,16 @@ pub fn main(args: Args) -> ExitCode {
     }
 }
 
-/// Whether the reader of our output has seen enough.
+/// Whether the reader of our output has closed it, as `head` does.
 fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn execute(verb: Verb) -> Outcome {
-    let helper = matches!(verb, Verb::Apply { .. }).then(AttributeHelper::start).transpose()?;
+    let helper = match verb {
+        Verb::Apply { .. } => Some(AttributeHelper::start()?),
+        _ => None,
+    };
     review::gain_access_to_own_files();
     let store = Store::open()?;
     // Chosen before recovery: if that finishes the newest review, an older one must not take its place.
@@ -149,7 +152,9 @@ fn recover(store: &Store) -> Outcome<Vec<String>> {
             }
             Ok(Recovered::Finished { pending }) => {
                 say(format_args!("finished an interrupted apply of review {id}"));
-                finished.extend((pending == 0).then_some(id));
+                if pending == 0 {
+                    finished.push(id);
+                }
             }
             Err(error) => {
                 say(format_args!("cannot finish an interrupted apply of review {id}: {error}"))
@@ -161,7 +166,9 @@ fn recover(store: &Store) -> Outcome<Vec<String>> {
 
 fn list(store: &Store, json: bool) -> Outcome {
     let (reviews, errors) = store.list()?;
-    errors.iter().for_each(say);
+    for error in errors {
+        say(error);
+    }
     let mut out = io::stdout().lock();
     let mut rows = Vec::new();
     for review in &reviews {
@@ -207,7 +214,9 @@ fn from_workspace(workspace: &Path, path: &Path) -> PathBuf {
     let mut absolute = PathBuf::new();
     for part in here.as_deref().unwrap_or(workspace).join(path).components() {
         match part {
-            Component::ParentDir => drop(absolute.pop()),
+            Component::ParentDir => {
+                absolute.pop();
+            }
             _ => absolute.push(part),
         }
     }

@@ -75,7 +75,10 @@ pub fn version() -> ExitCode {
 }
 
 fn print(text: String) -> ExitCode {
-    std::io::stdout().write_all(text.as_bytes()).map_or(ExitCode::from(2), |()| ExitCode::SUCCESS)
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::from(2),
+    }
 }
 
 /// `config` is the flag as it was given before the subcommand.
@@ -99,7 +102,10 @@ fn scan(args: &Args) -> Result<bool, String> {
     if !args.root.is_dir() {
         return Err(format!("--root: {} is not a directory", plain_path(&args.root)));
     }
-    let config = file.map(Config::load).transpose()?.unwrap_or_default();
+    let config = match file {
+        Some(file) => Config::load(file)?,
+        None => Config::default(),
+    };
     let options =
         Options { root: args.root.clone(), fast: args.fast, resolve: args.resolve.clone() };
     let mut findings: Vec<_> = tasks.iter().flat_map(|task| task.run(&options)).collect();
@@ -142,14 +148,16 @@ fn scan(args: &Args) -> Result<bool, String> {
 }
 
 pub fn warn(warnings: &[String]) {
-    warnings.iter().take(SHOWN).for_each(|warning| say(format_args!("warning: {warning}")));
+    for warning in warnings.iter().take(SHOWN) {
+        say(format_args!("warning: {warning}"));
+    }
     if warnings.len() > SHOWN {
         say(format_args!("and {} more warnings, in the JSON report", warnings.len() - SHOWN));
     }
 }
 
 fn save(path: &Path, json: &str) -> Result<(), String> {
-    // A confined program may have left a link under the name that everybody knows.
+    // The default name is predictable, so a confined program may have left a link there.
     let flags = if path == Path::new(DEFAULT_REPORT) { libc::O_NOFOLLOW } else { 0 };
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(true).mode(0o644).custom_flags(flags);

@@ -7,7 +7,8 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, raise};
 use sandbox_sys::process::is_ignored;
 
-/// Those that end a process and are no crash. A write past SIGXFSZ's limit then fails as others do.
+/// The signals that end a process, other than crashes. With SIGXFSZ blocked, a write past the
+/// file size limit returns an ordinary error.
 const ENDING: [Signal; 9] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGXFSZ];
 
@@ -32,7 +33,8 @@ impl Signals {
             let signal = set.wait()?;
             let _handling = handling.lock();
             close();
-            set.thread_unblock().and_then(|()| raise(signal))
+            set.thread_unblock()?;
+            raise(signal)
         };
         thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
     }

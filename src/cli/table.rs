@@ -13,7 +13,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const QUIET: Style = Style::new().dimmed();
 const HEADING: Style = Style::new().bold();
 
-/// A longer cell pushes its own row aside, and not every other.
+/// The widest a column gets. A longer cell shifts only the rest of its own row.
 const MAX_WIDTH: usize = 52;
 
 pub struct Table(Vec<Row>);
@@ -59,7 +59,7 @@ impl Table {
                 let _ = writeln!(text, "{:1$}{QUIET}{remark}{QUIET:#}", "", widths[0]);
             }
         }
-        // A reader that has gone away changes no verdict.
+        // A closed stdout must not change the exit status.
         let _ = writeln!(anstream::stdout(), "{text}{summary}");
     }
 }

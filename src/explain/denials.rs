@@ -61,7 +61,9 @@ impl Denials {
         match self.seen.get(&denial.subject) {
             Some((_, known)) if denial.routine.is_some() || known.routine.is_none() => {}
             None if self.seen.len() >= REMEMBERED => self.forgotten += 1,
-            _ => drop(self.seen.insert(denial.subject.clone(), (self.count, denial))),
+            _ => {
+                self.seen.insert(denial.subject.clone(), (self.count, denial));
+            }
         }
     }
 
@@ -74,13 +76,21 @@ impl Denials {
         }
     }
 
-    /// The command has made `path` after all. A file of its own is still not the one it tried to read.
+    /// Forgets the denials at `path`, which the command has created after all. For a file, denied
+    /// reads stay: the new file is not the one that the command tried to read.
     pub(super) fn retract(&mut self, path: &Path, is_dir: bool) {
         let at = |action| Subject::Path(path.into(), action);
-        let undone = self.seen.extract_if(at(Action::LookFor)..=at(Action::Remove), |subject, _| {
-            is_dir || matches!(subject, Subject::Path(_, action) if action.operation() != Operation::Read)
-        });
-        undone.for_each(drop);
+        let mut undone = Vec::new();
+        for (subject, _) in self.seen.range(at(Action::LookFor)..=at(Action::Remove)) {
+            if is_dir
+                || matches!(subject, Subject::Path(_, action) if action.operation() != Operation::Read)
+            {
+                undone.push(subject.clone());
+            }
+        }
+        for subject in undone {
+            self.seen.remove(&subject);
+        }
     }
 
     /// In the order in which they happened.
@@ -88,7 +98,7 @@ impl Denials {
         let mut list = Vec::new();
         let mut entries = self.seen.values().peekable();
         while let Some(entry) = entries.next() {
-            // A look is often only the step before the real thing, at that path or below it.
+            // Leave out a look-up that is followed by another denial at that path or below it.
             let next = entries.peek().map(|(_, next)| &next.subject);
             match (&entry.1.subject, next) {
                 (Subject::Path(path, Action::LookFor), Some(Subject::Path(next, _)))
@@ -103,17 +113,21 @@ impl Denials {
     /// What the list may lack, as sentences.
     pub fn blind_spots(&self) -> Vec<String> {
         let Self { forgotten, unreadable, untraced, .. } = self;
-        let untraced =
-            untraced.as_ref().map(|why| format!("{why}; paths and system calls were not seen"));
-        let unreadable = (*unreadable > 0).then(|| {
-            format!(
+        let mut spots = Vec::new();
+        if let Some(why) = untraced {
+            spots.push(format!("{why}; paths and system calls were not seen"));
+        }
+        if *unreadable > 0 {
+            spots.push(format!(
                 "{unreadable} calls were not seen, because a process closed its memory to tracing"
-            )
-        });
-        let forgotten = (*forgotten > 0).then(|| {
-            format!("{forgotten} denials came after the first {REMEMBERED}, and are left out")
-        });
-        [untraced, unreadable, forgotten].into_iter().flatten().collect()
+            ));
+        }
+        if *forgotten > 0 {
+            spots.push(format!(
+                "{forgotten} denials came after the first {REMEMBERED}, and are left out"
+            ));
+        }
+        spots
     }
 
     /// The message for the end of the run.
@@ -128,7 +142,7 @@ impl Denials {
                 (false, _) => "denied during the run:",
             });
         let groups = grouped(list);
-        // What ends a command comes last.
+        // Keep the latest: the denial that ended the command is among them.
         let skipped = groups.len().saturating_sub(LISTED);
         if skipped > 0 {
             let _ = write!(
@@ -139,17 +153,22 @@ impl Denials {
         for &(first, more) in &groups[skipped..] {
             let verdict = &first.verdict;
             let _ = write!(text, "\n  {}\n    {}", first.and(more), verdict.grounds());
-            let fix =
-                verdict.fix.as_ref().map_or("none; no policy changes this".into(), Fix::to_string);
-            let caution = verdict.caution.map(|caution| format!(" (careful: {caution})"));
-            let _ = write!(text, "\n    fix: {fix}{}", caution.unwrap_or_default());
+            match &verdict.fix {
+                Some(fix) => text += &format!("\n    fix: {fix}"),
+                None => text += "\n    fix: none; no policy changes this",
+            }
+            if let Some(caution) = verdict.caution {
+                let _ = write!(text, " (careful: {caution})");
+            }
         }
         if !routine.is_empty() {
             let names: BTreeSet<_> = routine.iter().filter_map(|denial| denial.routine).collect();
             let names = Vec::from_iter(names).join(", ");
             let _ = write!(text, "\n  refused, but programs usually do without: {names}");
         }
-        blind_spots.iter().for_each(|spot| _ = write!(text, "\n  {spot}"));
+        for spot in blind_spots {
+            let _ = write!(text, "\n  {spot}");
+        }
         text
     }
 }

@@ -26,7 +26,7 @@ impl Op {
         match (self, kind) {
             (Self::Stat, _) => Ok(()),
             (Self::Readdir, _) => list(path)?.next().transpose().map(drop),
-            // A real attempt would be noticed at the other end, so the file's mode has to answer.
+            // The process at the other end would notice a real attempt, so only check the mode.
             (Self::Open, FileType::Fifo) => permits(path, Access::READ_OK),
             (Self::Write, FileType::Fifo | FileType::Socket) => permits(path, Access::WRITE_OK),
             (Self::Open, _) => open(path, OFlags::RDONLY).map(drop),
@@ -73,10 +73,10 @@ impl Reach {
 pub fn open(path: &Path, flags: OFlags) -> Result<OwnedFd> {
     let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     // Only its owner may ask that a file's access time be kept.
-    rustix::fs::open(path, flags | OFlags::NOATIME, Mode::empty()).or_else(|errno| match errno {
-        Errno::PERM => rustix::fs::open(path, flags, Mode::empty()),
-        _ => Err(errno),
-    })
+    match rustix::fs::open(path, flags | OFlags::NOATIME, Mode::empty()) {
+        Err(Errno::PERM) => rustix::fs::open(path, flags, Mode::empty()),
+        opened => opened,
+    }
 }
 
 pub fn list(path: &Path) -> Result<Dir> {
@@ -90,8 +90,8 @@ fn permits(path: &Path, access: Access) -> Result<()> {
 /// Creates a file that has no name and can never get one.
 fn create_in(directory: &Path) -> Result<()> {
     match open(directory, OFlags::TMPFILE | OFlags::WRONLY | OFlags::EXCL) {
-        // This file system has no such files. A hard link to a directory never comes about, and
-        // the kernel asks Landlock before it says so, provided that the directory is ours.
+        // This file system lacks O_TMPFILE, so try to hard-link the directory. That always fails,
+        // but if we own the directory, EPERM comes only after Landlock has allowed the write.
         Err(Errno::OPNOTSUPP) => {
             match rustix::fs::link(directory.join("."), directory.join(".sandbox-scan")) {
                 Err(Errno::PERM) => Ok(()),

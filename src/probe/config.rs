@@ -113,7 +113,9 @@ impl Config {
 
         let mut config = Self { name, ..Self::default() };
         let document = config.known(documents.next().unwrap_or_default());
-        config.identity = document.identity.map(|identity| config.known(identity));
+        if let Some(identity) = document.identity {
+            config.identity = Some(config.known(identity));
+        }
         let lists = config.known(document.custom_paths.unwrap_or_default());
         for (category, list) in [
             (Category::MustBlock, lists.must_block),
@@ -139,11 +141,14 @@ impl Config {
     /// A warning if the file was written for another user than the one who runs this.
     pub fn wrong_user(&self) -> Option<String> {
         let (identity, uid) = (self.identity.as_ref()?, nix::unistd::geteuid());
-        let named = || user(identity.sandbox_user.as_ref()?);
-        let expected = identity.sandbox_uid.or_else(|| Some(named()?.uid.as_raw()))?;
-        (expected != uid.as_raw()).then(|| {
-            format!("{} is written for uid {expected}, but this runs as uid {uid}", self.name)
-        })
+        let expected = match identity.sandbox_uid {
+            Some(expected) => expected,
+            None => user(identity.sandbox_user.as_ref()?)?.uid.as_raw(),
+        };
+        if expected == uid.as_raw() {
+            return None;
+        }
+        Some(format!("{} is written for uid {expected}, but this runs as uid {uid}", self.name))
     }
 
     fn known<T: Keys>(&mut self, mapping: Mapping<T>) -> T {

@@ -90,17 +90,16 @@ impl Expectation {
         self.ops(reach).iter().copied().filter(|&op| reach.allows(op) == self.blocks()).collect()
     }
 
-    /// A warning if this passes only for want of anything to block.
+    /// A warning if a `must_block` passes only because the path does not exist.
     pub fn proves_nothing(&self, reach: &Reach) -> Option<String> {
-        let is_empty =
-            self.category == Category::MustBlock && reach.missing && !self.entry.may_be_missing;
-        is_empty.then(|| {
-            format!(
-                "{}: {} passes only because it does not exist; if that is meant, add `stat_may_fail: true`",
-                self.entry.place,
-                plain_path(&self.path),
-            )
-        })
+        if self.category != Category::MustBlock || !reach.missing || self.entry.may_be_missing {
+            return None;
+        }
+        Some(format!(
+            "{}: {} passes only because it does not exist; if that is meant, add `stat_may_fail: true`",
+            self.entry.place,
+            plain_path(&self.path),
+        ))
     }
 
     pub fn findings(&self, reach: &Reach) -> Vec<Finding> {

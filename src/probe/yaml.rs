@@ -27,16 +27,19 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
     })
 }
 
-/// The parser blames a later line for what a paste from a web page brings along.
+/// Points out what a paste from a web page brings along, since the parser blames a later line.
 fn paste_hint(text: &str) -> String {
-    let hint = |(number, line): (usize, &str)| match line {
-        _ if line.starts_with("```") => Some(format!("\nRemove the code fence on line {number}")),
-        _ if line.contains('\u{a0}') => Some(format!(
-            "\nLine {number} has a no-break space, which YAML does not take for a space"
-        )),
-        _ => None,
-    };
-    (1..).zip(text.lines()).find_map(hint).unwrap_or_default()
+    for (number, line) in (1..).zip(text.lines()) {
+        if line.starts_with("```") {
+            return format!("\nRemove the code fence on line {number}");
+        }
+        if line.contains('\u{a0}') {
+            return format!(
+                "\nLine {number} has a no-break space, which YAML does not take for a space"
+            );
+        }
+    }
+    String::new()
 }
 
 /// A struct that is read from a mapping.

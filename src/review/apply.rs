@@ -28,7 +28,7 @@ use crate::workspace::sparse;
 
 pub(super) const JOURNAL: &str = "journal.json";
 pub(super) const STAGING_PREFIX: &str = ".sandbox-apply-";
-/// Up to this many steps are synced one by one, which does not wait for other programs' writes.
+/// Up to this many steps are synced one by one: `syncfs` also waits for other programs' writes.
 const FEW: usize = 64;
 
 pub struct Request<'a> {
@@ -63,9 +63,14 @@ struct Step {
 impl Store {
     /// Ends every apply that was interrupted, and returns each review's id with the outcome.
     pub fn recover(&self) -> Result<Vec<(String, Result<Recovered>)>> {
-        let interrupted =
-            self.ids()?.into_iter().filter(|id| self.has_journal(id) && !self.is_in_use(id));
-        Ok(interrupted.map(|id| (id.clone(), self.review(&id).and_then(Review::recover))).collect())
+        let mut outcomes = Vec::new();
+        for id in self.ids()? {
+            if self.has_journal(&id) && !self.is_in_use(&id) {
+                let outcome = self.review(&id).and_then(Review::recover);
+                outcomes.push((id, outcome));
+            }
+        }
+        Ok(outcomes)
     }
 }
 
@@ -110,9 +115,9 @@ impl Review {
         let ready = self.stage(&layers, &steps, request.helper, progress).and_then(|()| {
             // Copying takes time, in which the user may have saved a file.
             let mut late = changes.clone();
-            late.iter_mut().for_each(|change| {
-                change.conflict = !is_as_scanned(&layers[change.layer].real, change)
-            });
+            for change in &mut late {
+                change.conflict = !is_as_scanned(&layers[change.layer].real, change);
+            }
             self.refuse_conflicts(&late)?;
             self.save(JOURNAL, &steps)
         });
@@ -136,7 +141,7 @@ impl Review {
         }
     }
 
-    /// Once the renames have begun, the review is all that can make the tree whole again.
+    /// Refuses to drop a review whose renames have begun: only it can finish the half-changed tree.
     pub(super) fn refuse_stranding(&self) -> Result<()> {
         let steps: Vec<Step> = self.load(JOURNAL).ok().flatten().unwrap_or_default();
         if steps.is_empty() || self.layers().is_err() {
@@ -166,9 +171,10 @@ impl Review {
             return Err(Error(format!("the journal in {} is damaged", plain_path(&self.path))));
         }
         if steps.is_empty() {
-            return self.clean_up(&layers).map(|()| Recovered::RolledBack);
+            self.clean_up(&layers)?;
+            return Ok(Recovered::RolledBack);
         }
-        self.commit(&layers, &steps).map(|pending| Recovered::Finished { pending })
+        Ok(Recovered::Finished { pending: self.commit(&layers, &steps)? })
     }
 
     fn staging_name(&self) -> OsString {
@@ -184,11 +190,10 @@ impl Review {
         progress: &mut dyn FnMut(usize, usize),
     ) -> Result<()> {
         let name = self.staging_name();
-        for (index, layer) in layers
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| steps.iter().any(|step| step.layer == *index))
-        {
+        for (index, layer) in layers.iter().enumerate() {
+            if !steps.iter().any(|step| step.layer == index) {
+                continue;
+            }
             fs::mkdirat(&layer.real, &name, Mode::RWXU).cannot("write in", &layer.root)?;
             let staging = layer.real.subtree(&name).cannot("write in", &layer.root)?;
             for (number, step) in steps.iter().enumerate().filter(|(_, step)| step.layer == index) {
@@ -259,7 +264,7 @@ impl Review {
         let names: HashSet<_> = left.iter().map(|change| &change.name).collect();
         let outcome = |step: &Step| {
             let name = relative(self.workspace(), &layers[step.layer].root.join(&step.path.0));
-            let error = names.contains(&name).then_some("it is still pending");
+            let error = if names.contains(&name) { Some("it is still pending") } else { None };
             (name, error)
         };
         self.log("apply", steps.iter().map(outcome));
@@ -272,9 +277,10 @@ impl Review {
 
     fn remove_staging(&self, layers: &[Layer]) -> Result<()> {
         let name = self.staging_name();
-        layers.iter().try_for_each(|layer| {
-            remove_tree(&layer.real, &name).cannot("remove", &layer.root.join(&name))
-        })
+        for layer in layers {
+            remove_tree(&layer.real, &name).cannot("remove", &layer.root.join(&name))?;
+        }
+        Ok(())
     }
 
     fn clean_up(&self, layers: &[Layer]) -> Result<()> {
@@ -329,7 +335,7 @@ impl Step {
         let mut replaced = None;
         if is_file(self.old) && is_file(self.new) {
             replaced = match real.file(path) {
-                // One that is gone or closed is a conflict, or has nothing that we could keep.
+                // A missing file is a conflict later. An unreadable one loses its attributes.
                 Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => None,
                 opened => Some(opened?),
             };
@@ -353,7 +359,7 @@ impl Step {
             return Ok(());
         }
         let (parent, name) = real.parent(&self.path.0)?;
-        let expected = self.old.filter(|_| !Change::clears(self.old, self.new));
+        let expected = if Change::clears(self.old, self.new) { None } else { self.old };
         if !Node::is_untouched(expected, parent.node(name)?) {
             return Err(io::Error::other("it changed outside the sandbox during the apply"));
         }
@@ -380,14 +386,18 @@ fn is_as_scanned(real: &Tree, change: &Change) -> bool {
 /// The review is about to forget these changes, so they must be on the disk.
 fn sync(layers: &[Layer], steps: &[Step]) -> Result<()> {
     if steps.len() > FEW {
-        return layers
-            .iter()
-            .try_for_each(|layer| fs::syncfs(&layer.real).cannot("sync", &layer.root));
+        for layer in layers {
+            fs::syncfs(&layer.real).cannot("sync", &layer.root)?;
+        }
+        return Ok(());
     }
-    steps.iter().try_for_each(|step| match layers[step.layer].real.parent(&step.path.0) {
-        Ok((parent, _)) => fs::fsync(parent).cannot("sync", &layers[step.layer].root),
-        Err(_) => Ok(()),
-    })
+    for step in steps {
+        let layer = &layers[step.layer];
+        if let Ok((parent, _)) = layer.real.parent(&step.path.0) {
+            fs::fsync(parent).cannot("sync", &layer.root)?;
+        }
+    }
+    Ok(())
 }
 
 /// The changes at and below `paths`, and the new directories that lead to them.

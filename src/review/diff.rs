@@ -17,7 +17,7 @@ const MAX_LINES: usize = 4_000_000;
 /// One change as text. It is not escaped for a terminal.
 #[derive(Default)]
 pub struct FileDiff {
-    /// Empty where git's format has no words for the change.
+    /// Empty if git's format cannot express the change.
     pub text: Vec<u8>,
     pub binary: bool,
     pub added: usize,
@@ -40,11 +40,11 @@ impl Differ {
             return Ok(diff);
         }
         let layer = &self.0[change.layer];
-        let side = |tree: &Tree, node: Option<Node>| {
-            let node = node.filter(|node| matches!(node.kind, Kind::File | Kind::Link));
-            node.map(|node| Side::read(tree, &change.path, node))
-                .transpose()
-                .cannot("read", &change.name)
+        let side = |tree: &Tree, node: Option<Node>| match node {
+            Some(node) if matches!(node.kind, Kind::File | Kind::Link) => {
+                Side::read(tree, &change.path, node).map(Some).cannot("read", &change.name)
+            }
+            _ => Ok(None),
         };
         match (side(&layer.real, change.old)?, side(&layer.upper, change.new)?) {
             (None, None) => {}
@@ -100,7 +100,8 @@ impl FileDiff {
             }
             _ => Ok(()),
         };
-        let (a, b) = (old.map_or("/dev/null", |_| &a), new.map_or("/dev/null", |_| &b));
+        let a = if old.is_some() { &a } else { "/dev/null" };
+        let b = if new.is_some() { &b } else { "/dev/null" };
         let mut hunks = Vec::new();
         match (text(old), text(new)) {
             _ if old.zip(new).is_some_and(|(old, new)| old.has_contents_of(new)) => {}
@@ -126,9 +127,13 @@ impl FileDiff {
 }
 
 fn text(side: Option<&Side>) -> Option<&[u8]> {
-    let lines = |contents: &[u8]| contents.iter().filter(|&&byte| byte == b'\n').count();
-    let is_text = |contents: &&[u8]| !patch::is_binary(contents) && lines(contents) <= MAX_LINES;
-    side.map_or(Some(&[]), |side| side.contents.as_deref().filter(is_text))
+    let Some(side) = side else { return Some(&[]) };
+    let contents = side.contents.as_deref()?;
+    if patch::is_binary(contents) {
+        return None;
+    }
+    let lines = contents.iter().filter(|&&byte| byte == b'\n').count();
+    if lines > MAX_LINES { None } else { Some(contents) }
 }
 
 /// A name as git writes it: in C quotes unless it is all printable ASCII.

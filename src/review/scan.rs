@@ -62,9 +62,11 @@ impl Change {
 
     /// The program that would later take commands from the new file.
     pub fn run_later_by(&self) -> Option<&'static str> {
-        self.new
-            .filter(|new| !new.is_dir() && self.refusal.is_none())
-            .and_then(|new| run_later_by(&self.name, new.kind))
+        let new = self.new?;
+        if new.is_dir() || self.refusal.is_some() {
+            return None;
+        }
+        run_later_by(&self.name, new.kind)
     }
 
     /// Whether the old entry must go before the new one, if any, can be put in its place.
@@ -121,20 +123,29 @@ impl Review {
 
 impl Walk<'_> {
     fn directory(&mut self, visit: &Visit) -> io::Result<()> {
-        let open =
-            |tree: &Tree, exists: bool| exists.then(|| tree.subtree(&visit.path)).transpose();
-        let (upper, real) =
-            (open(&self.layer.upper, visit.in_upper)?, open(&self.layer.real, visit.in_real)?);
-        let opaque = visit.opaque || upper.as_ref().map_or(Ok(true), is_opaque)?;
+        let open = |tree: &Tree, exists: bool| {
+            if exists { tree.subtree(&visit.path).map(Some) } else { Ok(None) }
+        };
+        let upper = open(&self.layer.upper, visit.in_upper)?;
+        let real = open(&self.layer.real, visit.in_real)?;
+        let opaque = match &upper {
+            Some(upper) => visit.opaque || is_opaque(upper)?,
+            None => true,
+        };
         let mut names = BTreeSet::new();
-        for tree in upper.iter().chain(real.iter().filter(|_| opaque)) {
-            names.extend(tree.names()?);
+        if let Some(upper) = &upper {
+            names.extend(upper.names()?);
+        }
+        if opaque && let Some(real) = &real {
+            names.extend(real.names()?);
         }
         for name in names {
-            let look =
-                |tree: &Option<Tree>| tree.as_ref().map_or(Ok(None), |tree| tree.node(&name));
-            let (old, new) =
-                (look(&real)?, look(&upper)?.filter(|node| node.kind != Kind::Whiteout));
+            let look = |tree: &Option<Tree>| match tree {
+                Some(tree) => tree.node(&name),
+                None => Ok(None),
+            };
+            let old = look(&real)?;
+            let new = look(&upper)?.filter(|node| node.kind != Kind::Whiteout);
             self.entry(visit.path.join(&name), old, new, opaque)?;
         }
         Ok(())
@@ -154,7 +165,9 @@ impl Walk<'_> {
         if path.as_os_str().len() <= MAX_PATH && self.is_same(&path, old, new)? {
             let hides_entries =
                 opaque || (below.in_upper && is_opaque(&self.layer.upper.subtree(&path)?)?);
-            self.scan.redundant.extend((!hides_entries).then_some((self.index, path)));
+            if !hides_entries {
+                self.scan.redundant.push((self.index, path));
+            }
         } else {
             refusal = self.refusal(&path, old, new);
             let name = self.prefix.join(&path);
@@ -174,7 +187,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Opening a file for writing copies it up, so only contents can tell.
+    /// Compares contents, because the overlay copies up any file that is merely opened for writing.
     fn is_same(&self, path: &Path, old: Option<Node>, new: Option<Node>) -> io::Result<bool> {
         let (Some(old), Some(new)) = (old, new) else { return Ok(old.is_none() && new.is_none()) };
         if (old.kind, old.mode) != (new.kind, new.mode)
@@ -208,8 +221,10 @@ impl Walk<'_> {
             Some("its name is reserved")
         } else if new.is_some_and(|new| new.kind == Kind::Special) {
             Some("it is a FIFO, socket or device")
+        } else if path.as_os_str().len() > MAX_PATH {
+            Some("its path is too long")
         } else {
-            (path.as_os_str().len() > MAX_PATH).then_some("its path is too long")
+            None
         }
     }
 }

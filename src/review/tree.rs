@@ -72,7 +72,7 @@ impl Node {
     pub(super) fn is_untouched(then: Option<Node>, now: Option<Node>) -> bool {
         let (Some(then), Some(now)) = (then, now) else { return then.is_none() && now.is_none() };
         let identity = |node: Node| (node.inode, node.size, node.modified);
-        // Replacing one name of a file moves the change time that its other names see.
+        // With several hard links, replacing one of them alters the change time of the others.
         let is_same_file =
             identity(then) == identity(now) && (then.changed == now.changed || then.links > 1);
         (then.kind, then.mode) == (now.kind, now.mode) && (then.is_dir() || is_same_file)

@@ -132,14 +132,11 @@ impl Audit {
             // A FIFO with no reader must fail, not hang.
             options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY);
         }
-        let opened = options.open(path).and_then(|file| match file.metadata()?.is_file() {
-            true => Ok(file),
-            false => Err(io::Error::other("it is not a regular file")),
-        });
-        let file = opened.map_err(|error| {
-            let cause = match path.is_symlink() {
-                true => "it is a symbolic link; name the file itself".into(),
-                false => error.to_string(),
+        let file = options.open(path).and_then(require_regular).map_err(|error| {
+            let cause = if path.is_symlink() {
+                "it is a symbolic link; name the file itself".into()
+            } else {
+                error.to_string()
             };
             let path = text::plain_path(path);
             io::Error::new(error.kind(), format!("cannot open the audit log {path}: {cause}"))
@@ -149,7 +146,10 @@ impl Audit {
 
     /// [`Self::open`] if there is a path, and otherwise the log that records nothing.
     pub fn open_if(path: Option<impl AsRef<Path>>) -> io::Result<Self> {
-        path.map_or_else(|| Ok(Self::default()), Self::open)
+        match path {
+            Some(path) => Self::open(path),
+            None => Ok(Self::default()),
+        }
     }
 
     /// Appends `record`. If the log cannot take it, stderr says so, once for each outage.
@@ -157,14 +157,23 @@ impl Audit {
         let Some(log) = &self.0 else { return };
         let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
         let result = append(&mut log.file, record);
-        if let (Err(error), false) = (&result, log.is_failing) {
+        if let Err(error) = &result
+            && !log.is_failing
+        {
             text::say(format_args!("the audit log is losing records: {error}"));
         }
         log.is_failing = result.is_err();
     }
 }
 
-/// The kernel keeps one appending `write` whole, so writers need no lock that a reader could hold.
+fn require_regular(file: File) -> io::Result<File> {
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(file)
+}
+
+/// One appending `write` is atomic. A file lock is avoided, because any reader could hold it.
 fn append(file: &mut File, record: &Record) -> io::Result<()> {
     let mut line = serde_json::to_vec(record)?;
     line.push(b'\n');
@@ -215,7 +224,9 @@ mod tests {
             for _ in 0..8 {
                 scope.spawn(|| {
                     let audit = Audit::open(&path).unwrap();
-                    (0..50).for_each(|_| audit.record(&Record::new("write").path(&name)));
+                    for _ in 0..50 {
+                        audit.record(&Record::new("write").path(&name));
+                    }
                 });
             }
         });

@@ -61,13 +61,14 @@ pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>)
 
 /// Rewords serde's message for an unknown key or value, and adds the nearest known one.
 pub fn reword(message: &str) -> String {
-    let kinds = [("unknown field `", "key"), ("unknown variant `", "value")];
-    let unknown = kinds.iter().find_map(|(start, kind)| Some((kind, message.strip_prefix(start)?)));
-    let Some((kind, (word, expected))) =
-        unknown.and_then(|(kind, rest)| Some((kind, rest.rsplit_once("`, expected ")?)))
-    else {
+    let (kind, rest) = if let Some(rest) = message.strip_prefix("unknown field `") {
+        ("key", rest)
+    } else if let Some(rest) = message.strip_prefix("unknown variant `") {
+        ("value", rest)
+    } else {
         return plain(message);
     };
+    let Some((word, expected)) = rest.rsplit_once("`, expected ") else { return plain(message) };
     let nearest = suggestion(word, expected.split('`').skip(1).step_by(2));
     format!("unknown {kind} `{}`{nearest} (expected {expected})", plain(word))
 }

@@ -37,7 +37,8 @@ impl Policy {
     /// Lays on the built-in policy `name`, and says whether there is one.
     pub fn add_builtin(&mut self, name: &str) -> Result<bool, Error> {
         let Some(source) = builtin_source(name) else { return Ok(false) };
-        Loader::new(self, None).apply(source).map(|()| true)
+        Loader::new(self, None).apply(source)?;
+        Ok(true)
     }
 
     /// Lays on the policy in `workspace`, if it has one. The user must have trusted it.
@@ -119,7 +120,8 @@ impl<'a> Loader<'a> {
             return read(&directory.join(reference), from_user).map_err(located);
         }
         let own = dirs::policies().map(|directory| directory.join(format!("{name}.toml")));
-        // A user's policy may extend the built-in one that it shadows; built-in ones stay among themselves.
+        // A user's policy that extends its own name means the built-in one of that name.
+        // A built-in policy extends only built-in ones.
         let may_be_own = |own: &Path| {
             self.chain
                 .last()

@@ -60,11 +60,14 @@ impl Policy {
         }
         self.exec.allow.extend(from.each(file.exec.allow, program_name)?);
 
-        self.rpc.access = file.rpc.access.map(|access| access.value).or(self.rpc.access);
+        if let Some(access) = file.rpc.access {
+            self.rpc.access = Some(access.value);
+        }
         self.rpc.confirm.extend(file.rpc.confirm.iter().map(|operation| operation.value));
         if let Some(command) = file.rpc.confirm_command {
-            let named =
-                |words: Vec<String>| (!words.is_empty()).then_some(words).ok_or("name a program");
+            let named = |words: Vec<String>| {
+                if words.is_empty() { Err("name a program") } else { Ok(words) }
+            };
             self.rpc.confirm_command = Some(from.one(command, named)?.value);
         }
 
@@ -96,7 +99,9 @@ impl Policy {
         );
         let ports: Vec<Sourced<u16>> = from.each(theirs.publish, above_zero)?;
         ours.publish.extend(ports.iter().map(|port| port.value));
-        ours.unrestricted = theirs.unrestricted.map_or(ours.unrestricted, |shared| shared.value);
+        if let Some(unrestricted) = theirs.unrestricted {
+            ours.unrestricted = unrestricted.value;
+        }
         for credential in theirs.credentials {
             let env = from.one(credential.env, variable_name)?;
             let format =
@@ -195,11 +200,18 @@ fn parse<T: FromStr<Err: Display>>(text: String) -> Result<T, String> {
 }
 
 fn above_zero<T: Into<U>, U: Default + PartialEq>(number: T) -> Result<U, &'static str> {
-    Some(number.into()).filter(|number| *number != U::default()).ok_or("this must be above zero")
+    let number = number.into();
+    if number == U::default() {
+        return Err("this must be above zero");
+    }
+    Ok(number)
 }
 
 fn without_nul(text: String) -> Result<String, String> {
-    Some(text).filter(|text| !text.contains('\0')).ok_or("this cannot hold a NUL character".into())
+    if text.contains('\0') {
+        return Err("this cannot hold a NUL character".into());
+    }
+    Ok(text)
 }
 
 /// Checks the name of an environment variable, or a pattern for such names.
@@ -223,15 +235,17 @@ fn program_name(name: String) -> Result<String, String> {
 }
 
 fn header_name(name: String) -> Result<String, String> {
-    let valid = hyper::header::HeaderName::from_bytes(name.as_bytes()).is_ok();
-    valid
-        .then(|| name.clone())
-        .ok_or(format!("{name:?} is not a header's name, like \"x-api-key\""))
+    if hyper::header::HeaderName::from_bytes(name.as_bytes()).is_err() {
+        return Err(format!("{name:?} is not a header's name, like \"x-api-key\""));
+    }
+    Ok(name)
 }
 
 fn header_format(format: String) -> Result<String, &'static str> {
-    let valid = format.matches("{}").count() == 1 && !format.contains(char::is_control);
-    valid.then_some(format).ok_or("write one line with one `{}` for the secret, like \"Bearer {}\"")
+    if format.matches("{}").count() != 1 || format.contains(char::is_control) {
+        return Err("write one line with one `{}` for the secret, like \"Bearer {}\"");
+    }
+    Ok(format)
 }
 
 fn syscall(name: String) -> Result<Sysno, String> {

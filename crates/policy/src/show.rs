@@ -11,7 +11,9 @@ use super::{PathEntry, Policy, Sourced, word};
 pub fn as_toml(policy: &Policy) -> String {
     let mut out = Toml::default();
     out.value("isolation", Some(&policy.isolation), |level| quote(word(level)));
-    out.value("nested", Some(&policy.nested).filter(|nested| nested.value), bool::to_string);
+    if policy.nested.value {
+        out.value("nested", Some(&policy.nested), bool::to_string);
+    }
 
     let workspace = &policy.workspace;
     out.table("[workspace]");
@@ -46,20 +48,26 @@ pub fn as_toml(policy: &Policy) -> String {
     out.inline("publish", network.publish.iter().map(u16::to_string));
     out.line("unrestricted", network.unrestricted);
     out.table("[network.hosts]");
-    network.hosts.iter().for_each(|(name, address)| out.line(&quote(name), quote(address)));
+    for (name, address) in &network.hosts {
+        out.line(&quote(name), quote(address));
+    }
     for credential in &network.credentials {
         out.table("[[network.credentials]]");
         out.value("env", Some(credential), |credential| quote(&credential.env));
         out.line("header", quote(&credential.header));
         out.line("format", quote(&credential.format));
         out.line("upstream", quote(&credential.upstream));
-        credential.url_env.iter().for_each(|name| out.line("url_env", quote(name)));
+        if let Some(name) = &credential.url_env {
+            out.line("url_env", quote(name));
+        }
     }
 
     out.table("[env]");
     out.list("pass", &policy.env.pass, |name| quote(name));
     out.table("[env.set]");
-    policy.env.set.iter().for_each(|(name, value)| out.line(&quote(name), quote(value.display())));
+    for (name, value) in &policy.env.set {
+        out.line(&quote(name), quote(value.display()));
+    }
 
     out.table("[exec]");
     match &policy.exec.only {
@@ -69,7 +77,9 @@ pub fn as_toml(policy: &Policy) -> String {
     out.list("allow", &policy.exec.allow, |name| quote(name));
 
     out.table("[rpc]");
-    policy.rpc.access.iter().for_each(|access| out.line("access", quote(word(access))));
+    if let Some(access) = &policy.rpc.access {
+        out.line("access", quote(word(access)));
+    }
     out.inline("confirm", policy.rpc.confirm.iter().map(word).map(quote));
     out.inline("confirm_command", policy.rpc.confirm_command.iter().flatten().map(quote));
 
@@ -105,8 +115,10 @@ impl Toml {
     }
 
     fn line(&mut self, key: &str, value: impl Display) {
-        let heading = self.heading.take().map(|heading| format!("\n{heading}\n"));
-        let _ = writeln!(self.text, "{}{key} = {value}", heading.unwrap_or_default());
+        if let Some(heading) = self.heading.take() {
+            let _ = writeln!(self.text, "\n{heading}");
+        }
+        let _ = writeln!(self.text, "{key} = {value}");
     }
 
     fn value<T>(&mut self, key: &str, value: Option<&Sourced<T>>, show: impl Fn(&T) -> String) {

@@ -1,7 +1,7 @@
 //! The policy that `sandbox policy init` writes, fitted to what the project holds.
 //!
-//! It is trusted at once, and the project may be a stranger's. So files decide only by their
-//! names, and only for built-in toolchains and for more protection.
+//! It is trusted at once, and the project may be a stranger's. So only the names of its files are
+//! used, and they can only select built-in toolchains or add protection.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -80,9 +80,10 @@ pub fn starter(workspace: &Path, can_guard: bool) -> String {
     let extends = list("extends", toolchains, true, r#"["rust", "node", "python", "go", "c"]"#);
     let hide = list("hide", hide, can_guard, r#"["*.pem", "secrets/"]"#);
     let protect = list("protect", protect, can_guard, r#"["/Makefile"]"#);
-    let note = match can_guard {
-        true => "",
-        false => "# These two need `full` isolation, which `sandbox doctor` helps to switch on.\n",
+    let note = if can_guard {
+        ""
+    } else {
+        "# These two need `full` isolation, which `sandbox doctor` helps to switch on.\n"
     };
     format!(
         r#"# The sandbox policy of this project, laid on top of the default one and the agent's own.

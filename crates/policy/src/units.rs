@@ -22,12 +22,13 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         "" | "B" => Some(1),
         _ => UNITS.iter().find(|(name, _)| is_named(name)).map(|&(_, factor)| factor),
     };
-    let bytes =
-        number.trim().parse::<f64>().ok().zip(factor).map(|(count, factor)| count * factor as f64);
-    let bytes = bytes.filter(|bytes| (1.0..(1u64 << 62) as f64).contains(bytes));
-    bytes
-        .map(|bytes| bytes as u64)
-        .ok_or(format!("`{text}` is not a size above zero, such as \"512MiB\" or \"4GiB\""))
+    if let (Ok(count), Some(factor)) = (number.trim().parse::<f64>(), factor) {
+        let bytes = count * factor as f64;
+        if (1.0..(1u64 << 62) as f64).contains(&bytes) {
+            return Ok(bytes as u64);
+        }
+    }
+    Err(format!("`{text}` is not a size above zero, such as \"512MiB\" or \"4GiB\""))
 }
 
 /// Writes `bytes` in the largest unit that divides it.
@@ -44,10 +45,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
-    let duration = duration.filter(|duration| !duration.is_zero() && *duration <= TEN_YEARS);
-    duration.ok_or(format!(
-        "`{text}` is not a duration above zero and up to ten years, such as \"30s\" or \"10m\""
-    ))
+    match duration {
+        Some(duration) if !duration.is_zero() && duration <= TEN_YEARS => Ok(duration),
+        _ => Err(format!(
+            "`{text}` is not a duration above zero and up to ten years, such as \"30s\" or \"10m\""
+        )),
+    }
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ impl Workspace {
         let plan = || {
             let append = self.plan_append(path, text.as_bytes())?;
             match check_encoding(&append.place, text) {
-                // A log that may only be written cannot be judged.
+                // The encoding of a write-only log cannot be checked.
                 Ok(()) | Err(Error::PermissionDenied { .. }) => Ok(append),
                 Err(error) => Err(error),
             }
@@ -86,7 +86,8 @@ impl Change for Append<'_> {
         let (file, stat) = place.dir.open_to_append(&place.name).at(&place.path)?;
         check_regular(&stat, &place.path)?;
         let mut transaction = Transaction::new(shared);
-        // Another name for the file may be protected or outside, and a setuid bit must go.
+        // Replace the file if writing in place would also change another name of it, which may be
+        // protected or outside, or would keep a setuid bit.
         if stat.has_other_names || (stat.mode > 0o777 && drop_privilege(&file, stat.mode).is_err())
         {
             drop(file);

@@ -54,16 +54,16 @@ impl Attributes {
         })
     }
 
-    /// Those of a copy. Where it replaces a file, it is open only to whom both were.
+    /// The attributes of a copy. One that replaces a file grants only what both files granted.
     pub fn for_copy(mut self, replaced: Option<Self>) -> Self {
         let Some(mut replaced) = replaced else {
-            // The label is the new directory's to give.
+            // A new file gets its security label from its directory.
             self.extended.retain(|name, _| !name.starts_with(b"security."));
             return Self { inherits: true, ..self };
         };
         let is_same_group =
             self.group == replaced.group && self.extended.get(ACL) == replaced.extended.get(ACL);
-        // A group or an ACL's entry may have less than others do.
+        // The rights that everyone has. The group or an ACL entry may have fewer than "others".
         let mut everyone = self.mode >> 3 & self.mode & 0o007;
         for entry in self.extended.get(ACL).iter().flat_map(|acl| entries(acl)) {
             everyone &= u32::from(entry[2]);
@@ -104,15 +104,16 @@ impl Attributes {
     /// Gives them to a `file` that is new and still private. What cannot be kept is an error,
     /// but for an owner or a group that is not this user's to give.
     pub fn give_to(mut self, file: &File) -> io::Result<()> {
-        let _ = fchown(file, Some(self.user), Some(self.group))
-            .or_else(|_| fchown(file, None, Some(self.group)));
+        if fchown(file, Some(self.user), Some(self.group)).is_err() {
+            let _ = fchown(file, None, Some(self.group));
+        }
         let metadata = file.metadata()?;
         if metadata.gid() != self.group {
             if self.extended.contains_key(ACL) {
                 let problem = "its ACL cannot be kept, as you are not in its group; use `chgrp`";
                 return Err(io::Error::other(problem));
             }
-            // The members of both groups change sides, so each side keeps what both had.
+            // Users move between "group" and "others", so both keep only the rights they share.
             let common = self.mode >> 3 & self.mode & 0o007;
             self.mode = self.mode & 0o700 | common << 3 | common;
         }
@@ -154,7 +155,10 @@ pub fn pass_on_default_modes(from: &File, to: &File) -> io::Result<()> {
     let mut bare: Vec<u8> = acl.iter().copied().take(4).collect();
     let mask = entries(&acl).find(|entry| entry[0] == MASK);
     for entry in entries(&acl).filter(|entry| [OWNER, GROUP, OTHERS].contains(&entry[0])) {
-        let rights = mask.filter(|_| entry[0] == GROUP).unwrap_or(entry);
+        let rights = match mask {
+            Some(mask) if entry[0] == GROUP => mask,
+            _ => entry,
+        };
         bare.extend(entry[..2].iter().chain(&rights[2..]));
     }
     Ok(fsetxattr(to, DEFAULT_ACL, &bare, XattrFlags::empty())?)
@@ -179,7 +183,7 @@ fn with_mode(mut acl: Vec<u8>, mode: u32) -> Vec<u8> {
 
 fn extended(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
     let mut found = BTreeMap::new();
-    // Most files have none, and no name fits in one byte.
+    // Most files have none, so try before allocating. With any name, a one-byte buffer is an error.
     if matches!(flistxattr(file, &mut [0_u8; 1]), Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(found);
     }
@@ -190,7 +194,9 @@ fn extended(file: &File) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
             continue;
         }
         match fgetxattr(file, name, &mut value[..]) {
-            Ok(length) => drop(found.insert(name.into(), value[..length].into())),
+            Ok(length) => {
+                found.insert(name.into(), value[..length].into());
+            }
             Err(Errno::NODATA) => {}
             Err(error) => return Err(error.into()),
         }

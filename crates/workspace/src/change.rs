@@ -53,12 +53,17 @@ impl Workspace {
             [path] => record.clone().path(path),
             _ => record.clone(),
         };
-        match result.as_ref().map(|paths| paths.iter().map(PathBuf::as_path).collect::<Vec<_>>()) {
+        match &result {
             Ok(paths) if operation == Operation::Patch => {
-                paths.iter().for_each(|path| self.record(with_paths(&[path])));
+                for path in paths {
+                    self.record(with_paths(&[path]));
+                }
             }
-            Ok(paths) => self.record(with_paths(&paths)),
-            // Its reason quotes the file.
+            Ok(paths) => {
+                let paths: Vec<_> = paths.iter().map(PathBuf::as_path).collect();
+                self.record(with_paths(&paths));
+            }
+            // The reason quotes the file's contents, which the log must not hold.
             Err(Error::PatchFailed { .. }) => self.record(with_paths(named).failed("patch failed")),
             Err(error) => self.record(with_paths(named).failed(error)),
         }
@@ -84,7 +89,7 @@ impl Workspace {
             let operations = [vec![operation], change.also()].concat();
             let mut request = None;
             if let Some(&operation) = operations.iter().rfind(|&&it| consent.must_ask(it)) {
-                // Diffs can be large, so changes that queue for the floor hold none.
+                // Diffs can be large, so make none while queueing to ask. Plan again afterwards.
                 if floor.is_none() {
                     drop((change, turn));
                     floor = Some(consent.take_floor());
@@ -95,8 +100,10 @@ impl Workspace {
             }
             // A yes holds only for the very change that was shown.
             let Some(request) = request.filter(|request| agreed.as_ref() != Some(request)) else {
-                *approved = operations.iter().any(|&it| consent.is_needed(it)).then_some(true);
-                return change.apply().map(|()| paths);
+                let needs_yes = operations.iter().any(|&it| consent.is_needed(it));
+                *approved = if needs_yes { Some(true) } else { None };
+                change.apply()?;
+                return Ok(paths);
             };
             // Others go on working while the question is open.
             drop((change, turn));
@@ -127,7 +134,7 @@ impl Workspace {
         }
     }
 
-    /// Lets an operation that changes nothing see the whole of a change that was killed, or none.
+    /// Recovers from a killed change, so that a reading operation never sees half of one.
     #[doc(hidden)]
     pub fn settle(&self) -> Result<()> {
         let shared = &self.shared;
@@ -153,18 +160,20 @@ impl Workspace {
 
 impl Shared {
     pub(super) fn check_open(&self) -> Result<()> {
-        match self.is_closed.load(Ordering::Relaxed) {
-            true => Err(Error::Cancelled { reason: "the workspace is closed" }),
-            false => Ok(()),
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(Error::Cancelled { reason: "the workspace is closed" });
         }
+        Ok(())
     }
 
     pub(super) fn check_size(&self, path: &Path, size: u64) -> Result<()> {
-        match self.file_size_limit {
-            limit if size <= limit => Ok(()),
-            limit => {
-                Err(Error::too_large(path, format!("would be over the limit of {limit} bytes")))
-            }
+        let limit = self.file_size_limit;
+        if size > limit {
+            return Err(Error::too_large(
+                path,
+                format!("would be over the limit of {limit} bytes"),
+            ));
         }
+        Ok(())
     }
 }

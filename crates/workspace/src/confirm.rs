@@ -160,11 +160,12 @@ impl Workspace {
     /// this is for changes made by other means.
     pub fn confirm(&self, request: &Request) -> Result<()> {
         let consent = &self.shared.consent;
-        let _floor = consent.must_ask(request.operation).then(|| consent.take_floor());
+        let _floor =
+            if consent.must_ask(request.operation) { Some(consent.take_floor()) } else { None };
         self.ask(request)
     }
 
-    /// The caller must have the floor.
+    /// The caller must hold the guard from [`Consent::take_floor`].
     pub(super) fn ask(&self, request: &Request) -> Result<()> {
         let consent = &self.shared.consent;
         let answer = match &self.callback {

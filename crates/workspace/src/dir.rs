@@ -71,7 +71,7 @@ impl Dir {
         Ok(convert(rustix::fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?))
     }
 
-    /// Replacing a file needs no right to it, so a read-only one is asked about first.
+    /// A rename would replace even a read-only file, so callers check this first.
     pub fn check_writable(&self, name: &OsStr) -> io::Result<()> {
         Ok(rustix::fs::accessat(&self.0, name, Access::WRITE_OK, AtFlags::EACCESS)?)
     }

@@ -1,7 +1,7 @@
 //! `dir.rs` for WASI, on `std::fs`.
 //!
-//! A directory is a path here, so checking a name and using it are two steps. What holds against
-//! another process that swaps names meanwhile is the host's preopened directory, and only that.
+//! A directory is a path here, so checking a name and using it are two steps. If another process
+//! swaps names in between, only the host's preopened directory still confines us.
 //! WASI has no modes, owners or locks.
 
 use std::ffi::{OsStr, OsString};
@@ -31,10 +31,10 @@ impl Dir {
     }
 
     pub fn open_dir(&self, name: &OsStr) -> io::Result<Self> {
-        match self.stat(name)?.is_dir() {
-            true => Ok(Self(self.0.join(name))),
-            false => Err(ErrorKind::NotADirectory.into()),
+        if !self.stat(name)?.is_dir() {
+            return Err(ErrorKind::NotADirectory.into());
         }
+        Ok(Self(self.0.join(name)))
     }
 
     pub fn open_to_read(&self, name: &OsStr) -> io::Result<(File, Stat)> {
@@ -95,7 +95,10 @@ impl Dir {
     pub fn exchange(&self, name: &OsStr, other: &OsStr) -> io::Result<()> {
         let aside = OsString::from_iter([name, ".aside".as_ref()]);
         self.rename(other, self, &aside)?;
-        self.rename(name, self, other).inspect_err(|_| drop(self.rename(&aside, self, other)))?;
+        if let Err(error) = self.rename(name, self, other) {
+            let _ = self.rename(&aside, self, other);
+            return Err(error);
+        }
         self.rename(&aside, self, name)
     }
 
@@ -123,7 +126,7 @@ impl Dir {
 /// WASI does not tell where holes are.
 pub fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     let size = file.metadata()?.len();
-    Ok((offset < size).then_some(offset..size))
+    Ok(if offset < size { Some(offset..size) } else { None })
 }
 
 /// No [`Stat`] has an executable bit, so one in `mode` is what a patch asked for.

@@ -67,10 +67,10 @@ impl Stat {
 
     pub fn entry(&self, path: PathBuf) -> Entry {
         Entry {
-            name: path.file_name().map_or_else(|| path.clone(), PathBuf::from),
+            name: path.file_name().unwrap_or(path.as_os_str()).into(),
             path,
             kind: self.kind,
-            size: (self.kind == EntryType::File).then_some(self.size),
+            size: if self.kind == EntryType::File { Some(self.size) } else { None },
             modified: self.modified,
         }
     }

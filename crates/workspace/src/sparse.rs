@@ -33,9 +33,10 @@ pub fn write(file: &mut File, contents: &[u8], has_holes: bool) -> io::Result<()
         return file.write_all(contents);
     }
     for block in contents.chunks(BLOCK) {
-        match block.iter().all(|&byte| byte == 0) {
-            true => file.seek_relative(block.len() as i64)?,
-            false => file.write_all(block)?,
+        if block.iter().all(|&byte| byte == 0) {
+            file.seek_relative(block.len() as i64)?;
+        } else {
+            file.write_all(block)?;
         }
     }
     file.set_len(contents.len() as u64)

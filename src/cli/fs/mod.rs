@@ -55,7 +55,7 @@ struct Files {
     client: Client,
     /// The operations that we ask about ourselves, because the server is not ours.
     unconfirmed: HashSet<Operation>,
-    /// Holds the history that a new process lacks.
+    /// Where `history` is read from, since a new process has none in memory.
     audit_log: Option<PathBuf>,
     is_verbose: bool,
     _signals: Option<Signals>,
@@ -66,16 +66,20 @@ pub fn main(args: Args) -> ExitCode {
         Command::Verb(verb) => files.run(verb, args.json, &mut read_stdin),
         Command::Shell => shell::run(Files { audit_log: None, ..files }, args.json).map(|()| true),
     });
-    ExitCode::from(match outcome.inspect_err(|failure| report(failure, args.json)) {
-        Ok(is_true) => u8::from(!is_true),
-        Err(failure) => match failure.kind() {
-            ErrorKind::NotFound => 1,
-            ErrorKind::OutsideRoot | ErrorKind::PermissionDenied | ErrorKind::ReadOnly => 2,
-            ErrorKind::Cancelled => 3,
-            ErrorKind::Io => 5,
-            _ => 4,
-        },
-    })
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(failure) => {
+            report(&failure, args.json);
+            ExitCode::from(match failure.kind() {
+                ErrorKind::NotFound => 1,
+                ErrorKind::OutsideRoot | ErrorKind::PermissionDenied | ErrorKind::ReadOnly => 2,
+                ErrorKind::Cancelled => 3,
+                ErrorKind::Io => 5,
+                _ => 4,
+            })
+        }
+    }
 }
 
 fn report(failure: &Failure, as_json: bool) {
@@ -101,7 +105,9 @@ impl Files {
         let (asked, is_verbose) =
             (if args.auto_confirm { &[] } else { Operation::ALL }, args.verbose);
         let socket = std::env::var_os("SANDBOX_RPC_SOCKET").filter(|socket| !socket.is_empty());
-        if let Some(socket) = socket.filter(|_| !narrows(&args.flags)) {
+        if let Some(socket) = socket
+            && !narrows(&args.flags)
+        {
             let (client, unconfirmed) = (Client::connect(socket.as_ref())?, asked.iter().copied());
             return Ok(Self {
                 client,
@@ -133,7 +139,10 @@ impl Files {
     fn run(&mut self, verb: &Verb, as_json: bool, input: Input) -> Result<bool, Failure> {
         let outcome = self.carry_out(verb, as_json, input);
         if self.is_verbose {
-            let end = outcome.as_ref().map_or_else(|it| it.kind().to_string(), |_| "done".into());
+            let end = match &outcome {
+                Ok(_) => "done".into(),
+                Err(failure) => failure.kind().to_string(),
+            };
             say(format_args!("{}: {end}", verb.summary()));
         }
         outcome
@@ -143,7 +152,8 @@ impl Files {
         let mut stdout = print::Stdout;
         let result = match (verb, &self.audit_log) {
             (Verb::Read { path, offset, length }, _) if !as_json && !io::stdout().is_terminal() => {
-                return self.client.read_into(path, *offset, *length, &mut stdout).map(|()| true);
+                self.client.read_into(path, *offset, *length, &mut stdout)?;
+                return Ok(true);
             }
             (Verb::History, Some(log)) => json!({ "records": last_records(log)? }),
             _ => {
@@ -158,11 +168,15 @@ impl Files {
     }
 
     fn confirm(&mut self, verb: &Verb) -> Result<(), Failure> {
-        let operation = verb.name().parse().ok().filter(|it| self.unconfirmed.contains(it));
-        let Some(operation) = operation else { return Ok(()) };
+        let Ok(operation) = verb.name().parse() else { return Ok(()) };
+        if !self.unconfirmed.contains(&operation) {
+            return Ok(());
+        }
         let request = crate::workspace::Request::new(operation, &verb.summary());
-        let ask = |tty| terminal::ask(&tty, &request, None);
-        let answer = terminal::open().map_or(Answer::Nobody, ask);
+        let answer = match terminal::open() {
+            Some(tty) => terminal::ask(&tty, &request, None),
+            None => Answer::Nobody,
+        };
         if answer == Answer::Always {
             self.unconfirmed.remove(&operation);
         }

@@ -1,4 +1,4 @@
-//! Results in TinyFS's words. Names are always escaped, and contents are on a terminal.
+//! Results in TinyFS's words. Names are always escaped; contents only on a terminal.
 
 use std::io::{self, IsTerminal as _, Write};
 
@@ -32,9 +32,10 @@ impl Write for Stdout {
 pub fn json(value: &Value) -> String {
     let mut text = String::new();
     for c in format!("{value:#}\n").chars() {
-        match c < '\x7f' || plain(c.encode_utf8(&mut [0; 4])).starts_with(c) {
-            true => text.push(c),
-            false => text += &format!("\\u{:04x}", u32::from(c)),
+        if c < '\x7f' || plain(c.encode_utf8(&mut [0; 4])).starts_with(c) {
+            text.push(c);
+        } else {
+            text += &format!("\\u{:04x}", u32::from(c));
         }
     }
     text

@@ -1,7 +1,10 @@
 //! `sandbox fs shell`
 
 use std::cell::RefCell;
+use std::fs::DirBuilder;
 use std::io::{self, IsTerminal as _};
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use clap::{CommandFactory as _, Parser};
@@ -34,10 +37,11 @@ pub fn run(files: Files, as_json: bool) -> Result<(), Failure> {
     let config = Config::builder().completion_type(CompletionType::List).build();
     let mut prompt = Prompt::with_config(config).map_err(io::Error::other)?;
     prompt.set_helper(Some(Completer(files.clone())));
-    // The shell works as well without a place to keep its history.
-    let state = dirs::state().ok().filter(|_| io::stdin().is_terminal());
-    let history = state.filter(|dir| make_private(dir).is_ok()).map(|dir| dir.join("fs-history"));
-    let _ = history.as_ref().map(|path| prompt.load_history(path));
+    // The shell works as well without a history, so errors about it are ignored.
+    let history = history_file();
+    if let Some(path) = &history {
+        let _ = prompt.load_history(path);
+    }
     loop {
         let text = match prompt.readline("fs> ") {
             Err(ReadlineError::Interrupted) => continue,
@@ -45,7 +49,9 @@ pub fn run(files: Files, as_json: bool) -> Result<(), Failure> {
             text => text.map_err(io::Error::other)?,
         };
         let _ = prompt.add_history_entry(&text);
-        let _ = history.as_ref().map(|path| prompt.append_history(path));
+        if let Some(path) = &history {
+            let _ = prompt.append_history(path);
+        }
         let (mut words, rest) = split(text.trim_start_matches('\u{feff}'));
         if rest.is_open {
             say("a quote is not closed");
@@ -59,8 +65,9 @@ pub fn run(files: Files, as_json: bool) -> Result<(), Failure> {
             words => match Line::try_parse_from(words) {
                 Ok(Line { json, verb }) => {
                     let (json, mut input) = (json || as_json, || read_text(&mut prompt));
-                    let outcome = files.borrow_mut().run(&verb, json, &mut input);
-                    outcome.map(drop).unwrap_or_else(|failure| report(&failure, json));
+                    if let Err(failure) = files.borrow_mut().run(&verb, json, &mut input) {
+                        report(&failure, json);
+                    }
                 }
                 Err(usage) => usage.print()?,
             },
@@ -68,9 +75,14 @@ pub fn run(files: Files, as_json: bool) -> Result<(), Failure> {
     }
 }
 
-fn make_private(directory: &std::path::Path) -> io::Result<()> {
-    use std::os::unix::fs::DirBuilderExt as _;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)
+/// Only what is typed at a terminal is kept.
+fn history_file() -> Option<PathBuf> {
+    if !io::stdin().is_terminal() {
+        return None;
+    }
+    let directory = dirs::state().ok()?;
+    DirBuilder::new().recursive(true).mode(0o700).create(&directory).ok()?;
+    Some(directory.join("fs-history"))
 }
 
 fn read_text(prompt: &mut Prompt) -> io::Result<Vec<u8>> {
@@ -89,7 +101,9 @@ fn without_prefix(mut words: Vec<String>) -> Vec<String> {
     if words.first().is_some_and(|word| word == "fs") {
         words.remove(0);
     }
-    words.iter_mut().take(1).for_each(|verb| verb.make_ascii_lowercase());
+    if let Some(verb) = words.first_mut() {
+        verb.make_ascii_lowercase();
+    }
     words
 }
 
@@ -150,15 +164,26 @@ impl rustyline::completion::Completer for Completer {
             let listing = self.0.borrow_mut().client.call("fs.list", json!({ "path": directory }));
             for entry in listing.unwrap_or_default()["entries"].as_array().into_iter().flatten() {
                 let slash = if entry["type"] == "directory" { "/" } else { "" };
-                names
-                    .extend(entry["name"].as_str().map(|name| format!("{directory}{name}{slash}")));
+                if let Some(name) = entry["name"].as_str() {
+                    names.push(format!("{directory}{name}{slash}"));
+                }
             }
         }
         names.retain(|name| name.starts_with(&word) && plain(name) == *name);
-        let needs_escape = |c: char| c.is_whitespace() || "'\"\\".contains(c);
-        let escape = |c| needs_escape(c).then_some('\\').into_iter().chain([c]);
-        Ok((last.start, names.iter().map(|name| name.chars().flat_map(escape).collect()).collect()))
+        Ok((last.start, names.iter().map(|name| escaped(name)).collect()))
     }
+}
+
+/// `name` as one word for [`split`].
+fn escaped(name: &str) -> String {
+    let mut word = String::new();
+    for c in name.chars() {
+        if c.is_whitespace() || matches!(c, '\'' | '"' | '\\') {
+            word.push('\\');
+        }
+        word.push(c);
+    }
+    word
 }
 
 impl rustyline::hint::Hinter for Completer {

@@ -30,8 +30,8 @@ impl<'s> Anchors<'s> {
 
     /// Whether an anchor of `hunk` is found only from line `end` on.
     ///
-    /// That is all that may be held against git's function context: it is some part of some line
-    /// above the hunk, and that line may have been changed since.
+    /// Git's function context allows no stricter check: it is only a part of some line above the
+    /// hunk, and that line may have been changed since.
     pub fn come_after(&self, hunk: &Hunk, end: usize, budget: &mut Budget) -> Result<bool, String> {
         for anchor in &hunk.anchors {
             if self.equal[anchor.as_bytes()].first().is_some_and(|&first| first >= end) {
@@ -81,10 +81,11 @@ impl<'s> Anchors<'s> {
         for line in block {
             let text = self.file.text(line);
             let Some(at) = finder.find(text) else { continue };
-            // `def load` means `def load(path):` sooner than `def load_all():`.
-            match text.get(at + anchor.len()).is_some_and(|&next| is_word(next)) {
-                true => partial.push(line),
-                false => whole.push(line),
+            // For `def load`, prefer `def load(path):` to `def load_all():`.
+            if text.get(at + anchor.len()).is_some_and(|&next| is_word(next)) {
+                partial.push(line);
+            } else {
+                whole.push(line);
             }
         }
         Ok(if whole.is_empty() { partial } else { whole })
@@ -149,7 +150,7 @@ impl Nesting {
             let toggles = memmem::find_iter(text, mark).count() % 2 == 1
                 && (mark != b"```" || text.starts_with(mark));
             if toggles && self.quote.is_none_or(|open| open == mark) {
-                self.quote = self.quote.xor(Some(mark));
+                self.quote = if self.quote.is_some() { None } else { Some(mark) };
                 return;
             }
         }

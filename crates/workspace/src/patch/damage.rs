@@ -9,10 +9,10 @@ use super::lines::Lines;
 use super::locate::Placed;
 use super::section::{Action, End, Section, Writer};
 
-/// The lines of context that end a usual hunk, and about as far as a writer's count is off.
+/// A usual hunk ends in this many lines of context. A miscount is rarely off by more.
 const SLACK: usize = 3;
 
-/// A line that breaks off matches nothing, but that is not the `reason` to give.
+/// If a hunk failed to match because its last line is cut off, says that before `reason`.
 pub fn explain(section: &Section, reason: String) -> String {
     match section.end.zip(section.hunks.last()) {
         Some((end, hunk)) if end.is_mid_line && hunk.missing().is_some() => {
@@ -74,12 +74,12 @@ pub fn check(
 
 fn cut_off(hunk: &Hunk) -> String {
     let (old, new) = hunk.seen();
-    match hunk.counts.filter(|_| !hunk.is_complete()) {
-        Some((all_old, all_new)) => format!(
+    match hunk.counts {
+        Some((all_old, all_new)) if !hunk.is_complete() => format!(
             "{CUT_OFF}: its last hunk announces {all_old} old and {all_new} new lines, \
              but has {old} and {new}; send it whole, or correct the counts"
         ),
-        None => format!("{CUT_OFF}: its fence is never closed; send it whole"),
+        _ => format!("{CUT_OFF}: its fence is never closed; send it whole"),
     }
 }
 
@@ -96,19 +96,22 @@ fn leaves_a_bracket_open(hunk: &Hunk) -> bool {
     open(Kind::Added) > open(Kind::Removed)
 }
 
-/// `None` if there is no doubt to settle, or the hashes may be made up or of another version.
+/// Whether the result has the hash that git's `index` line announces. `None` if the patch looks
+/// whole anyway, or if the hashes may be made up or belong to another version of the file.
 fn hashes_agree(section: &Section, last: &Hunk, [before, after]: [&[u8]; 2]) -> Option<bool> {
     let Writer::Git { old, new } = section.writer else { return None };
     if section.action == Action::Create {
         let is_short = last.missing().is_some_and(|(_, new)| new > 0) && section.end.is_some();
         let is_hash = new.len() >= 4 && new.bytes().all(|digit| digit.is_ascii_hexdigit());
-        return (is_short && is_hash).then(|| is_blob(after, new));
+        return if is_short && is_hash { Some(is_blob(after, new)) } else { None };
     }
     let stops_in_new_line =
         section.end.is_some_and(|end| end.is_mid_line) && last.last_signed() == Some(Kind::Added);
     let is_doubtful = stops_in_new_line || !section.hunks.iter().all(Hunk::is_complete);
-    (is_doubtful && section.action != Action::Delete && is_blob(before, old))
-        .then(|| is_blob(after, new))
+    if !is_doubtful || section.action == Action::Delete || !is_blob(before, old) {
+        return None;
+    }
+    Some(is_blob(after, new))
 }
 
 fn is_blob(contents: &[u8], hash: &str) -> bool {
@@ -135,7 +138,7 @@ fn is_cut_off(hunk: &Hunk, end: End, file: &Lines, next: usize, is_counted: bool
     if old > file.len() - next {
         return false;
     }
-    // Trimming a text takes blank context from its end.
+    // Blank context at the end may be missing only because the patch was trimmed.
     let is_blank = |line| file.text(line).trim_ascii().is_empty();
     if old == new && last == Some(Kind::Context) && (next..next + old).all(is_blank) {
         return is_counted;
@@ -157,7 +160,7 @@ fn has_lost_a_sign(hunk: &Hunk, placed: &Placed, is_counted: bool) -> bool {
     }
     let empty = hunk.lines.iter().filter(|line| line.kind == Kind::Empty).count();
     let inner = empty - hunk.trailing_empty();
-    // Before prose, an empty line is to be expected.
+    // Empty lines between the hunk and prose are a gap, not lost changes.
     let most = if hunk.precedes_prose { inner } else { empty };
     let signed = hunk.seen();
     let (Some(old), Some(new)) =

@@ -6,7 +6,7 @@ use super::lines::Budget;
 use super::section::{Action, Section};
 use super::{BOM, Change, Failure, excerpt, splice};
 
-/// The most bytes that one patch copies. Three lines of it can ask for a whole file in memory.
+/// The most bytes that one patch copies. A three-line header copies a whole file in memory.
 const MAX_COPIED: usize = 256 << 20;
 
 pub fn changes<E>(
@@ -16,11 +16,12 @@ pub fn changes<E>(
 ) -> Result<Vec<Change>, Failure<E>> {
     let mut removed = BTreeSet::new();
     for section in sections {
-        match &section.action {
-            Action::Delete | Action::DeleteUnseen => removed.insert(section.path.clone()),
-            Action::Rename(from) => removed.insert(from.clone()),
+        let path = match &section.action {
+            Action::Delete | Action::DeleteUnseen => &section.path,
+            Action::Rename(from) => from,
             _ => continue,
         };
+        removed.insert(path.clone());
     }
     let (files, index, tops) = Default::default();
     let mut draft = Draft { read, removed, tops, files, index, budget, copied: 0 };
@@ -69,7 +70,8 @@ impl File {
         let is_remade = self.was_removed && original.is_some();
         let is_edit = executable.is_none() && !is_remade;
         match edited? {
-            None => original.map(|_| Change::Delete { path }),
+            None if original.is_some() => Some(Change::Delete { path }),
+            None => None,
             Some(contents) if is_edit && original.as_ref() == Some(&contents) => None,
             Some(contents) => Some(Change::Write {
                 path,
@@ -93,23 +95,22 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
             || path.match_indices('/').take(256).any(|(at, _)| self.removed.contains(&path[..at]))
     }
 
-    /// `diff -r` names the two trees that it compared. They are prefixes, unless they are here.
+    /// `diff -r` names the two trees that it compared. That name is dropped from the path
+    /// unless the workspace has a directory so named.
     fn path_of<'s>(&mut self, section: &'s Section) -> &'s str {
         let Some((top, below)) = &section.compared else { return &section.path };
         let is_here = || !top.starts_with('/') && !matches!((self.read)(top), Ok(None));
-        match *self.tops.entry(top.clone()).or_insert_with(is_here) {
-            true => &section.path,
-            false => below,
-        }
+        if *self.tops.entry(top.clone()).or_insert_with(is_here) { &section.path } else { below }
     }
 
     fn load(&mut self, path: &str, is_new: bool) -> Result<usize, Failure<E>> {
         if let Some(&at) = self.index.get(path) {
             return Ok(at);
         }
-        let original = match is_new && self.changes_type(path) {
-            true => None,
-            false => (self.read)(path).map_err(Failure::Read)?,
+        let original = if is_new && self.changes_type(path) {
+            None
+        } else {
+            (self.read)(path).map_err(Failure::Read)?
         };
         self.budget.allow_for(original.as_ref().map_or(0, Vec::len));
         self.index.insert(path.into(), self.files.len());
@@ -176,11 +177,15 @@ impl<E, R: FnMut(&str) -> Result<Option<Vec<u8>>, E>> Draft<R> {
             Action::Rename(_) if source != target => {
                 let old = &mut self.files[source];
                 old.remove();
-                let (executable, earlier) = (old.executable.take(), old.renamed_from.take());
-                let origin = earlier.or_else(|| old.original.is_some().then(|| old.path.clone()));
-                (self.files[target].executable, self.files[target].renamed_from) =
-                    (executable, origin);
-                self.files[target].copied_from = self.files[source].copied_from.take();
+                let mut renamed_from = old.renamed_from.take();
+                if renamed_from.is_none() && old.original.is_some() {
+                    renamed_from = Some(old.path.clone());
+                }
+                let (executable, copied_from) = (old.executable.take(), old.copied_from.take());
+                let new = &mut self.files[target];
+                new.executable = executable;
+                new.renamed_from = renamed_from;
+                new.copied_from = copied_from;
             }
             Action::Copy(ref from) => self.files[target].copied_from = Some(from.clone()),
             _ => {}

@@ -27,8 +27,8 @@ impl Line<'_> {
         matches!(self.kind, Kind::Context | Kind::Removed)
     }
 
-    /// Whether it can stand for the file's line `actual`. A patch that removes trailing spaces
-    /// has seen them, so those must be there.
+    /// Whether it matches the file's line `actual`, ignoring trailing spaces. Only those that a
+    /// removed line spells out must be there.
     pub fn fits(&self, actual: &[u8]) -> bool {
         let text = self.text.as_bytes();
         let bare = if self.kind == Kind::Context { text.trim_ascii_end() } else { text };
@@ -44,7 +44,7 @@ pub struct Hunk<'a> {
     pub header: &'a str,
     /// The header's first old line, from 1. For an empty old side, the line before.
     pub start: Option<usize>,
-    /// What the header claims. It is evidence, and never ends the body.
+    /// What the header claims. Counts are often wrong, so they do not decide where the body ends.
     pub counts: Option<Counts>,
     /// The text after `@@`, of each header line from the outermost in.
     pub anchors: Vec<&'a str>,
@@ -75,7 +75,8 @@ impl<'a> Hunk<'a> {
         };
         let (old, new) = (range('-'), range('+'));
         let counts = old.zip(new).map(|(old, new)| (old.1, new.1));
-        let anchors = Vec::from_iter(Some(anchor.trim_ascii()).filter(|text| !text.is_empty()));
+        let anchor = anchor.trim_ascii();
+        let anchors = if anchor.is_empty() { Vec::new() } else { vec![anchor] };
         Hunk { header, start: old.map(|old| old.0), counts, anchors, ..Hunk::default() }
     }
 
@@ -135,7 +136,10 @@ impl<'a> Hunk<'a> {
     /// How many more lines the counts announce, if they could be those of a longer hunk.
     pub fn missing(&self) -> Option<Counts> {
         let ((old, new), seen) = (self.counts?, self.seen());
-        old.checked_sub(seen.0).zip(new.checked_sub(seen.1)).filter(|_| !self.is_complete())
+        if self.is_complete() {
+            return None;
+        }
+        Some((old.checked_sub(seen.0)?, new.checked_sub(seen.1)?))
     }
 
     /// What the body can mean, the likeliest first.
@@ -153,8 +157,10 @@ impl<'a> Hunk<'a> {
         let mut readings = Vec::new();
         let missing = self.counts.map_or(0, |(old, _)| old.saturating_sub(count(&plain).0));
         if (1..=self.lines.len() - end).contains(&missing) {
-            readings.push(read_empty_as(Some(Kind::Context), &self.lines[..end + missing]));
-            readings.retain(|longer| fits(longer));
+            let longer = read_empty_as(Some(Kind::Context), &self.lines[..end + missing]);
+            if fits(&longer) {
+                readings.push(longer);
+            }
         }
         readings.push(plain);
         if start > 0 {

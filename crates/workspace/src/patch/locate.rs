@@ -75,7 +75,10 @@ pub fn locate<'a>(
         // A later hunk that matches nowhere may be why the numbers are distrusted, so it is reported first.
         unsure.get_or_insert_with(|| blame(reason));
     }
-    unsure.map_or(Ok(placed), Err)
+    match unsure {
+        Some(reason) => Err(reason),
+        None => Ok(placed),
+    }
 }
 
 enum Found<'a> {
@@ -88,7 +91,7 @@ enum Found<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Fit {
     Exact,
-    /// But for spaces at the ends of lines.
+    /// Equal except for trailing spaces.
     Loose,
 }
 
@@ -140,8 +143,9 @@ impl<'s> Search<'s> {
 
     fn place<'a>(&mut self, hunk: &Hunk<'a>, last: Option<&Placed>) -> Result<Found<'a>, String> {
         // The hunks of an envelope come in the order of the file.
-        let Some(last) = last.filter(|_| self.section.writer == Writer::Envelope) else {
-            return self.anchored(hunk, 0);
+        let last = match last {
+            Some(last) if self.section.writer == Writer::Envelope => last,
+            _ => return self.anchored(hunk, 0),
         };
         let changed = last.lines.iter().rposition(|line| line.kind != Kind::Context);
         let shared = last.lines.len() - changed.map_or(0, |at| at + 1);
@@ -227,7 +231,7 @@ impl<'s> Search<'s> {
     ) -> Result<Vec<usize>, String> {
         let occurrences = |line: &Line| {
             let found = self.occurrences.get(line.text.as_bytes().trim_ascii_end());
-            found.map_or(&[][..], Vec::as_slice)
+            found.map(Vec::as_slice).unwrap_or_default()
         };
         let rarest = old.iter().map(occurrences).enumerate().min_by_key(|(_, found)| found.len());
         let (offset, rarest) = rarest.unwrap_or_default();

@@ -55,9 +55,10 @@ fn replace(contents: &[u8], old: &str, new: &str, budget: &mut Budget) -> Result
     let only_respells = bare(old) == bare(new);
     let keeps_bom = start == 0 && old.starts_with(BOM) && !new.starts_with(BOM) && !only_respells;
     let start = if keeps_bom { BOM.len() } else { start };
-    let new = match is_crlf && !only_respells {
-        true => &new.replace("\r\n", "\n").replace('\n', "\r\n"),
-        false => new,
+    let new = if is_crlf && !only_respells {
+        &new.replace("\r\n", "\n").replace('\n', "\r\n")
+    } else {
+        new
     };
     Ok([&contents[..start], new.as_bytes(), &contents[end..]].concat())
 }

@@ -77,7 +77,7 @@ impl Section<'_> {
             && !hunk.lines.iter().any(Line::is_old)
     }
 
-    /// A diff that changes nothing has lost its signs. A block has none to lose.
+    /// Whether changing nothing is an error. In a diff it means lost `+` and `-`; a block has none.
     pub fn must_change(&self) -> bool {
         self.executable.is_none() && self.writer != Writer::Block
     }

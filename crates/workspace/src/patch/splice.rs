@@ -24,7 +24,10 @@ pub fn apply(original: &[u8], section: &Section, budget: &mut Budget) -> Result<
     }
     // Git shows a BOM as part of the first line. Models do not see it.
     let sees_bom = all_lines().any(|line| line.is_old() && line.text.starts_with(BOM));
-    let body = original.strip_prefix(BOM.as_bytes()).filter(|_| !sees_bom).unwrap_or(original);
+    let body = match original.strip_prefix(BOM.as_bytes()) {
+        Some(rest) if !sees_bom => rest,
+        _ => original,
+    };
     let sees_endings = all_lines().any(|line| line.crlf);
 
     let file = Lines::new(body);

@@ -26,7 +26,7 @@ pub struct Plan {
     id: u64,
     pub steps: Vec<Step>,
     pub new_dirs: BTreeSet<PathBuf>,
-    /// Whether the change is past taking back.
+    /// Whether recovery finishes the change, instead of taking it back.
     pub is_decided: bool,
 }
 
@@ -69,12 +69,15 @@ impl Journal {
             created => created?,
         };
         let mut journal = Self { file, size: 0, last: 0 };
-        let mut started = journal.write(plan);
+        if let Err(error) = journal.write(plan) {
+            let _ = remove(shared);
+            return Err(error);
+        }
         if plan.steps.len() > 1 {
             // Some filesystems cannot sync a directory.
-            started = started.inspect(|()| drop(shared.dir.sync()));
+            let _ = shared.dir.sync();
         }
-        started.inspect_err(|_| drop(remove(shared))).map(|()| Some(journal))
+        Ok(Some(journal))
     }
 
     pub fn update(&mut self, plan: &Plan) -> Result<()> {
@@ -84,7 +87,8 @@ impl Journal {
 
     /// Takes back the last update, even one that failed. It needs no room on the disk.
     pub fn retract(&mut self) -> Result<()> {
-        self.file.set_len(self.last).and_then(|()| self.file.sync_data()).at(JOURNAL.as_ref())
+        self.file.set_len(self.last).at(JOURNAL.as_ref())?;
+        self.file.sync_data().at(JOURNAL.as_ref())
     }
 
     fn write(&mut self, plan: &Plan) -> Result<()> {

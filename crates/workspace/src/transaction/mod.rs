@@ -109,15 +109,17 @@ impl<'a> Transaction<'a> {
 
     fn enter(&mut self, parent: &Dir, name: &OsStr, path: &Path) -> io::Result<Arc<Dir>> {
         match parent.create_dir(name, 0o777) {
-            Ok(()) => drop(self.plan.new_dirs.insert(path.into())),
+            Ok(()) => {
+                self.plan.new_dirs.insert(path.into());
+            }
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             Err(error) => return Err(error),
         }
         parent.open_dir(name).map(Arc::new)
     }
 
-    /// Lets recovery know `contents` if only a part of them arrives at `offset`.
-    /// The note goes when this is dropped.
+    /// Stages a copy of `contents`, by which recovery recognises a partial append at `offset`.
+    /// The copy is removed when the transaction is dropped.
     pub fn announce_append(&mut self, place: &Place, offset: u64, contents: &[u8]) -> Result<()> {
         let step = self.add(Kind::Append { offset }, &place.path);
         let noted = self.stage(step, |dir, name| {
@@ -125,11 +127,11 @@ impl<'a> Transaction<'a> {
             file.write_all(contents).and_then(|()| file.sync_data()).at(&place.path)
         });
         match noted {
-            // A file may be open to us in a directory that is not.
+            // The file may be writable although its directory is not.
             Err(Error::PermissionDenied { .. }) => Ok(()),
             Err(error) => Err(error),
             Ok(()) => {
-                // Without hard links recovery asks for none.
+                // Recovery needs this link only on a filesystem that has hard links.
                 let _ = place.dir.hard_link(&place.name, &self.plan.name(step, "old"));
                 self.shared.check_open()
             }
@@ -140,7 +142,7 @@ impl<'a> Transaction<'a> {
         self.shared.check_open()?;
         if self.journal.is_none() {
             self.journal = Some(match Journal::start(self.shared, &self.plan) {
-                // One step is whole or undone even without, and a closed root can hold none.
+                // One step is atomic without a journal, and an unwritable root cannot hold one.
                 Err(_) if self.plan.steps.len() == 1 => None,
                 Err(Error::PermissionDenied { .. }) => None,
                 started => started?,
@@ -180,7 +182,7 @@ impl<'a> Transaction<'a> {
             let site = self.site(step)?;
             site.prepare(&mut self.plan.steps[step], is_alone)?;
         }
-        if let Some(Some(journal)) = self.journal.as_mut().filter(|_| !is_alone) {
+        if !is_alone && let Some(Some(journal)) = &mut self.journal {
             journal.update(&self.plan)?;
         }
         self.carry_out(Kind::Create)?;
@@ -229,12 +231,16 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Some filesystems cannot sync a directory, and the change is made whether or not.
+    /// Errors are ignored: some filesystems cannot sync a directory, and the change is made anyway.
     fn sync(&self) {
         let paths = self.plan.steps.iter().map(|step| &step.path).chain(&self.plan.new_dirs);
         let mut synced = BTreeSet::new();
-        for path in paths.filter(|path| synced.insert(path.parent())) {
-            let _ = self.shared.revisit_parent(path).map(|dir| dir.sync());
+        for path in paths {
+            if synced.insert(path.parent())
+                && let Ok(dir) = self.shared.revisit_parent(path)
+            {
+                let _ = dir.sync();
+            }
         }
     }
 }
@@ -246,7 +252,7 @@ impl Drop for Transaction<'_> {
         }
         step::tidy(self.shared, &self.plan, self.outcome == Outcome::Made, None);
         if let Some(Some(_)) = self.journal.take() {
-            // The next operation finds it with nothing left to do, and tries again.
+            // If this fails, the next operation finds nothing to recover and removes the journal.
             let _ = journal::remove(self.shared);
         }
     }

@@ -72,14 +72,14 @@ fn settle(shared: &Shared, plan: &Plan, step: &Step, site: &Site) -> Result<()> 
     let has = |name| place.dir.stat(name).is_ok();
     let admit = |is_unchanged: bool, witness: &OsStr| {
         check_as_if_at(shared, place, &place.name)?;
-        match is_unchanged && is_proven(site, witness) {
-            true => Ok(()),
-            false => Err(Error::invalid(path, "has changed")),
+        if !is_unchanged || !is_proven(site, witness) {
+            return Err(Error::invalid(path, "has changed"));
         }
+        Ok(())
     };
     match step.kind {
         Kind::Create if !plan.is_decided && step.new.is_some() => {
-            // A file that the user has made there since is none of ours.
+            // Leave alone a file that the user has made there since.
             if place.dir.stat(&site.staged).is_ok_and(|staged| staged.inode != stat.inode) {
                 return Ok(());
             }
@@ -102,11 +102,8 @@ fn settle(shared: &Shared, plan: &Plan, step: &Step, site: &Site) -> Result<()> 
         }
         Kind::Append { offset } if stat.size > offset && is_cut_short(site, offset)? => {
             admit(true, &site.backup)?;
-            place
-                .dir
-                .open_to_append(&place.name)
-                .and_then(|(file, _)| file.set_len(offset))
-                .at(path)
+            let (file, _) = place.dir.open_to_append(&place.name).at(path)?;
+            file.set_len(offset).at(path)
         }
         _ => Ok(()),
     }
@@ -120,11 +117,12 @@ fn is_proven(site: &Site, witness: &OsStr) -> bool {
     if site.place.is_dir() || inode(witness) == site.place.stat.map(|stat| stat.inode) {
         return true;
     }
-    // The file itself may be another user's, and closed to links for that reason alone.
+    // Try links on a new file: linking another user's file can fail even where links work.
     let [probe, link] = [0, 1].map(|number| Plan::new().name(number, "probe"));
     let has_no_links = dir.create(&probe, 0o600).is_ok()
         && dir.hard_link(&probe, &link).is_err_and(|it| lacks_links(&it));
-    let _ = (dir.remove_file(&probe), dir.remove_file(&link));
+    let _ = dir.remove_file(&probe);
+    let _ = dir.remove_file(&link);
     has_no_links
 }
 

@@ -10,7 +10,7 @@ use crate::patch::section::{Section, Writer};
 fn marker(line: &str, marks: &[char], word: &str) -> Option<usize> {
     let run = line.trim_end().strip_suffix(word)?.trim_end();
     let is_run = marks.iter().any(|&mark| run.chars().all(|c| c == mark));
-    (is_run && (5..=9).contains(&run.len())).then_some(run.len())
+    if is_run && (5..=9).contains(&run.len()) { Some(run.len()) } else { None }
 }
 
 pub fn starts_block(line: &str) -> bool {
@@ -65,7 +65,7 @@ pub fn read<'a>(
     Ok(Section { path, hunks, writer: Writer::Block, ..Section::default() })
 }
 
-/// From the line before the block or from its fence. Only where nothing is said is it the last one.
+/// The path on the line before the block, or in its fence. With neither, the previous path.
 fn path_before(reader: &Reader, prose_start: usize, previous: Option<&Section>) -> Option<String> {
     let before = reader.lines_since(prose_start).rev();
     let mut before = before.map(str::trim).filter(|line| !line.is_empty());
@@ -106,11 +106,12 @@ fn file_name(line: &str) -> Option<&str> {
     let is_order = ["Create ", "Add ", "New ", "Edit ", "Update ", "In "]
         .iter()
         .any(|it| line.starts_with(it));
-    let is_name = match name.contains(' ') {
-        true => has_extension && !is_announced && !is_order && !name.contains(['`', ',', ':']),
-        false => has_extension || name.contains('/') || name.ends_with("file") || is_capitals(name),
+    let is_name = if name.contains(' ') {
+        has_extension && !is_announced && !is_order && !name.contains(['`', ',', ':'])
+    } else {
+        has_extension || name.contains('/') || name.ends_with("file") || is_capitals(name)
     };
-    (is_name && !name.contains(['<', '>'])).then_some(name)
+    if is_name && !name.contains(['<', '>']) { Some(name) } else { None }
 }
 
 /// Such as `LICENSE`.

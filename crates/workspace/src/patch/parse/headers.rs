@@ -65,7 +65,9 @@ pub fn read<'a>(
         if let Some((old_time, new_time)) = times {
             let (was_absent, is_absent) = (names::is_epoch(old_time), names::is_epoch(new_time));
             section.writer = Writer::Diff { was_absent, is_absent };
-            section.compared = names::compared(&old, &new).filter(|_| stripped.is_none());
+            if stripped.is_none() {
+                section.compared = names::compared(&old, &new);
+            }
         }
         reader.at = next;
     } else if let Some(new) = line.strip_prefix("+++ ").and_then(names::name)
@@ -124,7 +126,8 @@ fn read_git<'a>(
     let by_git = git_names.as_ref().zip(common).and_then(|((git_old, git_new), path)| {
         let strip = |name: &str, git: &str| match name {
             NULL => Some(NULL),
-            _ => (name == git).then_some(path),
+            _ if name == git => Some(path),
+            _ => None,
         };
         strip(&old, git_old).zip(strip(&new, git_new))
     });
@@ -166,6 +169,7 @@ fn read_extended<'a>(
         let [first, second, rest] = [(); 3].map(|()| words.next().unwrap_or(""));
         let name =
             || names::name(rest).ok_or_else(|| reader.error("this is not a file name in UTF-8"));
+        // Also called only to refuse other kinds of file.
         let is_executable = || match rest.trim_start_matches("mode ").trim() {
             "100755" => Ok(true),
             "100644" | "100664" | "" => Ok(false),
@@ -182,13 +186,18 @@ fn read_extended<'a>(
             }
             ("similarity", "index") => section.promises_hunks = rest.trim_end() != "100%",
             ("dissimilarity", "index") => {}
-            ("old", "mode") => drop(is_executable()?),
+            ("old", "mode") => {
+                is_executable()?;
+            }
             ("new", "mode") => section.executable = Some(is_executable()?),
             ("new", "file") => {
-                section.executable = is_executable()?.then_some(true);
+                section.executable = if is_executable()? { Some(true) } else { None };
                 section.action = Action::Create;
             }
-            ("deleted", "file") => section.action = is_executable().map(|_| Action::Delete)?,
+            ("deleted", "file") => {
+                is_executable()?;
+                section.action = Action::Delete;
+            }
             ("rename", "from") => section.action = Action::Rename(names::normal(&name()?)),
             ("copy", "from") => section.action = Action::Copy(names::normal(&name()?)),
             ("rename" | "copy", "to") => destination = Some(name()?),

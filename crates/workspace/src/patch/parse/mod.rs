@@ -156,7 +156,9 @@ impl<'a> Parser<'a, '_> {
 
     fn read_hunk(&mut self) -> Result<(), String> {
         if !self.sections.last().is_some_and(Section::is_unified) {
-            self.first_stray.take().map_or(Ok(()), Err)?;
+            if let Some(error) = self.first_stray.take() {
+                return Err(error);
+            }
             self.sections.push(Section::default());
         }
         let last = self.sections.len() - 1;

@@ -19,7 +19,7 @@ pub fn name(field: &str) -> Option<String> {
 /// The time stamp that follows the name, if `diff` wrote one.
 pub fn time(field: &str) -> Option<&str> {
     let time = field.rsplit_once('\t')?.1.trim();
-    (time.matches(':').count() >= 2).then_some(time)
+    if time.matches(':').count() >= 2 { Some(time) } else { None }
 }
 
 /// Whether `time` is the start of 1970 in some zone, which is how `diff -N` marks an absent file.
@@ -40,12 +40,16 @@ pub fn is_epoch(time: &str) -> bool {
         let offset = minutes(zone.get(1..3)?, zone.get(3..5)?)?;
         let offset = if zone.starts_with('-') { -offset } else { offset };
         let is_whole = hour.len() == 2 && minute.len() == 2 && seconds.parse() == Ok(0.0);
-        is_whole.then(|| Some(day + minutes(hour, minute)? - offset))?
+        if !is_whole {
+            return None;
+        }
+        Some(day + minutes(hour, minute)? - offset)
     };
     since_epoch() == Some(0) || time == "Thu Jan  1 00:00:00 1970"
 }
 
-/// Both names in what follows `diff --git `. Unquoted names that differ and hold spaces have no one reading.
+/// Both names in what follows `diff --git `.
+/// Unquoted names that differ and hold spaces are ambiguous; they are split at the first space.
 pub fn git_pair(fields: &str) -> Option<(String, String)> {
     let fields = fields.trim();
     if let Some(quoted) = fields.strip_prefix('"') {
@@ -65,7 +69,7 @@ pub fn git_path<'a>(old: &'a str, new: &'a str) -> Option<&'a str> {
         return Some(new);
     }
     let ((_, old), (_, new)) = old.split_once('/').zip(new.split_once('/'))?;
-    (old == new).then_some(new)
+    if old == new { Some(new) } else { None }
 }
 
 /// Both names without `a/` and `b/`, if they have such prefixes.
@@ -77,7 +81,7 @@ pub fn without_prefixes<'a>(old: &'a str, new: &'a str) -> Option<(&'a str, &'a 
         let ((from, old), (to, new)) = old.split_once('/').zip(new.split_once('/'))?;
         let known =
             matches!((from, to), ("b", "a") | ("c" | "i" | "o", "w") | ("c", "i") | ("old", "new"));
-        (known && old == new).then_some((old, new))
+        if known && old == new { Some((old, new)) } else { None }
     })
 }
 
@@ -90,7 +94,10 @@ pub fn compared(old: &str, new: &str) -> Option<(String, String)> {
     {
         (old, top) = (old_dir, dir);
     }
-    (top.len() < new.len() && old != top).then(|| (normal(top), normal(&new[top.len() + 1..])))
+    if top.len() == new.len() || old == top {
+        return None;
+    }
+    Some((normal(top), normal(&new[top.len() + 1..])))
 }
 
 /// Whether `path` is in Markdown, or goes on after its extension, as `a.py (new file)` does.

@@ -49,7 +49,7 @@ pub fn check_end(reader: &Reader, hunk: &mut Hunk, is_document: bool) -> Result<
             hunk.missing().is_some_and(|(old, new)| old + new == 1 || (is_document && new > 0));
         !is_complete && (!may_end || (lacks_lines && !reader.closes_fence()))
     } else if is_complete {
-        // The counts may have been made by the same slip.
+        // Matching counts prove little: a line that lost its `+` may not have been counted either.
         is_adjacent && ends_adding && !is_sentence(line) && !closes_wrapper(line)
     } else {
         let ends_changing = last != Some(Kind::Context);

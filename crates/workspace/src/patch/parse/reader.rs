@@ -111,7 +111,7 @@ impl<'a> Reader<'a> {
 pub fn fence(line: &str) -> Option<&str> {
     let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
     let length = line.len() - line.trim_start_matches(mark).len();
-    (length >= 3).then(|| &line[..length])
+    if length >= 3 { Some(&line[..length]) } else { None }
 }
 
 /// What a fence's `line` says beside a language: `a.py` of `python:a.py` or `python title="a.py"`.
