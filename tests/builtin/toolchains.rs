@@ -233,10 +233,8 @@ fn pnpm_installs_and_leaves_no_store_in_the_workspace() {
     let registry = Registry::start(&fixture).with_package();
     registry.check("node", &script(""), &script("--offline"), "~/.local/share/pnpm/store");
     assert_eq!(fixture.host("ls -A").ok(), "node_modules\npackage.json\npnpm-lock.yaml\n");
-    if !part_needs_full("the host's reuse of node_modules: in `basic` the store has another path") {
-        let again = shell(&fixture, &["~/tools/bin"], "pnpm install --offline").outcome().ok();
-        assert!(again.contains("Already up to date"), "{again}");
-    }
+    let again = shell(&fixture, &["~/tools/bin"], "pnpm install --offline").outcome().ok();
+    assert!(again.contains("Already up to date"), "{again}");
 }
 
 #[test]
