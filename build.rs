@@ -1,17 +1,12 @@
-//! Links a release binary so that it starts quickly. No step changes what it does.
+//! Links a release binary statically, so that it starts quickly and needs no library of the machine.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// The code that every `sandbox run` passes through. The kernel maps a program in pieces of
-/// 64 KiB as they are first used, so keeping it together saves page faults and resident memory.
-const LAYOUT: &str = "dist/layout.ld";
-
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=SANDBOX_LINK");
-    println!("cargo::rustc-check-cfg=cfg(static_glibc)");
     let variable = |name| env::var(name).unwrap_or_default();
     let is_static = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
     if variable("CARGO_CFG_TARGET_ENV") != "gnu" || variable("CARGO_FEATURE_CLI").is_empty() {
@@ -21,14 +16,9 @@ fn main() -> std::io::Result<()> {
         variable("PROFILE") == "release" && variable("HOST") == variable("TARGET");
     let is_tuned = is_native_release && variable("SANDBOX_LINK") != "plain";
     let directory = PathBuf::from(variable("OUT_DIR"));
-    if is_tuned {
-        println!("cargo::rerun-if-changed={LAYOUT}");
-        println!("cargo::rustc-link-arg-bins=-T{}/{LAYOUT}", variable("CARGO_MANIFEST_DIR"));
-    }
     if is_static || (is_tuned && link_statically(&directory)?) {
-        println!("cargo::rustc-cfg=static_glibc");
-        // See src/sys/linking.rs.
-        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=dlsym");
+        // See crates/sys/src/linking.rs.
+        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=dlsym,--defsym=__wrap_dlsym=sandbox_static_dlsym");
     }
     Ok(())
 }
@@ -41,7 +31,7 @@ fn link_statically(directory: &Path) -> std::io::Result<bool> {
     let archive = |name: &str| {
         let output = Command::new("cc").arg(format!("-print-file-name={name}")).output().ok()?;
         let path = PathBuf::from(String::from_utf8(output.stdout).ok()?.trim());
-        path.is_absolute().then(|| format!("\"{}\"", path.display()))
+        if path.is_absolute() { Some(format!("\"{}\"", path.display())) } else { None }
     };
     let names = [
         "libc.a",
@@ -53,14 +43,8 @@ fn link_statically(directory: &Path) -> std::io::Result<bool> {
         "librt.a",
         "libutil.a",
     ];
-    let Some(archives) = names
-        .into_iter()
-        .map(archive)
-        .collect::<Option<Vec<_>>>()
-        .filter(|_| archive("rcrt1.o").is_some())
-    else {
-        return Ok(false);
-    };
+    let archives: Option<Vec<_>> = names.into_iter().map(archive).collect();
+    let (Some(archives), Some(_)) = (archives, archive("rcrt1.o")) else { return Ok(false) };
     for name in ["c", "gcc_s", "m", "pthread", "dl", "rt", "util"] {
         fs::write(
             directory.join(format!("lib{name}.a")),

@@ -13,7 +13,7 @@ use sandbox_policy::guarantee::Conditions;
 use sandbox_policy::lower::below_scratch_home;
 use sandbox_policy::lower::filter::Profile;
 use sandbox_policy::network::rules::{Destination, Host};
-use sandbox_sys::procfs::tcp_listeners;
+use sandbox_sys::procfs::tcp_listener;
 use syscalls::Sysno;
 
 use super::calls::{self, Action};
@@ -219,8 +219,8 @@ impl Witness {
 /// Whether TCP `port` has a listener in the network of `process`, which is an id or `self`.
 fn listens(process: &str, port: u16) -> bool {
     ["tcp", "tcp6"].into_iter().any(|table| {
-        let listeners = tcp_listeners(&format!("/proc/{process}/net/{table}"));
-        listeners.is_ok_and(|all| all.iter().any(|listener| listener.address.port() == port))
+        let table = format!("/proc/{process}/net/{table}");
+        matches!(tcp_listener(&table, |address| address.port() == port), Ok(Some(_)))
     })
 }
 

@@ -1,10 +1,12 @@
-//! What a launch finds on this machine, and what it sets aside there.
+//! What a launch finds on this machine.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
+use rustix::fs::{Access, Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::geteuid;
 use sandbox_confine::spec::LandlockAbi;
 use sandbox_confine::syscall::Arch;
@@ -62,29 +64,21 @@ pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
     Ok(lower(plan, &conditions, &host)?.spec)
 }
 
-/// An empty directory for `basic` isolation. Init removes it; this does if init never starts.
-pub struct ScratchDirectory(PathBuf);
-
-impl ScratchDirectory {
-    pub fn create(plan: &Plan) -> io::Result<Self> {
-        let name = format!("sandbox-{}", sandbox_sys::random_name()?);
-        for place in plan.temporary_directories() {
-            if DirBuilder::new().mode(0o700).create(place.join(&name)).is_ok() {
-                return Ok(Self(place.join(name)));
-            }
+/// A name for the scratch directory of `basic` isolation. Init makes it, so that a supervisor that
+/// is killed leaves nothing.
+pub fn choose_scratch(plan: &Plan) -> io::Result<PathBuf> {
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    for place in plan.temporary_directories() {
+        // A file without a name, since `access` knows nothing of an outer sandbox's Landlock.
+        let is_writable = match rustix::fs::open(&place, flags, Mode::RUSR) {
+            Err(Errno::OPNOTSUPP) => rustix::fs::access(&place, Access::WRITE_OK).is_ok(),
+            opened => opened.is_ok(),
+        };
+        if is_writable {
+            return Ok(place.join(format!("sandbox-{}", sandbox_sys::random_name()?)));
         }
-        Err(io::Error::other("no temporary directory is writable; set TMPDIR"))
     }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for ScratchDirectory {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
+    Err(io::Error::other("no temporary directory is writable; set TMPDIR"))
 }
 
 /// The tasks that the kernel will count against `limits.processes`, init among them, although

@@ -12,7 +12,7 @@ use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::changes::ProtectedPaths;
 use super::copies::FileCopy;
-use super::host::{self, ScratchDirectory};
+use super::host;
 use super::signals::Signals;
 use super::terminal::{self, Console};
 use super::watch::Watch;
@@ -67,10 +67,9 @@ impl<'a> Session<'a> {
                 }
             }
         }
-        let (mut scratch, mut protected) = (None, None);
+        let mut protected = None;
         if job.level == Level::Basic {
-            let made = ScratchDirectory::create(plan).step("make a private temporary directory")?;
-            host.scratch = scratch.insert(made).path().into();
+            host.scratch = host::choose_scratch(plan).step("make a private temporary directory")?;
             protected = Some(ProtectedPaths::note(plan));
         }
 
@@ -121,7 +120,6 @@ impl<'a> Session<'a> {
             network: None,
             cgroup,
             _caches: caches,
-            _scratch: scratch,
             signals,
         };
         if let (Some(setup), Some(sockets)) = (network, handles.sockets) {

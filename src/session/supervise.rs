@@ -15,7 +15,6 @@ use sandbox_policy::guarantee::{Conditions, gaps};
 use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::changes::ProtectedPaths;
-use super::host::ScratchDirectory;
 use super::layers::Layer;
 use super::signals::Signals;
 use super::terminal::Console;
@@ -47,7 +46,6 @@ pub struct Session<'a> {
     pub(super) network: Option<sandbox_net::Service>,
     pub(super) cgroup: Option<Cgroup>,
     pub(super) _caches: Option<Caches>,
-    pub(super) _scratch: Option<ScratchDirectory>,
     /// Last, so that no signal can end us before the rest is cleared up.
     pub(super) signals: Signals,
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode};
 use sandbox_sys::remove::remove_tree;
 
 use crate::mounts::make;
@@ -14,7 +14,8 @@ use crate::spec::Basic;
 pub struct Scratch<'a>(&'a Path);
 
 impl<'a> Scratch<'a> {
-    pub fn fill(basic: &'a Basic) -> io::Result<Self> {
+    pub fn create(basic: &'a Basic) -> io::Result<Self> {
+        rustix::fs::mkdir(&basic.scratch, Mode::RWXU)?;
         let scratch = Self(&basic.scratch);
         for node in &basic.nodes {
             make(CWD.as_fd(), node, |path| path)?;

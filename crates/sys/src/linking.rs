@@ -23,9 +23,9 @@ pub fn use_built_in_resolvers() {
 /// Stands in for `dlsym`, which finds nothing in a static binary; build.rs links it in.
 ///
 /// Crates that miss `getrandom` read /dev/urandom instead, which a confined thread cannot open.
-#[cfg(static_glibc)]
+#[cfg(target_env = "gnu")]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_dlsym(_handle: *mut (), name: *const c_char) -> *const () {
+unsafe extern "C" fn sandbox_static_dlsym(_handle: *mut (), name: *const c_char) -> *const () {
     // SAFETY: `dlsym` takes a C string.
     match unsafe { std::ffi::CStr::from_ptr(name) }.to_bytes() {
         b"getrandom" => libc::getrandom as *const (),

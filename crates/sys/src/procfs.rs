@@ -41,10 +41,13 @@ pub struct Listener {
     pub inode: u64,
 }
 
-/// The listening sockets in a `table` such as /proc/net/tcp or /proc/PID/net/tcp6.
-pub fn tcp_listeners(table: &str) -> io::Result<Vec<Listener>> {
+/// The first listening socket whose address `is_wanted`, in a `table` such as /proc/net/tcp or
+/// /proc/PID/net/tcp6.
+pub fn tcp_listener(
+    table: &str,
+    is_wanted: impl Fn(SocketAddr) -> bool,
+) -> io::Result<Option<Listener>> {
     const LISTENING: &str = "0A";
-    let mut listeners = Vec::new();
     // Listeners come first. The rest is slow to read, so little is read ahead.
     for line in BufReader::with_capacity(256, File::open(table)?).lines().skip(1) {
         let line = line?;
@@ -53,9 +56,11 @@ pub fn tcp_listeners(table: &str) -> io::Result<Vec<Listener>> {
         let (Some(address), Ok(inode)) = (socket_address(local), inode.parse()) else {
             return Err(io::ErrorKind::InvalidData.into());
         };
-        listeners.push(Listener { address, inode });
+        if is_wanted(address) {
+            return Ok(Some(Listener { address, inode }));
+        }
     }
-    Ok(listeners)
+    Ok(None)
 }
 
 /// The kernel prints an address as 32-bit words in the machine's own order, and then the port.
@@ -86,8 +91,7 @@ mod tests {
     #[test]
     fn a_listener_is_found_with_its_address_and_inode() {
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let listeners = tcp_listeners("/proc/net/tcp").unwrap();
-        let found = listeners.iter().find(|it| it.address == socket.local_addr().unwrap());
+        let found = tcp_listener("/proc/net/tcp", |it| it == socket.local_addr().unwrap()).unwrap();
         assert_eq!(found.unwrap().inode, rustix::fs::fstat(&socket).unwrap().st_ino);
         let v6 = socket_address("00000000000000000000000001000000:0050");
         assert_eq!(v6, "[::1]:80".parse().ok());

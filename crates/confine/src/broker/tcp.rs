@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::sys::socket::{setsockopt, sockopt};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use sandbox_sys::procfs::tcp_listeners;
+use sandbox_sys::procfs::tcp_listener;
 
 use super::Answer;
 use super::call::Call;
@@ -96,7 +96,7 @@ impl Tcp {
         let published = self.published.get(&port);
         let ip = if published.is_some() { Ipv4Addr::LOCALHOST } else { self.own };
         let real = SocketAddr::from((ip, port));
-        match tcp_listeners("/proc/net/tcp")?.iter().find(|listener| listener.address == real) {
+        match tcp_listener("/proc/net/tcp", |address| address == real)? {
             Some(listener) if published.is_none_or(|ours| *ours == listener.inode) => {
                 TcpStream::connect_timeout(&real, PATIENCE)
             }

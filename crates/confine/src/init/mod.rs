@@ -78,7 +78,7 @@ fn run(setup: Setup, supervisor: &Channel<Report, Order>) -> Result<Ending, Erro
     let built = match &setup.spec.isolation {
         Isolation::Full(full) => build_full(&setup, full)?,
         Isolation::Basic(basic) => {
-            _scratch = Scratch::fill(basic).step("make a private temporary directory")?;
+            _scratch = Scratch::create(basic).step("make a private temporary directory")?;
             build_basic(&setup)?
         }
     };

@@ -76,7 +76,7 @@ pub struct Full {
 /// No namespaces. A scratch directory stands in for the mounts, and the broker for the rest.
 #[derive(Debug, Clone, Serialize)]
 pub struct Basic {
-    /// An empty directory, which init fills, and removes after the last process.
+    /// Init makes this directory, fills it with `nodes`, and removes it after the last process.
     #[serde(with = "os_text")]
     pub scratch: PathBuf,
     pub nodes: Vec<Node>,
