@@ -18,7 +18,9 @@ fn main() -> std::io::Result<()> {
     let directory = PathBuf::from(variable("OUT_DIR"));
     if is_static || (is_tuned && link_statically(&directory)?) {
         // See crates/sys/src/linking.rs.
-        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=dlsym,--defsym=__wrap_dlsym=sandbox_static_dlsym");
+        println!(
+            "cargo::rustc-link-arg-bins=-Wl,--wrap=dlsym,--defsym=__wrap_dlsym=sandbox_static_dlsym"
+        );
     }
     Ok(())
 }

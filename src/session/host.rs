@@ -1,9 +1,8 @@
 //! What a launch finds on this machine.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::{fs, io};
 
 use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;

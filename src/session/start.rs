@@ -12,11 +12,10 @@ use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::changes::ProtectedPaths;
 use super::copies::FileCopy;
-use super::host;
 use super::signals::Signals;
 use super::terminal::{self, Console};
 use super::watch::Watch;
-use super::{Event, Notice, Session, layers, level, net, rpc};
+use super::{Event, Notice, Session, host, layers, level, net, rpc};
 use crate::audit::Audit;
 
 /// The first command of a session.
