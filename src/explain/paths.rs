@@ -61,23 +61,21 @@ impl<'a> Question<'a> {
         if let Some(verdict) = self.supplied(level) {
             return verdict;
         }
-        let guard = self.guard();
-        let is_enforced = |(path, guard): &(PathBuf, Guard)| {
-            level == Level::Full
-                || !basic::is_unenforced(self.plan, path, guard.kind)
-                // The watch on protected paths that appear needs no mounts.
-                || (guard.kind == GuardKind::Protect && path.symlink_metadata().is_err())
+        let Some((at, guard)) = self.guard() else { return self.granted(level) };
+        let is_missing = at.symlink_metadata().is_err();
+        let limit = match guard.kind {
+            // The watch that renames it needs no mounts.
+            GuardKind::Protect if is_missing => return self.guarded(&at, &guard),
+            _ if level == Level::Basic && basic::is_unenforced(self.plan, &at, guard.kind) => {
+                "which `basic` isolation cannot enforce"
+            }
+            GuardKind::Hide if is_missing && self.operation != Operation::Read => {
+                "but does not exist; a command can create it, and it is hidden from then on"
+            }
+            _ => return self.guarded(&at, &guard),
         };
-        match guard {
-            Some(guard) if is_enforced(&guard) => self.guarded(&guard.0, &guard.1),
-            Some((path, guard)) => Verdict { fix: None, ..self.granted(level) }.note(format!(
-                "{} is {} ({}), which `basic` isolation cannot enforce",
-                plain_path(path),
-                guard.kind,
-                guard.origin
-            )),
-            None => self.granted(level),
-        }
+        let note = format!("{} is {} ({}), {limit}", plain_path(at), guard.kind, guard.origin);
+        Verdict { fix: None, ..self.granted(level) }.note(note)
     }
 
     /// What would really happen.
@@ -178,9 +176,9 @@ impl<'a> Question<'a> {
             (false, GuardKind::Protect) => {
                 verdict.note("it does not exist; if it appears, it is renamed and reported")
             }
-            (false, GuardKind::Hide) => verdict.note(
-                "it does not exist; the command can create it, and it is hidden from then on",
-            ),
+            (false, GuardKind::Hide) => {
+                verdict.note("it does not exist; if it appears, it is hidden")
+            }
         }
     }
 

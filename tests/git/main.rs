@@ -8,6 +8,7 @@ mod hidden;
 mod identity;
 mod layouts;
 mod planting;
+mod unreadable;
 
 use common::{Fixture, Outcome, lacks};
 

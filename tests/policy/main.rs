@@ -7,4 +7,5 @@ mod common;
 
 mod files;
 mod patterns;
+mod spec;
 mod trust;

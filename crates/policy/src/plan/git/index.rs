@@ -1,5 +1,8 @@
 //! The one reader of git's index, versions 2 to 4. A command may have written the file.
 
+#[cfg(test)]
+mod tests;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
