@@ -123,7 +123,7 @@ fn the_upstreams_certificate_is_verified() {
 }
 
 #[test]
-fn behind_a_company_proxy_the_key_travels_inside_tls() {
+fn behind_an_upstream_proxy_the_key_travels_inside_tls() {
     let Some(world) = World::needing(&[]) else { return };
     let proxy = world.origin();
     let mut command = holding_key(&world, "https://far.test", &format!("{CALL} $URL/hello"));

@@ -1,5 +1,5 @@
 """A server for the tests: origin.py ROOT ADDRESS PORT. It speaks HTTP and HTTPS on one port,
-plays a company proxy that leads only to itself, and logs all it is sent to ROOT/log.PORT."""
+plays an upstream proxy that leads only to itself, and logs all it is sent to ROOT/log.PORT."""
 
 import base64
 import hashlib
