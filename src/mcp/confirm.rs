@@ -36,7 +36,8 @@ impl<'a> Questions<'a> {
         context: &'a RequestContext<RoleServer>,
     ) -> (Self, Workspace) {
         let (sender, asked) = mpsc::unbounded_channel();
-        let (asker, unconfined) = (server.asker.clone(), server.unconfined.clone());
+        let asker = server.asker.clone();
+        let unconfined = server.unconfined.clone();
         let workspace = server.workspace.asking(move |request| {
             let request = request.clone();
             if let Some(asker) = asker.clone() {

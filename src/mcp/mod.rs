@@ -36,7 +36,9 @@ struct Server {
 impl Server {
     /// Withdraws an open question, ends the programs, and waits for changes under way.
     fn close(&self) {
-        self.asker.iter().for_each(|asker| asker.withdraw());
+        if let Some(asker) = &self.asker {
+            asker.withdraw();
+        }
         self.programs.close();
         self.workspace.close();
     }
@@ -52,13 +54,16 @@ pub fn serve(
 ) -> Result<(), Box<dyn Error>> {
     let audit = Audit::open_if(plan.audit_log())?;
     let programs = Tools::of(plan);
-    let asker = plan.rpc().confirm_command.as_ref().map(|_| Asker::new(plan)).transpose()?;
+    let asker = match plan.rpc().confirm_command {
+        Some(_) => Some(Arc::new(Asker::new(plan)?)),
+        None => None,
+    };
     let server = Arc::new(Server {
         workspace: crate::files::workspace(plan, audit.clone())?.open()?,
         git: programs.for_git(*plan.workspace().git),
         output_limit: programs.output_bytes().try_into().unwrap_or(usize::MAX),
         programs,
-        asker: asker.map(Arc::new),
+        asker,
         unconfined: Unconfined::start()?,
     });
     let closing = server.clone();

@@ -46,14 +46,15 @@ impl Workspace {
     }
 }
 
-/// Goes by the file's start and end, so that adding to a long log stays cheap.
+/// Reads only the file's start and end, so that appending to a long log stays cheap.
 fn check_encoding(place: &Place, text: &str) -> Result<()> {
     // Text with NUL bytes is itself in another encoding, or no text.
     if text.contains('\0') || text.is_empty() {
         return Ok(());
     }
     let offset = place.existing()?.size.saturating_sub(if text.is_ascii() { 2 } else { 1 << 20 });
-    let (start, end) = (read::contents(place, 0, Some(4))?, read::contents(place, offset, None)?);
+    let start = read::contents(place, 0, Some(4))?;
+    let end = read::contents(place, offset, None)?;
     let is_inside_character = |byte: &&u8| offset > 0 && **byte & 0xc0 == 0x80;
     let end = &end[end.iter().take(3).take_while(is_inside_character).count()..];
     // A log that was truncated under its writer has NUL bytes at its start, and is text after them.
@@ -91,7 +92,8 @@ impl Change for Append<'_> {
         if stat.has_other_names || (stat.mode > 0o777 && drop_privilege(&file, stat.mode).is_err())
         {
             drop(file);
-            let (old, attributes) = (place.open()?.0, place.attributes()?);
+            let (old, _) = place.open()?;
+            let attributes = place.attributes()?;
             #[cfg(target_os = "linux")]
             if sandbox_sys::lease::has_writers(&old).unwrap_or(false) {
                 let problem = "has other hard links, so an append replaces it, and would cut off \

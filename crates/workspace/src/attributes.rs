@@ -1,4 +1,4 @@
-//! What a file has beside its contents, and above all who may use it.
+//! A file's mode, owner, ACL and extended attributes.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
@@ -74,7 +74,7 @@ impl Attributes {
         replaced
     }
 
-    /// Those of a file from a review's overlay, whose own are not trusted beyond its ACL and `user.*`.
+    /// The attributes for a file from a review's overlay, of which only the ACL and `user.*` are trusted.
     /// `parent` is the nearest real directory above it, and `replaced` the real file.
     #[cfg(unix)]
     pub fn for_review(file: &File, parent: &File, replaced: Option<&File>) -> io::Result<Self> {

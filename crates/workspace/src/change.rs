@@ -80,7 +80,8 @@ impl Workspace {
             return Err(Error::ReadOnly);
         }
         let consent = &self.shared.consent;
-        let (mut floor, mut agreed) = (None, None);
+        let mut question_lock = None;
+        let mut agreed = None;
         for _ in 0..QUESTION_LIMIT {
             let turn = self.take_turn()?;
             transaction::recover(&self.shared)?;
@@ -90,9 +91,9 @@ impl Workspace {
             let mut request = None;
             if let Some(&operation) = operations.iter().rfind(|&&it| consent.must_ask(it)) {
                 // Diffs can be large, so make none while queueing to ask. Plan again afterwards.
-                if floor.is_none() {
+                if question_lock.is_none() {
                     drop((change, turn));
-                    floor = Some(consent.take_floor());
+                    question_lock = Some(consent.lock_questions());
                     continue;
                 }
                 let (summary, diff) = change.describe()?;

@@ -132,7 +132,7 @@ pub(super) type Callback = Arc<dyn Fn(&Request) -> Answer + Send + Sync>;
 pub(super) struct Consent {
     pub needed: HashSet<Operation>,
     always: Mutex<HashSet<Operation>>,
-    floor: Mutex<()>,
+    asking: Mutex<()>,
 }
 
 impl Consent {
@@ -141,8 +141,8 @@ impl Consent {
     }
 
     /// Held while asking, so that questions come one at a time.
-    pub fn take_floor(&self) -> MutexGuard<'_, ()> {
-        locked(&self.floor)
+    pub fn lock_questions(&self) -> MutexGuard<'_, ()> {
+        locked(&self.asking)
     }
 
     pub fn must_ask(&self, operation: Operation) -> bool {
@@ -160,12 +160,12 @@ impl Workspace {
     /// this is for changes made by other means.
     pub fn confirm(&self, request: &Request) -> Result<()> {
         let consent = &self.shared.consent;
-        let _floor =
-            if consent.must_ask(request.operation) { Some(consent.take_floor()) } else { None };
+        let _question_lock =
+            if consent.must_ask(request.operation) { Some(consent.lock_questions()) } else { None };
         self.ask(request)
     }
 
-    /// The caller must hold the guard from [`Consent::take_floor`].
+    /// The caller must hold the guard from [`Consent::lock_questions`].
     pub(super) fn ask(&self, request: &Request) -> Result<()> {
         let consent = &self.shared.consent;
         let answer = match &self.callback {

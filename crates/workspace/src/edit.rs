@@ -1,4 +1,4 @@
-//! Changes by a caller that knows only text, and so must not spoil a file that is none.
+//! Changes for a caller that handles only text. They refuse files that text would corrupt.
 
 use std::io::{BufRead as _, BufReader, Read as _};
 use std::path::{Path, PathBuf};

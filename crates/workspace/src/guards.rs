@@ -1,4 +1,4 @@
-//! Turns what the judge of guards says into the errors of a file operation.
+//! Turns a hidden or protected position into the error of a file operation.
 
 use std::path::Path;
 

@@ -79,7 +79,7 @@ struct Shared {
     /// Absolute paths may also start with the root as it was given, links and all.
     root_as_named: PathBuf,
     guards: Guards,
-    /// That of the root.
+    /// Where the root stands among the guards.
     position: Arc<Position>,
     is_read_only: bool,
     file_size_limit: u64,
@@ -224,7 +224,10 @@ impl Builder {
     /// The operations that need a yes. With nobody to [`ask`](Self::ask), the answer is no.
     pub fn confirm(mut self, operations: &[Operation]) -> Self {
         self.consent.needed.extend(operations);
-        self.consent.needed.extend(operations.first().map(|_| Operation::Exec));
+        if !operations.is_empty() {
+            // A command can do whatever the other operations can.
+            self.consent.needed.insert(Operation::Exec);
+        }
         self
     }
 

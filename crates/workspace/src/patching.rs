@@ -55,7 +55,7 @@ struct NewFile {
     /// The file whose attributes it gets: itself, or the source of a rename or copy.
     like: Seen,
     is_renamed: bool,
-    /// The deleted file in whose place a directory on its way is made.
+    /// The deleted file that one of its parent directories replaces.
     below: Option<PathBuf>,
 }
 
@@ -70,7 +70,10 @@ impl<'a> Patch<'a> {
             if loaded > read::READ_LIMIT {
                 return Err(Error::TooLarge { reason: "the patch's files hold over 1 GiB".into() });
             }
-            let contents = place.stat.map(|_| read::contents(&place, 0, None)).transpose()?;
+            let contents = match place.stat {
+                Some(_) => Some(read::contents(&place, 0, None)?),
+                None => None,
+            };
             if place.wants_dir {
                 return Err(Error::IsDirectory { path: place.path });
             }
@@ -109,10 +112,13 @@ impl<'a> Patch<'a> {
     }
 
     fn add_deletion(&mut self, name: &str, seen: &Seen) -> Result<PathBuf> {
-        // A link goes, not the file that it leads to.
+        // Deleting a link removes the link, not its target.
         let own = self.shared.resolve(name.as_ref(), LastLink::Keep)?;
         own.position(&self.shared.guards, own.non_directory()).check_changeable(&own.path)?;
-        let stat = seen.stat.filter(|_| own.path == seen.path).map_or(own.existing(), Ok)?;
+        let stat = match seen.stat {
+            Some(stat) if own.path == seen.path => stat,
+            _ => own.existing()?,
+        };
         self.deletions.insert(own.path.clone(), stat);
         Ok(own.path)
     }
@@ -152,7 +158,8 @@ impl<'a> Patch<'a> {
         self.shared.check_size(&target.path, contents.len() as u64)?;
         let is_renamed = renamed_from.is_some();
         let like = copied_from.or(renamed_from).and_then(|name| seen.get(&name));
-        let (like, path) = (like.unwrap_or(&target).clone(), target.path.clone());
+        let like = like.unwrap_or(&target).clone();
+        let path = target.path.clone();
         self.writes.push(NewFile { target, contents, executable, like, is_renamed, below });
         Ok(path)
     }
@@ -174,16 +181,15 @@ impl<'a> Patch<'a> {
         let guards = &self.shared.guards;
         for above in name.ancestors().skip(1) {
             let Ok(file) = self.shared.resolve(above, LastLink::Keep) else { continue };
-            let (Ok(rest), true) =
-                (name.strip_prefix(above), self.deletions.contains_key(&file.path))
-            else {
+            let Ok(rest) = name.strip_prefix(above) else { continue };
+            if !self.deletions.contains_key(&file.path) {
                 continue;
-            };
+            }
             if rest.iter().any(|name| name == "..") || rest.iter().count() > DEPTH_LIMIT {
                 return Err(Error::invalid(name, "is no plain path"));
             }
-            let (mut position, mut path) =
-                (file.position(guards, FileKind::Directory), file.path.clone());
+            let mut position = file.position(guards, FileKind::Directory);
+            let mut path = file.path.clone();
             let mut names = rest.iter().peekable();
             while let Some(name) = names.next() {
                 position =
@@ -202,13 +208,10 @@ impl<'a> Patch<'a> {
         node.check_changeable()?;
         node.walk(&place.dir, &place.name, &mut |inside| {
             inside.check_changeable()?;
-            match inside.is_dir || self.deletions.contains_key(&inside.path) {
-                true => Ok(()),
-                false => Err(Error::invalid(
-                    &place.path,
-                    "is a directory that the patch leaves files in",
-                )),
+            if inside.is_dir || self.deletions.contains_key(&inside.path) {
+                return Ok(());
             }
+            Err(Error::invalid(&place.path, "is a directory that the patch leaves files in"))
         })?;
         Ok((Seen { path: place.path, stat: None }, None))
     }
@@ -221,10 +224,13 @@ impl<'a> Patch<'a> {
     fn make(&self, new: &NewFile, dir: &Dir, name: &OsStr) -> Result<()> {
         // Each file is synced, and there may be a million.
         self.shared.check_open()?;
-        let like = new.like.stat.map(|_| self.shared.revisit(&new.like.path)?.attributes());
+        let like = match new.like.stat {
+            Some(_) => Some(self.shared.revisit(&new.like.path)?.attributes()?),
+            None => None,
+        };
         let has_holes = new.like.stat.is_some_and(|stat| stat.has_holes);
         let fill = |file: &mut File| sparse::write(file, &new.contents, has_holes);
-        make_file(dir, name, like.transpose()?, new.executable, fill).at(&new.target.path)
+        make_file(dir, name, like, new.executable, fill).at(&new.target.path)
     }
 
     /// Makes the directory `name` with `files` in it, to take the place of the file `top`.
@@ -238,7 +244,8 @@ impl<'a> Patch<'a> {
         for new in files {
             let path = &new.target.path;
             let mut names = path.strip_prefix(top).unwrap_or(path).iter();
-            let (last, mut dir) = (names.next_back(), enter(parent, name).at(path)?);
+            let last = names.next_back();
+            let mut dir = enter(parent, name).at(path)?;
             for name in names {
                 dir = enter(&dir, name).at(path)?;
             }
@@ -254,7 +261,8 @@ impl Change for Patch<'_> {
     }
 
     fn describe(&self) -> Result<(String, String)> {
-        let (mut steps, mut diff) = (Vec::new(), String::new());
+        let mut steps = Vec::new();
+        let mut diff = String::new();
         for NewFile { target, contents, executable, like, is_renamed, .. } in &self.writes {
             self.shared.check_open()?;
             let name = plain_path(&target.path);
@@ -270,7 +278,10 @@ impl Change for Patch<'_> {
             };
             steps.push(format!("{verb} '{name}'{mode}"));
             let old = if *is_renamed { like } else { target };
-            let old = old.stat.map(|_| self.shared.revisit(&old.path)).transpose()?;
+            let old = match old.stat {
+                Some(_) => Some(self.shared.revisit(&old.path)?),
+                None => None,
+            };
             diff += &match diff.len() as u64 {
                 ..PREVIEW_LIMIT => preview(old.as_ref(), &target.path, contents)?,
                 _ => format!("'{name}' is not shown; the diff is too long\n"),
@@ -287,14 +298,20 @@ impl Change for Patch<'_> {
 
     fn also(&self) -> Vec<Operation> {
         let renamed = self.renamed();
-        let deletes = self.deletions.keys().any(|path| !renamed.contains(path.as_path()));
-        let moves = (!renamed.is_empty()).then_some(Operation::Move);
-        moves.into_iter().chain(deletes.then_some(Operation::Delete)).collect()
+        let mut operations = Vec::new();
+        if !renamed.is_empty() {
+            operations.push(Operation::Move);
+        }
+        if self.deletions.keys().any(|path| !renamed.contains(path.as_path())) {
+            operations.push(Operation::Delete);
+        }
+        operations
     }
 
     fn apply(self) -> Result<()> {
         let mut transaction = Transaction::new(self.shared);
-        let (mut files, mut trees) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut files = Vec::new();
+        let mut trees = BTreeMap::<_, Vec<_>>::new();
         for new in &self.writes {
             if let Some(top) = &new.below {
                 trees.entry(top).or_default().push(new);
@@ -305,7 +322,9 @@ impl Change for Patch<'_> {
                 return Err(Error::AlreadyExists { path: place.path });
             }
             let step = transaction.put(&place);
-            new.target.stat.inspect(|stat| transaction.expect(step, stat));
+            if let Some(stat) = &new.target.stat {
+                transaction.expect(step, stat);
+            }
             files.push((step, new));
         }
         let mut tops = Vec::new();

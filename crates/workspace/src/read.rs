@@ -55,7 +55,8 @@ impl Workspace {
     /// The entries of a directory, by name. Hidden ones are left out.
     pub fn list(&self, path: impl AsRef<Path>) -> Result<Vec<Entry>> {
         self.look("list", path.as_ref(), |place| {
-            let (guards, path) = (&self.shared.guards, &place.path);
+            let guards = &self.shared.guards;
+            let path = &place.path;
             place.existing()?;
             let position = place.position(guards, FileKind::Directory);
             let dir = place.dir.open_dir(&place.name).at(path)?;

@@ -84,11 +84,15 @@ impl Place {
 
     /// Who may use the file or directory here.
     pub fn attributes(&self) -> Result<Attributes> {
-        let opened = self.dir.open_to_read(&self.name).or_else(|error| match error.kind() {
-            ErrorKind::PermissionDenied => self.dir.open_to_append(&self.name),
-            _ => Err(error),
-        });
-        opened.and_then(|(file, _)| Attributes::of(&file)).at(&self.path)
+        let opened = match self.dir.open_to_read(&self.name) {
+            // A write-only file has attributes too.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                self.dir.open_to_append(&self.name)
+            }
+            opened => opened,
+        };
+        let (file, _) = opened.at(&self.path)?;
+        Attributes::of(&file).at(&self.path)
     }
 
     /// Opens the regular file here. Anything else is refused unopened.
@@ -228,8 +232,11 @@ impl Walk<'_> {
             } else if !self.pending.is_empty() {
                 self.enter(name)?;
             } else {
-                let stat = self.dir().map(|dir| optional(dir.stat(&name))).transpose();
-                match stat.at(self.given)?.flatten() {
+                let stat = match self.dir() {
+                    Some(dir) => optional(dir.stat(&name)).at(self.given)?,
+                    None => None,
+                };
+                match stat {
                     Some(stat) if stat.kind == EntryType::Symlink && last == LastLink::Follow => {
                         self.follow(name)?
                     }
@@ -245,9 +252,12 @@ impl Walk<'_> {
         }
         let position = self.shared.guards.child(self.position(), &name, FileKind::Directory);
         position.check_readable(self.given)?;
-        let dir = match self.dir().map(|dir| optional(dir.open_dir(&name))).transpose() {
-            Err(error) if error.kind() == ErrorKind::NotADirectory => return self.follow(name),
-            opened => opened.at(self.given)?.flatten().map(Arc::new),
+        let dir = match self.dir() {
+            Some(parent) => match optional(parent.open_dir(&name)) {
+                Err(error) if error.kind() == ErrorKind::NotADirectory => return self.follow(name),
+                opened => opened.at(self.given)?.map(Arc::new),
+            },
+            None => None,
         };
         self.levels.push(Level { name, dir, position: Arc::new(position) });
         Ok(())
@@ -309,7 +319,10 @@ impl Walk<'_> {
 
     /// The directory that the walk stands in, if it exists.
     fn dir(&self) -> Option<&Arc<Dir>> {
-        self.levels.last().map_or(Some(&self.shared.dir), |level| level.dir.as_ref())
+        match self.levels.last() {
+            Some(level) => level.dir.as_ref(),
+            None => Some(&self.shared.dir),
+        }
     }
 
     fn position(&self) -> &Arc<Position> {

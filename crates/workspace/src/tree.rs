@@ -31,13 +31,14 @@ impl Workspace {
         self.transfer(Operation::Move, source.as_ref(), destination.as_ref()).map(drop)
     }
 
-    /// Copies or moves. If `to` was a directory, returns the path in it that the source has got.
+    /// Copies or moves. If `to` was a directory, returns the source's new path in it.
     #[doc(hidden)]
     pub fn transfer(&self, how: Operation, from: &Path, to: &Path) -> Result<Option<PathBuf>> {
         let received = Cell::new(None);
         self.change(how, &[from, to], || {
             let transfer = self.plan_transfer([from, to], how == Operation::Move)?;
-            received.set(transfer.is_received.then(|| transfer.destination.path.clone()));
+            let path = &transfer.destination.path;
+            received.set(if transfer.is_received { Some(path.clone()) } else { None });
             Ok(transfer)
         })?;
         Ok(received.take())
@@ -55,10 +56,10 @@ impl Workspace {
             if stat.is_dir() {
                 node.walk(&place.dir, &place.name, &mut |child| {
                     inside += 1;
-                    match recursive {
-                        true => child.check_changeable(),
-                        false => Err(Error::invalid(path, "is not empty; delete it recursively")),
+                    if !recursive {
+                        return Err(Error::invalid(path, "is not empty; delete it recursively"));
                     }
+                    child.check_changeable()
                 })?;
             }
             Ok(Delete { place, node, inside })
@@ -67,7 +68,8 @@ impl Workspace {
     }
 
     fn plan_transfer(&self, [from, to]: [&Path; 2], is_move: bool) -> Result<Transfer<'_>> {
-        let (shared, guards) = (&self.shared, &self.shared.guards);
+        let shared = &self.shared;
+        let guards = &shared.guards;
         let source =
             shared.resolve(from, if is_move { LastLink::Keep } else { LastLink::Follow })?;
         let mut destination = shared.resolve(to, LastLink::Follow)?;
@@ -159,10 +161,15 @@ impl Change for Transfer<'_> {
             {
                 optional(source.dir.remove_file(&source.name)).at(&source.path)?;
             }
-            let _ = (source.dir.sync(), parent.sync());
+            let _ = source.dir.sync();
+            let _ = parent.sync();
         } else {
-            let (from, stat) = ((&*source.dir, &*source.name), source.existing()?);
-            let over = destination.stat.map(|_| destination.attributes()).transpose()?;
+            let from = (&*source.dir, &*source.name);
+            let stat = source.existing()?;
+            let over = match destination.stat {
+                Some(_) => Some(destination.attributes()?),
+                None => None,
+            };
             let step = transaction.put(&destination);
             transaction.stage(step, |dir, name| old.copy(from, stat, &new, (dir, name), over))?;
         }

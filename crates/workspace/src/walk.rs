@@ -43,7 +43,8 @@ impl Workspace {
     #[doc(hidden)]
     pub fn walk(&self, action: &str, path: &Path) -> Result<(Walk<'_>, Found)> {
         let start = self.look(action, path, |place| {
-            let (kind, parent) = (place.existing()?.kind, place.dir.clone());
+            let kind = place.existing()?.kind;
+            let parent = place.dir.clone();
             let path = if place.is_root() { PathBuf::new() } else { place.path.clone() };
             let position =
                 place.position(&self.shared.guards, FileKind::directory_if(place.is_dir()));
@@ -80,7 +81,7 @@ impl Walk<'_> {
     }
 
     /// Whether the directory that was entered last has an entry called `name`.
-    pub fn has_sibling(&self, name: &str) -> bool {
+    pub fn has_entry(&self, name: &str) -> bool {
         let rest = self.levels.last().map_or(&[][..], |level| &level.rest);
         rest.binary_search_by(|(other, _)| OsStr::new(name).cmp(other)).is_ok()
     }
@@ -106,7 +107,8 @@ impl Iterator for Walk<'_> {
             let position =
                 self.shared.guards.child(&level.position, &name, FileKind::directory_if(is_dir));
             if !position.is_hidden {
-                let (path, parent) = (level.path.join(name), level.dir.clone());
+                let path = level.path.join(name);
+                let parent = level.dir.clone();
                 return Some(Found { path, kind, depth, parent, position });
             }
         }

@@ -77,7 +77,10 @@ impl Change for Write<'_> {
 
     fn apply(self) -> Result<()> {
         let Self { shared, place, contents } = self;
-        let old = place.stat.map(|_| place.attributes()).transpose()?;
+        let old = match place.stat {
+            Some(_) => Some(place.attributes()?),
+            None => None,
+        };
         let mut transaction = Transaction::new(shared);
         let step = transaction.put(&place);
         transaction.stage(step, |dir, name| {
@@ -113,7 +116,7 @@ impl Change for Mkdir<'_> {
     }
 }
 
-/// Makes the file `name` with `fill`'s contents. It is as `like`, or else as any new file there.
+/// Makes the file `name` with `fill`'s contents, and the attributes `like` or else the defaults.
 pub(super) fn make_file(
     dir: &Dir,
     name: &OsStr,
@@ -138,13 +141,16 @@ pub(super) fn make_file(
 
 /// The diff from the file in `old`, if there is one, to the contents `new` at `path`, as inert text.
 pub(super) fn preview(old: Option<&Place>, path: &Path, new: &[u8]) -> Result<String> {
-    let (name, old) = (plain_path(path), old.filter(|old| old.stat.is_some()));
+    let name = plain_path(path);
+    let old = old.filter(|old| old.stat.is_some());
     let size = old.and_then(|old| old.stat).map_or(0, |stat| stat.size);
     if size.max(new.len() as u64) > PREVIEW_LIMIT {
         return Ok(format!("'{name}' is too large to show\n"));
     }
-    let before = old.map(|old| read::contents(old, 0, Some(PREVIEW_LIMIT))).transpose()?;
-    let before = before.unwrap_or_default();
+    let before = match old {
+        Some(old) => read::contents(old, 0, Some(PREVIEW_LIMIT))?,
+        None => Vec::new(),
+    };
     if patch::is_binary(&before) || patch::is_binary(new) {
         return Ok(format!("'{name}' is binary, and is not shown\n"));
     }

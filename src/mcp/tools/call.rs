@@ -109,7 +109,8 @@ impl Caller {
     }
 
     fn run(&self, tools: &Tools, call: Call) -> Result<Output> {
-        let (tools, workspace) = (tools.clone(), self.workspace.clone());
+        let tools = tools.clone();
+        let workspace = self.workspace.clone();
         let call = call.cancelled_by(&self.cancel);
         let ran = self.server.unconfined.run(move || tools.run(&workspace, &call));
         ran.map_err(|error| Error::from_io(self.workspace.root(), error))?

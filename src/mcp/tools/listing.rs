@@ -26,8 +26,10 @@ pub fn glob(caller: &Caller, pattern: &str, path: &str) -> Result<String> {
         Some(_) => (&pattern[root.len() - 1..], "."),
         None => (pattern, path),
     };
-    let (globs, mut project) = (globs(&[pattern])?, Project::new(caller, "glob", path)?);
-    let (mut text, mut count) = (String::new(), 0);
+    let globs = globs(&[pattern])?;
+    let mut project = Project::new(caller, "glob", path)?;
+    let mut text = String::new();
+    let mut count = 0;
     while let Some(found) = project.next_file()? {
         if !globs.is_match(project.below(&found)) {
             continue;
@@ -57,11 +59,15 @@ struct Node {
 }
 
 pub fn tree(caller: &Caller, path: &str, excluded: &[String]) -> Result<String> {
-    let (excluded, mut project) = (globs(excluded)?, Project::new(caller, "tree", path)?);
+    let excluded = globs(excluded)?;
+    let mut project = Project::new(caller, "tree", path)?;
     if project.is_one_file() {
         return Err(Error::NotDirectory { path: path.into() });
     }
-    let (mut top, mut size, mut count, mut note) = (Vec::new(), 0, 0, None);
+    let mut top = Vec::new();
+    let mut size = 0;
+    let mut count = 0;
+    let mut note = None;
     while let Some(found) = project.next_entry()? {
         if excluded.is_match(project.below(&found)) {
             continue;

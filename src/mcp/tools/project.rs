@@ -43,13 +43,12 @@ impl<'a> Project<'a> {
     /// What was asked for by name is entered, even if it is ignored.
     pub fn new(caller: &'a Caller, action: &str, path: &str) -> Result<Self> {
         let (walk, start) = caller.workspace.walk(action, path.as_ref())?;
-        let (cancel, lists) = (&caller.cancel, Vec::new());
         let mut project = Self {
             walk,
-            cancel,
+            cancel: &caller.cancel,
             start: start.path.clone(),
             only: None,
-            lists,
+            lists: Vec::new(),
             skipped: None,
             left_out: None,
         };
@@ -105,8 +104,8 @@ impl<'a> Project<'a> {
 
     pub fn enter(&mut self, found: &Found) {
         match self.walk.enter(found) {
-            Ok(()) if self.walk.has_sibling(".gitignore") || self.walk.has_sibling(".git") => {
-                self.read_lists(&found.path, found.depth + 1, self.walk.has_sibling(".git"));
+            Ok(()) if self.walk.has_entry(".gitignore") || self.walk.has_entry(".git") => {
+                self.read_lists(&found.path, found.depth + 1, self.walk.has_entry(".git"));
             }
             Ok(()) => {}
             Err(error) => self.skip(error),
@@ -135,7 +134,8 @@ impl<'a> Project<'a> {
         let names: &[&str] =
             if may_be_repository { &[".git/info/exclude", ".gitignore"] } else { &[".gitignore"] };
         for name in names {
-            let (path, mut bytes) = (dir.join(name), Vec::new());
+            let path = dir.join(name);
+            let mut bytes = Vec::new();
             let Ok(file) = self.walk.open(&path) else { continue };
             let room = IGNORE_LIMIT - self.lists.iter().map(|list| list.size).sum::<usize>();
             let _ = file.take(room as u64 + 1).read_to_end(&mut bytes);

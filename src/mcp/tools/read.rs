@@ -53,7 +53,8 @@ fn cut_out(
             return invalid(&format!("ends at line {}", count - u64::from(is_empty)));
         }
     }
-    let (mut text, mut note) = (Vec::new(), String::new());
+    let mut text = Vec::new();
+    let mut note = String::new();
     let mut file = file.take((limit as u64).saturating_add(1));
     let mut room = limit;
     for number in range {

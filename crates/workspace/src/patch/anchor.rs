@@ -108,8 +108,10 @@ pub fn merged(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize
 /// A line that opens nothing stands for the rest of the file.
 fn block_end(file: &Lines, first: usize, budget: &mut Budget) -> Result<usize, String> {
     let indent = |text: &[u8]| text.len() - text.trim_ascii_start().len();
-    let (depth, rank) = (indent(file.text(first)), heading(file.text(first)));
-    let (mut is_open, mut nesting) = (false, Nesting::default());
+    let depth = indent(file.text(first));
+    let rank = heading(file.text(first));
+    let mut is_open = false;
+    let mut nesting = Nesting::default();
     nesting.pass(file.text(first), true);
     for line in first + 1..file.len() {
         let text = file.text(line);

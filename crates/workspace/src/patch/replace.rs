@@ -65,7 +65,9 @@ fn replace(contents: &[u8], old: &str, new: &str, budget: &mut Budget) -> Result
 
 /// The first two places of `text`, which may overlap. None starts inside a CRLF.
 fn occurrences(contents: &[u8], text: &str) -> Vec<(usize, usize)> {
-    let (finder, mut found, mut from) = (memmem::Finder::new(text), Vec::new(), 0);
+    let finder = memmem::Finder::new(text);
+    let mut found = Vec::new();
+    let mut from = 0;
     while found.len() < 2
         && let Some(at) = finder.find(&contents[from..]).map(|at| from + at)
     {

@@ -130,7 +130,8 @@ impl<'a> Edit<'a> {
                 Kind::Removed => at += 1,
                 Kind::Context | Kind::Empty => {
                     out.extend_from_slice(file.span(at, at + 1));
-                    (at, last_ending) = (at + 1, 0);
+                    at += 1;
+                    last_ending = 0;
                 }
             }
         }

@@ -173,7 +173,8 @@ impl<'a> Transaction<'a> {
     }
 
     fn make(&mut self) -> Result<()> {
-        let (count, is_alone) = (self.plan.steps.len(), self.plan.steps.len() == 1);
+        let count = self.plan.steps.len();
+        let is_alone = count == 1;
         if count > 0 {
             self.begin()?;
         }

@@ -60,7 +60,7 @@ pub struct Site {
     pub staged: OsString,
     /// A second name for the old file, in case a later step fails.
     pub backup: OsString,
-    /// A third, by which it returns.
+    /// A third name, which an undo renames into place so that the backup stays.
     spare: OsString,
     prefix: String,
 }
@@ -75,7 +75,7 @@ impl Site {
         Ok(Self { place, staged, backup, spare, prefix: plan.prefix() })
     }
 
-    /// Notes both versions in `step`. One that `is_alone` needs no way back.
+    /// Stamps both versions in `step`, and backs up the old one unless the step `is_alone`.
     pub fn prepare(&self, step: &mut Step, is_alone: bool) -> Result<()> {
         let Place { dir, name, path, stat, .. } = &self.place;
         let now = stat.as_ref().map(Stamp::of);
@@ -98,7 +98,8 @@ impl Site {
         if self.place.existing()?.kind == EntryType::Symlink {
             return dir.symlink(&dir.read_link(name).at(path)?, &self.backup).at(path);
         }
-        let (old, attributes) = (self.place.open()?.0, self.place.attributes()?);
+        let (old, _) = self.place.open()?;
+        let attributes = self.place.attributes()?;
         let fill = |copy: &mut _| sparse::copy(&old, copy, &|| Ok(()));
         make_file(dir, &self.backup, Some(attributes), None, fill).at(path)
     }
@@ -171,9 +172,9 @@ pub fn check_as_if_at(shared: &Shared, place: &Place, name: &OsStr) -> Result<()
 
 /// Removes the temporary files, and the directories left empty.
 ///
-/// A plan from a journal that was `written` at some time is not trusted: the rules apply to its
-/// trees, and a directory goes only if it has changed since, as it has if the plan is true.
-/// What cannot be removed is litter, and no reason to fail a change that is over.
+/// `written` is set for a plan from a journal, which may be forged. Then the rules apply to its
+/// trees, and a directory is removed only if it has changed since that time.
+/// Errors are ignored: a leftover file is no reason to fail a change that is over.
 pub fn tidy(shared: &Shared, plan: &Plan, is_made: bool, written: Option<SystemTime>) {
     for (number, Step { path, .. }) in plan.steps.iter().enumerate() {
         let Ok(dir) = shared.revisit_parent(path) else { continue };

@@ -33,7 +33,8 @@ pub fn read<'a>(
 ) -> Result<Section<'a>, String> {
     let path = path_before(reader, prose_start, previous);
     let width = reader.line().and_then(|line| marker(line, &['<', '-'], "SEARCH"));
-    let (mut lines, mut dividers) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut dividers = Vec::new();
     loop {
         reader.at += 1;
         let Some(line) = reader.line() else {

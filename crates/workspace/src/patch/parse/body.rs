@@ -13,7 +13,8 @@ pub fn is_signed(line: &str) -> bool {
 /// Reads the hunk that starts at the current line, with or without a `@@` line.
 pub fn read<'a>(reader: &mut Reader<'a>) -> Result<Hunk<'a>, String> {
     let mut hunk = read_header(reader)?;
-    let (mut seen, mut trailing_empty) = ((0, 0), 0);
+    let mut seen = (0, 0);
+    let mut trailing_empty = 0;
     while let Some(line) = reader.line() {
         let is_complete = hunk.is_reached_by(seen, trailing_empty);
         let kind = match line.bytes().next() {
@@ -55,7 +56,8 @@ pub fn read<'a>(reader: &mut Reader<'a>) -> Result<Hunk<'a>, String> {
 
 /// Several `@@` lines in a row, as for a class and its method, are the header of one hunk.
 fn read_header<'a>(reader: &mut Reader<'a>) -> Result<Hunk<'a>, String> {
-    let (mut hunk, mut outer) = (Hunk::new("@@"), Vec::new());
+    let mut hunk = Hunk::new("@@");
+    let mut outer = Vec::new();
     while let Some(line) = reader.line().filter(|line| line.starts_with("@@")) {
         if line.starts_with("@@@") {
             return Err(reader.error("combined diffs of merges are not supported"));

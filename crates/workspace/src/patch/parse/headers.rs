@@ -118,7 +118,8 @@ fn read_git<'a>(
         !stands_alone || known.is_none_or(|known| ends_in(known, bare) || ends_in(known, name))
     });
     if let Some(pair) = &own {
-        (section.has_names, reader.at) = (true, pair.next);
+        section.has_names = true;
+        reader.at = pair.next;
     }
     let written = own.map(|pair| (pair.old, pair.new)).or(git_names.clone());
     let (old, new) = written.unwrap_or_default();

@@ -50,7 +50,8 @@ fn aim_at(path: &str, sections: &mut [Section]) -> Result<(), String> {
         if matches!(section.action, Action::Rename(_) | Action::Copy(_)) {
             return Err("a patch that renames or copies takes no path beside it".into());
         }
-        (section.path, section.compared) = (path.into(), None);
+        section.path = path.into();
+        section.compared = None;
     }
     Ok(())
 }

@@ -76,13 +76,15 @@ pub fn git_path<'a>(old: &'a str, new: &'a str) -> Option<&'a str> {
 pub fn without_prefixes<'a>(old: &'a str, new: &'a str) -> Option<(&'a str, &'a str)> {
     let strip =
         |name: &'a str, prefix| if name == NULL { Some(name) } else { name.strip_prefix(prefix) };
-    strip(old, "a/").zip(strip(new, "b/")).or_else(|| {
-        // Those of `git diff -R` and `diff.mnemonicPrefix`, and the usual ones of `diff -r`.
-        let ((from, old), (to, new)) = old.split_once('/').zip(new.split_once('/'))?;
-        let known =
-            matches!((from, to), ("b", "a") | ("c" | "i" | "o", "w") | ("c", "i") | ("old", "new"));
-        if known && old == new { Some((old, new)) } else { None }
-    })
+    if let (Some(old), Some(new)) = (strip(old, "a/"), strip(new, "b/")) {
+        return Some((old, new));
+    }
+    // The prefixes of `git diff -R` and `diff.mnemonicPrefix`, and the usual ones of `diff -r`.
+    let (from, old) = old.split_once('/')?;
+    let (to, new) = new.split_once('/')?;
+    let known =
+        matches!((from, to), ("b", "a") | ("c" | "i" | "o", "w") | ("c", "i") | ("old", "new"));
+    if known && old == new { Some((old, new)) } else { None }
 }
 
 /// If the names are one path below two directories: the second of these, and that path.
@@ -127,12 +129,12 @@ fn unquote(text: &str) -> Option<(String, &str)> {
                 return Some((String::from_utf8(name).ok()?, &text[text.len() - bytes.len()..]));
             }
             b'\\' => match bytes.next()? {
-                first @ b'0'..=b'3' => u8::from_str_radix(
-                    str::from_utf8(&[first, bytes.next()?, bytes.next()?]).ok()?,
-                    8,
-                )
-                .ok()?,
+                first @ b'0'..=b'3' => {
+                    let digits = [first, bytes.next()?, bytes.next()?];
+                    u8::from_str_radix(str::from_utf8(&digits).ok()?, 8).ok()?
+                }
                 literal @ (b'"' | b'\\') => literal,
+                // `\a` to `\r` are the bytes 7 to 13.
                 letter => 7 + b"abtnvfr".iter().position(|&known| known == letter)? as u8,
             },
             byte => byte,
