@@ -38,7 +38,8 @@ pub fn main(args: Args) -> ExitCode {
 fn doctor(args: &Args) -> Result<bool, Error> {
     if args.apparmor {
         let profile = apparmor_profile(&std::env::current_exe().map_err(Error::new)?)?;
-        return std::io::stdout().write_all(profile.as_bytes()).map(|()| true).map_err(Error::new);
+        std::io::stdout().write_all(profile.as_bytes()).map_err(Error::new)?;
+        return Ok(true);
     }
     let machine = examine(args.isolation.into())?;
     if args.json {

@@ -41,9 +41,11 @@ pub fn main(args: Args) -> ExitCode {
         );
     }
     let socket = std::env::var_os("SANDBOX_RPC_SOCKET").filter(|socket| !socket.is_empty());
-    let result = match socket.filter(|_| !super::fs::narrows(flags) && flags.timeout.is_none()) {
-        Some(socket) => ask_supervisor(&args, &socket),
-        None => run(&args),
+    let result = match socket {
+        Some(socket) if !super::fs::narrows(flags) && flags.timeout.is_none() => {
+            ask_supervisor(&args, &socket)
+        }
+        _ => run(&args),
     };
     let (status, printed) = match result {
         Ok(result) => (result["exit_code"].as_u64().map_or(FAILED, |code| code as u8), result),

@@ -70,7 +70,8 @@ fn learn(args: &Args) -> Result<u8, Error> {
     Ok(status)
 }
 
-/// What this run's policy rests on. Not the workspace's sandbox.toml: `extends` asks for no trust.
+/// The policies that the learned one extends. The workspace's sandbox.toml is left out, since
+/// `extends` would skip its trust check.
 fn extends(args: &Args, policy: &Policy) -> Vec<PathBuf> {
     if args.policy.policy.is_empty() {
         let name = args.command.first().and_then(|program| Path::new(program).file_name());
@@ -119,7 +120,7 @@ fn advice(args: &Args, policy: &Policy, lesson: &Lesson, status: u8) -> String {
     lines.join("\n  ")
 }
 
-/// Where the policy goes. The command must have no hand in it but through what it is denied.
+/// Where the policy is written. The command must not be able to write there itself.
 struct Output {
     file: File,
     /// Present for a regular file that is ours to replace, or that the command could reach.

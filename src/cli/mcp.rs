@@ -45,16 +45,22 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    serve(args).inspect_err(|error| say(error)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match serve(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(error);
+            ExitCode::FAILURE
+        }
+    }
 }
 
 fn serve(mut args: Args) -> Result<(), Box<dyn Error>> {
     let secret = std::env::var_os(SECRET).filter(|secret| !secret.is_empty());
-    // Chisel serves HTTP unless told otherwise, and fails without a secret. A client that is
-    // already speaking on stdin has told us otherwise.
-    let is_chisels = || args.root.is_some() && (secret.is_some() || !has_client());
+    // `--root` is Chisel's flag, and Chisel serves HTTP by default. Without a secret, a client that
+    // is already writing to stdin gets stdio instead.
+    let root_implies_http = || args.root.is_some() && (secret.is_some() || !has_client());
     let is_http = args.http
-        || (!args.stdio && (args.port.is_some() || args.secret.is_some() || is_chisels()));
+        || (!args.stdio && (args.port.is_some() || args.secret.is_some() || root_implies_http()));
     refuse_idle_flags(&args, is_http)?;
     if let Some(given) = args.secret.take() {
         let implies_http = args.http || args.root.is_some();
@@ -82,7 +88,7 @@ fn serve(mut args: Args) -> Result<(), Box<dyn Error>> {
             secret,
             rate_limit: args.rate_limit.unwrap_or(100),
             body_limit: args.body_limit.unwrap_or(4 << 20),
-            hosts: (!takes_any_host).then_some(args.public_host),
+            hosts: if takes_any_host { None } else { Some(args.public_host) },
         }),
     };
     for warning in plan.warnings() {
@@ -98,7 +104,7 @@ fn has_client() -> bool {
     !stdin.is_terminal() && stdin.fill_buf().is_ok_and(|bytes| !bytes.is_empty())
 }
 
-/// Whoever gives a flag relies on it.
+/// Refuses flags that would have no effect, since the user would rely on them.
 fn refuse_idle_flags(args: &Args, is_http: bool) -> Result<(), String> {
     let flags = &args.flags;
     let for_run = [
@@ -141,5 +147,8 @@ fn restart_without_flag(secret: OsString, implies_http: bool) -> std::io::Error 
             command.arg(word);
         }
     }
-    command.args((!implies_http).then_some("--http")).exec()
+    if !implies_http {
+        command.arg("--http");
+    }
+    command.exec()
 }

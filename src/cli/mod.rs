@@ -133,7 +133,7 @@ fn parse() -> Result<Cli, clap::Error> {
     Ok(cli)
 }
 
-/// Where the status is the command's own, a bad flag must not look like one of those.
+/// Reports a usage error. Subcommands that exit with a command's status use 125 instead of 2.
 fn refuse_usage(error: &clap::Error) -> ExitCode {
     let text = error.render().to_string();
     let Some(problem) = text.strip_prefix("error: ") else { error.exit() };

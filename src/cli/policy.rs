@@ -72,9 +72,10 @@ pub fn main(args: Args) -> ExitCode {
         Verb::Schema => Ok(file::schema()),
     };
     match output {
-        Ok(text) => std::io::stdout()
-            .write_all(text.as_bytes())
-            .map_or(ExitCode::from(2), |()| ExitCode::SUCCESS),
+        Ok(text) => match std::io::stdout().write_all(text.as_bytes()) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(_) => ExitCode::from(2),
+        },
         Err(error) => {
             say(&error);
             ExitCode::from(if error.unreadable { 2 } else { 1 })

@@ -172,7 +172,9 @@ fn list(store: &Store, json: bool) -> Outcome {
     let mut out = io::stdout().lock();
     let mut rows = Vec::new();
     for review in &reviews {
-        let (id, command, workspace) = (&review.id, &review.command, plain_path(&review.workspace));
+        let id = &review.id;
+        let command = &review.command;
+        let workspace = plain_path(&review.workspace);
         let created = humantime::format_rfc3339_seconds(review.created).to_string();
         let state = if store.is_in_use(id) { "in use" } else { "pending" };
         if json {

@@ -21,7 +21,13 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    serve(&args).inspect_err(|error| say(error)).map_or(ExitCode::from(125), |()| ExitCode::SUCCESS)
+    match serve(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(error);
+            ExitCode::from(125)
+        }
+    }
 }
 
 fn serve(args: &Args) -> Result<(), Box<dyn Error>> {

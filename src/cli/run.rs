@@ -34,9 +34,13 @@ pub struct Args {
 pub fn main(args: Args) -> ExitCode {
     let planned = plan(&args);
     let plan = planned.as_ref().ok().map(|(_, plan)| plan);
-    let status_file = args.status_file.as_ref().map(|path| StatusFile::create(path, plan));
-    let supervise = if args.explain { explained } else { with_pointer };
-    let (result, status_file) = match (planned, status_file.transpose()) {
+    // Created even if planning failed, so that it can report that failure.
+    let status_file = match &args.status_file {
+        Some(path) => StatusFile::create(path, plan).map(Some),
+        None => Ok(None),
+    };
+    let supervise = if args.explain { explained } else { with_hint };
+    let (result, status_file) = match (planned, status_file) {
         (Ok((policy, plan)), Ok(file)) => {
             let run = |plan: &Plan| supervise(plan, &args.command);
             (args.review.around(&policy, plan, &args.command, run), file)
@@ -81,7 +85,7 @@ fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
 }
 
 /// A plain run cannot tell whether the sandbox made the command fail, so it says how to find out.
-fn with_pointer(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
+fn with_hint(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
     let ended = session::run(plan, command)?;
     let status = ended.outcome.status();
     let was_stopped = ended.outcome.exit.timed_out

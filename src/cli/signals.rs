@@ -28,7 +28,8 @@ impl Signals {
 
     /// Calls `close` when one comes, and then lets it take effect.
     pub fn end_after(&self, close: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        let (set, handling) = (self.set, self.handling.clone());
+        let set = self.set;
+        let handling = self.handling.clone();
         let wait = move || {
             let signal = set.wait()?;
             let _handling = handling.lock();

@@ -52,13 +52,26 @@ pub fn probe(role: Probe) -> ExitCode {
 }
 
 fn exit(holds: Result<bool, Box<dyn Error>>) -> ExitCode {
-    holds.inspect_err(|error| say(error)).map_or(2, |holds| u8::from(!holds)).into()
+    match holds {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            say(error);
+            ExitCode::from(2)
+        }
+    }
 }
 
 fn test(args: &Args) -> Result<bool, Box<dyn Error>> {
-    let config = args.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+    let config = match &args.config {
+        Some(path) => Config::load(path)?,
+        None => Config::default(),
+    };
     let policy = args.policy.policy(None)?;
-    let junit = args.junit.as_deref().map(|path| output_path(&policy, path)).transpose()?;
+    let junit = match &args.junit {
+        Some(path) => Some(output_path(&policy, path)?),
+        None => None,
+    };
     let mut trial = trial::run(&policy, &config.expectations)?;
     trial.warnings.extend(config.wrong_user().into_iter().chain(config.warnings));
     warn(&trial.warnings);
@@ -94,8 +107,11 @@ fn output_path(policy: &Policy, path: &Path) -> Result<PathBuf, sandbox_policy::
 
 fn print(trial: &Trial) {
     let mut table = Table::new(&["RESULT", "GROUP", "ATTEMPT", "OUTSIDE", "INSIDE"]);
-    let cell =
-        |reached: Option<bool>| reached.map_or("-", |it| if it { "works" } else { "blocked" });
+    let cell = |reached: Option<bool>| match reached {
+        Some(true) => "works",
+        Some(false) => "blocked",
+        None => "-",
+    };
     let mut folded = 0;
     for row in &trial.rows {
         let style = match row.result {

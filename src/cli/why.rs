@@ -76,14 +76,13 @@ fn answer(args: &Args) -> Result<Answer, Error> {
     let plan = Plan::new(&policy)?;
     let level = level_for(&plan)?;
     if let Some(host) = &args.host {
-        let (subject, verdict) = (host.to_string(), hosts::judge(&policy, host));
         return Ok(Answer {
             op: "connect".into(),
             kind: "host",
-            subject,
+            subject: host.to_string(),
             resolved: None,
             level,
-            verdict,
+            verdict: hosts::judge(&policy, host),
         });
     }
     let path = from_shell(args.path.as_deref().unwrap_or(Path::new(".")));
@@ -100,7 +99,7 @@ fn answer(args: &Args) -> Result<Answer, Error> {
 }
 
 fn judge(plan: &Plan, level: Level, op: Op, path: &Path) -> Result<(PathBuf, Verdict), Error> {
-    // The command has none, so root must see the files' permissions as it would.
+    // Drop capabilities: the command has none, so root too must be bound by file permissions.
     let sets = capabilities(None).map_err(Error::new)?;
     let effective = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective, ..sets }).map_err(Error::new)?;
@@ -125,14 +124,25 @@ impl Answer {
         let Self { op, subject, verdict, .. } = self;
         let (answer, change) =
             if verdict.allowed { ("allowed", "to deny") } else { ("denied", "to allow") };
-        let mut rows = Vec::from_iter(self.resolved.clone().map(|path| ("leads to", path)));
+        let mut rows = Vec::new();
+        if let Some(path) = &self.resolved {
+            rows.push(("leads to", path.clone()));
+        }
         rows.push(("because", verdict.grounds()));
-        rows.extend(verdict.origin.as_ref().and_then(rule_text).map(|text| ("rule", text)));
+        if let Some(text) = verdict.origin.as_ref().and_then(rule_text) {
+            rows.push(("rule", text));
+        }
         if let Some(fix) = &verdict.fix {
             rows.push((change, fix.to_string()));
-            rows.extend(fix.flag().and(fix.in_policy()).map(|line| ("or", line)));
+            if fix.flag().is_some()
+                && let Some(line) = fix.in_policy()
+            {
+                rows.push(("or", line));
+            }
         }
-        rows.extend(verdict.caution.map(|caution| ("careful", caution.into())));
+        if let Some(caution) = verdict.caution {
+            rows.push(("careful", caution.into()));
+        }
         rows.extend(verdict.notes.iter().map(|note| ("note", plain(note))));
         let rows = rows.iter().map(|(label, text)| format!("\n  {label:<9} {text}"));
         format!("{answer}: {op} {subject}{}", rows.collect::<String>())

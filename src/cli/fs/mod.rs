@@ -102,16 +102,15 @@ fn read_stdin() -> io::Result<Vec<u8>> {
 
 impl Files {
     fn open(args: &Args) -> Result<Self, Failure> {
-        let (asked, is_verbose) =
-            (if args.auto_confirm { &[] } else { Operation::ALL }, args.verbose);
+        let asked = if args.auto_confirm { &[] } else { Operation::ALL };
+        let is_verbose = args.verbose;
         let socket = std::env::var_os("SANDBOX_RPC_SOCKET").filter(|socket| !socket.is_empty());
         if let Some(socket) = socket
             && !narrows(&args.flags)
         {
-            let (client, unconfirmed) = (Client::connect(socket.as_ref())?, asked.iter().copied());
             return Ok(Self {
-                client,
-                unconfirmed: unconfirmed.collect(),
+                client: Client::connect(socket.as_ref())?,
+                unconfirmed: asked.iter().copied().collect(),
                 audit_log: None,
                 is_verbose,
                 _signals: None,
@@ -185,7 +184,7 @@ impl Files {
     }
 }
 
-/// Whether a flag bears on file operations. The supervisor would know nothing of it.
+/// Whether a flag affects file operations. The supervisor cannot apply those, so we must.
 pub(super) fn narrows(flags: &PolicyFlags) -> bool {
     flags.read_only
         || flags.workspace.is_some()

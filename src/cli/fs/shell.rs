@@ -64,7 +64,8 @@ pub fn run(files: Files, as_json: bool) -> Result<(), Failure> {
             [word] if word == "exit" || word == "quit" => return Ok(()),
             words => match Line::try_parse_from(words) {
                 Ok(Line { json, verb }) => {
-                    let (json, mut input) = (json || as_json, || read_text(&mut prompt));
+                    let json = json || as_json;
+                    let mut input = || read_text(&mut prompt);
                     if let Err(failure) = files.borrow_mut().run(&verb, json, &mut input) {
                         report(&failure, json);
                     }
@@ -117,7 +118,9 @@ struct Last {
 
 /// Splits as a shell does, but expands nothing. In double quotes `\n` and `\t` are understood.
 fn split(line: &str) -> (Vec<String>, Last) {
-    let (mut words, mut last, mut quote) = (Vec::new(), Last::default(), None);
+    let mut words = Vec::new();
+    let mut last = Last::default();
+    let mut quote = None;
     let mut chars = line.char_indices();
     while let Some((at, c)) = chars.next() {
         if quote.is_none() && c.is_whitespace() {

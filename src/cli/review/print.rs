@@ -40,28 +40,34 @@ pub fn warnings<'a>(changes: impl Iterator<Item = &'a Change> + Clone) -> String
     WARNINGS.iter().map(|warning| first_few(changes.clone().filter_map(warning))).collect()
 }
 
-const WARNINGS: [fn(&Change) -> Option<String>; 4] = [
-    |change| {
-        change
-            .run_later_by()
-            .filter(|&who| who == "git")
-            .map(|_| format!("! {}: git may run this later", name(change)))
-    },
-    |change| {
-        change
-            .run_later_by()
-            .filter(|&who| who != "git")
-            .map(|who| format!("! {}: {who} may run this later", name(change)))
-    },
-    |change| {
-        change.refusal.map(|reason| format!("! {}: not applied, because {reason}", name(change)))
-    },
-    |change| {
-        change
-            .conflict
-            .then(|| format!("! {}: conflict, it also changed outside the sandbox", name(change)))
-    },
-];
+const WARNINGS: [fn(&Change) -> Option<String>; 4] =
+    [run_by_git_warning, run_by_others_warning, refusal_warning, conflict_warning];
+
+fn run_by_git_warning(change: &Change) -> Option<String> {
+    match change.run_later_by()? {
+        "git" => Some(format!("! {}: git may run this later", name(change))),
+        _ => None,
+    }
+}
+
+fn run_by_others_warning(change: &Change) -> Option<String> {
+    match change.run_later_by()? {
+        "git" => None,
+        who => Some(format!("! {}: {who} may run this later", name(change))),
+    }
+}
+
+fn refusal_warning(change: &Change) -> Option<String> {
+    let reason = change.refusal?;
+    Some(format!("! {}: not applied, because {reason}", name(change)))
+}
+
+fn conflict_warning(change: &Change) -> Option<String> {
+    if !change.conflict {
+        return None;
+    }
+    Some(format!("! {}: conflict, it also changed outside the sandbox", name(change)))
+}
 
 fn first_few(mut lines: impl Iterator<Item = String>) -> String {
     let mut text: String = lines.by_ref().take(SHORT).map(|line| format!("\n  {line}")).collect();
@@ -113,7 +119,10 @@ fn notes(changes: &[Change]) -> impl Iterator<Item = String> {
             Some(old) => old.mode == new.mode || (!new.is_dir() && old.mode ^ new.mode == 0o111),
             None => matches!(new.mode, 0o444 | 0o644 | 0o664 | 0o755 | 0o775),
         };
-        (!is_expected).then(|| format!("{}: mode {:04o}", name(change), new.mode))
+        if is_expected {
+            return None;
+        }
+        Some(format!("{}: mode {:04o}", name(change), new.mode))
     });
     warnings.chain(directories).chain(modes)
 }
@@ -168,8 +177,10 @@ pub fn raw(review: &Review, changes: &[Change]) -> Outcome {
         );
     }
     let differ = review.differ()?;
-    in_reading_order(changes)
-        .try_for_each(|change| Ok(io::stdout().write_all(&differ.diff(change)?.text)?))
+    for change in in_reading_order(changes) {
+        io::stdout().write_all(&differ.diff(change)?.text)?;
+    }
+    Ok(())
 }
 
 pub fn stat(review: &Review, changes: &[Change]) -> Outcome {
@@ -213,12 +224,12 @@ pub fn json(review: &Review, changes: &[Change]) -> Outcome {
     // JSON leaves C1 controls and bidirectional marks as they are, and a terminal acts on them.
     let mut text = String::new();
     for c in format!("{report:#}").chars() {
-        match c {
-            ..'\u{7f}' => text.push(c),
-            _ => c
-                .encode_utf16(&mut [0; 2])
-                .iter()
-                .for_each(|unit| text.push_str(&format!("\\u{unit:04x}"))),
+        if c < '\u{7f}' {
+            text.push(c);
+            continue;
+        }
+        for unit in c.encode_utf16(&mut [0; 2]) {
+            let _ = write!(text, "\\u{unit:04x}");
         }
     }
     Ok(writeln!(io::stdout(), "{text}")?)
@@ -232,7 +243,8 @@ fn page(review: &Review, write: impl FnOnce(&mut dyn Write) -> Outcome) -> Outco
     let pager = std::env::var_os("PAGER").or_else(|| installed().map(Into::into));
     let Some(pager) = pager.filter(|pager| !pager.is_empty() && io::stdout().is_terminal()) else {
         let mut out = BufWriter::new(io::stdout().lock());
-        return write(&mut out).and_then(|()| Ok(out.flush()?));
+        write(&mut out)?;
+        return Ok(out.flush()?);
     };
     let less = std::env::var_os("LESS").unwrap_or("FRX".into());
     // The pager runs unconfined, so it must not be found in the workspace, as in its `.venv/bin`.
@@ -249,7 +261,10 @@ fn page(review: &Review, write: impl FnOnce(&mut dyn Write) -> Outcome) -> Outco
         .env("LESS", less)
         .stdin(Stdio::piped())
         .spawn()?;
-    let written = pager.stdin.take().map_or(Ok(()), |pipe| write(&mut BufWriter::new(pipe)));
+    let written = match pager.stdin.take() {
+        Some(pipe) => write(&mut BufWriter::new(pipe)),
+        None => Ok(()),
+    };
     match pager.wait()?.code() {
         Some(126 | 127) => {
             Err("cannot start the pager; correct PAGER, or set it to nothing".into())

@@ -62,7 +62,10 @@ impl ReviewFlags {
             Some(None) => Some(store.newest(&plan.workspace().root)),
         };
         recover(&store)?;
-        let pending = id.map(|id| store.review(&id?)).transpose()?;
+        let pending = match id {
+            Some(id) => Some(store.review(&id?)?),
+            None => None,
+        };
         let mut overlay = Overlay::enter(&store, &plan, pending)?;
         let plan = match self.pending {
             // Earlier runs may have added or removed what the guards cover.
