@@ -32,7 +32,7 @@ pub(super) const STAGING_PREFIX: &str = ".sandbox-apply-";
 const FEW: usize = 64;
 
 pub struct Request<'a> {
-    /// Files or directories, named from the workspace. None means everything.
+    /// Files or directories, relative to the workspace. Empty means everything.
     pub paths: Vec<PathBuf>,
     /// Whether to overwrite the user's own edits.
     pub force: bool,
@@ -112,7 +112,8 @@ impl Review {
         let steps: Vec<_> = changes.iter().map(step).collect();
         let layers = self.layers()?;
         self.save(JOURNAL, &[(); 0])?;
-        let ready = self.stage(&layers, &steps, request.helper, progress).and_then(|()| {
+        let mut prepare = || {
+            self.stage(&layers, &steps, request.helper, progress)?;
             // Copying takes time, in which the user may have saved a file.
             let mut late = changes.clone();
             for change in &mut late {
@@ -120,8 +121,8 @@ impl Review {
             }
             self.refuse_conflicts(&late)?;
             self.save(JOURNAL, &steps)
-        });
-        if let Err(error) = ready {
+        };
+        if let Err(error) = prepare() {
             self.clean_up(&layers)?;
             return Err(Error(format!(
                 "{error}\nNothing was applied, and review {} is kept.",
@@ -218,7 +219,8 @@ impl Review {
             layers.iter().map(|layer| layer.real.subtree(self.staging_name()).ok()).collect();
         let mut failure = Ok(());
         let mut attempt = |step: &Step, action: &dyn Fn(&Tree) -> io::Result<()>| {
-            let (layer, id) = (&layers[step.layer], self.id());
+            let layer = &layers[step.layer];
+            let id = self.id();
             let result = action(&layer.real);
             let is_full = result.as_ref().is_err_and(|error| {
                 matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
@@ -298,7 +300,8 @@ impl Step {
         helper: &AttributeHelper,
         sync: bool,
     ) -> io::Result<()> {
-        let (path, Some(new)) = (&self.path.0, self.new) else { return Ok(()) };
+        let Some(new) = self.new else { return Ok(()) };
+        let path = &self.path.0;
         match new.kind {
             Kind::Directory if self.old.is_some_and(|old| old.is_dir()) => {}
             Kind::Directory => {
@@ -313,7 +316,8 @@ impl Step {
                 fs::symlinkat(target, staging, name)?;
             }
             _ => {
-                let (source, mut copy) = (layer.upper.file(path)?, staging.create(name)?);
+                let source = layer.upper.file(path)?;
+                let mut copy = staging.create(name)?;
                 sparse::copy(&source, &mut copy, &|| Ok(()))?;
                 if !Node::is_untouched(Some(new), Some(fs::fstat(&source)?.into())) {
                     return Err(io::Error::other("it changed while it was copied"));

@@ -51,7 +51,7 @@ impl Review {
         }
         let scan = self.scan(&layers)?;
         let mut changes = scan.changes;
-        // Or a later edit by the user would look like a change that undoes it.
+        // Left in the upper directory, these would look like changes that undo the user's later edits.
         for (layer, path) in scan.redundant.iter().rev() {
             // Directories that still hold changes stay.
             let _ = layers[*layer].upper.remove(path);
@@ -124,8 +124,8 @@ fn mark_conflicts(layers: &[Layer], changes: &mut [Change], baseline: &Baseline)
 /// Whether the real entry changed after `start`. `moved` has the times of files that the command may have renamed.
 fn was_disturbed(layer: &Layer, change: &Change, start: Time, moved: &HashSet<Time>) -> bool {
     match (change.old, change.new) {
-        // Its entries speak for a directory that goes, unless it was moved here with their old times.
-        // A change to its entries sets both of its times, and a move only one.
+        // A removed directory is judged by its entries, unless it was moved here with their old times.
+        // A move sets only its ctime; a change to its entries sets its mtime too.
         (Some(old), new) if old.is_dir() && Change::clears(Some(old), new) => {
             old.changed >= start && old.changed != old.modified
         }
@@ -144,13 +144,9 @@ fn was_disturbed(layer: &Layer, change: &Change, start: Time, moved: &HashSet<Ti
 /// if the user deleted the original; only the latter touches the real directory.
 fn was_deleted_underneath(layer: &Layer, change: &Change, start: Time) -> io::Result<bool> {
     let (parent, _) = layer.real.parent(&change.path)?;
-    let is_copy = || {
-        Ok(rustix::fs::fgetxattr(
-            layer.upper.file(&change.path)?,
-            "user.overlay.origin",
-            &mut [0u8; 0],
-        )
-        .is_ok())
-    };
-    if parent.own_node()?.changed >= start { is_copy() } else { Ok(false) }
+    if parent.own_node()?.changed < start {
+        return Ok(false);
+    }
+    let file = layer.upper.file(&change.path)?;
+    Ok(rustix::fs::fgetxattr(file, "user.overlay.origin", &mut [0u8; 0]).is_ok())
 }

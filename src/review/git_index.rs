@@ -23,10 +23,15 @@ pub struct Held {
 /// Opens the index of the workspace's repository, if it is below one of `roots`.
 pub fn hold<'a>(plan: &Plan, roots: impl Iterator<Item = &'a Path>) -> Option<Held> {
     let index = &plan.git_index()?.file;
-    roots.enumerate().find_map(|(layer, root)| {
-        let path = index.strip_prefix(root).ok()?;
-        Some(Held { layer, path: path.into(), file: Tree::open(root).ok()?.file(path).ok()? })
-    })
+    for (layer, root) in roots.enumerate() {
+        if let Ok(path) = index.strip_prefix(root)
+            && let Ok(tree) = Tree::open(root)
+            && let Ok(file) = tree.file(path)
+        {
+            return Some(Held { layer, path: path.into(), file });
+        }
+    }
+    None
 }
 
 /// A hash of the staged names, modes, objects and flags. `None` for formats that are not understood.

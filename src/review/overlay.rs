@@ -46,7 +46,8 @@ impl Overlay {
         if let Some(review) = &pending
             && review.workspace() != plan.workspace().root
         {
-            let (id, workspace) = (review.id(), shell_word(review.workspace()));
+            let id = review.id();
+            let workspace = shell_word(review.workspace());
             return Err(Error(format!(
                 "review {id} is of another workspace; add `--workspace {workspace}`"
             )));
@@ -101,8 +102,9 @@ impl Overlay {
             )));
         }
         record.protected.add(plan);
-        record.audit_log =
-            plan.audit_log().map(|log| StoredPath(log.into())).or(record.audit_log.take());
+        if let Some(log) = plan.audit_log() {
+            record.audit_log = Some(StoredPath(log.into()));
+        }
         self.review.set_command(command);
         if self.is_new { self.review.write_first_record() } else { self.review.save_record() }
     }
@@ -115,9 +117,9 @@ impl Overlay {
             let here = std::env::current_dir();
             unmount(&root.0, UnmountFlags::DETACH).cannot("unmount the overlay on", &root.0)?;
             // The command may have deleted this directory, or made it.
-            let _ = here
-                .and_then(std::env::set_current_dir)
-                .or_else(|_| std::env::set_current_dir(review.workspace()));
+            if here.and_then(std::env::set_current_dir).is_err() {
+                let _ = std::env::set_current_dir(review.workspace());
+            }
         }
         let changes = review.settle()?;
         if changes.is_empty() {
@@ -144,17 +146,18 @@ impl Overlay {
             if let Some((log, relative)) = log {
                 // The log is a record of the run, not one of its changes.
                 let bind = || -> io::Result<()> {
-                    let (real, covered) =
-                        (lower.file(relative)?, Tree::open(&root.0)?.file(relative)?);
+                    let real = lower.file(relative)?;
+                    let covered = Tree::open(&root.0)?.file(relative)?;
                     Ok(mount_bind(by_handle(&real), by_handle(&covered))?)
                 };
                 bind().cannot("keep writing to", log)?;
             }
         }
         // The working directory would stay on the real tree, beneath the overlay.
-        here.and_then(std::env::set_current_dir)
-            .or_else(|_| std::env::set_current_dir("/"))
-            .cannot("enter", self.review.workspace())
+        if here.and_then(std::env::set_current_dir).is_err() {
+            std::env::set_current_dir("/").cannot("enter", self.review.workspace())?;
+        }
+        Ok(())
     }
 
     fn mount(&self, directory: &Tree, index: usize, root: &Path, lower: &Tree) -> Result<()> {
@@ -163,7 +166,8 @@ impl Overlay {
             if self.is_new {
                 mkdirat(directory, &upper, Mode::RWXU)?;
                 // The overlay's top directory shows the upper one's mode and owner.
-                let (top, stat) = (directory.subtree(&upper)?, rustix::fs::fstat(lower)?);
+                let top = directory.subtree(&upper)?;
+                let stat = rustix::fs::fstat(lower)?;
                 let _ = std::os::unix::fs::fchown(&top, Some(stat.st_uid), Some(stat.st_gid));
                 pass_on_default_modes(&lower.file(".")?, &top.file(".")?)?;
                 fchmod(top, Mode::from_raw_mode(stat.st_mode))?;

@@ -41,7 +41,7 @@ pub(super) struct Record {
     /// When the latest run started, until its changes are settled.
     pub running_since: Option<Time>,
     pub protected: Protected,
-    /// That of the latest run that had one.
+    /// The audit log of the latest run that had one.
     pub audit_log: Option<StoredPath>,
 }
 
@@ -130,32 +130,28 @@ impl Store {
     pub fn newest(&self, directory: &Path) -> Result<String> {
         let (listed, errors) = self.list()?;
         let here = listed.into_iter().filter(|review| directory.starts_with(&review.workspace));
-        here.max_by_key(|review| review.workspace.as_os_str().len())
-            .map(|review| review.id)
-            .ok_or_else(|| {
-                let none = format!(
-                    "no review is pending for {}; `sandbox review list` shows all",
-                    plain_path(directory)
-                );
-                errors
-                    .into_iter()
-                    .next()
-                    .map_or(Error(none.clone()), |error| Error(format!("{none}\n{error}")))
-            })
+        if let Some(review) = here.max_by_key(|review| review.workspace.as_os_str().len()) {
+            return Ok(review.id);
+        }
+        let none = format!(
+            "no review is pending for {}; `sandbox review list` shows all",
+            plain_path(directory)
+        );
+        match errors.first() {
+            Some(error) => Err(Error(format!("{none}\n{error}"))),
+            None => Err(Error(none)),
+        }
     }
 
     fn directory(&self, id: &str) -> Result<Tree> {
-        let path = self.path.join(id);
-        match is_id(id).then(|| Tree::open(&path)) {
-            Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
-                Err(error).cannot("open", &path)
+        if is_id(id) {
+            let path = self.path.join(id);
+            match Tree::open(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                opened => return opened.cannot("open", &path),
             }
-            Some(Ok(directory)) => Ok(directory),
-            _ => Err(Error(format!(
-                "there is no review `{}`; `sandbox review list` shows all",
-                plain(id)
-            ))),
         }
+        Err(Error(format!("there is no review `{}`; `sandbox review list` shows all", plain(id))))
     }
 
     fn locked_directory(&self, id: &str) -> Result<Tree> {
@@ -241,8 +237,12 @@ impl Review {
     ) {
         let Some(StoredPath(log)) = &self.record.audit_log else { return };
         // Since the run, a command may have put a link on the way to the log.
-        let opened = Tree::open(log.parent().unwrap_or(log)).cannot("reach the audit log", log);
-        let audit = match opened.map_err(io::Error::other).and_then(|_| Audit::open(log)) {
+        if let Err(error) =
+            Tree::open(log.parent().unwrap_or(log)).cannot("reach the audit log", log)
+        {
+            return say(error);
+        }
+        let audit = match Audit::open(log) {
             Ok(audit) => audit,
             Err(error) => return say(error),
         };
@@ -250,7 +250,10 @@ impl Review {
             let record = audit::Record::new(action)
                 .path(path)
                 .command(["sandbox", "review", action, &self.id]);
-            audit.record(&error.into_iter().fold(record, audit::Record::failed));
+            match error {
+                Some(error) => audit.record(&record.failed(error)),
+                None => audit.record(&record),
+            }
         }
     }
 
