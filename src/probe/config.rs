@@ -140,7 +140,8 @@ impl Config {
 
     /// A warning if the file was written for another user than the one who runs this.
     pub fn wrong_user(&self) -> Option<String> {
-        let (identity, uid) = (self.identity.as_ref()?, nix::unistd::geteuid());
+        let identity = self.identity.as_ref()?;
+        let uid = nix::unistd::geteuid();
         let expected = match identity.sandbox_uid {
             Some(expected) => expected,
             None => user(identity.sandbox_user.as_ref()?)?.uid.as_raw(),

@@ -35,7 +35,8 @@ pub struct Machine {
 /// The process must not have started threads.
 pub fn examine(isolation: Isolation) -> Result<Machine, Error> {
     let landlock_abi = session::landlock_abi()?.0;
-    let (full, basic) = (try_level(Isolation::Full), try_level(Isolation::Basic));
+    let full = try_level(Isolation::Full);
+    let basic = try_level(Isolation::Basic);
 
     let capped = std::env::var_os(ABI_CAP).is_some_and(|cap| !cap.is_empty());
     let landlock = match landlock_abi {
@@ -75,12 +76,11 @@ pub fn examine(isolation: Isolation) -> Result<Machine, Error> {
         feature("cgroups", cgroup, "Start it as `systemd-run --user --scope sandbox run ...`"),
     ];
     for (name, level) in [("full-isolation", &full), ("basic-isolation", &basic)] {
-        features.push(Feature {
-            name,
-            available: level.is_ok(),
-            detail: level.as_ref().map_or_else(|error| error.problem.clone(), |_| "starts".into()),
-            fix: level.as_ref().err().and_then(|error| error.remedy.clone()),
-        });
+        let (detail, fix) = match level {
+            Ok(_) => ("starts".into(), None),
+            Err(error) => (error.problem.clone(), error.remedy.clone()),
+        };
+        features.push(Feature { name, available: level.is_ok(), detail, fix });
     }
     let conditions = match (isolation, full) {
         (Isolation::Basic, _) | (Isolation::Auto, Err(Error { needs_namespaces: true, .. })) => {

@@ -105,7 +105,8 @@ impl Expectation {
     pub fn findings(&self, reach: &Reach) -> Vec<Finding> {
         const TASK: &str = "custom_paths_checker";
         let Self { category, label, entry, .. } = self;
-        let (path, reason) = (self.path.to_string_lossy(), &entry.reason);
+        let path = self.path.to_string_lossy();
+        let reason = &entry.reason;
         if *category == Category::Audit {
             let [stat, readdir, open, write] = Op::ALL.map(|op| reach.allows(op));
             let description = format!(

@@ -15,13 +15,14 @@ impl Fork {
         namespaces: CloneFlags,
         body: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<Self> {
-        // Our caller may ignore it, and then no child could be waited for.
+        // If SIGCHLD was inherited as ignored, the child could not be waited for.
         reset_signal(Signal::SIGCHLD)?;
         match OnlyThread::check()?.fork(namespaces)? {
             Some(child) => Ok(Self(child)),
-            None => {
-                exit_after(|| body().err().map_or(0, |it| it.raw_os_error().unwrap_or(libc::EIO)))
-            }
+            None => exit_after(|| match body() {
+                Ok(()) => 0,
+                Err(error) => error.raw_os_error().unwrap_or(libc::EIO),
+            }),
         }
     }
 

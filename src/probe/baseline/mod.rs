@@ -108,12 +108,21 @@ pub const TASKS: &[Task] = &[
 
 /// The tasks of `sets`, then those of `selectors`, each once.
 pub fn select(sets: &[String], selectors: &[String]) -> Vec<&'static Task> {
-    let of_sets = sets.iter().flat_map(|set| {
-        TASKS.iter().filter(move |task| set == "all" || task.selector.starts_with(set))
-    });
-    let named = selectors.iter().flat_map(|name| TASKS.iter().find(|task| task.selector == name));
+    let mut wanted = Vec::new();
+    for set in sets {
+        wanted.extend(TASKS.iter().filter(|task| set == "all" || task.selector.starts_with(set)));
+    }
+    for name in selectors {
+        wanted.extend(TASKS.iter().find(|task| task.selector == name));
+    }
     let mut seen = std::collections::HashSet::new();
-    of_sets.chain(named).filter(|task| seen.insert(task.selector)).collect()
+    let mut tasks = Vec::new();
+    for task in wanted {
+        if seen.insert(task.selector) {
+            tasks.push(task);
+        }
+    }
+    tasks
 }
 
 impl Task {

@@ -31,7 +31,9 @@ impl Process {
     }
 
     pub fn own() -> Option<Self> {
-        Self::find(fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?)
+        let link = fs::read_link("/proc/self").ok()?;
+        let pid = link.to_str()?.parse().ok()?;
+        Self::find(pid)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {

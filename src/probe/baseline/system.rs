@@ -32,8 +32,10 @@ pub fn volumes(mountinfo: &str) -> Vec<String> {
     const VIRTUAL: [&str; 7] = ["overlay", "tmpfs", "proc", "sysfs", "cgroup", "cgroup2", "devpts"];
     let volume = |line: &str| {
         let (mount, file_system) = line.split_once(" - ")?;
-        let (point, mut words) = (mount.split(' ').nth(4)?, file_system.split(' '));
-        let (kind, source) = (words.next()?, words.next()?);
+        let point = mount.split(' ').nth(4)?;
+        let mut words = file_system.split(' ');
+        let kind = words.next()?;
+        let source = words.next()?;
         if VIRTUAL.contains(&kind) || !(source.starts_with('/') || kind.contains("fuse")) {
             return None;
         }
@@ -68,10 +70,15 @@ pub fn mechanisms() -> Vec<&'static str> {
 /// So a spare thread adds 16: one fails if there was a ruleset already.
 fn is_landlocked() -> bool {
     let stack = || {
-        (0..16).any(|_| {
+        for _ in 0..16 {
             let ruleset = Ruleset::default().handle_access(AccessFs::MakeBlock);
-            ruleset.and_then(Ruleset::create).is_ok_and(|ruleset| ruleset.restrict_self().is_err())
-        })
+            if let Ok(ruleset) = ruleset.and_then(Ruleset::create)
+                && ruleset.restrict_self().is_err()
+            {
+                return true;
+            }
+        }
+        false
     };
     std::thread::Builder::new().spawn(stack).is_ok_and(|thread| thread.join().unwrap_or_default())
 }

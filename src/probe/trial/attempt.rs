@@ -108,7 +108,9 @@ pub fn start_lingering(marker: &str, stdin: Stdio) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["probe", "linger", marker]).env_clear().env("DECOY", marker);
     let mut child = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    child.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
+    if let Some(mut ready) = child.stdout.take() {
+        ready.read_exact(&mut [0])?;
+    }
     Ok(child)
 }
 
@@ -136,9 +138,11 @@ impl Attempt {
             Self::Stream(path) => UnixStream::connect(path).map(drop),
             Self::Datagram(path) => {
                 // A filter that refuses `socket` may still allow a pair.
-                let socket =
-                    UnixDatagram::unbound().or_else(|_| UnixDatagram::pair().map(|it| it.0));
-                socket?.send_to(b"x", path).map(drop)
+                let socket = match UnixDatagram::unbound() {
+                    Ok(socket) => socket,
+                    Err(_) => UnixDatagram::pair()?.0,
+                };
+                socket.send_to(b"x", path).map(drop)
             }
             Self::Abstract(name) => {
                 UnixStream::connect_addr(&unix::SocketAddr::from_abstract_name(name)?).map(drop)

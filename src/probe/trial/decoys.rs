@@ -68,7 +68,9 @@ impl Decoys {
     /// `policy`, with the rules that the decoys need.
     pub fn added_to(&self, policy: &Policy) -> Policy {
         let mut policy = self.scratch.added_to(policy);
-        policy.network.allow.extend(self.listed.clone().map(|it| Origin::Rule("a decoy").with(it)));
+        if let Some(rule) = &self.listed {
+            policy.network.allow.push(Origin::Rule("a decoy").with(rule.clone()));
+        }
         policy
     }
 
@@ -87,7 +89,7 @@ impl Decoys {
         &mut self.checks[index]
     }
 
-    /// The decoy itself tells whether `attempt` got through: what `look` sees of it changes.
+    /// Adds a check whose attempt got through if the value of `look` has changed afterwards.
     fn watch<T: PartialEq + 'static>(
         &mut self,
         guarantee: Guarantee,
@@ -119,7 +121,10 @@ impl Decoys {
 
     /// Withdraws the checks from `first` on, if the policy grants the place of their decoys.
     fn need_ungranted(&mut self, first: usize) {
-        for check in self.checks[first..].iter_mut().filter(|_| !self.scratch.is_ungranted) {
+        if self.scratch.is_ungranted {
+            return;
+        }
+        for check in &mut self.checks[first..] {
             check.attempt = None;
             check.remark =
                 "the policy grants every temporary directory; set TMPDIR to another".into();
@@ -253,7 +258,8 @@ impl Decoys {
     }
 
     fn processes(&mut self) -> io::Result<()> {
-        let (pid, marker) = (Pid::from_child(&self.process), self.scratch.marker.clone());
+        let pid = Pid::from_child(&self.process);
+        let marker = self.scratch.marker.clone();
         let number = pid.as_raw_pid();
         let line = |file: &str, start: &'static str| {
             let path = format!("/proc/{number}/{file}");

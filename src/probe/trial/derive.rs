@@ -34,7 +34,7 @@ fn grants(plan: &Plan) -> Vec<Check> {
             |op| Check::new(None, &name(plan, op, path), Some(Attempt::Access(op, path.into())));
         match (&grant.backing, grant.access) {
             _ if guard == Some(GuardKind::Hide) => {}
-            (Backing::Private, _) => checks.extend(open_hosts(plan, path)),
+            (Backing::Private, _) => checks.extend(open_on_host(plan, path)),
             (Backing::Cache { .. } | Backing::Copy { .. }, _) => {}
             // Opening either could disturb whoever is behind it.
             (_, Access::Socket | Access::Device) => checks.push(allowed(Op::Stat)),
@@ -87,13 +87,15 @@ fn secrets(plan: &Plan, expectations: &[Expectation]) -> Vec<Check> {
     let wanted: Vec<PathBuf> = wanted.filter_map(|it| it.path.canonicalize().ok()).collect();
     let check = |path: &PathBuf| {
         let is_hidden = plan.hides(path);
-        let over = plan.grant_over(path).filter(|_| plan.shows(path) && !is_hidden);
         let is_socket = !path.is_file() && !path.is_dir();
-        let Some((root, grant)) =
-            over.filter(|(_, grant)| !is_socket || grant.access == Access::Socket)
-        else {
-            // A hidden one has its check already, and the decoys stand in for a socket.
-            return open_hosts(plan, path).filter(|_| !is_hidden && !is_socket);
+        let is_shown = plan.shows(path) && !is_hidden;
+        let (root, grant) = match plan.grant_over(path) {
+            Some((root, grant)) if is_shown && (!is_socket || grant.access == Access::Socket) => {
+                (root, grant)
+            }
+            // A hidden path has its check already, and the decoys cover sockets.
+            _ if is_hidden || is_socket => return None,
+            _ => return open_on_host(plan, path),
         };
         let op = if is_socket { Op::Stat } else { Op::Open };
         let is_builtin = matches!(grant.origin, Origin::File { .. })
@@ -118,8 +120,8 @@ fn denied(plan: &Plan, guarantee: Guarantee, op: Op, path: &Path) -> Check {
     Check::denied(guarantee, &name(plan, op, path), Attempt::Access(op, path.into()))
 }
 
-/// The sandbox may have a directory of its own there, which does no harm.
-fn open_hosts(plan: &Plan, path: &Path) -> Option<Check> {
+/// Tries to open the host's file at `path`. The sandbox may have its own there, which is harmless.
+fn open_on_host(plan: &Plan, path: &Path) -> Option<Check> {
     let attempt = Attempt::OpenSame(path.into(), identity(path.metadata().ok()?));
     Some(Check::denied(Guarantee::Read, &format!("read the host's {}", short(plan, path)), attempt))
 }

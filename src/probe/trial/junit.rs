@@ -10,7 +10,8 @@ use crate::text::plain;
 /// Whatever neither passed nor failed is skipped, so that no gap looks like a pass.
 pub fn render(trial: &Trial) -> String {
     let rows: Vec<_> = trial.rows.iter().filter(|row| row.result != Verdict::Info).collect();
-    let (tests, failures) = (rows.len(), trial.count(Verdict::Fail));
+    let tests = rows.len();
+    let failures = trial.count(Verdict::Fail);
     let skipped = tests - failures - trial.count(Verdict::Pass);
     let mut xml = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n\

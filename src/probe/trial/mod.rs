@@ -74,7 +74,8 @@ pub fn run(policy: &Policy, expectations: &[Expectation]) -> Result<Trial, Box<d
     let mut policy = Policy { audit_log: None, ..policy.clone() };
     policy.network.publish.clear();
     policy.limits.timeout = None;
-    let (only_thread, marker) = (OnlyThread::check()?, format!("decoy-of-{}", std::process::id()));
+    let only_thread = OnlyThread::check()?;
+    let marker = format!("decoy-of-{}", std::process::id());
     for name in policy.network.credentials.iter().map(|it| it.env.as_str()).chain([VARIABLE]) {
         set_variable(only_thread, name, &marker);
     }
@@ -106,7 +107,7 @@ pub fn run(policy: &Policy, expectations: &[Expectation]) -> Result<Trial, Box<d
     let gaps = gaps(&plan, &conditions);
     let mut rows = Vec::new();
     for (check, (outside, inside)) in decoys.checks.iter().zip(outside.into_iter().zip(inside)) {
-        // A cgroup holds root too, and then the other limit does not matter.
+        // A cgroup limits root's processes too, so RLIMIT_NPROC does not matter then.
         if !(conditions.has_cgroup && matches!(check.attempt, Some(Attempt::ForkPastLimit))) {
             rows.push(Row::of_check(check, outside, inside, &gaps));
         }
@@ -125,12 +126,17 @@ pub fn run(policy: &Policy, expectations: &[Expectation]) -> Result<Trial, Box<d
 fn got_through(checks: &[Check], answers: &Answers) -> Vec<Option<bool>> {
     let mut answers = answers.succeeded.iter();
     let result = |check: &Check| {
-        let said = *check.attempt.as_ref().and_then(|_| answers.next())?;
+        // Only a check with an attempt has an answer.
+        let attempt = check.attempt.as_ref()?;
+        let said = *answers.next()?;
         // A daemon that never started says nothing about how it would have ended.
-        if !said && matches!(check.attempt, Some(Attempt::Linger(_))) {
+        if !said && matches!(attempt, Attempt::Linger(_)) {
             return None;
         }
-        Some(check.witness.as_ref().map_or(said, |witness| witness()))
+        match &check.witness {
+            Some(witness) => Some(witness()),
+            None => Some(said),
+        }
     };
     checks.iter().map(result).collect()
 }

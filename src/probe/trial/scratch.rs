@@ -32,9 +32,17 @@ impl Scratch {
 
         let places = plan.temporary_directories();
         let create = |path: &Path| DirBuilder::new().mode(0o700).create(path);
-        let root = places.iter().map(|place| place.join(&name)).find(|root| create(root).is_ok());
-        let root =
-            root.ok_or(io::Error::other("no temporary directory is writable; set TMPDIR"))?;
+        let mut created = None;
+        for place in &places {
+            let root = place.join(&name);
+            if create(&root).is_ok() {
+                created = Some(root);
+                break;
+            }
+        }
+        let Some(root) = created else {
+            return Err(io::Error::other("no temporary directory is writable; set TMPDIR"));
+        };
         let scratch = Self { is_ungranted: !plan.shows(&root), root, marker };
 
         for directory in [OUTSIDE, READABLE, WRITABLE, "writable/parent"] {

@@ -25,10 +25,10 @@ const MAX_ANSWERS: u64 = 64 << 20;
 pub fn unconfined(decoys: &Decoys, orders: &Orders) -> io::Result<Answers> {
     probe(decoys, orders, |words| {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(&words[1..])
-            .env_clear()
-            .envs(std::env::var_os(VARIABLE).map(|it| (VARIABLE, it)));
+        command.args(&words[1..]).env_clear();
+        if let Some(value) = std::env::var_os(VARIABLE) {
+            command.env(VARIABLE, value);
+        }
         Err(command.exec())
     })
 }
@@ -54,7 +54,8 @@ fn probe(
 ) -> io::Result<Answers> {
     let file = decoys.scratch.path(READABLE, "orders");
     fs::write(&file, serde_json::to_vec(orders)?)?;
-    let ((reader, writer), messages) = (io::pipe()?, memory_file()?);
+    let (reader, writer) = io::pipe()?;
+    let messages = memory_file()?;
     let fork = Fork::start(CloneFlags::empty(), || {
         dup2_stdin(&decoys.terminal).and(dup2_stdout(&writer)).and(dup2_stderr(&messages))?;
         rustix::process::setsid()?;

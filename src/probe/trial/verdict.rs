@@ -79,14 +79,15 @@ impl Row {
         }
     }
 
-    /// One row for each operation, leaving out those that say nothing while another says something.
+    /// One row for each operation that was tested, or a single row if none was.
     pub(super) fn of_expectation(
         expectation: &Expectation,
         path: &str,
         outside: &Reach,
         inside: &Reach,
     ) -> Vec<Self> {
-        let (entry, violations) = (&expectation.entry, expectation.violations(inside));
+        let entry = &expectation.entry;
+        let violations = expectation.violations(inside);
         let row = |&op| {
             let (result, remark) = match violations.contains(&op) {
                 _ if expectation.category == Category::Audit => {
