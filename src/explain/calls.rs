@@ -70,9 +70,11 @@ pub fn paths(
 
 /// The path in the address of a UNIX socket, unless that is an abstract one.
 pub fn socket_path(caller: &Caller, address: &[u8]) -> io::Result<Option<PathBuf>> {
-    let path = address.split(|&byte| byte == 0).next().filter(|path| !path.is_empty());
-    path.map(|path| absolute(caller, libc::AT_FDCWD, std::ffi::OsStr::from_bytes(path).as_ref()))
-        .transpose()
+    let path = address.split(|&byte| byte == 0).next().unwrap_or_default();
+    if path.is_empty() {
+        return Ok(None);
+    }
+    absolute(caller, libc::AT_FDCWD, std::ffi::OsStr::from_bytes(path).as_ref()).map(Some)
 }
 
 fn absolute(caller: &Caller, from: i32, path: &Path) -> io::Result<PathBuf> {

@@ -1,5 +1,5 @@
-//! Grants that would give away more than a user expects. The command chooses what it is denied,
-//! so it must not be able to earn one of these by trying.
+//! Grants that would give away more than a user expects. `learn` never suggests them, since a
+//! command could provoke a denial just to be granted one.
 
 use std::path::{Path, PathBuf};
 

@@ -70,8 +70,8 @@ impl Denials {
     pub(super) fn add_refusals(&mut self, network: &Network, refusals: &Refusals) {
         self.forgotten += refusals.forgotten;
         for blocked in refusals.counts.keys() {
-            let (subject, verdict) =
-                (Subject::Host(blocked.target()), hosts::blocked(network, blocked));
+            let subject = Subject::Host(blocked.target());
+            let verdict = hosts::blocked(network, blocked);
             self.add(Denial { subject, program: None, verdict, routine: None });
         }
     }

@@ -41,10 +41,12 @@ struct Suggestion<'a> {
 
 impl<'a> Lesson<'a> {
     pub fn new(plan: &'a Plan, denials: &'a Denials) -> Self {
-        let (mut suggested, mut refused, mut routine) = (Vec::new(), Vec::new(), Vec::new());
+        let mut suggested = Vec::new();
+        let mut refused = Vec::new();
         let (usual, list): (Vec<_>, Vec<_>) =
             denials.list().into_iter().partition(|denial| denial.routine.is_some());
-        routine.extend(grouped(usual).into_iter().map(|(first, others)| with_fix(first, others)));
+        let routine =
+            grouped(usual).into_iter().map(|(first, others)| with_fix(first, others)).collect();
         for (first, others) in grouped(list) {
             match suggestion(first) {
                 Ok(fix) => suggested.push(Suggestion { fix, first, others }),
@@ -60,9 +62,11 @@ impl<'a> Lesson<'a> {
         lesson.suggested.truncate(MAX_ENTRIES);
         lesson.refused.truncate(MAX_ENTRIES);
         lesson.routine.truncate(MAX_ENTRIES);
-        lesson.blind_spots.extend((excess > 0).then(|| {
-            format!("{excess} entries came after the first {MAX_ENTRIES}, and are left out")
-        }));
+        if excess > 0 {
+            let spot =
+                format!("{excess} entries came after the first {MAX_ENTRIES}, and are left out");
+            lesson.blind_spots.push(spot);
+        }
         lesson
     }
 
@@ -90,8 +94,8 @@ impl<'a> Lesson<'a> {
             {
                 continue;
             }
-            let (wider, wanted) =
-                (Fix::Grant(access, directory.clone()), Some((writes, directory)));
+            let wider = Fix::Grant(access, directory.clone());
+            let wanted = Some((writes, directory));
             for entry in self.suggested.iter_mut().filter(|entry| place(&entry.fix) == wanted) {
                 entry.fix = wider.clone();
             }
@@ -134,7 +138,9 @@ impl<'a> Lesson<'a> {
         }
         for (table, keys) in tables {
             let _ = writeln!(text, "\n[{table}]");
-            keys.iter().for_each(|(key, lines)| _ = writeln!(text, "{key} = [\n{lines}]"));
+            for (key, lines) in keys {
+                let _ = writeln!(text, "{key} = [\n{lines}]");
+            }
         }
         for (heading, lines) in [
             ("Refused: these were denied too, and are not suggested.", &self.refused),
@@ -143,7 +149,9 @@ impl<'a> Lesson<'a> {
         ] {
             if !lines.is_empty() {
                 let _ = writeln!(text, "\n# {heading}");
-                lines.iter().for_each(|line| _ = writeln!(text, "#   {}", comment(line)));
+                for line in lines {
+                    let _ = writeln!(text, "#   {}", comment(line));
+                }
             }
         }
         text
@@ -152,10 +160,9 @@ impl<'a> Lesson<'a> {
     /// A path in the home directory as `~/...`, so that the policy suits other users too.
     fn in_home(&self, fix: &Fix) -> Option<String> {
         let Fix::Grant(_, path) = fix else { return None };
-        let rest = path
-            .strip_prefix(self.plan.home())
-            .ok()
-            .filter(|_| sandbox_policy::dirs::home().is_some())?;
+        let rest = path.strip_prefix(self.plan.home()).ok()?;
+        // `~` needs a real home directory to expand to.
+        sandbox_policy::dirs::home()?;
         Some(quote_path(&Path::new("~").join(rest)))
     }
 }
@@ -187,11 +194,9 @@ fn covers(wider: &Fix, narrower: &Fix) -> bool {
     match (wider, narrower) {
         (Fix::Grant(more, above), Fix::Grant(less, path)) => {
             // A link below `above` may lead out of it.
-            let is_inside = || {
-                path.canonicalize()
-                    .ok()
-                    .zip(above.canonicalize().ok())
-                    .is_some_and(|(path, above)| path.starts_with(above))
+            let is_inside = || match (path.canonicalize(), above.canonicalize()) {
+                (Ok(path), Ok(above)) => path.starts_with(above),
+                _ => false,
             };
             (more == less || (*more, *less) == (Access::Write, Access::Read))
                 && path.starts_with(above)

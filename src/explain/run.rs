@@ -1,4 +1,4 @@
-//! A run with a witness.
+//! A traced run, which collects what the command was denied.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -39,16 +39,18 @@ pub fn run(
         }
     };
     let ended = session::run_observed(plan, command, Some(&attach));
-    let denials = tracer.take().map(|tracer| {
-        let traced =
-            tracer.and_then(|thread| thread.join().map_err(|_| Error::new("the tracer failed")));
-        let mut denials = traced.unwrap_or_else(|error| Denials::untraced(error.problem));
-        if let Ok(ended) = &ended {
-            denials.add_refusals(plan.network(), &ended.refusals);
-        }
-        denials
-    });
-    (ended, denials)
+    let mut denials = match tracer.take() {
+        None => return (ended, None),
+        Some(Err(error)) => Denials::untraced(error.problem),
+        Some(Ok(thread)) => match thread.join() {
+            Ok(denials) => denials,
+            Err(_) => Denials::untraced("the tracer failed".into()),
+        },
+    };
+    if let Ok(ended) = &ended {
+        denials.add_refusals(plan.network(), &ended.refusals);
+    }
+    (ended, Some(denials))
 }
 
 /// Returns once the held command is traced.

@@ -58,7 +58,10 @@ impl Witness {
     }
 
     pub fn returned(&mut self, caller: &Caller, number: u64, result: i64) {
-        let Some(call) = Sysno::new(number as usize).filter(|_| self.has_begun) else { return };
+        if !self.has_begun {
+            return;
+        }
+        let Some(call) = Sysno::new(number as usize) else { return };
         let examined = match result {
             -4095..0 => self.failed(caller, call, -result as i32),
             _ => self.succeeded(caller, call),
@@ -69,7 +72,7 @@ impl Witness {
         }
     }
 
-    /// `mkdir -p` and its like fail on their way to success.
+    /// Retracts denials at paths that now exist: `mkdir -p` and the like fail before they succeed.
     fn succeeded(&mut self, caller: &Caller, call: Sysno) -> io::Result<()> {
         if !self.denials.is_empty() {
             for (action, path) in calls::paths(call, caller, Action::creates)? {
@@ -98,10 +101,11 @@ impl Witness {
         Ok(())
     }
 
-    /// Newer calls that have an older stand-in, and the sockets that a look-up of a name tries.
+    /// Newer calls that have an older fallback, and the sockets that name resolution tries.
     fn is_routine(&self, call: Sysno, caller: &Caller, errno: i32) -> bool {
         if call == Sysno::socket {
-            let (family, kind) = (caller.int(0), caller.int(1) & 0xf);
+            let family = caller.int(0);
+            let kind = caller.int(1) & 0xf;
             return ([libc::AF_NETLINK, libc::AF_INET6].contains(&family) && errno == EAFNOSUPPORT)
                 || (kind == libc::SOCK_DGRAM && errno == EACCES);
         }
