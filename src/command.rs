@@ -201,19 +201,23 @@ pub(crate) fn launcher(named: Option<&Path>) -> io::Result<process::Command> {
     if named.is_none() && IS_OWN_LAUNCHER.load(Ordering::Relaxed) {
         return Ok(ourselves());
     }
-    // No workspace is known here. Only a relative entry of PATH, which is never taken, points to one.
-    let on_path = || {
-        let path = std::env::var_os("PATH")?;
-        Some(search_path::programs(LAUNCHER.as_ref(), &path, &|_| false).next()?.path)
+    let path = if let Some(path) = named {
+        path.into()
+    } else if let Some(path) = std::env::var_os("SANDBOX_BIN") {
+        path.into()
+    } else if let Some(path) = launcher_on_path() {
+        path
+    } else {
+        let missing = "the `sandbox` binary is not on PATH; install it, set SANDBOX_BIN, or call sandbox::init() first in main";
+        return Err(io::Error::new(io::ErrorKind::NotFound, missing));
     };
-    let path = named
-        .map(PathBuf::from)
-        .or_else(|| std::env::var_os("SANDBOX_BIN").map(PathBuf::from))
-        .or_else(on_path);
-    let missing = "the `sandbox` binary is not on PATH; install it, set SANDBOX_BIN, or call sandbox::init() first in main";
-    Ok(process::Command::new(std::path::absolute(
-        path.ok_or(io::Error::new(io::ErrorKind::NotFound, missing))?,
-    )?))
+    Ok(process::Command::new(std::path::absolute(path)?))
+}
+
+/// No workspace is known here, so no directory is distrusted. Relative entries are still skipped.
+fn launcher_on_path() -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    Some(search_path::programs(LAUNCHER.as_ref(), &path, &|_| false).next()?.path)
 }
 
 /// A fresh copy of the running launcher, even if its file has been replaced since.

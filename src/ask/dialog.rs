@@ -56,11 +56,13 @@ impl Dialog {
         // An empty `PATH` would mean the current directory, which is `/` here.
         command.env("PATH", &self.search_path).stdin(Stdio::null()).stdout(Stdio::null());
         let mut child = with_signals_unblocked(&mut command).spawn()?;
-        let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty());
-        if let Err(error) =
-            ended.map_err(io::Error::from).and_then(|it| wait(it.as_fd(), withdrawn))
-        {
-            let _ = (child.kill(), child.wait());
+        let waited = match pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
+            Ok(pidfd) => wait(pidfd.as_fd(), withdrawn),
+            Err(error) => Err(error.into()),
+        };
+        if let Err(error) = waited {
+            let _ = child.kill();
+            let _ = child.wait();
             return Err(error);
         }
         child.wait()

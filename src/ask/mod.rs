@@ -29,14 +29,16 @@ pub struct Asker {
 impl Asker {
     /// Asks with the plan's `confirm_command`, or else on this process's terminal.
     pub fn new(plan: &Plan) -> Result<Self, policy::Error> {
+        let dialog = match &plan.rpc().confirm_command {
+            Some(command) => Some(Dialog::find(command, plan)?),
+            None => None,
+        };
         Ok(Self {
-            dialog: plan
-                .rpc()
-                .confirm_command
-                .as_ref()
-                .map(|it| Dialog::find(it, plan))
-                .transpose()?,
-            lend_terminal: Box::new(|ask| terminal::open().map_or(Answer::Nobody, |tty| ask(&tty))),
+            dialog,
+            lend_terminal: Box::new(|ask| match terminal::open() {
+                Some(tty) => ask(&tty),
+                None => Answer::Nobody,
+            }),
             withdrawn: eventfd(0, EventfdFlags::CLOEXEC).map_err(policy::Error::new)?,
         })
     }

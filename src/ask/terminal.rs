@@ -17,9 +17,11 @@ const INTERRUPT: u8 = 3;
 
 /// This process's terminal, if it has one.
 pub fn open() -> Option<File> {
-    let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
-    let tty = File::options().read(true).write(true).open("/dev/tty").or_else(|_| stdin());
-    tty.ok().filter(File::is_terminal)
+    let tty = match File::options().read(true).write(true).open("/dev/tty") {
+        Ok(tty) => tty,
+        Err(_) => File::from(io::stdin().as_fd().try_clone_to_owned().ok()?),
+    };
+    if tty.is_terminal() { Some(tty) } else { None }
 }
 
 /// Shows `request` and reads one line. Anything but a plain yes is a no.

@@ -61,18 +61,18 @@ struct State {
     running: Vec<Cancel>,
 }
 
-/// One call's place among [`Calls`], given up when dropped.
-pub struct Place<'a>(&'a Calls, Cancel);
+/// One call's slot among [`Calls`], freed when dropped.
+pub struct Slot<'a>(&'a Calls, Cancel);
 
 impl Calls {
-    pub fn enter(&self, cancel: &Cancel) -> Result<Place<'_>> {
+    pub fn enter(&self, cancel: &Cancel) -> Result<Slot<'_>> {
         let mut state = self.wait_while(|state| !state.is_closed && state.running.len() >= AT_ONCE);
         if state.is_closed {
             cancel.cancel();
         }
         cancel.check()?;
         state.running.push(cancel.clone());
-        Ok(Place(self, cancel.clone()))
+        Ok(Slot(self, cancel.clone()))
     }
 
     pub fn close(&self) {
@@ -91,7 +91,7 @@ impl Calls {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Slot<'_> {
     fn drop(&mut self) {
         let running = &mut locked(&self.0.state).running;
         let ours = running.iter().position(|cancel| Arc::ptr_eq(&cancel.0, &self.1.0));

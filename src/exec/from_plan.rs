@@ -18,7 +18,8 @@ impl Tools {
         let chosen = |limit: &Option<Sourced<u64>>| {
             limit.as_ref().filter(|limit| !limit.origin.is_default()).map(|limit| limit.value)
         };
-        let (limits, tools) = (plan.limits(), Self::default());
+        let limits = plan.limits();
+        let tools = Self::default();
         let writable = plan.grants().iter().filter(|(_, grant)| grant.is_writable_host());
         let is_by_variable = plan.isolation().origin == Origin::Flag(ISOLATION_VARIABLE);
         let settings = Settings {

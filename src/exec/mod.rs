@@ -8,7 +8,8 @@
 //! use sandbox::exec::{Call, Tools};
 //! use sandbox::workspace::Workspace;
 //!
-//! let (workspace, tools) = (Workspace::open("project")?, Tools::default().allow(["jq"]));
+//! let workspace = Workspace::open("project")?;
+//! let tools = Tools::default().allow(["jq"]);
 //! let output = tools.run(&workspace, &Call::new("grep").args(["-rn", "TODO", "src"]))?;
 //! println!("{}", String::from_utf8_lossy(&output.stdout));
 //! # Ok::<(), sandbox::workspace::Error>(())
@@ -179,7 +180,9 @@ impl Tools {
     ) -> Result<Output> {
         let is_read_only =
             call.is_read_only || workspace.is_read_only() || READERS.contains(&&*call.command);
-        let (mut approved, mut place) = (None, None);
+        let mut approved = None;
+        // Held until the call is recorded, since `close` waits for that.
+        let mut slot = None;
         let attempt = || {
             self.check(call, workspace.root())?;
             workspace.settle()?;
@@ -189,7 +192,7 @@ impl Tools {
                 approved = Some(answer.is_ok());
                 answer?;
             }
-            place = Some(self.calls.enter(&call.cancel)?);
+            slot = Some(self.calls.enter(&call.cancel)?);
             let mut settings = self.settings.clone();
             settings.isolation = self.level.get().cloned().or(settings.isolation);
             let order = Order::new(workspace, call, settings, is_read_only);
@@ -212,7 +215,7 @@ impl Tools {
             let command = format!("{:.200}", call.command);
             return Err(Error::CommandNotAllowed { command, allowed: self.whitelist().into() });
         }
-        // Only for a clear message: wherever the program starts, it sees no more.
+        // Only for a clear message: the sandbox confines the program wherever it starts.
         if !root.join(&call.directory).starts_with(root) {
             return Err(Error::OutsideRoot { path: call.directory.clone(), root: root.into() });
         }
@@ -293,8 +296,11 @@ impl Output {
     pub fn text(&self) -> [std::borrow::Cow<'_, str>; 2] {
         [&self.stdout, &self.stderr].map(|bytes| {
             // The limit may have cut a character in two.
-            let last = bytes.utf8_chunks().last().filter(|_| self.truncated);
-            String::from_utf8_lossy(&bytes[..bytes.len() - last.map_or(0, |it| it.invalid().len())])
+            let cut = match bytes.utf8_chunks().last() {
+                Some(last) if self.truncated => last.invalid().len(),
+                _ => 0,
+            };
+            String::from_utf8_lossy(&bytes[..bytes.len() - cut])
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A second wall behind the workspace's own checks: the kernel confines the threads that serve.
+//! Landlock on the serving threads, as a second layer behind the workspace's own checks.
 
 use std::sync::{Once, mpsc};
 use std::{io, thread};

@@ -62,7 +62,8 @@ pub enum Line<'a> {
 }
 
 pub fn read<'a>(input: &mut impl BufRead, budget: &'a Budget) -> io::Result<Line<'a>> {
-    let (mut line, mut lease) = (Vec::new(), budget.lease());
+    let mut line = Vec::new();
+    let mut lease = budget.lease();
     loop {
         let room = (MESSAGE_LIMIT + 1 - line.len()).min(ALLOWANCE / 4);
         if room == 0 {

@@ -118,12 +118,14 @@ impl Server {
                     encoding: Option<Encoding>,
                     directory: Option<PathBuf>
                 });
-                let (content, encoding) = (stdin.unwrap_or_default(), encoding.unwrap_or_default());
+                let content = stdin.unwrap_or_default();
+                let encoding = encoding.unwrap_or_default();
                 let call = exec::Call::new(command)
                     .args(args.unwrap_or_default().0)
                     .stdin(Content { content, encoding }.into_bytes()?)
                     .current_dir(directory.unwrap_or_default());
-                let (tools, workspace) = (self.tools.clone(), workspace.clone());
+                let tools = self.tools.clone();
+                let workspace = workspace.clone();
                 let output = self.unconfined.run(move || tools.run(&workspace, &call))??;
                 lease.grow(output.stdout.len() + output.stderr.len())?;
                 return Ok(Reply::Output(output));
@@ -134,6 +136,7 @@ impl Server {
 }
 
 fn too_long(path: &std::path::Path) -> Error {
-    let (path, limit) = (plain_path(path), MESSAGE_LIMIT >> 20);
+    let path = plain_path(path);
+    let limit = MESSAGE_LIMIT >> 20;
     Error::TooLarge { reason: format!("'{path}' is over {limit} MiB; give `offset` and `length`") }
 }

@@ -36,11 +36,16 @@ pub struct Server {
 impl Server {
     /// Call it from a thread that is not confined.
     pub fn new(workspace: &Workspace, tools: Tools, asker: Asker) -> io::Result<Arc<Self>> {
-        let (unconfined, asker) = (Unconfined::start()?, Arc::new(asker));
-        let (asked, outside) = (asker.clone(), unconfined.clone());
-        let workspace = workspace.asking(move |request| {
-            let (asker, request) = (asked.clone(), request.clone());
-            outside.run(move || asker.ask(&request)).unwrap_or(Answer::Nobody)
+        let unconfined = Unconfined::start()?;
+        let asker = Arc::new(asker);
+        let workspace = workspace.asking({
+            let asker = asker.clone();
+            let unconfined = unconfined.clone();
+            move |request| {
+                let asker = asker.clone();
+                let request = request.clone();
+                unconfined.run(move || asker.ask(&request)).unwrap_or(Answer::Nobody)
+            }
         });
         Ok(Arc::new(Self {
             workspace,
@@ -68,7 +73,11 @@ impl Server {
         let mut clients = Vec::new();
         let accept = move || {
             for stream in listener.incoming() {
-                if stream.and_then(|stream| server.admit(stream, &mut clients)).is_err() {
+                let admitted = match stream {
+                    Ok(stream) => server.admit(stream, &mut clients),
+                    Err(error) => Err(error),
+                };
+                if admitted.is_err() {
                     // Out of descriptors or threads: wait for some to be freed.
                     thread::sleep(Duration::from_millis(10));
                 }
