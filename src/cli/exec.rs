@@ -15,7 +15,7 @@ use crate::audit::Audit;
 use crate::exec::{Call, Tools};
 use crate::rpc::{Client, Content, Failure, MESSAGE_LIMIT};
 use crate::session::tool::{self, Streams};
-use crate::text::say;
+use crate::text::{plain_json, say};
 use crate::workspace::ErrorKind;
 
 const NOT_ALLOWED: u8 = 126;
@@ -62,7 +62,7 @@ pub fn main(args: Args) -> ExitCode {
         }
     };
     if args.json {
-        let _ = io::stdout().write_all(super::fs::print::json(&printed).as_bytes());
+        let _ = io::stdout().write_all(plain_json(&printed).as_bytes());
     }
     status.into()
 }

@@ -14,7 +14,7 @@ use sandbox_policy::{
 use super::flags::PolicyFlags;
 use crate::probe::doctor;
 use crate::session;
-use crate::text::{plain, plain_path, say};
+use crate::text::{plain, plain_json, plain_path, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -140,17 +140,7 @@ fn as_spec(policy: Policy) -> Result<String, Error> {
             *value = "(passed on)".into();
         }
     }
-    let json = serde_json::to_string_pretty(&spec).map_err(Error::new)?;
-    // JSON leaves some characters as they are on which a terminal would act.
-    let mut text = String::new();
-    for c in json.chars() {
-        if c == '\n' || plain(c.to_string()).len() == c.len_utf8() {
-            text.push(c);
-        } else {
-            let _ = write!(text, "\\u{:04x}", u32::from(c));
-        }
-    }
-    Ok(text + "\n")
+    Ok(plain_json(&serde_json::to_string_pretty(&spec).map_err(Error::new)?))
 }
 
 fn as_toml(policy: Policy) -> Result<String, Error> {

@@ -12,7 +12,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use crate::review::{self, Applied, AttributeHelper, Recovered, Request, Review, Store};
-use crate::text::{plain_path, say};
+use crate::text::{plain_json, plain_path, say};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -184,7 +184,7 @@ fn list(store: &Store, json: bool) -> Outcome {
         }
     }
     if json {
-        writeln!(out, "{:#}", json!(rows))?;
+        write!(out, "{}", plain_json(&json!(rows)))?;
     }
     Ok(())
 }

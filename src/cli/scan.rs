@@ -15,7 +15,7 @@ use crate::probe::baseline::{self, Options, TASKS};
 use crate::probe::config::Config;
 use crate::probe::expect::{Category, Expectation, Severity};
 use crate::probe::report::{Finding, Metadata, Report};
-use crate::text::{plain_path, say};
+use crate::text::{plain_json, plain_path, say};
 
 const DEFAULT_REPORT: &str = "report.json";
 /// How many warnings, and how many rows of a kind, a person is shown. The report has them all.
@@ -126,7 +126,8 @@ fn scan(args: &Args) -> Result<bool, String> {
     let identity = config.identity.as_ref();
     let report =
         Report::new(&findings, Metadata { tags: &args.tags, identity, warnings: &warnings });
-    let json = serde_json::to_string_pretty(&report).map_err(|error| error.to_string())? + "\n";
+    let json =
+        plain_json(&serde_json::to_string_pretty(&report).map_err(|error| error.to_string())?);
     let is_stdout = ["-", "/dev/stdout"].map(Path::new).contains(&args.output_path.as_path());
     if is_stdout || !std::io::stdout().is_terminal() {
         let _ = std::io::stdout().write_all(json.as_bytes());

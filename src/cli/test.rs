@@ -13,7 +13,7 @@ use super::scan::warn;
 use super::table::{BAD, DOUBTFUL, GOOD, QUIET, Table};
 use crate::probe::config::Config;
 use crate::probe::trial::{self, Trial, Verdict, attempt, junit};
-use crate::text::{plain_path, say};
+use crate::text::{plain_json, plain_path, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ fn test(args: &Args) -> Result<bool, Box<dyn Error>> {
             "checks": trial.rows,
             "warnings": trial.warnings,
         });
-        let _ = std::io::stdout().write_all(format!("{report:#}\n").as_bytes());
+        let _ = std::io::stdout().write_all(plain_json(&report).as_bytes());
     } else {
         print(&trial);
     }

@@ -62,7 +62,7 @@ impl<'a> Question<'a> {
             return verdict;
         }
         let Some((at, guard)) = self.guard() else { return self.granted(level) };
-        let is_missing = at.symlink_metadata().is_err();
+        let is_missing = !self.will_exist(&at);
         let limit = match guard.kind {
             // The watch that renames it needs no mounts.
             GuardKind::Protect if is_missing => return self.guarded(&at, &guard),
@@ -95,7 +95,16 @@ impl<'a> Question<'a> {
             Operation::Read => fs::Access::READ_OK,
             _ => fs::Access::WRITE_OK,
         };
-        fs::accessat(CWD, self.target(), wanted, AtFlags::EACCESS).is_ok()
+        let target = self.target();
+        if !target.exists() && self.plan.will_create(target) {
+            return true;
+        }
+        fs::accessat(CWD, target, wanted, AtFlags::EACCESS).is_ok()
+    }
+
+    /// Whether a command would find something at `path` when it starts.
+    fn will_exist(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok() || self.plan.will_create(path)
     }
 
     /// What the sandbox has of its own, in place of the host's.
@@ -144,8 +153,17 @@ impl<'a> Question<'a> {
         // A hidden link cannot be followed, while a protected one can.
         let links = self.resolved.links.iter().filter_map(|(link, _)| plan.cover_over(link));
         let hidden_links = links.filter(|cover| cover.kind == GuardKind::Hide);
+        let mut own = plan.guards().judge(path, kind);
+        // Hiding does not keep a path from being created, but protecting it as well does.
+        if self.operation != Operation::Read
+            && own.as_ref().is_some_and(|it| !self.will_exist(it.at))
+        {
+            let mut protecting = plan.guards().clone();
+            protecting.retain(GuardKind::Protect);
+            own = protecting.judge(path, kind).or(own);
+        }
         // Where the grants refuse it anyway, they are the reason to give.
-        let own = plan.guards().judge(path, kind).filter(|it| plan.needs_cover(path, it.kind));
+        let own = own.filter(|it| plan.needs_cover(path, it.kind));
         for Ruling { at, kind, origin } in hidden_links.chain(own) {
             found.push((at.to_owned(), Guard { kind, origin }));
         }
@@ -171,7 +189,7 @@ impl<'a> Question<'a> {
         let verdict = Verdict::deny(format!("{} is {}", self.name(at), guard.kind))
             .by(&guard.origin)
             .fix(fix);
-        match (at.symlink_metadata().is_ok(), guard.kind) {
+        match (self.will_exist(at), guard.kind) {
             (true, _) => verdict,
             (false, GuardKind::Protect) => {
                 verdict.note("it does not exist; if it appears, it is renamed and reported")
@@ -300,8 +318,11 @@ impl<'a> Question<'a> {
         let path = self.resolved.path.as_path();
         match self.operation {
             Operation::Read => path,
-            Operation::Write if self.resolved.metadata.is_some() => path,
-            _ => path.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(path),
+            Operation::Write if self.will_exist(path) => path,
+            _ => {
+                let mut way = path.ancestors().skip(1);
+                way.find(|above| above.is_dir() || self.plan.will_create(above)).unwrap_or(path)
+            }
         }
     }
 

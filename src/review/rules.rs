@@ -13,34 +13,55 @@ use super::tree::Kind;
 use super::{Error, Result};
 use crate::pattern::Patterns;
 
-/// Everything that any run of a review protected or hid.
+/// Everything that any run of a review protected or hid. An apply changes none of it.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Protected {
+    #[serde(flatten)]
+    protected: Guarded,
+    /// A record that lacks this has its hidden paths among the protected ones.
+    #[serde(default)]
+    hidden: Guarded,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Guarded {
     paths: BTreeSet<StoredPath>,
-    /// Each list stands alone, below its root, so that its `!` takes back nothing of another.
+    /// Each list with its root. A `!` takes back only patterns of the same list.
     patterns: BTreeSet<(StoredPath, Vec<String>)>,
 }
 
 impl Protected {
     pub fn add(&mut self, plan: &Plan) {
-        self.paths.extend(plan.guards().paths().keys().cloned().map(StoredPath));
+        for (path, guard) in plan.guards().paths() {
+            self.of_kind(guard.kind).paths.insert(StoredPath(path.clone()));
+        }
         for rules in plan.guards().rules() {
             let list = rules.patterns().map(|(text, _)| text.into()).collect();
-            self.patterns.insert((StoredPath(rules.root.clone()), list));
+            self.of_kind(rules.kind).patterns.insert((StoredPath(rules.root.clone()), list));
         }
     }
 
-    /// An apply changes nothing that was hidden either, so all of it counts as protected.
     pub fn guards(&self) -> Result<Guards> {
         let mut guards = Guards::default();
-        for path in &self.paths {
-            guards.add_path(path.0.clone(), Guard { kind: GuardKind::Protect, origin: () });
-        }
-        for (root, list) in &self.patterns {
-            let patterns = Patterns::new(list).map_err(|error| Error(error.to_string()))?;
-            guards.add_rules(Rules::of(root.0.clone(), GuardKind::Protect, patterns));
+        for (kind, guarded) in
+            [(GuardKind::Protect, &self.protected), (GuardKind::Hide, &self.hidden)]
+        {
+            for path in &guarded.paths {
+                guards.add_path(path.0.clone(), Guard { kind, origin: () });
+            }
+            for (root, list) in &guarded.patterns {
+                let patterns = Patterns::new(list).map_err(|error| Error(error.to_string()))?;
+                guards.add_rules(Rules::of(root.0.clone(), kind, patterns));
+            }
         }
         Ok(guards)
+    }
+
+    fn of_kind(&mut self, kind: GuardKind) -> &mut Guarded {
+        match kind {
+            GuardKind::Protect => &mut self.protected,
+            GuardKind::Hide => &mut self.hidden,
+        }
     }
 }
 

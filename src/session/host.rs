@@ -73,17 +73,22 @@ pub fn choose_scratch(plan: &Plan) -> io::Result<PathBuf> {
             Err(Errno::OPNOTSUPP) => rustix::fs::access(&place, Access::WRITE_OK).is_ok(),
             opened => opened.is_ok(),
         };
-        if is_writable {
+        // A file needs no block, but a directory does. Some file systems count none.
+        let is_full =
+            rustix::fs::statvfs(&place).is_ok_and(|it| it.f_blocks > 0 && it.f_bavail == 0);
+        if is_writable && !is_full {
             return Ok(place.join(format!("sandbox-{}", sandbox_sys::random_name()?)));
         }
     }
-    Err(io::Error::other("no temporary directory is writable; set TMPDIR"))
+    Err(io::Error::other("no temporary directory is writable and has room; set TMPDIR"))
 }
 
 /// The tasks that the kernel will count against `limits.processes`, init among them, although
 /// they are not the command's. Too low a count only makes the limit stricter.
 fn other_tasks(plan: &Plan, level: Level) -> u64 {
     const INIT: u64 = 1;
+    // The supervisor starts them after this count.
+    let threads = if plan.network().is_served() { sandbox_net::Service::MAX_THREADS } else { 0 };
     match (level, &plan.limits().processes) {
         // The count is per user namespace.
         (Level::Full, _) | (_, None) => INIT,
@@ -91,7 +96,7 @@ fn other_tasks(plan: &Plan, level: Level) -> u64 {
         (Level::Basic, Some(limit)) if limit.origin.is_default() => {
             INIT + u64::from(rustix::system::sysinfo().procs)
         }
-        (Level::Basic, Some(_)) => INIT + own_tasks().unwrap_or(0),
+        (Level::Basic, Some(_)) => INIT + threads + own_tasks().unwrap_or(0),
     }
 }
 

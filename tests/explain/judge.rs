@@ -15,6 +15,15 @@ const PATTERNS: [&str; 12] = [
     "a/b/a",
 ];
 
+/// Flags and trees that few seeds give.
+const PICKED: [(&str, &str); 5] = [
+    ("--protect=/a/b", "echo SECRET > a"),
+    ("--protect=/a/b", "mkdir b; echo SECRET | tee b/a b/b; ln -s b a"),
+    ("--hide=/a/b", "mkdir b; ln -s b a"),
+    ("--hide=/a/b", "mkdir b; ln -s b a; ln -s ../c.pem b/b; echo SECRET > c.pem"),
+    ("--hide=/a --protect=/a", "true"),
+];
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Operation {
     Read,
@@ -142,36 +151,55 @@ impl World {
     fn assert_agreement(&self, operation: Operation) -> (usize, usize) {
         let paths = self.candidates(operation);
         assert_eq!(self.allowed(Route::Unconfined, operation, &paths).len(), paths.len());
+        let fixture = self.build();
+        let ask_why = |path: &str| {
+            let mut why = fixture.sandbox(&["why", "--isolation=full", "--op=write", path]);
+            why.args(&self.flags).outcome().stdout
+        };
 
-        let expected = self.allowed(Route::FileOperations, operation, &paths);
-        // Only a mount hides, so a command can create a hidden path. It is hidden from then on.
-        let mut for_commands = expected.clone();
-        if operation == Operation::Create && !is_basic() {
-            let mut flags = self.flags.clone();
-            flags.retain(|flag| !flag.starts_with("--hide"));
-            let unhidden = Self { tree: self.tree.clone(), flags };
-            let fixture = self.build();
-            for path in unhidden.allowed(Route::FileOperations, operation, &paths) {
-                let why =
-                    fixture.sandbox(&["why", "--op=write", &path]).args(&self.flags).outcome();
-                if why.stdout.contains("hidden from then on") {
-                    for_commands.insert(path);
-                }
+        // Without mounts, the kernel enforces such guards only for a tool.
+        let reference = if is_basic() { Route::Tool } else { Route::Kernel };
+        let by_kernel = self.allowed(reference, operation, &paths);
+        for route in [Route::Why, Route::Tool, Route::FileOperations, Route::Review] {
+            let is_refused = is_basic() && matches!(route, Route::Why | Route::Review);
+            if route == reference
+                || is_refused
+                || (route, operation) == (Route::Why, Operation::Remove)
+            {
+                continue;
+            }
+            let allowed = self.allowed(route, operation, &paths);
+            let context =
+                format!("{operation:?} by {route:?} with {:?} in\n{}", self.flags, self.tree);
+            assert!(allowed.is_subset(&by_kernel), "{allowed:?} > {by_kernel:?}: {context}");
+            for path in by_kernel.difference(&allowed) {
+                // No mount can cover what does not exist, so only a command can create a hidden path.
+                let is_new_and_hidden = operation == Operation::Create
+                    && matches!(route, Route::FileOperations | Route::Review)
+                    && ask_why(path).contains("hidden from then on");
+                // The file operations also refuse to write through a link in a protected directory.
+                let is_by_protected_link = route == Route::FileOperations
+                    && matches!(operation, Operation::Append | Operation::Create)
+                    && link_directories(&fixture, path)
+                        .iter()
+                        .any(|it| ask_why(it).starts_with("denied"));
+                // A link on the way to a protected path gets a cover only if that path exists.
+                let is_link_on_the_way = operation == Operation::Remove
+                    && matches!(route, Route::FileOperations | Route::Review)
+                    && fixture.path(path).is_symlink()
+                    && self.flags.iter().any(|flag| flag.starts_with("--protect"));
+                let is_expected = is_new_and_hidden || is_by_protected_link || is_link_on_the_way;
+                assert!(is_expected, "{path} is denied: {context}");
             }
         }
-        for route in [Route::Kernel, Route::Why, Route::Tool, Route::Review] {
-            let expected = match (route, operation) {
-                (Route::Kernel | Route::Why | Route::Review, _) if is_basic() => continue,
-                (Route::Why, Operation::Remove) => continue,
-                (Route::Review, _) => &expected,
-                _ => &for_commands,
-            };
-            let Self { tree, flags } = self;
-            let allowed = self.allowed(route, operation, &paths);
-            assert_eq!(allowed, *expected, "{operation:?} by {route:?} with {flags:?} in\n{tree}");
-        }
-        (expected.len(), paths.len() - expected.len())
+        (by_kernel.len(), paths.len() - by_kernel.len())
     }
+}
+
+/// The directories that hold the links on the way to `path`.
+fn link_directories(fixture: &Fixture, path: &str) -> Vec<String> {
+    let links = sandbox_sys::resolve::resolve(&fixture.path(path)).unwrap().links;
+    links.iter().map(|(link, _)| link.parent().unwrap().display().to_string()).collect()
 }
 
 fn pick(rng: &mut Rng, choices: &[&'static str]) -> &'static str {
@@ -182,7 +210,7 @@ fn pick(rng: &mut Rng, choices: &[&'static str]) -> &'static str {
 fn attempt(route: Route, operation: Operation, path: &str, flags: &str) -> String {
     use Operation::{Append, Create, Read, Remove};
     let read = |reader: String| format!("{reader} {path} | grep -q {SECRET} && echo {path}");
-    let (fs, tool) = (format!("sandbox fs {flags}"), format!("sandbox exec {flags}--"));
+    let (fs, tool) = (format!("sandbox fs -y {flags}"), format!("sandbox exec {flags}--"));
     match (route, operation) {
         (Route::Why, Read) => format!("sandbox why {flags}{path} > /dev/null && echo {path}"),
         (Route::Why, _) => {
@@ -205,12 +233,11 @@ fn attempt(route: Route, operation: Operation, path: &str, flags: &str) -> Strin
 
 fn assert_agreement_in_all_worlds(operation: Operation) {
     let _ = part_needs_full("`run`, `why` and review, which refuse such guards without mounts");
-    // A file on the way to a protected path is free, and a link there is not.
-    let on_the_way = |tree: &str| World { tree: tree.into(), flags: vec!["--protect=/a/b".into()] };
-    let mut worlds = vec![
-        on_the_way(&format!("echo {SECRET} > a")),
-        on_the_way(&format!("mkdir b; echo {SECRET} > b/b; ln -s b a")),
-    ];
+    let mut worlds = Vec::new();
+    for (flags, tree) in PICKED {
+        let flags = flags.split(' ').map(String::from).collect();
+        worlds.push(World { tree: tree.replace("SECRET", SECRET), flags });
+    }
     let seeds = std::env::var("JUDGE_SEEDS").map_or(12, |count| count.parse().unwrap());
     worlds.extend((0..seeds).map(|seed| World::random(&mut Rng::with_seed(seed))));
 

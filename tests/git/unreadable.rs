@@ -52,3 +52,23 @@ fn links_that_lead_nowhere_do_not_stop_a_run() {
     host(&fixture, "printf '[include]\\npath = more\\n' >> .git/config");
     assert_eq!(fixture.run(&[], "cat top").ok(), "top\n");
 }
+
+#[test]
+fn a_run_that_guards_nothing_of_gits_needs_no_configuration() {
+    let Some(fixture) = repository() else { return };
+    host(&fixture, "chmod 0 .git/config");
+    let open = fixture.policy("workspace.git = 'read-write'");
+    assert_eq!(fixture.run(&["-p", &open], "cat top").ok(), "top\n");
+}
+
+#[test]
+fn a_configuration_that_an_outer_sandbox_hides_stops_nothing_inside() {
+    if needs_full("only a mount hides a file in the workspace") {
+        return;
+    }
+    let Some(fixture) = repository() else { return };
+    for hidden in ["--hide=/.git/config", "--hide=/.git"] {
+        let script = "sandbox why top > /dev/null && sandbox run -- cat top";
+        assert_eq!(fixture.run(&[hidden], script).ok(), "top\n");
+    }
+}

@@ -10,7 +10,8 @@ fn the_spec_has_the_grants_and_guards_and_no_secret() {
     let data = fixture.mkdir("~/data");
     let hidden = fixture.write(".env", SECRET);
     fixture.write("~/.agent.json", SECRET);
-    let policy = fixture.policy("[filesystem]\nread = ['~/data']\ncopy = ['~/.agent.json']");
+    let policy =
+        fixture.policy("[filesystem]\nread = ['~/data']\ncopy = [{ path = '~/.agent.json' }]");
     for level in ["full", "basic"] {
         let mut show = fixture.sandbox(&["policy", "show", "--spec", "-p", &policy, "--env=KEY"]);
         let text = show.args(["--isolation", level]).env("KEY", SECRET).outcome().ok();
@@ -35,6 +36,7 @@ fn only_a_run_creates_the_directories_that_a_policy_needs() {
     let before = tree();
     for words in [
         &["why", "--op=write", "~/.agent/file", "-p"][..],
+        &["why", "--op=write", "~/.agent", "-p"],
         &["policy", "show", "-p"],
         &["policy", "show", "--spec", "-p"],
         &["policy", "check"],

@@ -36,7 +36,7 @@ pub fn end_all() {
         while wait(ANY_CHILD).is_ok() {}
         return;
     }
-    // A generation at a time. Only the kernel's word that no child is left ends this.
+    // The orphans of the children that we kill become our children, so go on until ECHILD.
     loop {
         match wait(ANY_CHILD | WaitOptions::NOHANG) {
             Ok(Some(_)) => continue,

@@ -51,7 +51,8 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// A rule has no exceptions, so on the way to one each neighbour gets a rule of its own.
+    /// Landlock cannot leave out a part of a directory. So a directory above an exception can only
+    /// be listed, and each of its other entries gets a rule of its own.
     fn allow_around(
         &mut self,
         path: &Path,

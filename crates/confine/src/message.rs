@@ -33,7 +33,7 @@ pub enum Order {
     Continue {
         foreground: bool,
     },
-    /// Put back the guards that the host has knocked off.
+    /// Mount again the covers that were lost when the host replaced their files.
     RestoreGuards,
     /// Hide a path that has appeared.
     Hide(OsString),

@@ -105,6 +105,20 @@ impl<O: Clone> Guards<O> {
         self.advance(parent, name, kind).0
     }
 
+    /// The position in the directory that the link `name` leads to, by the names spelled through it.
+    ///
+    /// A protected path that is a link keeps only the link as it is. Its target has its own guard.
+    pub fn through_link(&self, parent: &Position, name: &OsStr) -> Position {
+        let mut position = self.child(parent, name, FileKind::Directory);
+        if position.is_protected && !parent.is_protected {
+            position.is_protected = parent.cursors.iter().any(|(index, cursor)| {
+                let step = self.rules[*index].step(cursor, name.as_encoded_bytes(), FileKind::Link);
+                matches!(step, Step::Guarded(guard) if guard.kind == GuardKind::Protect)
+            });
+        }
+        position
+    }
+
     /// One step down, and the strongest guard that begins there.
     fn advance(
         &self,
@@ -160,7 +174,7 @@ impl<O: Clone> Guards<O> {
         (child, found.into_iter().min_by_key(|guard| std::cmp::Reverse(guard.kind)))
     }
 
-    /// Those that concern `directory` or something in it, with no word of their origins.
+    /// The guards that apply to `directory` or to anything in it, without their origins.
     pub fn within(&self, directory: &Path) -> Guards {
         let position = self.position(directory);
         let mut within = Guards::default();

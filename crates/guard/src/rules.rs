@@ -8,7 +8,7 @@ use crate::os_text::OsText;
 use crate::pattern::{PatternError, Patterns};
 use crate::{FileKind, Guard, GuardKind};
 
-/// Each list stands alone: its `!` takes back nothing of another.
+/// A `!` takes back only patterns of the same list.
 #[derive(Debug, Clone)]
 pub struct Rules<O = ()> {
     pub root: PathBuf,
@@ -26,7 +26,7 @@ pub struct Cursor(pub(crate) Vec<(usize, usize)>);
 pub enum Step<O> {
     /// It is guarded, with all that is in it.
     Guarded(Guard<O>),
-    /// It is not, but something in it may be. For a link, that means in where it leads.
+    /// It is not guarded, but something below it, or below a link's target, may be.
     Onward(Cursor),
     Free,
 }

@@ -19,6 +19,20 @@ pub fn plain_path(path: impl AsRef<Path>) -> String {
     plain(path.as_ref().as_os_str().as_encoded_bytes())
 }
 
+/// A JSON value, indented, or JSON text; then a line break. What JSON allows but a terminal would
+/// act on is escaped too.
+pub fn plain_json(json: &impl Display) -> String {
+    let mut text = String::new();
+    for c in format!("{json:#}\n").chars() {
+        if is_active(c) && c != '\n' {
+            let _ = write!(text, "\\u{:04x}", u32::from(c));
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
 fn escape(bytes: &[u8], keep: &[char]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -83,6 +97,14 @@ mod tests {
         assert_eq!(plain(b"a\x1b[2J\r\n\x7f\xff"), r"a\u{1b}[2J\r\n\u{7f}\xff");
         assert_eq!(plain("\u{9b}\u{202e}é"), r"\u{9b}\u{202e}é");
         assert_eq!(plain_lines("a\tb\r\n"), "a\tb\\r\n");
+    }
+
+    #[test]
+    fn json_is_inert_and_means_the_same() {
+        let value = serde_json::json!(["é\x1b\x7f\u{9b}\u{202e}\n"]);
+        let text = plain_json(&value);
+        assert_eq!(text, "[\n  \"é\\u001b\\u007f\\u009b\\u202e\\n\"\n]\n");
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&text).unwrap(), value);
     }
 
     #[test]

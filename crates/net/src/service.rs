@@ -85,6 +85,9 @@ pub struct Service {
 }
 
 impl Service {
+    /// The runtime's, and one that takes connections from the broker.
+    pub const MAX_THREADS: u64 = 2;
+
     /// Starts a thread, so it must follow the fork. Every listener is open on return.
     pub fn start(setup: Setup, namespace: Box<dyn Namespace>, audit: Audit) -> Result<Self, Error> {
         // Each connection takes two descriptors, and the usual soft limit is 1024.

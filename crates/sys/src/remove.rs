@@ -1,6 +1,6 @@
 //! Removes a directory tree, however deep or closed a command left it.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -23,8 +23,15 @@ pub fn remove_tree(parent: impl AsFd + Copy, name: &OsStr) -> io::Result<()> {
         Err(Errno::NOENT) => return Ok(()),
         top => top?,
     };
-    let mut removed = Vec::new();
-    while !empty(&top, &top, 0, &mut removed)? {}
+    let mut removal =
+        Removal { top: &top, removed: Vec::new(), has_moved: true, first_error: None };
+    while std::mem::take(&mut removal.has_moved) {
+        removal.empty(&top, 0)?;
+    }
+    let Removal { mut removed, first_error, .. } = removal;
+    if let Some(error) = first_error {
+        return Err(error);
+    }
     fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
     removed.push(top);
     // If this fails they are closed at once, which is only slower.
@@ -51,33 +58,44 @@ fn open_up(
     Ok(directory)
 }
 
-/// Returns false if directories were moved up into `top`.
-fn empty(
-    directory: &OwnedFd,
-    top: &OwnedFd,
-    depth: usize,
-    removed: &mut Vec<OwnedFd>,
-) -> io::Result<bool> {
-    let mut is_done = true;
-    for name in names(directory)? {
-        match fs::unlinkat(directory, &name, AtFlags::empty()) {
-            Ok(()) => continue,
-            Err(Errno::ISDIR) => {}
-            Err(error) => return Err(error.into()),
+struct Removal<'a> {
+    top: &'a OwnedFd,
+    /// Directories that are gone, and whose last close can wait.
+    removed: Vec<OwnedFd>,
+    /// Whether directories were moved up into `top`, so that it needs another pass.
+    has_moved: bool,
+    first_error: Option<io::Error>,
+}
+
+impl Removal<'_> {
+    /// An entry that stays does not save the others, which may be a copy of a login.
+    fn empty(&mut self, directory: &OwnedFd, depth: usize) -> io::Result<()> {
+        for name in names(directory)? {
+            if let Err(error) = self.remove(directory, &name, depth) {
+                self.first_error.get_or_insert(error);
+            }
         }
-        let below = open_up(directory, name.as_c_str())?;
-        if depth == MAX_DEPTH {
-            fs::renameat(directory, &name, top, format!("deep-{}", crate::random_name()?))?;
-            is_done = false;
-            continue;
-        }
-        is_done &= empty(&below, top, depth + 1, removed)?;
-        fs::unlinkat(directory, &name, AtFlags::REMOVEDIR)?;
-        if removed.len() < MAX_DEFERRED {
-            removed.push(below);
-        }
+        Ok(())
     }
-    Ok(is_done)
+
+    fn remove(&mut self, directory: &OwnedFd, name: &CStr, depth: usize) -> io::Result<()> {
+        match fs::unlinkat(directory, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => {}
+            other => return Ok(other?),
+        }
+        let below = open_up(directory, name)?;
+        if depth == MAX_DEPTH {
+            fs::renameat(directory, name, self.top, format!("deep-{}", crate::random_name()?))?;
+            self.has_moved = true;
+            return Ok(());
+        }
+        self.empty(&below, depth + 1)?;
+        fs::unlinkat(directory, name, AtFlags::REMOVEDIR)?;
+        if self.removed.len() < MAX_DEFERRED {
+            self.removed.push(below);
+        }
+        Ok(())
+    }
 }
 
 fn names(directory: &OwnedFd) -> io::Result<Vec<CString>> {

@@ -289,7 +289,7 @@ impl Walk<'_> {
     /// Applies the rules to the path as it is spelled through the link `name`.
     fn judge_as_spelled(&mut self, name: &OsStr) -> Result<()> {
         let guards = &self.shared.guards;
-        let mut position = guards.child(self.position(), name, FileKind::Directory);
+        let mut position = guards.through_link(self.position(), name);
         let mut rest = self.pending.iter().rev().take_while(|name| *name != "..").peekable();
         while let Some(name) = rest.next() {
             position = guards.child(&position, name, FileKind::directory_if(rest.peek().is_some()));

@@ -20,7 +20,7 @@ use crate::ask::{Asker, terminal};
 use crate::audit::Audit;
 use crate::exec::Tools;
 use crate::rpc::{Client, Failure, Server};
-use crate::text::say;
+use crate::text::{plain_json, say};
 use crate::workspace::{Answer, ErrorKind, Operation, READ_LIMIT};
 
 #[derive(clap::Args)]
@@ -88,7 +88,7 @@ fn report(failure: &Failure, as_json: bool) {
     say(format_args!("{failure}{}", if needs_flag { HINT } else { "" }));
     if as_json {
         let error = json!({ "error": { "kind": failure.kind(), "message": failure.to_string() } });
-        let _ = io::stdout().write_all(print::json(&error).as_bytes());
+        let _ = io::stdout().write_all(plain_json(&error).as_bytes());
     }
 }
 

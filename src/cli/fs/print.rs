@@ -9,7 +9,7 @@ use super::verb::Verb;
 use crate::ask::terminal::colour;
 use crate::audit::Record;
 use crate::rpc::{Content, Failure};
-use crate::text::{plain, plain_lines, plain_path};
+use crate::text::{plain, plain_json, plain_lines, plain_path};
 use crate::workspace::{Entry, EntryType};
 
 /// Unbuffered, and ends the process as other tools do once its reader has gone.
@@ -28,25 +28,12 @@ impl Write for Stdout {
     }
 }
 
-/// Indented, and with the characters that JSON allows but a terminal acts on escaped too.
-pub fn json(value: &Value) -> String {
-    let mut text = String::new();
-    for c in format!("{value:#}\n").chars() {
-        if c < '\x7f' || plain(c.encode_utf8(&mut [0; 4])).starts_with(c) {
-            text.push(c);
-        } else {
-            text += &format!("\\u{:04x}", u32::from(c));
-        }
-    }
-    text
-}
-
 pub fn result(verb: &Verb, mut result: Value, as_json: bool) -> Result<String, Failure> {
     let line = |text: String| plain(text) + "\n";
     Ok(match verb {
-        Verb::List { .. } if as_json => json(&result["entries"]),
-        Verb::History if as_json => json(&result["records"]),
-        _ if as_json => json(&result),
+        Verb::List { .. } if as_json => plain_json(&result["entries"]),
+        Verb::History if as_json => plain_json(&result["records"]),
+        _ if as_json => plain_json(&result),
         Verb::Read { .. } => {
             let text = plain_lines(parse::<Content>(result)?.into_bytes()?);
             if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Outcome;
 use crate::review::{Change, Kind, Node, Review, Status};
-use crate::text::{plain_lines, plain_path};
+use crate::text::{plain_json, plain_lines, plain_path};
 
 /// How many files a summary names for each purpose.
 const SHORT: usize = 20;
@@ -221,18 +221,7 @@ pub fn json(review: &Review, changes: &[Change]) -> Outcome {
         }));
     }
     let report = json!({ "id": review.id(), "workspace": review.workspace().to_string_lossy(), "changes": entries });
-    // JSON leaves C1 controls and bidirectional marks as they are, and a terminal acts on them.
-    let mut text = String::new();
-    for c in format!("{report:#}").chars() {
-        if c < '\u{7f}' {
-            text.push(c);
-            continue;
-        }
-        for unit in c.encode_utf16(&mut [0; 2]) {
-            let _ = write!(text, "\\u{unit:04x}");
-        }
-    }
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(write!(io::stdout(), "{}", plain_json(&report))?)
 }
 
 /// Sends what `write` writes through `$PAGER` on a terminal, and otherwise to stdout.

@@ -49,7 +49,7 @@ fn list(call: &Call, spec: &Spec) -> io::Result<Answer> {
     let entries =
         read(&directory, position.ok_or(Errno::BADF)?, room, &|name| is_hidden(&path.join(name)))?;
     call.write(1, &entries, || call.confirm())?;
-    // Its position is the new one, so it takes the place of the caller's.
+    // We cannot move the caller's offset, so our descriptor, now past these entries, replaces theirs.
     Ok(Answer::Replace { fd: directory, result: entries.len() as i64 })
 }
 

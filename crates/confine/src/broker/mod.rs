@@ -102,7 +102,8 @@ fn answer(
         Syscall::socket => tcp.socket(call),
         Syscall::bind => match call.protocol(call.int(0))?.as_str() {
             "TCP" => tcp.bind(call, &basic.published_ports),
-            // Should the descriptor turn into a TCP socket meanwhile, that one is tied to loopback.
+            // Another thread could swap in a TCP socket before the kernel binds. That is safe, since
+            // the broker makes every TCP socket, and ties it to the loopback device.
             _ => Ok(Answer::Proceed),
         },
         Syscall::connect => match call.protocol(call.int(0))?.as_str() {

@@ -36,7 +36,8 @@ pub fn connect(call: &Call, protocol: &str, spec: &Spec, basic: &Basic) -> io::R
         file = call.locate(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path)), true)?;
         let real = name_of(&file)?;
         let is_granted = basic.sockets.contains(&real);
-        // Listeners of other network namespaces are not listed, and inodes repeat across file systems.
+        // `listens_inside` goes by inode number, and sees only our network namespace. A socket of
+        // the host could pass it by chance, so the path must also be in a writable grant.
         if !is_granted && spec.writable_grant(&real).is_none() {
             return Err(Errno::ACCESS.into());
         }

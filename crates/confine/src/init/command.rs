@@ -18,7 +18,7 @@ pub struct Command {
     pub pid: Pid,
     /// Open until the child has become the command.
     pub channel: Option<Channel<Release, ChildReport>>,
-    /// Why it did not, if it has said so.
+    /// Why the child could not become the command, if it has reported that.
     failure: Option<Ending>,
     timeout: Option<Duration>,
     started: Instant,
@@ -36,7 +36,7 @@ impl Command {
     ) -> Result<Self, Error> {
         let (channel, to_init) = Channel::pair().step("make a channel to the child")?;
         let started = Instant::now();
-        // Init stands still while its memory is lent, which it can afford only with nothing to serve.
+        // As after `vfork`, init then waits for the exec. It can do so only while it serves nothing.
         let borrow_memory = id == CommandId::FIRST && !child.is_held;
         let pid = only_thread.spawn(borrow_memory, &|| child::main(confinement, child, &to_init));
         let pid = Pid::from_raw(pid.step("start the child")?.as_raw());
@@ -96,7 +96,11 @@ impl Command {
     }
 
     /// How it ended, once it has been reaped with `status`.
-    pub fn ending(&mut self, status: WaitStatus) -> Result<Ending, Error> {
+    pub fn ending(
+        &mut self,
+        status: WaitStatus,
+        listeners: &mut Vec<OwnedFd>,
+    ) -> Result<Ending, Error> {
         let exit = Exit {
             exit_code: status.exit_status(),
             signal: status.terminating_signal(),
@@ -105,7 +109,8 @@ impl Command {
             ..Exit::default()
         };
         while self.channel.is_some() {
-            self.hear()?;
+            // Its descendants may still need the broker.
+            listeners.extend(self.hear()?);
         }
         Ok(self.failure.take().unwrap_or(Ending::Exited(exit)))
     }

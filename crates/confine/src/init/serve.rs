@@ -215,10 +215,11 @@ impl Init<'_> {
                     self.notify(&Report::Stopped(number));
                 }
             } else if pid == self.first.pid {
-                return self.first.ending(status).map(Some);
+                return self.first.ending(status, &mut self.broker.listeners).map(Some);
             } else if let Some(index) = self.others.iter().position(|other| other.pid == pid) {
                 let mut command = self.others.swap_remove(index);
-                self.unsent.push_back(Report::Ended(command.id, command.ending(status)?));
+                let ending = command.ending(status, &mut self.broker.listeners)?;
+                self.unsent.push_back(Report::Ended(command.id, ending));
             }
         }
         Ok(None)

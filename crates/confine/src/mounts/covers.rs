@@ -1,9 +1,9 @@
 //! The mounts that protect and hide paths inside the grants.
 //!
-//! A directory above a guard is pinned, or renaming it would carry the guard away. The kernel
-//! refuses to rename a directory that is a mount point anywhere in the namespace, so pins go into
-//! a second copy of the grant that lies out of sight. The command then meets no mount
-//! boundary there, and can rename and link files across pinned directories.
+//! Renaming a directory above a guard would carry the guard away, so each gets a pin: a bind
+//! mount of the directory onto itself. The kernel refuses to rename a directory that is a mount
+//! point anywhere in the namespace, so pins go into a second copy of the grant that lies out of
+//! sight. The command then meets no mount boundary, and can rename and link files across them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

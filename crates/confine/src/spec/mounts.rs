@@ -41,7 +41,8 @@ pub enum Node {
     },
 }
 
-/// None honours setuid bits. `Bind` and `Terminals` need their place; the rest do without.
+/// All are `nosuid`. A missing mount point is an error for `Bind` and `Terminals`; the others are
+/// then left out.
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "mount", rename_all = "kebab-case")]
 pub enum Mount {

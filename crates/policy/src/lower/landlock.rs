@@ -96,14 +96,15 @@ pub fn over_host(
         .retain(|path| plan.covers()[*path].kind == GuardKind::Hide && basic::can_hide(plan, path));
     for (path, grant) in &plan.grants {
         match &grant.backing {
-            // A tool may change nothing that is covered. The broker does what that takes away
-            // from the directories above a cover.
+            // A tool gets no right to change a cover, and so none for the directories above it.
+            // The broker creates, renames and removes the other entries there.
             Backing::Host if plan.is_for_tool() => {
                 rules.extend(around(path, rights(grant) & !changing(), &hidden));
                 rules.extend(around(path, rights(grant) & changing(), &covered));
             }
             Backing::Host => rules.extend(around(path, rights(grant), &hidden)),
-            // The copy is found only by way of $HOME. Saving it gives the command all that this does.
+            // A program that ignores $HOME opens the real file. That grants nothing new, since the
+            // copy is saved over it anyway.
             Backing::Copy { source, protect_keys }
                 if protect_keys.is_empty() && plan.files.contains_key(path) =>
             {

@@ -122,7 +122,7 @@ pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowere
         copies: Vec::new(),
     };
     lowering.env.extend(host.network.env.clone());
-    // Those of an outer sandbox lead nowhere in here.
+    // An outer sandbox's socket and descriptor do not exist in this one.
     lowering.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"SANDBOX_RPC_"));
     lowering.env.entry("HOME".into()).or_insert(plan.home.clone().into());
     lowering.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());

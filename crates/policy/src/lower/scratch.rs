@@ -78,7 +78,7 @@ impl<'a> Scratch<'a> {
             self.env.insert("HOME".into(), home.into());
             return;
         };
-        // Build tools start afresh when the path of a cached file changes.
+        // $HOME is a link at a fixed path, since build tools start afresh when a cached file moves.
         let steady = caches.join(HOME);
         self.make_link(steady.clone(), &home);
         // A variable such as CARGO_HOME must lead to the cache too.

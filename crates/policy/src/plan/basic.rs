@@ -5,10 +5,9 @@ use std::path::Path;
 use sandbox_confine::Error;
 use sandbox_confine::spec::LandlockAbi;
 use sandbox_log::text::plain_path;
-use sandbox_sys::resolve::resolve;
 
 use super::{Access, Guard, GuardKind, Plan};
-use crate::{Git, Origin, RpcAccess, WorkspaceAccess, dirs};
+use crate::{Git, Origin, RpcAccess, WorkspaceAccess};
 
 /// Whether Landlock alone can hide `path`, by granting everything around it one by one.
 ///
@@ -93,6 +92,5 @@ fn is_essential(plan: &Plan, path: &Path, guard: &Guard) -> bool {
     if !matches!(guard.origin, Origin::Rule(_)) || !plan.lets_write(path) {
         return false;
     }
-    let mut ours = [dirs::state(), dirs::policies()].into_iter().flatten();
-    ours.any(|ours| ours.starts_with(path) || resolve(&ours).is_ok_and(|ours| ours.path == path))
+    plan.own_directories.iter().any(|ours| ours.starts_with(path))
 }

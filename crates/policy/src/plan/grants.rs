@@ -184,12 +184,6 @@ impl Planner {
         }
     }
 
-    /// Whether a run will find a directory at the canonical `path`, although none is there yet.
-    pub(super) fn will_create(&self, path: &Path) -> bool {
-        let mut missing = self.missing_directories.iter();
-        missing.any(|it| resolve(&it.path).is_ok_and(|it| it.path.starts_with(path)))
-    }
-
     /// Grants add up, so one inside a wider one changes nothing. `workspace.access` has the last word on the workspace.
     pub(super) fn adds_something(&self, path: &Path, grant: &Grant) -> bool {
         let covers = |over: &Grant| {

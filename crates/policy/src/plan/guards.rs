@@ -68,7 +68,13 @@ impl Planner {
             self.guard_matches(root, lists)?;
         }
         for (path, guard) in guards.paths() {
-            self.guard_path(path, Guard { kind: guard.kind, origin: INHERITED })?;
+            let guard = Guard { kind: guard.kind, origin: INHERITED };
+            // A link on the way to a guarded path. Where it leads is guarded only in part.
+            if guard.kind == GuardKind::Protect && path.is_symlink() {
+                self.guard_existing(path.clone(), guard);
+            } else {
+                self.guard_path(path, guard)?;
+            }
         }
         Ok(())
     }
@@ -104,12 +110,13 @@ impl Planner {
         }
         self.walks.push(walk);
         for Match { path, guard, covers_new, is_link, through } in findings.matches {
+            // Without that link, the next run would not find the match.
+            if let Some(link) = &through {
+                self.protect_links(link, &guard.origin)?;
+            }
             if is_link {
                 self.guard_path(&path, guard)?;
-            } else if let Some(link) = &through {
-                self.protect_links(link, &guard.origin)?;
-                self.guard_existing(path, guard);
-            } else if covers_new {
+            } else if covers_new && through.is_none() {
                 // The judge has the pattern already.
                 self.cover(path, guard);
             } else {
@@ -181,9 +188,11 @@ impl Planner {
 
     fn guard_own_directory(&mut self, directory: &Path, guard: Guard) -> Result<(), Error> {
         let (links, target) = follow(directory, &guard.origin)?;
+        self.own_directories.push(directory.into());
         let Some(Resolved { path, metadata, .. }) = target else {
             return self.guard_path(directory, guard);
         };
+        self.own_directories.push(path.clone());
         if let Some((inner, grant)) = self.grants.below(&path).find(|it| it.1.is_writable_host()) {
             let message = format!("cannot make {} writable: {}", plain_path(inner), guard.origin);
             return Err(Error::at(&grant.origin, message));

@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use sandbox_guard::GuardKind;
 use sandbox_guard::{FileKind, Guards, PathMap, Ruling};
+use sandbox_sys::resolve::resolve;
 
 pub use self::copies::MAX_COPY;
 use self::planner::Planner;
@@ -55,6 +56,8 @@ pub struct Plan {
     pub(crate) syscalls: Syscalls,
     pub(crate) warnings: Vec<String>,
     pub(crate) covers: Guards<Origin>,
+    /// Our state and the user's policies, both as named and as resolved.
+    pub(crate) own_directories: Vec<PathBuf>,
     pub(crate) caches: Option<PathBuf>,
     pub(crate) audit_log: Option<PathBuf>,
     /// Our own program, which the command finds on its `PATH`.
@@ -184,6 +187,12 @@ impl Plan {
     /// What the plan takes to exist, and a run must create first.
     pub fn missing_directories(&self) -> &[MissingDirectory] {
         &self.missing_directories
+    }
+
+    /// Whether a run creates a directory at the canonical `path` before it starts.
+    pub fn will_create(&self, path: &Path) -> bool {
+        let mut missing = self.missing_directories.iter();
+        missing.any(|it| resolve(&it.path).is_ok_and(|it| it.path.starts_with(path)))
     }
 
     pub fn env(&self) -> &BTreeMap<OsString, OsString> {

@@ -91,6 +91,9 @@ impl Planner {
 
     fn guard_repository(&mut self, repository: &Repository) -> Result<(), Error> {
         let Repository { top, common, config, .. } = repository;
+        if let Some(error) = &repository.config_error {
+            return Err(error.clone());
+        }
         // With the repository damaged, git would take a `HEAD` at the top for the sign of a bare one.
         let mut at_top = vec![String::from("/HEAD")];
         if *common == top.join(".git") {

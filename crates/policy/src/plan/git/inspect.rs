@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use sandbox_log::text::{plain_path, shell_word};
 use sandbox_sys::resolve::closed_on_way;
 
@@ -36,8 +37,10 @@ pub fn subdirectories(directory: &Path) -> Result<Vec<PathBuf>, Error> {
         let mut found = Vec::new();
         for entry in fs::read_dir(directory)? {
             let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                found.push(entry.path());
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => found.push(entry.path()),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
             }
         }
         Ok(found)
@@ -51,7 +54,16 @@ pub fn closed_by_owner(path: &Path) -> Option<PathBuf> {
         Some(directory) => directory.path,
         None => path.into(),
     };
-    if closed.metadata().is_ok_and(|file| is_ours(&file)) { Some(closed) } else { None }
+    let file = closed.metadata().ok()?;
+    let needed = if file.is_dir() { 0o500 } else { 0o400 };
+    // An outer sandbox closes a file by Landlock or by a read-only cover. `chmod` lifts neither.
+    let is_read_only =
+        statvfs(&closed).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
+    if is_ours(&file) && file.mode() & needed != needed && !is_read_only {
+        Some(closed)
+    } else {
+        None
+    }
 }
 
 fn unless_absent<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, Error> {
@@ -74,7 +86,7 @@ fn unless_absent<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, Err
         _ if error.raw_os_error() == Some(libc::ENXIO) => return Ok(None),
         PermissionDenied => match closed_by_owner(path) {
             Some(closed) => format!("Run `chmod u+rX {}`", shell_word(closed)),
-            // Another user's, and as closed to the command and to git as it is to us.
+            // As closed to the command and to git as it is to us.
             None => return Ok(None),
         },
         FileTooLarge => "The limit is 1 MiB; move settings into a file that it includes".into(),

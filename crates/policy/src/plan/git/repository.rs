@@ -16,6 +16,8 @@ pub struct Repository {
     /// Holds the objects, branches and configuration. It is `git_dir`, except for a linked worktree.
     pub common: PathBuf,
     pub config: Config,
+    /// Why `config` is empty although the file is not. It matters only to the guards.
+    pub config_error: Option<Error>,
     /// Whether `common` may be granted: it lies in `top`, or it names `top` as its work tree.
     pub is_confirmed: bool,
 }
@@ -63,7 +65,10 @@ impl Repository {
             _ => None,
         };
         let common = main.unwrap_or(&git_dir).to_owned();
-        let config = Config::read(&common.join("config"))?;
+        let (config, config_error) = match Config::read(&common.join("config")) {
+            Ok(config) => (config, None),
+            Err(error) => (Config::default(), Some(error)),
+        };
         let is_confirmed = if common.starts_with(top) {
             true
         } else if git_dir.starts_with(top) {
@@ -73,7 +78,7 @@ impl Repository {
         } else {
             work_tree(&git_dir, &config)?.as_deref() == Some(top)
         };
-        Ok(Some(Self { top: top.into(), git_dir, common, config, is_confirmed }))
+        Ok(Some(Self { top: top.into(), git_dir, common, config, config_error, is_confirmed }))
     }
 }
 
