@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+const LAYOUT: &str = "dist/layout.ld";
+
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=SANDBOX_LINK");
@@ -16,6 +18,10 @@ fn main() -> std::io::Result<()> {
         variable("PROFILE") == "release" && variable("HOST") == variable("TARGET");
     let is_tuned = is_native_release && variable("SANDBOX_LINK") != "plain";
     let directory = PathBuf::from(variable("OUT_DIR"));
+    if is_tuned {
+        println!("cargo::rerun-if-changed={LAYOUT}");
+        println!("cargo::rustc-link-arg-bins=-T{}/{LAYOUT}", variable("CARGO_MANIFEST_DIR"));
+    }
     if is_static || (is_tuned && link_statically(&directory)?) {
         // See crates/sys/src/linking.rs.
         println!(

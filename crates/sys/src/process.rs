@@ -105,3 +105,12 @@ pub fn with_signals_unblocked(command: &mut std::process::Command) -> &mut std::
     // SAFETY: setting the signal mask is async-signal-safe, and nothing is allocated.
     unsafe { command.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) }
 }
+
+/// Makes later threads use the first one's heap. Mapping another costs more than a brief thread saves.
+pub fn share_heap() {
+    // SAFETY: this only sets a number in the allocator, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}

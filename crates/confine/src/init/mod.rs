@@ -12,7 +12,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::time::TimeVal;
 use rustix::process::{self, DumpableBehavior, Signal};
 use sandbox_sys::handle::open_resolved;
-use sandbox_sys::process::OnlyThread;
+use sandbox_sys::process::{OnlyThread, share_heap};
 use sandbox_sys::procfs::map_ids;
 
 use self::command::Command;
@@ -94,6 +94,7 @@ fn build_full<'a>(setup: &Setup<'a>, full: &'a Full) -> Result<Built<'a>, Error>
     process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("tie init to the supervisor")?;
     let spec = setup.spec;
+    share_heap();
     // The slowest steps need no mount, so a thread does them meanwhile. It ends before any fork.
     thread::scope(|scope| {
         let network_and_filter = thread::Builder::new().spawn_scoped(scope, || {
