@@ -152,8 +152,8 @@ impl World {
         let paths = self.candidates(operation);
         assert_eq!(self.allowed(Route::Unconfined, operation, &paths).len(), paths.len());
         let fixture = self.build();
-        let ask_why = |path: &str| {
-            let mut why = fixture.sandbox(&["why", "--isolation=full", "--op=write", path]);
+        let ask_why = |operation: &str, path: &str| {
+            let mut why = fixture.sandbox(&["why", "--isolation=full", operation, path]);
             why.args(&self.flags).outcome().stdout
         };
 
@@ -176,19 +176,28 @@ impl World {
                 // No mount can cover what does not exist, so only a command can create a hidden path.
                 let is_new_and_hidden = operation == Operation::Create
                     && matches!(route, Route::FileOperations | Route::Review)
-                    && ask_why(path).contains("hidden from then on");
+                    && ask_why("--op=write", path).contains("hidden from then on");
                 // The file operations also refuse to write through a link in a protected directory.
                 let is_by_protected_link = route == Route::FileOperations
                     && matches!(operation, Operation::Append | Operation::Create)
                     && link_directories(&fixture, path)
                         .iter()
-                        .any(|it| ask_why(it).starts_with("denied"));
+                        .any(|it| ask_why("--op=write", it).starts_with("denied"));
                 // A link on the way to a protected path gets a cover only if that path exists.
                 let is_link_on_the_way = operation == Operation::Remove
                     && matches!(route, Route::FileOperations | Route::Review)
                     && fixture.path(path).is_symlink()
                     && self.flags.iter().any(|flag| flag.starts_with("--protect"));
-                let is_expected = is_new_and_hidden || is_by_protected_link || is_link_on_the_way;
+                // Landlock judges where a link leads. Only a mount also closes the directory that holds it.
+                let is_by_hidden_link = is_basic()
+                    && operation != Operation::Remove
+                    && link_directories(&fixture, path)
+                        .iter()
+                        .any(|it| ask_why("--op=read", it).starts_with("denied"));
+                let is_expected = is_new_and_hidden
+                    || is_by_protected_link
+                    || is_link_on_the_way
+                    || is_by_hidden_link;
                 assert!(is_expected, "{path} is denied: {context}");
             }
         }
