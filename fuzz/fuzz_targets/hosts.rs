@@ -1,15 +1,11 @@
 //! The input is an entry of a policy, a space, and what a client asks for.
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../crates/policy/src/network/rules.rs"]
-mod rules;
-
 use std::fmt::{Debug, Display};
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use rules::{Destination, Host, HostRule, IpRange, Upstream};
+use sandbox_policy::network::rules::{Destination, Host, HostRule, IpRange, Upstream};
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let Some((entry, asked)) = input.split_once(' ') else { return };
