@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use caps::CapSet;
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
@@ -149,9 +148,8 @@ fn filter_error(error: io::Error) -> Error {
 pub fn drop_capabilities() -> io::Result<()> {
     // Without this one the bounding set cannot shrink, but no_new_privs keeps it out of reach.
     if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
-        // Not `caps::clear`, which asks about each first and skips it if the asking fails.
-        for capability in caps::all() {
-            caps::drop(None, CapSet::Bounding, capability).map_err(io::Error::other)?;
+        for (_, capability) in CapabilitySet::all().iter_names() {
+            rustix::thread::remove_capability_from_bounding_set(capability)?;
         }
     }
     // The ambient set empties with these.
