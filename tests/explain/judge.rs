@@ -178,26 +178,23 @@ impl World {
                     && matches!(route, Route::FileOperations | Route::Review)
                     && ask_why("--op=write", path).contains("hidden from then on");
                 // The file operations also refuse to write through a link in a protected directory.
-                let is_by_protected_link = route == Route::FileOperations
-                    && matches!(operation, Operation::Append | Operation::Create)
-                    && link_directories(&fixture, path)
-                        .iter()
-                        .any(|it| ask_why("--op=write", it).starts_with("denied"));
+                // Without mounts, they alone refuse to read through one in a hidden directory.
+                let is_link_denied = |flag| {
+                    let directories = link_directories(&fixture, path);
+                    directories.iter().any(|it| ask_why(flag, it).starts_with("denied"))
+                };
+                let is_by_guarded_link = route == Route::FileOperations
+                    && match operation {
+                        Operation::Append | Operation::Create => is_link_denied("--op=write"),
+                        Operation::Read => is_basic() && is_link_denied("--op=read"),
+                        Operation::Remove => false,
+                    };
                 // A link on the way to a protected path gets a cover only if that path exists.
                 let is_link_on_the_way = operation == Operation::Remove
                     && matches!(route, Route::FileOperations | Route::Review)
                     && fixture.path(path).is_symlink()
                     && self.flags.iter().any(|flag| flag.starts_with("--protect"));
-                // Landlock judges where a link leads. Only a mount also closes the directory that holds it.
-                let is_by_hidden_link = is_basic()
-                    && operation != Operation::Remove
-                    && link_directories(&fixture, path)
-                        .iter()
-                        .any(|it| ask_why("--op=read", it).starts_with("denied"));
-                let is_expected = is_new_and_hidden
-                    || is_by_protected_link
-                    || is_link_on_the_way
-                    || is_by_hidden_link;
+                let is_expected = is_new_and_hidden || is_by_guarded_link || is_link_on_the_way;
                 assert!(is_expected, "{path} is denied: {context}");
             }
         }
