@@ -50,6 +50,10 @@ pub struct Workspace {
     pub protect_existing: Vec<At<String>>,
     /// Patterns in gitignore syntax: neither read nor changed.
     pub hide: Vec<At<String>>,
+    /// Patterns in gitignore syntax: readable with the secret values replaced, never changed.
+    pub mask: Vec<At<String>>,
+    /// Patterns in gitignore syntax: the command changes its own version, which waits in a review.
+    pub hold: Vec<At<String>>,
 }
 
 /// Paths beyond the workspace. They take `~` and `$VAR`; relative ones start at the workspace.

@@ -127,6 +127,8 @@ pub struct Workspace {
     pub protect: Vec<Sourced<String>>,
     pub protect_existing: Vec<Sourced<String>>,
     pub hide: Vec<Sourced<String>>,
+    pub mask: Vec<Sourced<String>>,
+    pub hold: Vec<Sourced<String>>,
 }
 
 /// Paths have `~` and variables expanded; relative ones start at the workspace.

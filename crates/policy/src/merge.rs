@@ -28,6 +28,8 @@ impl Policy {
         ours.protect.extend(from.each(theirs.protect, pattern)?);
         ours.protect_existing.extend(from.each(theirs.protect_existing, pattern)?);
         ours.hide.extend(from.each(theirs.hide, pattern)?);
+        ours.mask.extend(from.each(theirs.mask, pattern)?);
+        ours.hold.extend(from.each(theirs.hold, pattern)?);
 
         let (ours, theirs) = (&mut self.filesystem, file.filesystem);
         ours.read.extend(from.paths(theirs.read)?);

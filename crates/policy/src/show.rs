@@ -21,6 +21,8 @@ pub fn as_toml(policy: &Policy) -> String {
     out.value("access", Some(&workspace.access), |access| quote(word(access)));
     out.value("git", Some(&workspace.git), |git| quote(word(git)));
     out.list("protect", &workspace.protect, |pattern| quote(pattern));
+    out.list("mask", &workspace.mask, |pattern| quote(pattern));
+    out.list("hold", &workspace.hold, |pattern| quote(pattern));
     out.list("protect_existing", &workspace.protect_existing, |pattern| quote(pattern));
     out.list("hide", &workspace.hide, |pattern| quote(pattern));
 
