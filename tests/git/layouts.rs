@@ -30,60 +30,14 @@ fn a_repository() {
 }
 
 #[test]
-fn a_subdirectory() {
-    let Some(fixture) = repository() else { return };
-    fixture.write(".gitignore", "*.log\n");
-    fixture.write("sub/deep/ignored.log", "");
-    fixture.write("sub/deep/file", "");
-    fixture.write("other/tool", "#!/bin/sh");
-    fixture.symlink("../top", "other/link");
-    host(&fixture, &format!("chmod +x other/tool; git add -A; {ADD_SUBMODULE}"));
-    works(&fixture, "sub/deep");
-}
-
-#[test]
-fn a_subdirectory_with_each_format_of_the_index() {
-    for setup in [
-        "git update-index --index-version 4",
-        "git update-index --skip-worktree top",
-        "rm -rf .git; git init -q --object-format=sha256; git add -A; git commit -qm first",
-    ] {
-        let Some(fixture) = repository() else { return };
-        fixture.write(format!("other/{}", "long".repeat(50)), "x");
-        host(&fixture, &format!("git add -A; git commit -qm long; {setup}"));
-        works(&fixture, "sub");
-    }
-}
-
-#[test]
-fn a_subdirectory_opens_nothing_beside_it() {
+fn a_subdirectory_gets_nothing_above_it() {
     let Some(fixture) = repository() else { return };
     fixture.write("untracked", SECRET);
-    fixture.write("other/.env", SECRET);
-    assert_eq!(host(&fixture, "cd sub; cat ../untracked"), SECRET);
-    // Not even if an earlier run has listed it as tracked.
-    let list = "git -C .. update-index --add --cacheinfo 100644,$(git rev-parse :top),other/.env";
-    run_in(
-        &fixture,
-        "sub",
-        &[],
-        &format!("echo new > new; git add -A; git commit -qm new; {list}"),
-    )
-    .ok();
-    for script in ["cat ../untracked", "cat ../other/.env", "echo x > ../top", "echo x > ../new"] {
+    for script in ["cat ../untracked", "git show HEAD:top", "git commit -q --allow-empty -m x"] {
+        host(&fixture, &format!("cd sub; {script}"));
         run_in(&fixture, "sub", &[], script).denied();
     }
-    assert_eq!(host(&fixture, "git show --name-status --format=; cat top"), "A\tsub/new\ntop\n");
-}
-
-#[test]
-fn an_index_that_is_not_understood_makes_git_read_only_and_says_so() {
-    let Some(fixture) = repository() else { return };
-    host(&fixture, "git update-index --split-index");
-    let commit = "echo more >> file; git commit -qam more";
-    run_in(&fixture, "sub", &[], commit).fails(128, "Add `--read ");
-    run_in(&fixture, "sub", &["--read", "."], commit).ok();
-    assert_eq!(host(&fixture, "git show --name-status --format="), "M\tsub/file\n");
+    assert_eq!(host(&fixture, "git log --format=%s"), "x\nfirst\n");
 }
 
 #[test]
@@ -96,10 +50,10 @@ fn a_linked_worktree() {
 }
 
 #[test]
-fn a_subdirectory_of_a_bare_repositorys_worktree() {
+fn a_bare_repositorys_worktree() {
     let Some(fixture) = repository() else { return };
     host(&fixture, "git clone -q --bare . ~/bare.git; git -C ~/bare.git worktree add -q ~/linked");
-    works(&fixture, "~/linked/sub");
+    works(&fixture, "~/linked");
 }
 
 #[test]
@@ -155,7 +109,7 @@ fn pushing_and_switching_leave_no_lock() {
 #[test]
 fn a_commit_under_review_waits_for_the_apply() {
     let is_refused = part_needs_full("all but the refusal: a review needs an overlay");
-    for directory in ["~/linked", "sub"] {
+    for directory in ["~/linked", "."] {
         let Some(fixture) = repository() else { return };
         host(&fixture, "git worktree add -q ~/linked");
         let script = "echo new > new; git add -A; git commit -qm reviewed";

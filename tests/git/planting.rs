@@ -46,7 +46,7 @@ fn hooks_and_configuration_in_the_workspace() {
         "HEAD",
     ];
     cannot_plant(&fixture, ".", &[], &paths);
-    cannot_plant(&fixture, "sub", &[], &[&paths[..5], &["sub/.git/config"]].concat());
+    cannot_plant(&fixture, "sub", &[], &["sub/.git/config"]);
 }
 
 #[test]

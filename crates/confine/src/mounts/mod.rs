@@ -2,7 +2,6 @@
 
 mod cache;
 mod covers;
-mod stand_ins;
 mod tree;
 
 use std::fs::File;
@@ -117,13 +116,12 @@ impl Root {
                 Err(_) if *optional => Ok(()),
                 Err(error) => Err(error),
             },
-            Mount::Private { mode, writable, executable, stand_ins } => {
+            Mount::Private { mode, writable, executable } => {
                 let name = own_name();
                 fs::mkdirat(&self.backstage, &name, Mode::RWXU)?;
                 fs::chmodat(&self.backstage, &name, Mode::from_raw_mode(*mode), AtFlags::empty())?;
                 let flags = if *executable { MountAttrFlags::empty() } else { NO_EXEC };
                 let directory = tree::copy(locate(&self.backstage, &name)?, flags)?;
-                stand_ins::fill(&directory, stand_ins)?;
                 tree::attach(&directory, target)?;
                 if !writable {
                     self.read_only.push(directory);

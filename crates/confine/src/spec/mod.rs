@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::filter::{Action, Condition, Filter, SyscallRule};
 pub use self::landlock::{AccessFs, Landlock, LandlockAbi, PathRule, Rights};
-pub use self::mounts::{Mount, MountFlags, Node, StandIn, Step};
+pub use self::mounts::{Mount, MountFlags, Node, Step};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Spec {

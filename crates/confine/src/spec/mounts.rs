@@ -1,7 +1,6 @@
 //! The steps that build the root of `full` isolation, and the scratch directory of `basic`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use sandbox_guard::os_text;
 use serde::{Serialize, Serializer};
@@ -56,13 +55,7 @@ pub enum Mount {
         optional: bool,
     },
     /// An empty directory that ends with the run.
-    Private {
-        mode: u32,
-        writable: bool,
-        executable: bool,
-        #[serde(serialize_with = "length")]
-        stand_ins: Vec<StandIn>,
-    },
+    Private { mode: u32, writable: bool, executable: bool },
     /// Changes go to `upper`. With a `work` directory, the host's contents show through.
     Cache {
         #[serde(with = "os_text")]
@@ -84,17 +77,6 @@ pub struct MountFlags {
     pub writable: bool,
     pub executable: bool,
     pub devices: bool,
-}
-
-/// A file that has the size and time that git remembers, and that does not open.
-#[derive(Debug, Clone)]
-pub struct StandIn {
-    /// From the top of its private directory, without `..`.
-    pub path: PathBuf,
-    pub mode: u32,
-    pub size: u32,
-    /// Since the epoch.
-    pub modified: Duration,
 }
 
 /// Contents may be an agent's login, so they are never printed.

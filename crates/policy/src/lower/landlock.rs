@@ -113,11 +113,6 @@ pub fn over_host(
             _ => {}
         }
     }
-    if let Some(stand_ins) = &plan.stand_ins {
-        // Git looks for new files from the top of the work tree down.
-        rules.push(required(&stand_ins.top, ReadDir.into()));
-        rules.extend(stand_ins.pointers.iter().map(|path| optional(path, reading())));
-    }
     let mut temporary = reading() | changing();
     if plan.grants.get(Path::new("/tmp")).is_some_and(|grant| grant.executable) {
         temporary |= Execute;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use sandbox_confine::spec::{Mount, MountFlags, Node, StandIn, Step};
+use sandbox_confine::spec::{Mount, MountFlags, Node, Step};
 
 use super::{DEVICES, Host, OWN_DIRECTORY, cache_part};
 use crate::Plan;
@@ -65,7 +65,7 @@ impl Root<'_> {
             }
             (Backing::Private, _) => {
                 let mode = if path == self.plan.home { 0o700 } else { 0o1777 };
-                Mount::Private { mode, writable, executable, stand_ins: self.stand_ins(path) }
+                Mount::Private { mode, writable, executable }
             }
             (Backing::Cache { over_host }, Some(caches)) => Mount::Cache {
                 upper: cache_part(caches, "upper", path),
@@ -77,23 +77,6 @@ impl Root<'_> {
             (Backing::Copy { .. }, _) => return self.make_parents(path),
         };
         self.mount(path, grant.is_dir, mount);
-    }
-
-    /// The tracked files in the private directory `top` that no grant shows.
-    fn stand_ins(&self, top: &Path) -> Vec<StandIn> {
-        let Some(stand_ins) = self.plan.stand_ins.as_ref().filter(|it| it.top == top) else {
-            return Vec::new();
-        };
-        let granted = self.plan.grants.keys().filter_map(|path| path.strip_prefix(top).ok());
-        let granted: Vec<_> = granted.filter(|path| !path.as_os_str().is_empty()).collect();
-        let mut files = Vec::new();
-        for file in &stand_ins.files {
-            if !granted.iter().any(|it| file.path.starts_with(it) || it.starts_with(&file.path)) {
-                let (path, mode, size) = (file.path.clone(), file.mode, file.size);
-                files.push(StandIn { path, mode, size, modified: file.modified });
-            }
-        }
-        files
     }
 
     fn add_devices(&mut self) {

@@ -62,8 +62,6 @@ pub struct Plan {
     pub(crate) audit_log: Option<PathBuf>,
     /// Our own program, which the command finds on its `PATH`.
     pub(crate) launcher: Option<PathBuf>,
-    /// What git finds around a workspace that is a subdirectory of its repository.
-    pub(crate) stand_ins: Option<git::StandIns>,
     pub(crate) index: Option<git::Index>,
 }
 

@@ -82,12 +82,7 @@ impl Planner {
     /// Leaves one temporary directory, and nothing from which a program can run.
     fn narrow_grants(&mut self) {
         let root = self.workspace.root.clone();
-        // Of the private directories only git's stand-ins for the rest of its work tree stay.
-        self.grants.retain(|path, grant| {
-            path.starts_with(&root)
-                || grant.backing == Backing::Host
-                || grant.access == Access::Read
-        });
+        self.grants.retain(|path, grant| path.starts_with(&root) || grant.backing == Backing::Host);
         let private =
             Grant { backing: Backing::Private, ..Grant::of_host(Access::Write, true, &INHERITED) };
         self.grants.entry(TEMPORARY.into()).or_insert(private);
