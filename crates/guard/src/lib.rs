@@ -4,6 +4,7 @@
 //! [`Rules`]. Nothing here touches a file.
 
 mod judge;
+pub mod mask;
 pub mod os_text;
 mod path_map;
 pub mod pattern;
