@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_NAME: usize = 4096;
+const MAX_EXTENSIONS: usize = 64;
 /// The length of an object's name, with SHA-1 and with SHA-256.
 const HASH_BYTES: [usize; 2] = [20, 32];
 /// Ten numbers from `stat` begin each entry.
@@ -44,6 +45,15 @@ pub struct Tracked {
     pub size: u32,
     /// Since the epoch.
     pub modified: Duration,
+    /// The name of the staged object: 20 bytes, or 32 with SHA-256.
+    pub object: Vec<u8>,
+}
+
+/// An index as it is stored, with the entries that were asked for.
+struct Stored<'a> {
+    entries: Vec<Tracked>,
+    /// The signature and the data of each.
+    extensions: Vec<(&'a [u8], &'a [u8])>,
 }
 
 /// What an index holds.
@@ -57,8 +67,34 @@ pub struct Contents {
 
 impl Index {
     pub fn open(&self) -> io::Result<File> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Ok(openat2(CWD, &self.file, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+        open(&self.file)
+    }
+
+    /// Every entry, also those that a sparse checkout leaves out. A sparse index has one of mode
+    /// `0o040000` for a whole directory. Empty without an index, `None` if it is not understood.
+    pub fn entries(&self) -> Option<Vec<Tracked>> {
+        let bytes = match read(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Some(Vec::new()),
+            bytes => bytes.ok()?,
+        };
+        let (hash_bytes, stored) =
+            HASH_BYTES.into_iter().find_map(|it| Some((it, parse(&bytes, it, None)?)))?;
+        let mut link = None;
+        for (signature, data) in stored.extensions {
+            match signature {
+                b"link" => link = Some(data.split_at_checked(hash_bytes)?),
+                b"sdir" => {}
+                _ if is_optional(signature) => {}
+                _ => return None,
+            }
+        }
+        let Some((name, bitmaps)) = link.filter(|(name, _)| name.iter().any(|&byte| byte != 0))
+        else {
+            return Some(stored.entries);
+        };
+        let hex: String = name.iter().map(|byte| format!("{byte:02x}")).collect();
+        let bytes = read(&self.file.with_file_name(format!("sharedindex.{hex}"))).ok()?;
+        join(parse(&bytes, hash_bytes, None)?.entries, stored.entries, bitmaps)
     }
 }
 
@@ -76,17 +112,47 @@ impl Contents {
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         // The file does not say which hash it uses, but only one makes its lengths add up.
-        HASH_BYTES.into_iter().find_map(|hash_bytes| parse(bytes, hash_bytes))
+        HASH_BYTES.into_iter().find_map(|hash_bytes| {
+            let mut staged = Sha256::new();
+            let Stored { entries, extensions } = parse(bytes, hash_bytes, Some(&mut staged))?;
+            // A split index keeps most of its entries in another file.
+            if extensions.iter().any(|(signature, _)| signature == b"link") {
+                return None;
+            }
+            let is_plain = extensions.iter().all(|(signature, _)| is_optional(signature));
+            Some(Self { tracked: entries, digest: is_plain.then(|| staged.finalize().into()) })
+        })
     }
 }
 
-fn parse(bytes: &[u8], hash_bytes: usize) -> Option<Contents> {
+fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Extensions in capitals are caches and hints.
+fn is_optional(signature: &[u8]) -> bool {
+    signature.first().is_some_and(u8::is_ascii_uppercase)
+}
+
+/// With `staged`, hashes the entries into it, and leaves out those that are not in the work tree.
+fn parse<'a>(
+    bytes: &'a [u8],
+    hash_bytes: usize,
+    mut staged: Option<&mut Sha256>,
+) -> Option<Stored<'a>> {
     let (version, count) = (number(bytes, 4)?, number(bytes, 8)?);
     if !bytes.starts_with(b"DIRC") || !(2..=4).contains(&version) {
         return None;
     }
     let (mut rest, mut name, mut room) = (&bytes[12..], Vec::new(), MAX_BYTES as usize);
-    let (mut tracked, mut staged) = (Vec::new(), Sha256::new());
+    let (mut entries, mut extensions) = (Vec::new(), Vec::new());
     for _ in 0..count {
         let flags = short(rest, STAT_BYTES + hash_bytes)?;
         let is_extended = flags & EXTENDED != 0;
@@ -107,29 +173,66 @@ fn parse(bytes: &[u8], hash_bytes: usize) -> Option<Contents> {
         {
             return None;
         }
-        for part in [&head[24..28], &head[STAT_BYTES..], &name, &[0; 8][..padding]] {
-            staged.update(part);
+        if let Some(staged) = &mut staged {
+            for part in [&head[24..28], &head[STAT_BYTES..], &name, &[0; 8][..padding]] {
+                staged.update(part);
+            }
+            if is_extended && short(head, head.len() - 2)? & SKIP_WORKTREE != 0 {
+                continue;
+            }
         }
-        if !is_extended || short(head, head.len() - 2)? & SKIP_WORKTREE == 0 {
-            let modified = Duration::new(number(head, 8)?.into(), number(head, 12)?);
-            let (mode, size) = (number(head, 24)?, number(head, 36)?);
-            tracked.push(Tracked { path: path.into(), mode, size, modified });
-        }
+        let modified = Duration::new(number(head, 8)?.into(), number(head, 12)?);
+        let (mode, size) = (number(head, 24)?, number(head, 36)?);
+        let object = head[STAT_BYTES..][..hash_bytes].to_vec();
+        entries.push(Tracked { path: path.into(), mode, size, modified, object });
     }
-    let mut digest = Some(staged.finalize().into());
     while rest.len() != hash_bytes {
-        let head = rest.split_off(..8)?;
-        rest.split_off(..number(head, 4)? as usize)?;
-        // A split index keeps most of its entries in another file.
-        if head.starts_with(b"link") {
+        if extensions.len() == MAX_EXTENSIONS {
             return None;
         }
-        // Extensions in capitals are caches and hints.
-        if !head[0].is_ascii_uppercase() {
-            digest = None;
+        let head = rest.split_off(..8)?;
+        extensions.push((&head[..4], rest.split_off(..number(head, 4)? as usize)?));
+    }
+    Some(Stored { entries, extensions })
+}
+
+/// Puts a split index together. Its first entries have no names, and replace shared ones in turn.
+fn join(shared: Vec<Tracked>, split: Vec<Tracked>, mut bitmaps: &[u8]) -> Option<Vec<Tracked>> {
+    let (deleted, replaced) =
+        (bitmap(&mut bitmaps, shared.len())?, bitmap(&mut bitmaps, shared.len())?);
+    let (mut entries, mut split) = (Vec::new(), split.into_iter());
+    for (place, mut entry) in shared.into_iter().enumerate() {
+        if replaced[place] {
+            entry = Tracked { path: entry.path, ..split.next()? };
+        }
+        if !deleted[place] {
+            entries.push(entry);
         }
     }
-    Some(Contents { tracked, digest })
+    entries.extend(split);
+    entries.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+    Some(entries)
+}
+
+/// The first `length` bits of an EWAH bitmap. Each marker word has a bit, the number of words that
+/// are filled with it, and the number of plain words that follow.
+fn bitmap(rest: &mut &[u8], length: usize) -> Option<Vec<bool>> {
+    let mut bits = Vec::new();
+    if !rest.is_empty() {
+        let count = number(rest.split_off(..8)?, 4)? as usize;
+        let words = rest.split_off(..count.checked_mul(8)?)?.as_chunks().0;
+        let mut words = words.iter().map(|word| u64::from_be_bytes(*word));
+        rest.split_off(..4)?;
+        while let Some(marker) = words.next().filter(|_| bits.len() < length) {
+            let filled = ((marker >> 1) as u32 as usize).saturating_mul(64).min(length);
+            bits.resize(bits.len() + filled, marker & 1 == 1);
+            for word in words.by_ref().take(((marker >> 33) as usize).min(length)) {
+                bits.extend((0..64).map(|bit| word >> bit & 1 == 1));
+            }
+        }
+    }
+    bits.resize(length, false);
+    Some(bits)
 }
 
 fn number(bytes: &[u8], at: usize) -> Option<u32> {

@@ -2,6 +2,7 @@
 
 mod config;
 mod guard;
+pub mod history;
 mod identity;
 pub mod index;
 mod inspect;

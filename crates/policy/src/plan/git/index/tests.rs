@@ -105,3 +105,32 @@ fn damage_never_panics() {
         }
     }
 }
+
+#[test]
+fn the_entries_are_those_that_git_lists() {
+    let split = "mkdir m; for n in $(seq 300); do echo $n > m/$n; done; git add m
+        git config splitIndex.maxPercentChange 100; git update-index --split-index
+        for n in $(seq 100 299); do echo > m/$n; done; echo > new; rm m/7; git add m new";
+    let sparse = "git -c user.name=a -c user.email=a@b commit -qm a
+        git sparse-checkout set --sparse-index other";
+    let split_4 = format!("git update-index --index-version 4; {split}");
+    for hash in ["sha1", "sha256"] {
+        for script in [":", "git update-index --skip-worktree top", split, &split_4, sparse] {
+            let repository = Repository::new(hash);
+            repository.sh(&format!("{script}; git ls-files --stage --sparse > .git/listed"));
+            let top = repository.0.path().canonicalize().unwrap();
+            let index = Index { file: top.join(".git/index"), top, lists_closed_files: false };
+            let mut listed = String::new();
+            for Tracked { path, mode, object, .. } in index.entries().unwrap() {
+                let hex: String = object.iter().map(|byte| format!("{byte:02x}")).collect();
+                listed += &format!("{mode:06o} {hex} 0\t{}\n", path.display());
+            }
+            assert_eq!(listed, std::fs::read_to_string(index.top.join(".git/listed")).unwrap());
+
+            repository.sh("echo damage > .git/index");
+            assert!(index.entries().is_none());
+            repository.sh("rm .git/index");
+            assert!(index.entries().unwrap().is_empty());
+        }
+    }
+}
