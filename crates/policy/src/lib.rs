@@ -7,6 +7,7 @@ pub mod error;
 pub mod expand;
 pub mod file;
 pub mod guarantee;
+pub mod inert;
 mod load;
 pub mod lower;
 mod merge;
