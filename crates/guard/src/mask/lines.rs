@@ -151,7 +151,7 @@ impl<'a> Masker<'a> {
 
     fn setting(&mut self, name: &Name<'a>, parent: Key<'a>, column: usize) {
         self.keep(name.start);
-        if self.format.is_tool && name.text.contains("//") {
+        if self.format.is_tool && setting::is_registry(name.text) {
             self.replace(name.text.len(), &mask_registry(name.text));
         } else {
             self.keep(name.text.len());

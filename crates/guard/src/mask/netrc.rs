@@ -13,7 +13,8 @@ pub fn mask(text: &str) -> String {
         }
         let mut word = trimmed.split_ascii_whitespace().next().unwrap_or(trimmed);
         if let Some(value) = setting::quoted(trimmed).filter(|value| value.length > word.len()) {
-            word = &trimmed[..value.length];
+            let tail = trimmed[value.length..].split(|c: char| c.is_ascii_whitespace()).next();
+            word = &trimmed[..value.length + tail.map_or(0, str::len)];
         }
         match keyword.take() {
             Some("machine") if is_plain(word, ".-_:") => out += word,

@@ -26,6 +26,7 @@ pub fn name(line: &str, format: Format) -> Option<Name<'_>> {
     let Format { syntax, is_tool } = format;
     let mut start = 0;
     if let Some((word, rest)) = line.split_once([' ', '\t'])
+        && !is_tool
         && listed("export readonly local", word)
         && rest.trim_ascii_start().starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
     {
@@ -60,11 +61,16 @@ pub fn name(line: &str, format: Format) -> Option<Name<'_>> {
     // The last line of something in base64 looks like a key with no value.
     let is_padding = after.starts_with('=') && value.trim_matches(['=', '"', '\'']).is_empty();
     let is_base64 = is_padding && (value.starts_with('=') || looks_random(text, 8));
-    let is_registry = is_tool && text.contains("//");
+    let is_registry = is_tool && is_registry(text);
     if text.is_empty() || text.len() > MAX_KEY || is_base64 || !(is_registry || is_name(text)) {
         return None;
     }
     Some(Name { text, start, value_at: line.len() - value.len() + indent(value) })
+}
+
+/// The package managers key credentials by a registry's address.
+pub fn is_registry(key: &str) -> bool {
+    ["//", "http://", "https://"].iter().any(|start| key.starts_with(start))
 }
 
 /// Some files have their secrets as keys.

@@ -121,6 +121,8 @@ fn other_formats() {
         (".pypirc", "[a]\npassword: x\n  y=1\nb = c", "[a]\npassword: §\n  §\nb = c"),
         (".netrc", "machine a.io login b\npassword \"c d\"", "machine a.io login §\npassword §"),
         (".netrc", "default password\n#x\nmacdef a\nb c", "default password\n§\n# §\n# §"),
+        (".netrc", "password \"a b\"c", "password §"),
+        (".yarnrc", "export http://a:b@c", "export http://§:§@c"),
         (".git-credentials", "https://a:b@c.io\nfish\n", "https://§:§@c.io\n# §\n"),
         ("a.json", r#"{"a":"x\"y","pin":[12],"n":5}"#, r#"{"a":"§","pin":[0],"n":5}"#),
         ("a.json", r#"{"q9Zx2LmP0vB7n4Tc":{"b":1}}"#, r#"{"§":{"b":1}}"#),
