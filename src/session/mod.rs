@@ -8,6 +8,7 @@ mod changes;
 mod copies;
 mod event;
 mod host;
+mod keep;
 mod layers;
 mod level;
 mod net;

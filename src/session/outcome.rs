@@ -5,6 +5,7 @@ use sandbox_net::refusals::Refusals;
 use sandbox_policy::guarantee::{Conditions, Gap};
 use serde::Serialize;
 
+use super::keep::Kept;
 use super::layers::Layer;
 
 /// The exit status after a timeout.
@@ -28,6 +29,8 @@ pub struct Outcome {
     pub blocked: Vec<String>,
     /// Protected paths that changed, which only `basic` isolation lets happen.
     pub changed: Vec<String>,
+    /// The first of the entries that were written outside the workspace.
+    pub kept: Vec<Kept>,
 }
 
 impl Outcome {

@@ -12,6 +12,7 @@ use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::changes::ProtectedPaths;
 use super::copies::FileCopy;
+use super::keep::Keeper;
 use super::signals::Signals;
 use super::terminal::{self, Console};
 use super::watch::Watch;
@@ -76,6 +77,7 @@ impl<'a> Session<'a> {
         let layers = layers::settle(&mut spec);
         Caches::create_parts(&spec).step("make the caches")?;
         let copies = FileCopy::all(plan, copies);
+        let keeper = Keeper::new().step("prepare to keep files")?;
         let terminal = terminal::likeness(&job.streams);
         let is_held = network.is_some() || job.is_observed;
         let launch = Launch {
@@ -84,11 +86,12 @@ impl<'a> Session<'a> {
             streams: job.streams,
             terminal: terminal.clone(),
             cgroup: cgroup.as_ref().map(Cgroup::members),
-            // In init, since in `basic` isolation that outlives a supervisor that is killed.
+            // In init, since that outlives a supervisor that is killed.
             at_end: &|| {
                 for copy in &copies {
                     copy.save();
                 }
+                keeper.keep(plan, &spec);
             },
         };
         let (sandbox, handles) =
@@ -115,6 +118,7 @@ impl<'a> Session<'a> {
             console,
             watch: Watch::new(plan),
             protected,
+            keeper,
             rpc,
             network: None,
             cgroup,

@@ -42,6 +42,7 @@ pub struct Session<'a> {
     pub(super) watch: Watch<'a>,
     /// In `basic` isolation.
     pub(super) protected: Option<ProtectedPaths<'a>>,
+    pub(super) keeper: super::keep::Keeper,
     pub(super) rpc: rpc::Service,
     pub(super) network: Option<sandbox_net::Service>,
     pub(super) cgroup: Option<Cgroup>,
@@ -238,8 +239,9 @@ impl Session<'_> {
         }
         self.sandbox.end();
         self.rpc.close();
+        let kept = self.keeper.tell();
 
-        let mut outcome = Outcome { changed, ..outcome? };
+        let mut outcome = Outcome { changed, kept, ..outcome? };
         outcome.blocked = blocked?;
         if let Some(peak) = self.cgroup.as_ref().and_then(Cgroup::peak_memory) {
             outcome.exit.peak_memory_bytes = peak;
@@ -311,6 +313,7 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.sandbox.end();
         self.console.finish();
+        self.keeper.tell();
         self.rpc.close();
     }
 }

@@ -10,6 +10,7 @@ mod failures;
 mod files;
 mod guards;
 mod inheritance;
+mod kept;
 mod library;
 mod limits;
 mod processes;

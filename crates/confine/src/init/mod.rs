@@ -169,6 +169,8 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
         // The broker acts for the commands, and so with no more than they have.
         child::drop_capabilities().step("drop the capabilities")?;
     }
+    // From here on the channel tells of the supervisor's death, so `at_end` still gets to run.
+    process::set_parent_process_death_signal(Some(Signal::CONT)).step("outlive the supervisor")?;
     let descriptors: Vec<_> = handles.iter().map(AsFd::as_fd).collect();
     supervisor.send(&Report::Ready, &descriptors).step("report to the supervisor")?;
     drop(handles);

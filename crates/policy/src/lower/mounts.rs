@@ -21,6 +21,9 @@ pub fn steps(plan: &Plan, host: &Host) -> Vec<Step> {
     let mut root = Root { plan, steps: Vec::new(), directories: BTreeSet::new() };
     for (path, grant) in &plan.grants {
         root.add_grant(path, grant, host.caches.as_deref());
+        if *path == plan.home {
+            root.close_way_to_workspace();
+        }
     }
     root.add_devices();
     for (path, contents) in plan.files.iter().chain(&host.network.files) {
@@ -77,6 +80,31 @@ impl Root<'_> {
             (Backing::Copy { .. }, _) => return self.make_parents(path),
         };
         self.mount(path, grant.is_dir, mount);
+    }
+
+    /// Makes `~/src` read-only for the workspace `~/src/p`, so that a write beside it fails at once.
+    ///
+    /// Programs expect to write in dot directories and around their caches, so those stay open.
+    fn close_way_to_workspace(&mut self) {
+        let (plan, workspace) = (self.plan, &self.plan.workspace.root);
+        let Ok(way) = workspace.strip_prefix(&plan.home) else { return };
+        if plan.has_temporary_home() || way.as_os_str().as_encoded_bytes().starts_with(b".") {
+            return;
+        }
+        let mut directory = plan.home.clone();
+        for name in way {
+            directory.push(name);
+            if plan.shows(&directory) || plan.grants.contains_key(&directory) {
+                return;
+            }
+            let mut inside = plan.grants.below(&directory);
+            if inside.all(|(_, grant)| matches!(grant.backing, Backing::Host | Backing::Private)) {
+                let stand_ins = Vec::new();
+                let mount =
+                    Mount::Private { mode: 0o755, writable: false, executable: true, stand_ins };
+                return self.mount(&directory, true, mount);
+            }
+        }
     }
 
     /// The tracked files in the private directory `top` that no grant shows.

@@ -215,6 +215,11 @@ impl Planner {
 }
 
 impl Plan {
+    /// Whether the home directory is a temporary one, as for a user who has none.
+    pub fn has_temporary_home(&self) -> bool {
+        TEMPORARY.iter().any(|path| self.home == Path::new(path))
+    }
+
     /// Checks a file that the supervisor will write, and returns its absolute path.
     pub fn output_path(&self, path: &Path, origin: &Origin) -> Result<PathBuf, Error> {
         let unusable =
