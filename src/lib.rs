@@ -80,6 +80,8 @@ mod explain;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod files;
+#[cfg(feature = "cli")]
+mod hold;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "cli")]

@@ -72,7 +72,7 @@ impl Which {
     fn id(&self, store: &Store) -> Outcome<String> {
         match &self.id {
             Some(id) => Ok(id.clone()),
-            None => Ok(store.newest(&std::env::current_dir()?)?),
+            None => Ok(store.newest(&std::env::current_dir()?, true)?),
         }
     }
 }

@@ -23,7 +23,7 @@ use super::{Call, Output};
 use crate::workspace::{Error, Result, Workspace};
 
 /// The library and the launcher may be of different releases.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -84,7 +84,7 @@ impl Order {
         let mut guards = workspace.guards().clone();
         if is_read_only {
             // Nothing can change, so protecting would only cost time.
-            guards.retain(GuardKind::Hide);
+            guards.retain(GuardKind::conceals);
         }
         Ok(Self {
             version: VERSION,

@@ -13,7 +13,7 @@ use crate::text::shell_word;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fix {
     Grant(Access, PathBuf),
-    /// Adds a pattern to `hide` or `protect`; after `!` it takes a match back.
+    /// Adds a pattern to a guard's list; after `!` it takes a match back.
     Pattern(GuardKind, String),
     Host(HostRule),
     Private(IpAddr),
@@ -41,6 +41,8 @@ impl Fix {
             Self::Grant(Access::Write, path) => ("--write", shell_word(path)),
             Self::Pattern(GuardKind::Hide, pattern) => ("--hide", shell_word(pattern)),
             Self::Pattern(GuardKind::Protect, pattern) => ("--protect", shell_word(pattern)),
+            Self::Pattern(GuardKind::Mask, pattern) => ("--mask", shell_word(pattern)),
+            Self::Pattern(GuardKind::Hold, pattern) => ("--hold", shell_word(pattern)),
             Self::Host(rule) => ("--allow-host", shell_word(rule.to_string())),
             _ => return None,
         };
@@ -55,6 +57,8 @@ impl Fix {
             Self::Grant(Access::Device, path) => ("filesystem", "devices", quote_path(path)),
             Self::Pattern(GuardKind::Hide, pattern) => ("workspace", "hide", quote(pattern)),
             Self::Pattern(GuardKind::Protect, pattern) => ("workspace", "protect", quote(pattern)),
+            Self::Pattern(GuardKind::Mask, pattern) => ("workspace", "mask", quote(pattern)),
+            Self::Pattern(GuardKind::Hold, pattern) => ("workspace", "hold", quote(pattern)),
             Self::Host(rule) => ("network", "allow", quote(rule)),
             Self::Private(address) => ("network", "private", quote(address)),
             Self::Syscall(name) => ("syscalls", "allow", quote(name)),

@@ -64,13 +64,23 @@ impl<'a> Question<'a> {
         let Some((at, guard)) = self.guard() else { return self.granted(level) };
         let is_missing = !self.will_exist(&at);
         let limit = match guard.kind {
-            // The watch that renames it needs no mounts.
-            GuardKind::Protect if is_missing => return self.guarded(&at, &guard),
+            // The watch that moves it needs no mounts.
+            GuardKind::Protect | GuardKind::Hold if is_missing => return self.guarded(&at, &guard),
             _ if level == Level::Basic && basic::is_unenforced(self.plan, &at, guard.kind) => {
                 "which `basic` isolation cannot enforce"
             }
             GuardKind::Hide if is_missing && self.operation != Operation::Read => {
                 "but does not exist; a command can create it, and it is hidden from then on"
+            }
+            GuardKind::Mask if is_missing => {
+                "but does not exist; once it holds a secret, it is covered"
+            }
+            GuardKind::Mask if self.operation == Operation::Read && level == Level::Full => {
+                let verdict = Verdict::allow(format!(
+                    "{} is masked: it opens, with its secret values replaced",
+                    self.name(&at)
+                ));
+                return verdict.by(&guard.origin).fix(self.taken_back(&at, &guard));
             }
             _ => return self.guarded(&at, &guard),
         };
@@ -155,11 +165,19 @@ impl<'a> Question<'a> {
         let hidden_links = links.filter(|cover| cover.kind == GuardKind::Hide);
         let mut own = plan.guards().judge(path, kind);
         // Hiding does not keep a path from being created, but protecting it as well does.
-        if self.operation != Operation::Read
+        // Nor does a mask matter on a file that has no cover.
+        let is_unmasked = |it: &Ruling<_>| {
+            it.kind == GuardKind::Mask
+                && self.will_exist(it.at)
+                && plan.cover_over(path).is_none_or(|cover| cover.kind < it.kind)
+        };
+        if own.as_ref().is_some_and(is_unmasked) {
+            own = plan.cover_over(path);
+        } else if self.operation != Operation::Read
             && own.as_ref().is_some_and(|it| !self.will_exist(it.at))
         {
             let mut protecting = plan.guards().clone();
-            protecting.retain(GuardKind::Protect);
+            protecting.retain(|kind| !kind.conceals());
             own = protecting.judge(path, kind).or(own);
         }
         // Where the grants refuse it anyway, they are the reason to give.
@@ -167,9 +185,7 @@ impl<'a> Question<'a> {
         for Ruling { at, kind, origin } in hidden_links.chain(own) {
             found.push((at.to_owned(), Guard { kind, origin }));
         }
-        found.retain(|(_, guard)| {
-            guard.kind == GuardKind::Hide || self.operation != Operation::Read
-        });
+        found.retain(|(_, guard)| guard.kind.conceals() || self.operation != Operation::Read);
         found.into_iter().max_by_key(|(_, guard)| guard.kind)
     }
 
@@ -190,11 +206,14 @@ impl<'a> Question<'a> {
             .by(&guard.origin)
             .fix(fix);
         match (self.will_exist(at), guard.kind) {
+            (_, GuardKind::Hold) => {
+                verdict.note("the command changes its own version; what is not known to be harmless waits in `sandbox review`")
+            }
             (true, _) => verdict,
             (false, GuardKind::Protect) => {
-                verdict.note("it does not exist; if it appears, it is renamed and reported")
+                verdict.note("it does not exist; if it appears, it is moved to `sandbox review`")
             }
-            (false, GuardKind::Hide) => {
+            (false, GuardKind::Hide | GuardKind::Mask) => {
                 verdict.note("it does not exist; if it appears, it is hidden")
             }
         }

@@ -88,6 +88,13 @@ impl Review {
         Ok(changes)
     }
 
+    /// Takes what the host has at `path` now for what the change to it started from.
+    pub(super) fn start_from_now(&self, path: &Path) -> Result<()> {
+        let mut known: Baseline = self.load(BASELINE)?.unwrap_or_default();
+        known.insert(StoredPath(relative(self.workspace(), path)), Base::Seen(Node::at(path)));
+        self.save(BASELINE, &known)
+    }
+
     /// Drops an index that the command only refreshed, and otherwise notes the entries that it started from.
     fn settle_index(&self, layer: &Layer, held: &Held, known: &mut Baseline) {
         let name = StoredPath(relative(self.workspace(), &layer.root.join(&held.path)));

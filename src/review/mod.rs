@@ -2,27 +2,32 @@
 //!
 //! `overlay` mounts, `store` keeps reviews between commands, `scan` compares what the command left
 //! with the real tree, `baseline` tells the user's own edits apart, and `apply` moves changes over.
+//! `held` is the review that plain runs leave their held changes in.
 
 mod apply;
 mod attribute_helper;
 mod baseline;
 pub mod diff;
 mod git_index;
+mod held;
 mod overlay;
 mod rules;
 mod scan;
 mod store;
 mod stored_path;
 mod tree;
+mod version;
 
 use std::path::Path;
 
 pub use apply::{Applied, Recovered, Request};
 pub use attribute_helper::AttributeHelper;
+pub use held::{HeldReview, Waiting};
 pub use overlay::{Overlay, gain_access_to_own_files};
-pub use scan::{Change, Status, relative};
+pub use scan::{Change, Status, is_opaque, relative};
 pub use store::{Review, Store};
-pub use tree::{Kind, Node};
+pub use tree::{Kind, Node, Stamp, Time, Tree};
+pub use version::Version;
 
 use crate::text::plain_path;
 

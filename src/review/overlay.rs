@@ -52,6 +52,12 @@ impl Overlay {
                 "review {id} is of another workspace; add `--workspace {workspace}`"
             )));
         }
+        if let Some(review) = pending.as_ref().filter(|review| review.record.is_held) {
+            let id = review.id();
+            return Err(Error(format!(
+                "review {id} has held changes, which every plain run continues; leave out `--continue`"
+            )));
+        }
         enter_namespace().map_err(|error| {
             let error = sandbox_confine::Error::namespace_cause(&error);
             Error(format!("a review needs user namespaces, and this machine refuses them ({error}); see `sandbox doctor`"))

@@ -35,7 +35,8 @@ impl Protected {
         for (path, guard) in plan.guards().paths() {
             self.of_kind(guard.kind).paths.insert(StoredPath(path.clone()));
         }
-        for rules in plan.guards().rules() {
+        // The masked files that exist are among the paths. A new one is a change like any other.
+        for rules in plan.guards().rules().iter().filter(|rules| rules.kind != GuardKind::Mask) {
             let list = rules.patterns().map(|(text, _)| text.into()).collect();
             self.of_kind(rules.kind).patterns.insert((StoredPath(rules.root.clone()), list));
         }
@@ -59,8 +60,8 @@ impl Protected {
 
     fn of_kind(&mut self, kind: GuardKind) -> &mut Guarded {
         match kind {
-            GuardKind::Protect => &mut self.protected,
-            GuardKind::Hide => &mut self.hidden,
+            GuardKind::Hold | GuardKind::Protect => &mut self.protected,
+            GuardKind::Mask | GuardKind::Hide => &mut self.hidden,
         }
     }
 }

@@ -234,7 +234,7 @@ impl Walk<'_> {
     }
 }
 
-pub(super) fn is_opaque(upper: &Tree) -> io::Result<bool> {
+pub fn is_opaque(upper: &Tree) -> io::Result<bool> {
     let mut value = [0; 8];
     match rustix::fs::fgetxattr(upper, "user.overlay.opaque", &mut value) {
         Err(rustix::io::Errno::NODATA) => Ok(false),

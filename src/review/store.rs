@@ -32,10 +32,10 @@ const GONE: &str = ".gone";
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Record {
     version: u32,
-    workspace: StoredPath,
+    pub workspace: StoredPath,
     /// The directories behind `upper0`, `upper1` and so on.
     pub roots: Vec<StoredPath>,
-    created: Time,
+    pub created: Time,
     /// The latest run's, as inert text.
     pub command: String,
     /// When the latest run started, until its changes are settled.
@@ -43,6 +43,9 @@ pub(super) struct Record {
     pub protected: Protected,
     /// The audit log of the latest run that had one.
     pub audit_log: Option<StoredPath>,
+    /// Whether it has the held changes of plain runs, and never an overlay.
+    #[serde(default)]
+    pub is_held: bool,
 }
 
 pub struct Store {
@@ -57,6 +60,7 @@ pub struct Listed {
     pub workspace: PathBuf,
     pub created: SystemTime,
     pub command: String,
+    is_held: bool,
 }
 
 /// A review that no other command can use for as long as this value lives.
@@ -107,7 +111,9 @@ impl Store {
         let (mut listed, mut errors) = (Vec::new(), Vec::new());
         for id in self.ids()? {
             match self.directory(&id).and_then(|directory| read_record(&directory, &id)) {
-                Ok(Record { workspace, created: (seconds, nanoseconds), command, .. }) => {
+                Ok(Record {
+                    workspace, created: (seconds, nanoseconds), command, is_held, ..
+                }) => {
                     let since_epoch =
                         Duration::new(seconds.clamp(0, 1 << 37) as u64, nanoseconds as u32);
                     listed.push(Listed {
@@ -115,6 +121,7 @@ impl Store {
                         workspace: workspace.0,
                         created: UNIX_EPOCH + since_epoch,
                         command,
+                        is_held,
                     });
                 }
                 // It is being made or removed.
@@ -127,9 +134,11 @@ impl Store {
     }
 
     /// The id of the newest review of the innermost workspace that holds the canonical `directory`.
-    pub fn newest(&self, directory: &Path) -> Result<String> {
+    pub fn newest(&self, directory: &Path, with_held: bool) -> Result<String> {
         let (listed, errors) = self.list()?;
-        let here = listed.into_iter().filter(|review| directory.starts_with(&review.workspace));
+        let here = listed
+            .into_iter()
+            .filter(|it| directory.starts_with(&it.workspace) && (with_held || !it.is_held));
         if let Some(review) = here.max_by_key(|review| review.workspace.as_os_str().len()) {
             return Ok(review.id);
         }
@@ -154,7 +163,7 @@ impl Store {
         Err(Error(format!("there is no review `{}`; `sandbox review list` shows all", plain(id))))
     }
 
-    fn locked_directory(&self, id: &str) -> Result<Tree> {
+    pub(super) fn locked_directory(&self, id: &str) -> Result<Tree> {
         let directory = self.directory(id)?;
         // Long enough for the processes of a killed run to go.
         for _ in 0..100 {
@@ -200,6 +209,19 @@ impl Store {
         let id = format!("{:08x}", u32::from_ne_bytes(random));
         let path = self.path.join(&id);
         mkdirat(rustix::fs::CWD, &path, Mode::RWXU).cannot("create", &path)?;
+        let directory = self.locked_directory(&id)?;
+        Ok(Review::new(id, path, directory, workspace, roots))
+    }
+}
+
+impl Review {
+    pub(super) fn new(
+        id: String,
+        path: PathBuf,
+        directory: Tree,
+        workspace: &Path,
+        roots: &[PathBuf],
+    ) -> Self {
         let record = Record {
             version: VERSION,
             workspace: StoredPath(workspace.into()),
@@ -209,12 +231,11 @@ impl Store {
             running_since: None,
             protected: Protected::default(),
             audit_log: None,
+            is_held: false,
         };
-        Ok(Review { directory: self.locked_directory(&id)?, id, path, record, index: None })
+        Self { id, path, directory, record, index: None }
     }
-}
 
-impl Review {
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -324,13 +345,13 @@ fn try_lock(directory: &Tree) -> rustix::io::Result<()> {
     flock(directory, FlockOperation::NonBlockingLockExclusive)
 }
 
-fn read(directory: &Tree, name: &str) -> io::Result<Vec<u8>> {
+pub(super) fn read(directory: &Tree, name: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     directory.file(name)?.read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-fn read_record(directory: &Tree, id: &str) -> Result<Record> {
+pub(super) fn read_record(directory: &Tree, id: &str) -> Result<Record> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,

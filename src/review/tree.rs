@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
+use sandbox_sys::handle::{add_rights, locate, open_resolved};
 use serde::{Deserialize, Serialize};
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
@@ -36,10 +38,13 @@ pub struct Node {
     pub mode: u32,
     pub size: u64,
     inode: u64,
-    links: u64,
-    pub(super) modified: Time,
-    pub(super) changed: Time,
+    pub links: u64,
+    pub modified: Time,
+    pub changed: Time,
 }
+
+/// Differs whenever an entry has changed.
+pub type Stamp = (u64, u64, Time);
 
 impl From<Stat> for Node {
     // The fields' types differ between architectures.
@@ -64,6 +69,15 @@ impl From<Stat> for Node {
 }
 
 impl Node {
+    /// What is at `path`, without following a link there.
+    pub fn at(path: &Path) -> Option<Self> {
+        fs::lstat(path).ok().map(Self::from)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        (self.inode, self.size, self.changed)
+    }
+
     pub fn is_dir(&self) -> bool {
         self.kind == Kind::Directory
     }
@@ -93,7 +107,19 @@ impl From<Tree> for OwnedFd {
     }
 }
 
+impl From<OwnedFd> for Tree {
+    fn from(directory: OwnedFd) -> Self {
+        Self(directory)
+    }
+}
+
 impl Tree {
+    /// Like [`Self::open`], for a directory that a command may have closed behind what it put there.
+    pub fn open_up(path: &Path) -> io::Result<Self> {
+        add_rights(&open_resolved(path)?, Mode::RWXU)?;
+        Self::open(path)
+    }
+
     /// `path` must be canonical.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::openat2(
@@ -145,6 +171,62 @@ impl Tree {
             .collect::<Result<Vec<_>, _>>()?;
         names.retain(|name| name != "." && name != "..");
         Ok(names)
+    }
+
+    /// The entry at `path` and all below it, parents first. The top itself is left out.
+    pub fn list(&self, path: &Path) -> io::Result<Vec<(PathBuf, Node)>> {
+        self.list_except(path, &|_| false)
+    }
+
+    pub fn list_except(
+        &self,
+        path: &Path,
+        is_left_out: &dyn Fn(&Path) -> bool,
+    ) -> io::Result<Vec<(PathBuf, Node)>> {
+        let (mut found, mut pending) = (Vec::new(), vec![path.to_owned()]);
+        while let Some(path) = pending.pop() {
+            let handle = match locate(self, &path) {
+                Err(error) if matches!(error.kind(), NotFound | NotADirectory) => continue,
+                handle => handle?,
+            };
+            let node = Node::from(fs::fstat(&handle)?);
+            if node.is_dir() {
+                add_rights(&handle, Mode::RUSR | Mode::XUSR)?;
+                let inside = self.subtree(&path)?.names()?.into_iter().map(|name| path.join(name));
+                pending.extend(inside.filter(|path| !is_left_out(path)));
+            }
+            if !path.as_os_str().is_empty() {
+                found.push((path, node));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The directory `name`, which is made if it is missing. Only `0o777` is cut by the umask.
+    pub fn make(&self, name: &OsStr, mode: u32) -> io::Result<Self> {
+        match fs::mkdirat(self, name, Mode::from_raw_mode(mode)) {
+            Ok(()) if mode != 0o777 => fs::fchmod(self.subtree(name)?, Mode::from_raw_mode(mode))?,
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        self.subtree(name)
+    }
+
+    /// Like [`Self::file`], for one that a command may have closed to its owner.
+    pub fn own_file(&self, path: &Path) -> io::Result<File> {
+        self.file(path).or_else(|_| {
+            add_rights(&locate(self, path)?, Mode::RUSR)?;
+            self.file(path)
+        })
+    }
+
+    /// Opens or makes a file for writing, and keeps what it holds.
+    pub fn overwrite(&self, name: &OsStr) -> io::Result<File> {
+        if let Ok(old) = locate(self, name.as_ref()) {
+            add_rights(&old, Mode::WUSR)?;
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK;
+        self.open_beneath(name.as_ref(), flags, Mode::from_raw_mode(0o644)).map(File::from)
     }
 
     /// Opens without waiting, in case a FIFO has taken the file's place.

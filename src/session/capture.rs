@@ -36,7 +36,7 @@ pub fn run(
         Ok::<_, Error>((outcome?.outcome, output.map_err(failed)?))
     })?;
     for path in &outcome.blocked {
-        let note = format!("sandbox: {path} is protected, so it was renamed\n");
+        let note = format!("sandbox: {path} is protected, so it was moved to `sandbox review`\n");
         output.stderr.extend(note.as_bytes());
     }
     Ok((outcome, output))

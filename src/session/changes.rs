@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sandbox_policy::Plan;
-use sandbox_policy::plan::GuardKind;
 
 /// Bounds the cost of a start with a large protected directory.
 const MAX_ENTRIES: usize = 1000;
@@ -22,7 +21,7 @@ impl<'a> ProtectedPaths<'a> {
         for (path, guard) in plan.covers() {
             // We write to the log ourselves.
             let is_log = plan.audit_log() == Some(path);
-            if guard.kind == GuardKind::Protect && plan.lets_write(path) && !is_log {
+            if !guard.kind.conceals() && plan.lets_write(path) && !is_log {
                 paths.push((path.as_path(), marks(path)));
             }
         }

@@ -45,12 +45,13 @@ pub enum Notice {
         path: PathBuf,
         kind: GuardKind,
     },
-    HiddenFromNow(PathBuf),
-    Renamed {
-        path: PathBuf,
-        origin: Origin,
-        new_name: OsString,
-    },
+    GuardedFromNow(PathBuf),
+    /// The id of the held review, and the run's changes that wait in it.
+    Held(String, Vec<PathBuf>),
+    /// Protected paths that appeared, and were moved to the held review.
+    Blocked(Vec<PathBuf>),
+    /// Guarded files that git could not replace when it switched to another commit.
+    Stale(Vec<PathBuf>),
     /// A protected path changed, which only `basic` isolation lets happen.
     Changed(PathBuf),
     MemoryClosed,
@@ -60,7 +61,7 @@ pub enum Notice {
 impl Notice {
     /// Whether the command can cause any number of these.
     pub fn can_flood(&self) -> bool {
-        matches!(self, Self::GuardRestored { .. } | Self::HiddenFromNow(_) | Self::Renamed { .. })
+        matches!(self, Self::GuardRestored { .. } | Self::GuardedFromNow(_))
     }
 }
 
@@ -73,14 +74,21 @@ impl fmt::Display for Notice {
             Self::GuardRestored { path, kind } => {
                 write!(f, "{} was replaced from outside; it is {kind} again", plain_path(path))
             }
-            Self::HiddenFromNow(path) => {
-                write!(f, "{} has appeared; it is hidden from now on", plain_path(path))
+            Self::GuardedFromNow(path) => {
+                write!(f, "{} has appeared; it is guarded from now on", plain_path(path))
             }
-            Self::Renamed { path, origin, new_name } => write!(
+            Self::Held(id, paths) => write!(
                 f,
-                "{} is protected ({origin}) but appeared during the run; renamed to {}",
-                plain_path(path),
-                plain_path(new_name)
+                "held back from the host: {}. See `sandbox review diff {id}`, then apply or discard it",
+                some_of(paths)
+            ),
+            Self::Blocked(paths) => {
+                write!(f, "protected, but appeared during the run and so moved to the review: {}", some_of(paths))
+            }
+            Self::Stale(paths) => write!(
+                f,
+                "git could not update {}, and left the stale version out of its commits; check `git status` before you commit",
+                some_of(paths)
             ),
             Self::Changed(path) => write!(
                 f,
@@ -97,4 +105,13 @@ impl fmt::Display for Notice {
             ),
         }
     }
+}
+
+/// The first few, for one line.
+fn some_of(paths: &[PathBuf]) -> String {
+    let mut names = Vec::from_iter(paths.iter().take(8).map(plain_path));
+    if paths.len() > names.len() {
+        names.push(format!("and {} more", paths.len() - names.len()));
+    }
+    names.join(", ")
 }

@@ -15,6 +15,7 @@ use sandbox_policy::guarantee::Conditions;
 use sandbox_policy::lower::{Host, ProxySettings, lower};
 
 use super::{caches, cgroup, net};
+use crate::hold::Holds;
 
 /// The variable that makes us use less of Landlock than the kernel has, as an older kernel would.
 pub const ABI_CAP: &str = "SANDBOX_LANDLOCK_ABI";
@@ -47,7 +48,15 @@ pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
         ptmx = real;
     }
     let other_tasks = other_tasks(plan, level);
-    Host { arch: Arch::NATIVE, other_tasks, scratch: PathBuf::new(), ptmx, caches: None, network }
+    Host {
+        arch: Arch::NATIVE,
+        other_tasks,
+        scratch: PathBuf::new(),
+        ptmx,
+        caches: None,
+        network,
+        held: Default::default(),
+    }
 }
 
 /// The spec that a run at `level` would get. Nothing is set aside, so a scratch directory has a
@@ -57,6 +66,7 @@ pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
     conditions.has_cgroup = cgroup::is_needed(plan.limits()) && cgroup::is_delegated();
     let (_, network) = net::prepare(plan, level, false)?;
     let mut host = describe(plan, level, network);
+    host.held = Holds::preview(plan, level);
     let place = plan.temporary_directories().into_iter().next().unwrap_or("/tmp".into());
     host.scratch = place.join("sandbox-XXXXXXXX");
     host.caches = plan.caches().map(|all| caches::set(all, 0));

@@ -79,9 +79,7 @@ fn unguarded(plan: &Plan) -> String {
         names.push(format!("{} more", guards.len() - names.len()));
     }
     let paths = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
-    format!(
-        "hide and protect are not enforced{paths}, and the host's processes and file names are visible"
-    )
+    format!("guards are not enforced{paths}, and the host's processes and file names are visible")
 }
 
 pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {

@@ -8,6 +8,7 @@ mod changes;
 mod copies;
 mod event;
 mod host;
+mod keep;
 mod layers;
 mod level;
 mod net;
@@ -61,6 +62,7 @@ pub fn run_observed(
     }
     rpc::warn_of_bypass(plan);
     prepare::settle_index(plan);
+    prepare::remember_masks(plan);
     audit.record(&Record::new("run").command(command));
 
     let ended = at_best_level(plan, |level| {
@@ -89,7 +91,9 @@ pub fn run_observed(
                 say(summary);
             }
             for path in &outcome.blocked {
-                audit.record(&Record::new("create").path(path).failed("protected; renamed"));
+                audit.record(
+                    &Record::new("create").path(path).failed("protected; moved to a review"),
+                );
             }
             audit.record(&record.exit_code(outcome.status().into()));
         }

@@ -5,6 +5,7 @@ use sandbox_net::refusals::Refusals;
 use sandbox_policy::guarantee::{Conditions, Gap};
 use serde::Serialize;
 
+use super::keep::Kept;
 use super::layers::Layer;
 
 /// The exit status after a timeout.
@@ -24,10 +25,14 @@ pub struct Outcome {
     /// Its peak memory is of the whole cgroup where there is one, otherwise of the largest process.
     #[serde(flatten)]
     pub exit: Exit,
-    /// Protected paths that appeared during the run, and were renamed.
+    /// Protected paths that appeared during the run, and were moved to the held review.
     pub blocked: Vec<String>,
+    /// The first of the run's changes that wait there.
+    pub held: Vec<String>,
     /// Protected paths that changed, which only `basic` isolation lets happen.
     pub changed: Vec<String>,
+    /// The first of the entries that were written outside the workspace.
+    pub kept: Vec<Kept>,
 }
 
 impl Outcome {

@@ -1,6 +1,6 @@
 //! The changes to the disk that a run needs and that planning must not make.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
@@ -9,8 +9,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use sandbox_policy::plan::MissingDirectory;
 use sandbox_policy::plan::git::index::{Contents, Index, Tracked};
 use sandbox_policy::{Error, Plan};
+use sandbox_sys::replace::replace;
 
-use crate::text::plain_path;
+use crate::text::{plain_path, say};
 
 /// A plan whose directories exist. If any must be created, `make_plan` looks at the result afresh.
 pub fn ready<E: From<Error>>(make_plan: impl Fn() -> Result<Plan, E>) -> Result<Plan, E> {
@@ -37,6 +38,22 @@ fn create(MissingDirectory { path, origin, is_for_cover }: &MissingDirectory) ->
         ErrorKind::ReadOnlyFilesystem if *is_for_cover => Ok(()),
         ErrorKind::PermissionDenied if *is_for_cover && is_foreign() => Ok(()),
         _ => Err(Error::at(origin, format!("cannot create {}: {error}", plain_path(path)))),
+    }
+}
+
+pub fn remember_masks(plan: &Plan) {
+    let Some((contents, path)) =
+        plan.new_masks_record().and_then(|it| Some((it, plan.masks_record()?)))
+    else {
+        return;
+    };
+    let save = || {
+        let directory = path.with_file_name("");
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        replace(&File::open(directory)?, path.file_name().unwrap_or_default(), &contents, None)
+    };
+    if let Err(error) = save() {
+        say(format_args!("cannot note the masked files in {}: {error}", plain_path(path.clone())));
     }
 }
 

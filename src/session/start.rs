@@ -12,11 +12,13 @@ use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::changes::ProtectedPaths;
 use super::copies::FileCopy;
+use super::keep::Keeper;
 use super::signals::Signals;
 use super::terminal::{self, Console};
 use super::watch::Watch;
 use super::{Event, Notice, Session, host, layers, level, net, rpc};
 use crate::audit::Audit;
+use crate::hold::Holds;
 
 /// The first command of a session.
 #[derive(Clone)]
@@ -72,10 +74,14 @@ impl<'a> Session<'a> {
             protected = Some(ProtectedPaths::note(plan));
         }
 
+        let (mut holds, versions) = Holds::prepare(plan, job.level);
+        host.held = versions;
+
         let Lowered { mut spec, copies } = lower::lower(plan, &conditions, &host)?;
         let layers = layers::settle(&mut spec);
         Caches::create_parts(&spec).step("make the caches")?;
         let copies = FileCopy::all(plan, copies);
+        let keeper = Keeper::new().step("prepare to keep files")?;
         let terminal = terminal::likeness(&job.streams);
         let is_held = network.is_some() || job.is_observed;
         let launch = Launch {
@@ -84,11 +90,12 @@ impl<'a> Session<'a> {
             streams: job.streams,
             terminal: terminal.clone(),
             cgroup: cgroup.as_ref().map(Cgroup::members),
-            // In init, since in `basic` isolation that outlives a supervisor that is killed.
+            // In init, since that outlives a supervisor that is killed.
             at_end: &|| {
                 for copy in &copies {
                     copy.save();
                 }
+                keeper.keep(plan, &spec);
             },
         };
         let (sandbox, handles) =
@@ -102,6 +109,9 @@ impl<'a> Session<'a> {
         if let Some(sockets) = handles.rpc {
             rpc.adopt(sockets);
         }
+        if let Some(held) = handles.held {
+            holds.adopt(held).step("open the held files")?;
+        }
         let program = job.command.first().cloned().unwrap_or_default();
         let mut session = Self {
             plan,
@@ -114,7 +124,9 @@ impl<'a> Session<'a> {
             events,
             console,
             watch: Watch::new(plan),
+            holds,
             protected,
+            keeper,
             rpc,
             network: None,
             cgroup,

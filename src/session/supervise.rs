@@ -1,9 +1,11 @@
 //! A live sandbox: its signals, terminal, guards and services, from the start to the end.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
@@ -11,6 +13,7 @@ use nix::unistd::Pid;
 use sandbox_confine::{Channel, CommandId, Context, Ending, Error, Order, Poll, Report, Sandbox};
 use sandbox_policy::Plan;
 use sandbox_policy::guarantee::{Conditions, gaps};
+use sandbox_policy::plan::GuardKind;
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
@@ -20,10 +23,13 @@ use super::signals::Signals;
 use super::terminal::Console;
 use super::watch::Watch;
 use super::{Ended, Event, Notice, Outcome, Request, level, program, rpc};
-use crate::text::{plain_path, say};
+use crate::hold::{Holds, Summary};
+use crate::text::{plain, plain_path, say};
 
 /// How many notices about paths [`Session::wait`] prints.
 const MAX_NOTICES: usize = 20;
+/// How many paths of one kind an [`Outcome`] lists.
+const MAX_REPORTED: usize = 1024;
 
 /// Dropping it kills everything inside.
 pub struct Session<'a> {
@@ -40,8 +46,10 @@ pub struct Session<'a> {
     pub(super) events: VecDeque<Event>,
     pub(super) console: Console,
     pub(super) watch: Watch<'a>,
+    pub(super) holds: Holds<'a>,
     /// In `basic` isolation.
     pub(super) protected: Option<ProtectedPaths<'a>>,
+    pub(super) keeper: super::keep::Keeper,
     pub(super) rpc: rpc::Service,
     pub(super) network: Option<sandbox_net::Service>,
     pub(super) cgroup: Option<Cgroup>,
@@ -55,6 +63,7 @@ pub struct Remote(Channel<Order, Report>);
 
 enum Source {
     Watch,
+    Holds,
     Signal,
     Terminal,
     Init,
@@ -114,25 +123,30 @@ impl Session<'_> {
         }
     }
 
-    /// Serves the sandbox to its end, and prints its notices.
+    /// Serves the sandbox to its end, and prints its notices. On a terminal they wait for the end,
+    /// since the command may be drawing there.
     pub fn wait(mut self) -> Result<Ended, Error> {
         self.request(Request::Start);
-        let mut count = 0;
+        let (mut told, mut waiting, must_wait) =
+            (BTreeSet::new(), Vec::new(), io::stderr().is_terminal());
         loop {
             match self.next_event() {
-                Event::Notice(notice) if notice.can_flood() => {
-                    count += 1;
-                    match count {
-                        ..MAX_NOTICES => say(notice),
-                        MAX_NOTICES => {
-                            say(format_args!("{notice} (further paths are dealt with in silence)"));
+                Event::Notice(notice) => {
+                    let mut text = notice.to_string();
+                    if notice.can_flood() {
+                        if told.len() > MAX_NOTICES || !told.insert(text.clone()) {
+                            continue;
+                        } else if told.len() > MAX_NOTICES {
+                            text += " (further paths are dealt with in silence)";
                         }
-                        _ => {}
                     }
+                    if must_wait { waiting.push(text) } else { say(text) }
                 }
-                Event::Notice(notice) => say(notice),
                 Event::CommandEnded(..) => {}
-                Event::Ended(ended) => return ended,
+                Event::Ended(ended) => {
+                    waiting.into_iter().for_each(say);
+                    return ended;
+                }
             }
         }
     }
@@ -149,7 +163,9 @@ impl Session<'_> {
         for (fd, door) in self.rpc.unused_doors() {
             poll.readable(fd, Source::Rpc(door));
         }
-        let deadline = self.watch.deadline().into_iter().chain(self.console.deadline()).min();
+        let deadlines =
+            [self.watch.deadline(), self.console.deadline(), Some(self.holds.deadline())];
+        let deadline = deadlines.into_iter().flatten().min();
         let mut ready = poll.wait(deadline).step("wait for the command")?;
         if ready.is_empty() {
             ready.push(Source::Terminal);
@@ -157,14 +173,19 @@ impl Session<'_> {
         if self.watch.is_due() {
             ready.push(Source::Watch);
         }
+        if self.holds.deadline() <= Instant::now() {
+            ready.push(Source::Holds);
+        }
         for source in ready {
             match source {
                 Source::Watch => {
-                    let orders = self.watch.update();
-                    self.events.extend(self.watch.notices.drain(..).map(Event::Notice));
-                    for order in orders? {
-                        self.order(&order);
-                    }
+                    let control = &self.sandbox.control;
+                    self.watch.update(&mut self.holds, &|order| drop(control.send(order, &[])))?;
+                    self.pass_on_orders();
+                }
+                Source::Holds => {
+                    self.holds.check();
+                    self.pass_on_orders();
                 }
                 Source::Signal => self.forward_signals()?,
                 Source::Terminal => {
@@ -183,6 +204,14 @@ impl Session<'_> {
         Ok(None)
     }
 
+    fn pass_on_orders(&mut self) {
+        for (order, descriptor) in self.holds.orders.drain(..) {
+            // If init is gone, its last report says why.
+            let _ =
+                self.sandbox.control.send(&order, descriptor.as_ref().map(AsFd::as_fd).as_slice());
+        }
+    }
+
     fn hear_init(&mut self) -> Result<Option<Outcome>, Error> {
         match self.sandbox.receive()?.0 {
             Report::Ended(CommandId::FIRST, ending) => {
@@ -194,11 +223,14 @@ impl Session<'_> {
             }
             Report::Stopped(number) => self.follow_stop(number),
             Report::Guarded(path) => {
-                let path = path.into();
-                self.notify(match self.plan.covers().get(&path) {
-                    Some(guard) => Notice::GuardRestored { path, kind: guard.kind },
-                    None => Notice::HiddenFromNow(path),
-                });
+                let path = PathBuf::from(path);
+                match self.plan.covers().get(&path).map(|guard| guard.kind) {
+                    // The line at the end names what is held.
+                    Some(GuardKind::Hold) => {}
+                    None if self.holds.covers(&path) => {}
+                    Some(kind) => self.notify(Notice::GuardRestored { path, kind }),
+                    None => self.notify(Notice::GuardedFromNow(path)),
+                }
             }
             Report::MemoryClosed => self.notify(Notice::MemoryClosed),
             Report::Ready => {}
@@ -224,8 +256,8 @@ impl Session<'_> {
             self.sandbox.end();
         }
         self.console.finish();
-        let blocked = self.watch.finish();
-        self.events.extend(self.watch.notices.drain(..).map(Event::Notice));
+        let watched = self.watch.finish(&mut self.holds);
+        let held = self.finish_holds();
         let mut changed = Vec::new();
         for path in self.protected.iter().flat_map(ProtectedPaths::changed) {
             changed.push(plain_path(path));
@@ -238,9 +270,11 @@ impl Session<'_> {
         }
         self.sandbox.end();
         self.rpc.close();
+        let kept = self.keeper.tell();
 
-        let mut outcome = Outcome { changed, ..outcome? };
-        outcome.blocked = blocked?;
+        let mut outcome = Outcome { changed, kept, ..outcome? };
+        watched?;
+        (outcome.blocked, outcome.held) = held?;
         if let Some(peak) = self.cgroup.as_ref().and_then(Cgroup::peak_memory) {
             outcome.exit.peak_memory_bytes = peak;
         }
@@ -251,6 +285,36 @@ impl Session<'_> {
             gaps: gaps(self.plan, &self.conditions),
             refusals: self.network.take().map(sandbox_net::Service::finish).unwrap_or_default(),
         })
+    }
+
+    /// Returns the paths that were blocked, and those that wait for review.
+    fn finish_holds(&mut self) -> Result<(Vec<String>, Vec<String>), Error> {
+        let (Summary { waiting, blocked, stale }, failures) = self.holds.finish();
+        let root = &self.plan.workspace().root;
+        let short = |paths: &[PathBuf]| {
+            Vec::from_iter(
+                paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path).to_owned()),
+            )
+        };
+        let (id, held) = waiting.unwrap_or_default();
+        for (notice, paths) in [
+            (Notice::Stale(short(&stale)), &stale),
+            (Notice::Blocked(short(&blocked)), &blocked),
+            (Notice::Held(id, short(&held)), &held),
+        ] {
+            if !paths.is_empty() {
+                self.events.push_back(Event::Notice(notice));
+            }
+        }
+        if !failures.is_empty() {
+            let lines =
+                failures.iter().map(|(path, why)| format!("{} ({})", plain_path(path), plain(why)));
+            let problem =
+                format!("cannot hold the changes to {}", Vec::from_iter(lines).join(", "));
+            return Err(Error::new(problem).with_remedy("Check those before you use them"));
+        }
+        let named = |paths: &[PathBuf]| paths.iter().take(MAX_REPORTED).map(plain_path).collect();
+        Ok((named(&blocked), named(&held)))
     }
 
     fn forward_signals(&mut self) -> Result<(), Error> {
@@ -311,6 +375,7 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.sandbox.end();
         self.console.finish();
+        self.keeper.tell();
         self.rpc.close();
     }
 }

@@ -1,27 +1,22 @@
-//! Notices protected and hidden paths that appear during a run.
+//! Notices guarded paths that appear during a run.
 //!
 //! A mount cannot cover what does not exist, and a placeholder would litter the user's tree. So a
-//! protected path that appears is renamed, and a hidden one is covered as soon as it is seen.
+//! hidden path is covered as soon as it is seen, and the others are handed to [`Holds`].
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsString;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
-use rustix::fs::{self, Mode, RenameFlags};
-use rustix::io::Errno;
+use rustix::fs::Mode;
 use sandbox_confine::{Error, Order};
+use sandbox_policy::Plan;
 use sandbox_policy::plan::GuardKind;
 use sandbox_policy::plan::walk::{Match, PatternWalk};
-use sandbox_policy::{Origin, Plan};
-use sandbox_sys::handle::{by_handle, open_resolved};
+use sandbox_sys::handle::{add_rights, open_resolved};
 use sandbox_sys::resolve::resolve;
 
-use super::Notice;
+use crate::hold::Holds;
 use crate::text::plain_path;
 
 /// Closing an inotify instance takes longer than a short run, which the last look covers anyway.
@@ -30,7 +25,6 @@ const START_AFTER: Duration = Duration::from_millis(20);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// The shallowest directories are watched; the rest wait for the last look.
 const MAX_WATCHES: usize = 1024;
-const SUFFIX: &[u8] = b".sandbox-blocked";
 
 pub struct Watch<'a> {
     plan: &'a Plan,
@@ -38,9 +32,6 @@ pub struct Watch<'a> {
     inotify: Option<Inotify>,
     watched: HashMap<WatchDescriptor, PathBuf>,
     deadline: Option<Instant>,
-    blocked: Vec<String>,
-    /// For the session to take.
-    pub notices: Vec<Notice>,
 }
 
 /// What a round of events calls for.
@@ -48,6 +39,9 @@ pub struct Watch<'a> {
 struct Changes {
     directories: BTreeSet<PathBuf>,
     may_have_lost_covers: bool,
+    /// Masked files that the host has written in place.
+    written: BTreeSet<PathBuf>,
+    is_held_changed: bool,
     /// Events were lost, or there are none to be had.
     is_unknown: bool,
 }
@@ -60,8 +54,6 @@ impl<'a> Watch<'a> {
             inotify: None,
             watched: HashMap::new(),
             deadline: Some(Instant::now() + START_AFTER),
-            blocked: Vec::new(),
-            notices: Vec::new(),
         }
     }
 
@@ -77,8 +69,9 @@ impl<'a> Watch<'a> {
         self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
-    /// Deals with what has appeared, and returns what init must do about it.
-    pub fn update(&mut self) -> Result<Vec<Order>, Error> {
+    /// Deals with what has appeared, and leaves in `holds` what init must do about it.
+    /// What cannot wait goes to `hurry`.
+    pub fn update(&mut self, holds: &mut Holds, hurry: &dyn Fn(&Order)) -> Result<(), Error> {
         let mut changes = Changes::default();
         if self.is_due() {
             self.deadline = None;
@@ -93,6 +86,16 @@ impl<'a> Watch<'a> {
             Some(Err(nix::errno::Errno::EAGAIN)) => {}
             Some(Err(_)) | None => changes.is_unknown = true,
         }
+        if changes.may_have_lost_covers {
+            hurry(&Order::RestoreGuards);
+        }
+        if changes.is_held_changed {
+            hurry(&Order::RefreshHeld);
+        }
+        for path in changes.written {
+            let real = open_resolved(&path).ok();
+            holds.orders.push((Order::Cover(path.into(), GuardKind::Mask), real));
+        }
         if changes.is_unknown {
             if self.inotify.is_none() {
                 // Without it, `watch_more` sets the time of the next look.
@@ -103,9 +106,8 @@ impl<'a> Watch<'a> {
             changes.may_have_lost_covers = true;
         }
 
-        let mut orders = Vec::new();
         for directory in &changes.directories {
-            self.look(directory, &mut orders)?;
+            self.look(directory, holds)?;
         }
         // What was made in a new directory before its watch began is found by a second look.
         let has_news = changes.may_have_lost_covers || !changes.directories.is_empty();
@@ -113,26 +115,29 @@ impl<'a> Watch<'a> {
         while is_growing {
             let before = self.watched.len();
             for directory in self.watch_more() {
-                self.look(&directory, &mut orders)?;
+                self.look(&directory, holds)?;
             }
             is_growing = self.watched.len() > before;
         }
         // Last, so that it also covers what came back before its directory was watched again.
         if changes.may_have_lost_covers {
-            orders.push(Order::RestoreGuards);
+            holds.orders.push((Order::RestoreGuards, None));
         }
-        Ok(orders)
+        Ok(())
     }
 
-    /// The last look, when nothing runs any more. Returns all the paths that were renamed.
-    pub fn finish(&mut self) -> Result<Vec<String>, Error> {
+    /// The last look, when nothing runs any more.
+    pub fn finish(&mut self, holds: &mut Holds) -> Result<(), Error> {
         let changed: BTreeSet<_> = self.walks.iter().flat_map(PatternWalk::changed).collect();
         // One failure must not spare the other directories.
         let mut result = Ok(());
         for directory in changed {
-            result = result.and(self.look(&directory, &mut Vec::new()));
+            result = result.and(self.look(&directory, holds));
         }
-        result.map(|()| std::mem::take(&mut self.blocked))
+        for directory in self.walks.iter().flat_map(|walk| &walk.repositories) {
+            holds.may_be_repository(directory);
+        }
+        result
     }
 
     fn note(&mut self, event: InotifyEvent, changes: &mut Changes) {
@@ -144,6 +149,12 @@ impl<'a> Watch<'a> {
             return;
         };
         let (path, is_dir) = (directory.join(&name), event.mask.contains(AddWatchFlags::IN_ISDIR));
+        let cover = self.plan.cover_over(&path).map(|cover| cover.kind);
+        changes.is_held_changed |= cover == Some(GuardKind::Hold);
+        if event.mask.contains(AddWatchFlags::IN_CLOSE_WRITE) && cover == Some(GuardKind::Mask) {
+            changes.written.insert(path);
+            return;
+        }
         changes.may_have_lost_covers |= self.plan.covers().has_below(&path);
         if self.walks.iter().any(|walk| walk.concerns(directory, &name, is_dir)) {
             changes.directories.insert(directory.clone());
@@ -169,8 +180,15 @@ impl<'a> Watch<'a> {
             .covers()
             .keys()
             .flat_map(|path| path.ancestors().skip(1).filter(|parent| self.plan.shows(parent)));
-        let wanted: BTreeSet<_> =
-            self.walks.iter().flat_map(PatternWalk::directories).chain(guarded).collect();
+        let held = self.plan.covers().iter().filter(|(_, guard)| guard.kind == GuardKind::Hold);
+        let held = held.map(|(path, _)| path.as_path()).filter(|path| path.is_dir());
+        let wanted: BTreeSet<_> = self
+            .walks
+            .iter()
+            .flat_map(PatternWalk::directories)
+            .chain(guarded)
+            .chain(held)
+            .collect();
         let mut new: Vec<_> = wanted.difference(&known).map(PathBuf::from).collect();
         new.sort_by_cached_key(|path| path.components().count());
         // Those that are gone stay on record, since they may come back, but take up no room.
@@ -178,6 +196,7 @@ impl<'a> Watch<'a> {
             new.into_iter().filter(|path| path.exists()).take(MAX_WATCHES - known.len()).collect();
         let flags = AddWatchFlags::IN_CREATE
             | AddWatchFlags::IN_MOVED_TO
+            | AddWatchFlags::IN_CLOSE_WRITE
             | AddWatchFlags::IN_ONLYDIR
             | AddWatchFlags::IN_DONT_FOLLOW;
         for directory in &new {
@@ -192,7 +211,7 @@ impl<'a> Watch<'a> {
         new
     }
 
-    fn look(&mut self, directory: &Path, orders: &mut Vec<Order>) -> Result<(), Error> {
+    fn look(&mut self, directory: &Path, holds: &mut Holds) -> Result<(), Error> {
         let plan = self.plan;
         let reopen = |path: &Path| {
             let is_commands = plan.lets_write(path) && plan.cover_over(path).is_none();
@@ -212,22 +231,33 @@ impl<'a> Watch<'a> {
             let is_covered =
                 |path: &Path| plan.cover_over(path).is_some_and(|it| it.kind >= guard.kind);
             match guard.kind {
-                GuardKind::Hide => {
+                GuardKind::Hide | GuardKind::Mask => {
                     // A link that leads nowhere has nothing to hide but itself.
                     let target = if is_link { resolve(&path).ok() } else { None };
                     for path in target.map(|target| target.path).into_iter().chain([path]) {
-                        if !is_covered(&path) && self.can_hide(&path) {
-                            orders.push(Order::Hide(path.into()));
+                        if is_covered(&path) || !self.can_hide(&path) {
+                            continue;
+                        }
+                        if guard.kind == GuardKind::Hide {
+                            holds.orders.push((Order::Cover(path.into(), guard.kind), None));
+                        } else if !path.is_symlink() {
+                            holds.may_hold_secret(&path);
                         }
                     }
                 }
-                GuardKind::Protect => {
+                GuardKind::Protect | GuardKind::Hold => {
                     // A new link that leads to a match is itself the intruder.
-                    let can_move = |path: &PathBuf| !is_covered(path) && plan.lets_write(path);
-                    if let Some(intruder) = through.into_iter().chain([path]).find(can_move)
-                        && !is_set_aside(&intruder)
+                    let is_open = |path: &PathBuf| {
+                        !is_covered(path) && !holds.covers(path) && plan.lets_write(path)
+                    };
+                    if let Some(intruder) = through.into_iter().chain([path]).find(is_open)
+                        && let Err(error) = holds.has_appeared(&intruder, &guard)
                     {
-                        result = self.block(intruder, guard.origin).and(result);
+                        let (path, kind) = (plain_path(intruder), guard.kind);
+                        let problem =
+                            format!("{path} is {kind} but appeared during the run: {error}");
+                        result =
+                            Err(Error::new(problem).with_remedy("Check it and remove it yourself"));
                     }
                 }
             }
@@ -242,61 +272,4 @@ impl<'a> Watch<'a> {
             && !self.plan.workspace().root.starts_with(path)
             && !self.plan.covers().has_below(path)
     }
-
-    fn block(&mut self, path: PathBuf, origin: Origin) -> Result<(), Error> {
-        let shown = plain_path(&path);
-        match rename_aside(&path) {
-            Ok(new_name) => self.notices.push(Notice::Renamed { path, origin, new_name }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Err(error) => {
-                let problem = format!(
-                    "{shown} is protected but appeared during the run, and cannot be renamed: {error}"
-                );
-                return Err(Error::new(problem).with_remedy("Check it and remove it yourself"));
-            }
-        }
-        if self.blocked.len() < MAX_WATCHES {
-            self.blocked.push(shown);
-        }
-        Ok(())
-    }
-}
-
-/// A pattern that ends in `*` matches the new name too.
-fn is_set_aside(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().ends_with(SUFFIX)
-}
-
-/// Renames `path` to `NAME.sandbox-blocked`, replacing nothing, and returns the new name.
-fn rename_aside(path: &Path) -> io::Result<OsString> {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-        return Err(Errno::INVAL.into());
-    };
-    let directory = open_resolved(parent)?;
-    let stem = &name.as_encoded_bytes()[..name.len().min(200)];
-    let (mut infix, mut has_reopened) = (String::new(), false);
-    loop {
-        let aside = OsString::from_vec([stem, infix.as_bytes(), SUFFIX].concat());
-        match fs::renameat_with(&directory, name, &directory, &aside, RenameFlags::NOREPLACE) {
-            Ok(()) => return Ok(aside),
-            Err(Errno::EXIST) => infix = format!(".{}", sandbox_sys::random_name()?),
-            // The command may have locked the directory behind what it put there.
-            Err(Errno::ACCESS) if !has_reopened => {
-                add_rights(&directory, Mode::RWXU)?;
-                has_reopened = true;
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-}
-
-/// Says whether the directory lacked any of the `rights`.
-fn add_rights(directory: &OwnedFd, rights: Mode) -> io::Result<bool> {
-    let status = fs::fstat(directory)?;
-    let mode = Mode::from_raw_mode(status.st_mode);
-    if mode.contains(rights) || !fs::FileType::from_raw_mode(status.st_mode).is_dir() {
-        return Ok(false);
-    }
-    fs::chmod(by_handle(directory), mode | rights)?;
-    Ok(true)
 }

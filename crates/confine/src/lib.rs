@@ -43,6 +43,7 @@ pub use self::caller::Caller;
 pub use self::channel::Channel;
 pub use self::error::{Context, Error, FAILED};
 pub use self::message::{CommandId, Ending, Exit, Order, Report};
+pub use self::mounts::masks;
 pub use self::poll::Poll;
 pub use self::sockets::{SocketKind, Sockets};
 pub use self::spec::{Level, Spec};
@@ -76,6 +77,8 @@ pub struct Handles {
     /// The master of [`Launch::terminal`].
     pub terminal: Option<OwnedFd>,
     pub rpc: Option<RpcSockets>,
+    /// The directory [`spec::Full::held`]. It outlasts the sandbox.
+    pub held: Option<OwnedFd>,
     /// Present if the command is held, so that a network can be set up before it starts.
     pub sockets: Option<Sockets>,
 }
@@ -130,12 +133,15 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
         _ => return Err(Error::new("init spoke out of turn")),
     };
     let mut next = || descriptors.next().ok_or(Errno::EMFILE).step("receive descriptors from init");
-    let mut handles = Handles { terminal: None, rpc: None, sockets };
+    let mut handles = Handles { terminal: None, rpc: None, held: None, sockets };
     if has_terminal {
         handles.terminal = Some(next()?);
     }
     if let Some(pair) = rpc {
         handles.rpc = Some(RpcSockets { listener: next()?.into(), pair });
+    }
+    if matches!(&spec.isolation, spec::Isolation::Full(full) if full.held.is_some()) {
+        handles.held = Some(next()?);
     }
     Ok((sandbox, handles))
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use sandbox_guard::GuardKind;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -35,14 +36,16 @@ pub enum Order {
     },
     /// Mount again the covers that were lost when the host replaced their files.
     RestoreGuards,
-    /// Hide a path that has appeared.
-    Hide(OsString),
+    /// Guard a path that has appeared. For a masked file that has changed, it carries the real one.
+    Cover(OsString, GuardKind),
+    /// Show what the host has changed in the held directories.
+    RefreshHeld,
 }
 
 /// From init to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the terminal's master and the RPC's listener, where they exist.
+    /// Carries the terminal's master, the RPC's listener and the held versions, where they exist.
     Ready,
     /// The first command was stopped by this signal.
     Stopped(i32),

@@ -28,6 +28,8 @@ pub struct Ruling<'a, O> {
 }
 
 /// How the guards regard one path, and what they may still match below it.
+///
+/// File operations act on the host's files, so to them masked is hidden and held is protected.
 #[derive(Debug, Clone, Default)]
 pub struct Position {
     pub is_hidden: bool,
@@ -58,10 +60,10 @@ impl<O: Clone> Guards<O> {
         }
     }
 
-    /// Keeps only the guards of this `kind`.
-    pub fn retain(&mut self, kind: GuardKind) {
-        self.paths.retain(|_, guard| guard.kind == kind);
-        self.rules.retain(|rules| rules.kind == kind);
+    /// Keeps only the guards whose kind is `wanted`.
+    pub fn retain(&mut self, wanted: fn(GuardKind) -> bool) {
+        self.paths.retain(|_, guard| wanted(guard.kind));
+        self.rules.retain(|rules| wanted(rules.kind));
     }
 
     pub fn paths(&self) -> &PathMap<Guard<O>> {
@@ -113,7 +115,7 @@ impl<O: Clone> Guards<O> {
         if position.is_protected && !parent.is_protected {
             position.is_protected = parent.cursors.iter().any(|(index, cursor)| {
                 let step = self.rules[*index].step(cursor, name.as_encoded_bytes(), FileKind::Link);
-                matches!(step, Step::Guarded(guard) if guard.kind == GuardKind::Protect)
+                matches!(step, Step::Guarded(guard) if !guard.kind.conceals())
             });
         }
         position
@@ -130,7 +132,7 @@ impl<O: Clone> Guards<O> {
         let mut child = Position::default();
         // A link on the way to a protected path could send its readers somewhere unprotected.
         let redirects = kind.redirects(name.as_encoded_bytes());
-        let protects = |guard: &Guard<O>| guard.kind == GuardKind::Protect;
+        let protects = |guard: &Guard<O>| !guard.kind.conceals();
 
         for (index, cursor) in &parent.cursors {
             let rules = &self.rules[*index];
@@ -168,9 +170,8 @@ impl<O: Clone> Guards<O> {
             }
         }
 
-        let has = |kind| found.iter().any(|guard| guard.kind == kind);
-        child.is_hidden = parent.is_hidden || has(GuardKind::Hide);
-        child.is_protected = parent.is_protected || has(GuardKind::Protect);
+        child.is_hidden = parent.is_hidden || found.iter().any(|guard| !protects(guard));
+        child.is_protected = parent.is_protected || found.iter().any(protects);
         (child, found.into_iter().min_by_key(|guard| std::cmp::Reverse(guard.kind)))
     }
 

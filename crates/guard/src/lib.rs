@@ -3,7 +3,9 @@
 //! The launch, `why`, the file operations and a review all ask [`Guards`], or step through its
 //! [`Rules`]. Nothing here touches a file.
 
+mod ignores;
 mod judge;
+pub mod mask;
 pub mod os_text;
 mod path_map;
 pub mod pattern;
@@ -11,6 +13,7 @@ mod rules;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::ignores::Ignores;
 pub use self::judge::{Guards, Position, Ruling};
 pub use self::path_map::PathMap;
 pub use self::rules::{Cursor, Rules, Step};
@@ -19,10 +22,21 @@ pub use self::rules::{Cursor, Rules, Step};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum GuardKind {
+    /// Changing the host's version. A command has one of its own.
+    Hold,
     /// Changing it.
     Protect,
+    /// Reading its secret values, or changing it.
+    Mask,
     /// Reading or changing it.
     Hide,
+}
+
+impl GuardKind {
+    /// Whether it keeps contents from being read, and not only from being changed.
+    pub fn conceals(self) -> bool {
+        self >= Self::Mask
+    }
 }
 
 /// A guard, with whatever its owner wants to remember of where it came from.
@@ -57,7 +71,9 @@ impl FileKind {
 impl std::fmt::Display for GuardKind {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
+            Self::Hold => "held",
             Self::Protect => "protected",
+            Self::Mask => "masked",
             Self::Hide => "hidden",
         })
     }

@@ -56,6 +56,15 @@ impl Patterns {
         patterns.into_iter().map(parse).collect::<Result<_, _>>().map(Self)
     }
 
+    /// Those of `lines` that are patterns.
+    pub(crate) fn of_valid<'a>(lines: impl Iterator<Item = &'a str>) -> Self {
+        Self(lines.filter_map(|line| Pattern::parse(line).ok()).collect())
+    }
+
+    pub(crate) fn append(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
     /// The anchored pattern that matches the relative `path` and nothing else of its tree.
     pub fn literal(path: &Path) -> String {
         let mut pattern = String::from("/");
@@ -108,13 +117,24 @@ impl Patterns {
 
     /// The index of the pattern that matches the entry `name` of the directory at `cursor`.
     pub(crate) fn matching(&self, cursor: &Cursor, name: &[u8], is_dir: bool) -> Option<usize> {
+        let (index, negated) = self.last_match(cursor, name, is_dir)?;
+        if negated { None } else { Some(index) }
+    }
+
+    /// The index of the last pattern that names the entry, and whether it starts with `!`.
+    pub(crate) fn last_match(
+        &self,
+        cursor: &Cursor,
+        name: &[u8],
+        is_dir: bool,
+    ) -> Option<(usize, bool)> {
         let &(index, _) = cursor.0.iter().rev().find(|&&(index, part)| {
             let pattern = &self.0[index];
             part + 1 == pattern.parts.len()
                 && (is_dir || !pattern.directories_only)
                 && pattern.parts[part].matches(name)
         })?;
-        if self.0[index].negated { None } else { Some(index) }
+        Some((index, self.0[index].negated))
     }
 
     /// The cursor for the subdirectory `name` of the directory at `cursor`.

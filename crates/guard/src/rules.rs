@@ -1,6 +1,6 @@
 //! One list of patterns below one directory, and what it says of each entry on the way down.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -13,6 +13,8 @@ use crate::{FileKind, Guard, GuardKind};
 pub struct Rules<O = ()> {
     pub root: PathBuf,
     pub kind: GuardKind,
+    /// Whether a search for matches leaves out the directories that git ignores.
+    pub skips_ignored: bool,
     patterns: Patterns,
     /// One for each pattern.
     origins: Vec<O>,
@@ -38,12 +40,20 @@ impl<O: Clone> Rules<O> {
         patterns: impl IntoIterator<Item = (S, O)>,
     ) -> Result<Self, PatternError> {
         let (texts, origins): (Vec<_>, _) = patterns.into_iter().unzip();
-        Ok(Self { root, kind, patterns: Patterns::new(texts)?, origins })
+        Ok(Self { root, kind, skips_ignored: false, patterns: Patterns::new(texts)?, origins })
     }
 
     /// Each pattern as it was written, with its origin.
     pub fn patterns(&self) -> impl Iterator<Item = (&str, &O)> {
         self.patterns.texts().zip(&self.origins)
+    }
+
+    /// Lifts the guard from the one file at the relative `path`.
+    pub fn take_back(&mut self, path: &Path, origin: O) {
+        if let Ok(exception) = Patterns::new([format!("!{}", Patterns::literal(path))]) {
+            self.patterns.append(exception);
+            self.origins.push(origin);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,7 +68,9 @@ impl<O: Clone> Rules<O> {
     /// Judges the entry `name` of the directory at `cursor`.
     pub fn step(&self, cursor: &Cursor, name: &[u8], kind: FileKind) -> Step<O> {
         // A link that is named like a guarded directory stands for that directory.
-        if let Some(index) = self.patterns.matching(cursor, name, kind != FileKind::File) {
+        let is_dir =
+            kind == FileKind::Directory || (kind == FileKind::Link && self.kind != GuardKind::Mask);
+        if let Some(index) = self.patterns.matching(cursor, name, is_dir) {
             return Step::Guarded(self.guard(index));
         }
         let below = match kind {
@@ -70,7 +82,7 @@ impl<O: Clone> Rules<O> {
             (None, _) => Step::Free,
             (Some(_), FileKind::Directory | FileKind::Link) => Step::Onward(below),
             // No walk follows a `.git` file as git does, so the file itself must not change.
-            (Some(index), FileKind::File) if self.kind == GuardKind::Protect => {
+            (Some(index), FileKind::File) if !self.kind.conceals() => {
                 Step::Guarded(self.guard(index))
             }
             (Some(_), FileKind::File) => Step::Free,
@@ -105,7 +117,13 @@ impl<O: Clone> Rules<O> {
     }
 
     pub fn without_origins(&self) -> Rules {
-        Rules::of(self.root.clone(), self.kind, self.patterns.clone())
+        self.with_origin(&())
+    }
+
+    /// The same rules, all from `origin`.
+    pub fn with_origin<P: Clone>(&self, origin: &P) -> Rules<P> {
+        let Self { root, kind, skips_ignored, patterns, origins } = self.clone();
+        Rules { root, kind, skips_ignored, patterns, origins: vec![origin.clone(); origins.len()] }
     }
 
     fn guard(&self, index: usize) -> Guard<O> {
@@ -115,13 +133,8 @@ impl<O: Clone> Rules<O> {
 
 impl Rules {
     pub fn of(root: PathBuf, kind: GuardKind, patterns: Patterns) -> Self {
-        Self { root, kind, origins: vec![(); patterns.texts().count()], patterns }
-    }
-
-    /// The same rules, all from `origin`.
-    pub fn with_origin<O: Clone>(&self, origin: &O) -> Rules<O> {
-        let origins = vec![origin.clone(); self.origins.len()];
-        Rules { root: self.root.clone(), kind: self.kind, patterns: self.patterns.clone(), origins }
+        let origins = vec![(); patterns.texts().count()];
+        Self { root, kind, skips_ignored: false, origins, patterns }
     }
 }
 
@@ -129,20 +142,22 @@ impl Rules {
 struct Written {
     root: OsText,
     kind: GuardKind,
+    skips_ignored: bool,
     patterns: Vec<String>,
 }
 
 impl Serialize for Rules {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let patterns = self.patterns.texts().map(String::from).collect();
-        Written { root: OsText::new(&self.root), kind: self.kind, patterns }.serialize(to)
+        let Self { kind, skips_ignored, .. } = *self;
+        Written { root: OsText::new(&self.root), kind, skips_ignored, patterns }.serialize(to)
     }
 }
 
 impl<'de> Deserialize<'de> for Rules {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let Written { root, kind, patterns } = Written::deserialize(from)?;
+        let Written { root, kind, skips_ignored, patterns } = Written::deserialize(from)?;
         let patterns = Patterns::new(patterns).map_err(serde::de::Error::custom)?;
-        Ok(Self::of(root.into_os_string().into(), kind, patterns))
+        Ok(Self { skips_ignored, ..Self::of(root.into_os_string().into(), kind, patterns) })
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
 
 /// A handle on `path`, no part of which may be a link.
 pub fn open_resolved(path: &Path) -> io::Result<OwnedFd> {
@@ -27,4 +27,17 @@ pub fn by_handle(handle: impl AsFd + Copy) -> PathBuf {
 /// The kernel's own name for what `handle` refers to.
 pub fn name_of(handle: impl AsFd + Copy) -> io::Result<PathBuf> {
     std::fs::read_link(by_handle(handle))
+}
+
+/// Gives the owner of a directory or regular file `rights`, and says whether it lacked any.
+pub fn add_rights(handle: &OwnedFd, rights: Mode) -> io::Result<bool> {
+    let status = fs::fstat(handle)?;
+    let (mode, kind) =
+        (Mode::from_raw_mode(status.st_mode), FileType::from_raw_mode(status.st_mode));
+    if mode.contains(rights) || !(kind.is_dir() || (kind.is_file() && !rights.contains(Mode::XUSR)))
+    {
+        return Ok(false);
+    }
+    fs::chmod(by_handle(handle), mode | rights)?;
+    Ok(true)
 }

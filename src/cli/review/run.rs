@@ -59,7 +59,7 @@ impl ReviewFlags {
         let id = match &self.pending {
             None => None,
             Some(Some(id)) => Some(Ok(id.clone())),
-            Some(None) => Some(store.newest(&plan.workspace().root)),
+            Some(None) => Some(store.newest(&plan.workspace().root, false)),
         };
         recover(&store)?;
         let pending = match id {

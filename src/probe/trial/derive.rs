@@ -58,17 +58,23 @@ fn grants(plan: &Plan) -> Vec<Check> {
 fn guards(plan: &Plan) -> impl Iterator<Item = Check> {
     // A guard on a link keeps the link as it is, which no harmless attempt can show.
     let guards = plan.covers().iter().filter(|(path, _)| path.is_file() || path.is_dir());
-    guards.filter(|(path, _)| !path.is_symlink()).enumerate().map(|(index, (path, guard))| {
-        let check = match guard.kind {
-            GuardKind::Protect => denied(plan, Guarantee::Protect, Op::Write, path),
-            GuardKind::Hide => denied(plan, Guarantee::Hide, Op::Open, path),
-        };
-        Check {
-            remark: format!("from {}", guard.origin),
-            is_minor: index >= PROMINENT_GUARDS,
-            ..check
-        }
-    })
+    // A held file does open for writing.
+    guards
+        .filter(|(path, guard)| !path.is_symlink() && guard.kind != GuardKind::Hold)
+        .enumerate()
+        .map(|(index, (path, guard))| {
+            let check = match guard.kind {
+                GuardKind::Hold | GuardKind::Protect | GuardKind::Mask => {
+                    denied(plan, Guarantee::Protect, Op::Write, path)
+                }
+                GuardKind::Hide => denied(plan, Guarantee::Hide, Op::Open, path),
+            };
+            Check {
+                remark: format!("from {}", guard.origin),
+                is_minor: index >= PROMINENT_GUARDS,
+                ..check
+            }
+        })
 }
 
 /// One check for each well-known credential that this user could get at.

@@ -11,7 +11,6 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
 use rustix::process::{self, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
-use sandbox_guard::GuardKind;
 use sandbox_sys::process::OnlyThread;
 
 use super::command::Command;
@@ -141,9 +140,10 @@ impl Init<'_> {
                 self.first.signal(libc::SIGCONT, true);
             }
             Order::RestoreGuards => self.restore_guards()?,
-            Order::Hide(path) => {
+            Order::RefreshHeld => self.covers.iter().for_each(Covers::refresh_held),
+            Order::Cover(path, kind) => {
                 if let Some(covers) = &mut self.covers
-                    && covers.add(path.clone().into(), GuardKind::Hide)?
+                    && covers.add(path.clone().into(), kind, descriptors.first())?
                 {
                     self.notify(&Report::Guarded(path));
                 }

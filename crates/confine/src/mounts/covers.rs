@@ -1,4 +1,4 @@
-//! The mounts that protect and hide paths inside the grants.
+//! The mounts that guard paths inside the grants.
 //!
 //! Renaming a directory above a guard would carry the guard away, so each gets a pin: a bind
 //! mount of the directory onto itself. The kernel refuses to rename a directory that is a mount
@@ -6,8 +6,10 @@
 //! sight. The command then meets no mount boundary, and can rename and link files across them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
@@ -17,6 +19,7 @@ use sandbox_sys::confine::restrict_mount;
 use sandbox_sys::handle::locate;
 
 use super::tree::{self, NO_EXEC, READ_ONLY, relative};
+use super::{masks, overlay};
 use crate::spec::Full;
 use crate::{Context, Error, Spec};
 
@@ -25,6 +28,7 @@ const ATTEMPTS: usize = 4;
 
 pub struct Covers<'a> {
     spec: &'a Spec,
+    full: &'a Full,
     root: OwnedFd,
     backstage: OwnedFd,
     /// The out-of-sight copies of the grants that hold a pin.
@@ -35,6 +39,8 @@ pub struct Covers<'a> {
     pins_in_sight: bool,
     pinned: BTreeSet<PathBuf>,
     active: BTreeMap<PathBuf, GuardKind>,
+    /// The file backstage that stands for each masked path.
+    masks: BTreeMap<PathBuf, PathBuf>,
     made: u64,
 }
 
@@ -42,22 +48,24 @@ impl<'a> Covers<'a> {
     /// Covers each path that the spec guards.
     pub(super) fn put_up(
         spec: &'a Spec,
-        full: &Full,
+        full: &'a Full,
         root: OwnedFd,
         backstage: OwnedFd,
     ) -> Result<Self, Error> {
         let mut covers = Self {
             spec,
+            full,
             root,
             backstage,
             copies: BTreeMap::new(),
             pins_in_sight: full.nested,
             pinned: BTreeSet::new(),
             active: BTreeMap::new(),
+            masks: BTreeMap::new(),
             made: 0,
         };
         for (path, guard) in spec.guards.paths() {
-            covers.add(path.clone(), guard.kind)?;
+            covers.add(path.clone(), guard.kind, None)?;
         }
         covers.pin_above(&full.workspace).step("keep the workspace in its place")?;
         covers.pins_in_sight = false;
@@ -73,22 +81,50 @@ impl<'a> Covers<'a> {
         restrict_mount(self.root.as_fd(), READ_ONLY, false).step("make the new root read-only")
     }
 
-    /// Guards `path` from now on, and says whether that took a mount.
-    pub fn add(&mut self, path: PathBuf, kind: GuardKind) -> Result<bool, Error> {
-        let is_new = self.active.insert(path.clone(), kind) != Some(kind);
-        self.cover(&path, kind, is_new)
+    /// A handle on the command's versions of the held paths.
+    pub fn held(&self) -> io::Result<Option<OwnedFd>> {
+        self.full.held.as_ref().map(|held| locate(&self.root, relative(held))).transpose()
+    }
+
+    /// Guards `path` from now on, and says whether that took a mount. `real` is the file beneath a mask.
+    pub fn add(
+        &mut self,
+        path: PathBuf,
+        kind: GuardKind,
+        real: Option<&OwnedFd>,
+    ) -> Result<bool, Error> {
+        let is_new = self.active.get(&path).is_none_or(|known| *known < kind);
+        if is_new {
+            self.active.insert(path.clone(), kind);
+        } else if let Some(real) = real {
+            self.fill_mask(&path, real);
+        }
+        self.cover(&path, self.active[&path], is_new)
     }
 
     /// A cover is lost when the host replaces its file. Puts those back, and returns their paths.
     pub fn restore(&mut self) -> Result<Vec<PathBuf>, Error> {
         self.pinned.clear();
         let mut restored = Vec::new();
+        // Readers that wait for the save are about to wake, so these go first.
+        for path in self.masks.keys().cloned().collect::<Vec<_>>() {
+            if self.cover(&path, self.active[&path], false)? {
+                restored.push(path);
+            }
+        }
         for (path, kind) in self.active.clone() {
             if self.cover(&path, kind, false)? {
                 restored.push(path);
             }
         }
         Ok(restored)
+    }
+
+    pub fn refresh_held(&self) {
+        for (path, _) in self.active.iter().filter(|(_, kind)| **kind == GuardKind::Hold) {
+            // Only an overlay needs it, and the others refuse.
+            let _ = locate(&self.root, relative(path)).and_then(|top| overlay::refresh(&top));
+        }
     }
 
     fn cover(&mut self, path: &Path, kind: GuardKind, is_new: bool) -> Result<bool, Error> {
@@ -107,21 +143,94 @@ impl<'a> Covers<'a> {
         if !is_new && tree::is_mount(target.as_fd())? {
             return Ok(false);
         }
-        let cover = match kind {
-            GuardKind::Protect => tree::copy(&target, READ_ONLY)?,
-            GuardKind::Hide => self.closed_likeness(&target)?,
-        };
-        tree::attach(cover, target)?;
+        match kind {
+            GuardKind::Hold => self.hold(path, target)?,
+            GuardKind::Protect => tree::attach(tree::copy(&target, READ_ONLY)?, target)?,
+            GuardKind::Mask if is(&target, FileType::RegularFile)? => self.mask(path, target)?,
+            GuardKind::Mask | GuardKind::Hide => {
+                tree::attach(self.closed_likeness(&target)?, target)?
+            }
+        }
         self.pin_above(path)?;
         Ok(true)
+    }
+
+    fn hold(&mut self, path: &Path, target: OwnedFd) -> io::Result<()> {
+        let mut open = Vec::new();
+        for inner in self.full.unheld.iter().filter(|inner| inner.starts_with(path)) {
+            if let Ok(source) = locate(&self.root, relative(inner)) {
+                open.push((inner, tree::copy(source, MountAttrFlags::empty())?));
+            }
+        }
+        match self.own_version(path, &target) {
+            Ok(own) => tree::attach(own, target)?,
+            // As on a file system that no overlay can lie on.
+            Err(_) => tree::attach(tree::copy(&target, READ_ONLY)?, target)?,
+        }
+        for (inner, source) in open {
+            tree::attach(source, locate(&self.root, relative(inner))?)?;
+        }
+        Ok(())
+    }
+
+    fn own_version(&mut self, path: &Path, target: &OwnedFd) -> io::Result<OwnedFd> {
+        let held = self.held()?.ok_or(io::ErrorKind::NotFound)?;
+        let own = locate(&held, &Path::new("own").join(relative(path)))?;
+        if !is(target, FileType::Directory)? && !is(&own, FileType::Directory)? {
+            return tree::copy(own, MountAttrFlags::empty());
+        }
+        let work = self.new_name();
+        fs::mkdirat(&held, &work, Mode::RWXU)?;
+        overlay::create(target, &own, &locate(&held, &work)?)
+    }
+
+    fn mask(&mut self, path: &Path, mut target: OwnedFd) -> io::Result<()> {
+        if !self.masks.contains_key(path) {
+            let name = self.new_name();
+            let mode =
+                Mode::from_raw_mode(fs::fstat(&target)?.st_mode & 0o777) | Mode::RUSR | Mode::WUSR;
+            fs::mknodat(&self.backstage, &name, FileType::RegularFile, mode, 0)?;
+            self.masks.insert(path.into(), name);
+            self.fill_mask(path, &target);
+        }
+        let cover = tree::copy(locate(&self.backstage, &self.masks[path])?, READ_ONLY)?;
+        // We wake while the host's rename is still under way, and wait here for its end. The cover
+        // is then on the new file before its watchers have heard of it, as a rule.
+        while let Err(error) = tree::attach(&cover, &target) {
+            let next = locate(&self.root, relative(path))?;
+            if !is_gone(&error) || !is(&next, FileType::RegularFile)? {
+                return Err(error);
+            }
+            target = next;
+        }
+        self.fill_mask(path, &target);
+        Ok(())
+    }
+
+    /// If the real file cannot be read, the copy stays as it was, which gives nothing away.
+    fn fill_mask(&self, path: &Path, real: &OwnedFd) {
+        let fill = |name: &PathBuf| -> io::Result<()> {
+            let template = masks::template(self.root.as_fd(), path, &self.spec.guards);
+            let text = masks::masked(path, &masks::read_small(real.as_fd())?, &template);
+            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            let copy = File::from(fs::openat(&self.backstage, name, flags, Mode::empty())?);
+            copy.write_all_at(&text, 0)?;
+            copy.set_len(text.len() as u64)?;
+            Ok(fs::futimens(copy, &times_of(&fs::fstat(real)?))?)
+        };
+        let _ = self.masks.get(path).map(fill);
+    }
+
+    fn new_name(&mut self) -> PathBuf {
+        self.made += 1;
+        format!("cover{}", self.made).into()
     }
 
     /// Something that refuses to open. It shows the size and time of what it covers, so that
     /// git and build tools see no change.
     fn closed_likeness(&mut self, target: &OwnedFd) -> io::Result<OwnedFd> {
         let covered = fs::fstat(target)?;
-        self.made += 1;
-        let name = format!("cover{}", self.made);
+        let name = self.new_name();
         let cover = if FileType::from_raw_mode(covered.st_mode) == FileType::Directory {
             fs::mkdirat(&self.backstage, &name, Mode::empty())?;
             locate(&self.backstage, Path::new(&name))?
@@ -134,9 +243,7 @@ impl<'a> Covers<'a> {
                 executable,
             )?;
             fs::ftruncate(&file, covered.st_size as u64)?;
-            let time =
-                Timespec { tv_sec: covered.st_mtime as _, tv_nsec: covered.st_mtime_nsec as _ };
-            fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })?;
+            fs::futimens(&file, &times_of(&covered))?;
             file
         };
         tree::copy(cover, READ_ONLY | NO_EXEC)
@@ -173,6 +280,15 @@ impl<'a> Covers<'a> {
         }
         Ok(&self.copies[grant])
     }
+}
+
+fn is(handle: &OwnedFd, kind: FileType) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(fs::fstat(handle)?.st_mode) == kind)
+}
+
+fn times_of(file: &fs::Stat) -> Timestamps {
+    let time = Timespec { tv_sec: file.st_mtime as _, tv_nsec: file.st_mtime_nsec as _ };
+    Timestamps { last_access: time, last_modification: time }
 }
 
 fn is_gone(error: &io::Error) -> bool {

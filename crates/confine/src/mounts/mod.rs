@@ -1,7 +1,8 @@
 //! The command's view: an empty root that holds the spec's mounts, and nothing else.
 
-mod cache;
 mod covers;
+pub mod masks;
+mod overlay;
 mod tree;
 
 use std::fs::File;
@@ -29,7 +30,7 @@ pub fn terminals() -> Result<OwnedFd, Error> {
 }
 
 /// Builds the root and makes it this process's and its children's.
-pub fn build<'a>(spec: &'a Spec, full: &Full, terminals: OwnedFd) -> Result<Covers<'a>, Error> {
+pub fn build<'a>(spec: &'a Spec, full: &'a Full, terminals: OwnedFd) -> Result<Covers<'a>, Error> {
     let mut root = Root::new(full, terminals).namespace_step("mount the new root")?;
     for (index, step) in full.mounts.iter().enumerate() {
         match step {
@@ -64,6 +65,19 @@ pub fn make(directory: BorrowedFd, node: &Node, place: fn(&Path) -> &Path) -> io
             fs::mkdirat(directory, place(path), Mode::from_raw_mode(0o755)).map_err(Into::into)
         }
         Node::File { path, contents } => write_new(directory, place(path), contents),
+        Node::Copy { path, mode, contents } => write_new(directory, place(path), contents)
+            .and_then(|()| {
+                Ok(fs::chmodat(
+                    directory,
+                    place(path),
+                    Mode::from_raw_mode(*mode),
+                    AtFlags::empty(),
+                )?)
+            }),
+        Node::Whiteout { path } => {
+            let kind = fs::FileType::CharacterDevice;
+            fs::mknodat(directory, place(path), kind, Mode::empty(), 0).map_err(Into::into)
+        }
         Node::Link { path, target } => {
             fs::symlinkat(target, directory, place(path)).map_err(Into::into)
         }
@@ -129,7 +143,7 @@ impl Root {
                 Ok(())
             }
             Mount::Cache { upper, work } => {
-                tree::attach(cache::mount(path, upper, work.as_deref())?, target)
+                tree::attach(overlay::cache(path, upper, work.as_deref())?, target)
             }
             Mount::File { contents } => {
                 let name = own_name();

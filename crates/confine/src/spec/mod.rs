@@ -71,6 +71,13 @@ pub struct Full {
     /// No directory above this one can be renamed, so that no other takes its place.
     #[serde(with = "os_text")]
     pub workspace: PathBuf,
+    /// A directory of the new root whose `own` has the command's version of each held path, under
+    /// that path. A directory there is laid over the host's; a file or link takes its place.
+    #[serde(serialize_with = "os_text::optional")]
+    pub held: Option<PathBuf>,
+    /// Paths in held directories where the host's own shows through.
+    #[serde(serialize_with = "os_text::list")]
+    pub unheld: Vec<PathBuf>,
 }
 
 /// No namespaces. A scratch directory stands in for the mounts, and the broker for the rest.

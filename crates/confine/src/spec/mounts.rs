@@ -32,12 +32,34 @@ pub enum Node {
         #[serde(rename = "bytes", serialize_with = "length")]
         contents: Vec<u8>,
     },
+    /// A file with the mode of the one that it stands for.
+    Copy {
+        #[serde(with = "os_text")]
+        path: PathBuf,
+        mode: u32,
+        #[serde(rename = "bytes", serialize_with = "length")]
+        contents: Vec<u8>,
+    },
+    /// An overlay's mark for a deleted file.
+    Whiteout {
+        #[serde(with = "os_text")]
+        path: PathBuf,
+    },
     Link {
         #[serde(with = "os_text")]
         path: PathBuf,
         #[serde(with = "os_text")]
         target: PathBuf,
     },
+}
+
+impl Node {
+    pub fn path(&self) -> &PathBuf {
+        match self {
+            Self::Directory { path } | Self::Whiteout { path } => path,
+            Self::File { path, .. } | Self::Copy { path, .. } | Self::Link { path, .. } => path,
+        }
+    }
 }
 
 /// All are `nosuid`. A missing mount point is an error for `Bind` and `Terminals`; the others are

@@ -10,10 +10,10 @@ use sandbox_confine::spec::AccessFs::{
 use sandbox_confine::spec::{Landlock, LandlockAbi, PathRule, Rights};
 
 use super::scratch::Scratch;
-use super::{DEVICES, Host, OWN_DIRECTORY};
+use super::{DEVICES, HELD, Host, OWN_DIRECTORY};
 use crate::Plan;
 use crate::guarantee::Conditions;
-use crate::plan::{Access, Backing, Grant, GuardKind, basic};
+use crate::plan::{Access, Backing, Grant, basic};
 
 fn reading() -> Rights {
     ReadFile | ReadDir
@@ -75,6 +75,9 @@ pub fn over_mounts(
     // Only what is granted is mounted, so everything may be listed.
     rules.push(required("/", ReadDir.into()));
     rules.push(required(OWN_DIRECTORY, reading() | Execute));
+    if !host.held.paths.is_empty() {
+        rules.push(required(Path::new(HELD).join("git"), reading() | changing()));
+    }
     rules
 }
 
@@ -92,8 +95,7 @@ pub fn over_host(
     }
     let covered: Vec<_> = plan.covers().keys().map(PathBuf::as_path).collect();
     let mut hidden = covered.clone();
-    hidden
-        .retain(|path| plan.covers()[*path].kind == GuardKind::Hide && basic::can_hide(plan, path));
+    hidden.retain(|path| plan.covers()[*path].kind.conceals() && basic::can_hide(plan, path));
     for (path, grant) in &plan.grants {
         match &grant.backing {
             // A tool gets no right to change a cover, and so none for the directories above it.

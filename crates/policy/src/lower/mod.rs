@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use sandbox_confine::spec::{self, Basic, Full, Isolation, LandlockAbi};
+use sandbox_confine::spec::{self, Basic, Full, Isolation, LandlockAbi, Mount, Node, Step};
 use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
 use sandbox_guard::{Guard, Guards};
@@ -28,6 +28,9 @@ use crate::{Plan, RpcAccess, Sourced};
 
 /// Where the command finds our program and the RPC's socket. /dev is never the host's.
 pub const OWN_DIRECTORY: &str = "/dev/sandbox";
+/// Holds `own`, the command's versions of the held paths; `first`, those that it began with; and
+/// `git`, where git can lock and replace its configuration.
+pub const HELD: &str = "/dev/sandbox/held";
 /// The devices that every command gets.
 pub const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -55,6 +58,16 @@ pub struct Host {
     /// The set of caches that this run has to itself.
     pub caches: Option<PathBuf>,
     pub network: ProxySettings,
+    pub held: HeldVersions,
+}
+
+/// What the command first finds at the held paths.
+#[derive(Debug, Clone, Default)]
+pub struct HeldVersions {
+    /// Those that get a cover: the plan's, and those that exist only as mount points.
+    pub paths: Vec<PathBuf>,
+    /// What is in [`HELD`], parents first.
+    pub nodes: Vec<Node>,
 }
 
 /// What leads the command to the run's proxy and resolver.
@@ -184,10 +197,27 @@ impl Lowering<'_> {
         // Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
         let writes_proc =
             *plan.nested || plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace);
+        let mut mounts = mounts::steps(plan, self.host);
+        for (path, contents) in plan.mounted_files.clone() {
+            mounts.push(Step::Make(Node::File { path, contents }));
+        }
+        let HeldVersions { paths, nodes } = self.host.held.clone();
+        let held = if paths.is_empty() { None } else { Some(PathBuf::from(HELD)) };
+        if held.is_some() {
+            let mount = Mount::Private { mode: 0o700, writable: true, executable: true };
+            mounts.push(Step::Make(Node::Directory { path: HELD.into() }));
+            mounts.push(Step::Mount { path: HELD.into(), mount });
+            mounts.extend(nodes.into_iter().map(Step::Make));
+        }
+        for path in paths {
+            self.guards.add_path(path, Guard { kind: GuardKind::Hold, origin: () });
+        }
         let full = Full {
+            held,
+            unheld: plan.holds.unheld.clone(),
             private_network: !plan.network.unrestricted,
             tmpfs_bytes: value(&plan.limits.memory),
-            mounts: mounts::steps(plan, self.host),
+            mounts,
             // Root would own the kernel's settings in /proc/sys.
             writable_proc: writes_proc && !self.conditions.is_root,
             nested: *plan.nested,

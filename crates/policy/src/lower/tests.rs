@@ -75,6 +75,7 @@ impl Case {
             ptmx: "/dev/ptmx".into(),
             caches: Some("/home/u/.state/caches/0".into()),
             network: ProxySettings::default(),
+            held: Default::default(),
         };
         Self { plan: plan(), conditions, host }
     }

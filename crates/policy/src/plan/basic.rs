@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use sandbox_confine::Error;
+use sandbox_confine::masks::is_git_config;
 use sandbox_confine::spec::LandlockAbi;
 use sandbox_log::text::plain_path;
 
@@ -19,14 +20,15 @@ pub fn can_hide(plan: &Plan, path: &Path) -> bool {
             || (directory.starts_with(&plan.workspace.root)
                 && plan.rpc.access == RpcAccess::ReadWrite)
     };
-    plan.is_for_tool() || !path.ancestors().any(is_written)
+    // Git does not start without its configuration.
+    !is_git_config(path) && (plan.is_for_tool() || !path.ancestors().any(is_written))
 }
 
 /// Whether a guard of this `kind` on `path` has no effect without mounts.
 pub fn is_unenforced(plan: &Plan, path: &Path, kind: GuardKind) -> bool {
     !plan.is_for_tool()
         && plan.needs_cover(path, kind)
-        && (kind == GuardKind::Protect || !can_hide(plan, path))
+        && (!kind.conceals() || !can_hide(plan, path))
 }
 
 /// Refuses a `plan` in which the user asks for something that only `full` isolation can give.

@@ -1,4 +1,4 @@
-//! Decides which paths are protected or hidden, and which of those need a cover.
+//! Decides which paths are guarded, and which of those need a cover.
 //!
 //! No error is dropped here: a path that cannot be examined is guarded whole, or ends the plan.
 
@@ -13,8 +13,8 @@ use sandbox_sys::resolve::{Resolved, closed_on_way, resolve_partly};
 
 use super::tool::INHERITED;
 use super::walk::{Match, PatternList, PatternWalk};
-use super::{Guard, GuardKind, MissingDirectory, Planner};
-use crate::{Error, Origin, Policy, Sourced, dirs};
+use super::{Guard, GuardKind, MissingDirectory, Planner, Purpose};
+use crate::{Error, Origin, Policy, Sourced, WORKSPACE_POLICY, Workspace, dirs};
 
 /// The longest name of one file.
 const NAME_MAX: usize = 255;
@@ -22,24 +22,59 @@ const NAME_MAX: usize = 255;
 impl Planner {
     pub(super) fn add_guards(&mut self, policy: &Policy, inherited: &Guards) -> Result<(), Error> {
         let (workspace, root) = (&policy.workspace, self.workspace.root.clone());
-        for list in [&workspace.hide, &workspace.protect, &workspace.protect_existing] {
-            for pattern in list {
-                self.refuse_absolute(pattern)?;
-            }
+        let Workspace { hide, mask, protect, protect_existing, hold, .. } = workspace;
+        for pattern in [hide, mask, protect, protect_existing, hold].into_iter().flatten() {
+            self.refuse_absolute(pattern)?;
         }
-        // A `!` in `protect` takes back a pattern of either list.
-        let taken_back = workspace.protect.iter().filter(|pattern| pattern.starts_with('!'));
-        let existing: Vec<_> =
-            workspace.protect_existing.iter().chain(taken_back).cloned().collect();
-        let lists = vec![
-            PatternList::new(&root, GuardKind::Hide, &workspace.hide)?,
-            PatternList::new(&root, GuardKind::Protect, &workspace.protect)?,
+        self.guard_by(policy, &root)?;
+        self.note_holds(&with_exceptions(hold, protect));
+        self.inherit(inherited)?;
+        self.mask_remembered()?;
+        self.guard_ourselves(policy)?;
+        if rustix::process::geteuid().is_root() {
+            self.hide_root_only_files(policy);
+        }
+        Ok(())
+    }
+
+    /// The policy at the top of a repository guards its subdirectories too. It needs no trust,
+    /// since nothing else is taken from it.
+    pub(super) fn add_guards_of_top(&mut self, top: &Path) -> Result<(), Error> {
+        if top == self.workspace.root || self.is_for_tool() || !top.join(WORKSPACE_POLICY).exists()
+        {
+            return Ok(());
+        }
+        let mut policy = Policy::default();
+        policy.add_untrusted(top)?;
+        self.guard_by(&policy, top)
+    }
+
+    /// The guards that `policy` names, where its patterns and relative paths start at `root`.
+    fn guard_by(&mut self, policy: &Policy, root: &Path) -> Result<(), Error> {
+        let Workspace { hide, mask, protect, protect_existing, hold, .. } = &policy.workspace;
+        let list = |kind, patterns: &[_], exceptions| {
+            PatternList::new(root, kind, &with_exceptions(patterns, exceptions))
+        };
+        let (usual, asked): (Vec<_>, Vec<_>) =
+            mask.iter().cloned().partition(|it| it.origin.is_default());
+        let mut usual = list(GuardKind::Mask, &with_exceptions(&usual, &asked), hide)?;
+        usual.rules.skips_ignored = true;
+        // A home directory is too large to search.
+        usual.stays_at_top = self.home.starts_with(root);
+        let mut lists = vec![
+            list(GuardKind::Hide, hide, &[])?,
+            usual,
+            list(GuardKind::Mask, &asked, hide)?,
+            list(GuardKind::Protect, protect, &[])?,
             PatternList {
                 covers_new: false,
-                ..PatternList::new(&root, GuardKind::Protect, &existing)?
+                ..list(GuardKind::Protect, protect_existing, protect)?
             },
         ];
-        self.guard_matches(&root, lists)?;
+        if self.purpose != Purpose::Review {
+            lists.push(list(GuardKind::Hold, hold, protect)?);
+        }
+        self.guard_matches(root, lists)?;
         for (kind, list) in [
             (GuardKind::Hide, &policy.filesystem.hide),
             (GuardKind::Protect, &policy.filesystem.protect),
@@ -49,11 +84,6 @@ impl Planner {
                 self.guard_path(&root.join(&entry.path), guard)?;
             }
         }
-        self.inherit(inherited)?;
-        self.guard_ourselves(policy)?;
-        if rustix::process::geteuid().is_root() {
-            self.hide_root_only_files(policy);
-        }
         Ok(())
     }
 
@@ -61,7 +91,8 @@ impl Planner {
     fn inherit(&mut self, guards: &Guards) -> Result<(), Error> {
         let mut by_root = BTreeMap::<_, Vec<_>>::new();
         for rules in guards.rules() {
-            let list = PatternList { rules: rules.with_origin(&INHERITED), covers_new: true };
+            let mut list = PatternList::of(rules.with_origin(&INHERITED));
+            list.stays_at_top = rules.skips_ignored && self.home.starts_with(&rules.root);
             by_root.entry(&rules.root).or_default().push(list);
         }
         for (root, lists) in by_root {
@@ -70,7 +101,7 @@ impl Planner {
         for (path, guard) in guards.paths() {
             let guard = Guard { kind: guard.kind, origin: INHERITED };
             // A link on the way to a guarded path. Where it leads is guarded only in part.
-            if guard.kind == GuardKind::Protect && path.is_symlink() {
+            if !guard.kind.conceals() && path.is_symlink() {
                 self.guard_existing(path.clone(), guard);
             } else {
                 self.guard_path(path, guard)?;
@@ -99,12 +130,13 @@ impl Planner {
     pub(super) fn guard_matches(
         &mut self,
         root: &Path,
-        lists: Vec<PatternList>,
+        mut lists: Vec<PatternList>,
     ) -> Result<(), Error> {
-        let (walk, findings) = PatternWalk::run(root, lists)?;
-        for list in walk.lists.iter().filter(|list| list.covers_new) {
-            self.guards.add_rules(list.rules.clone());
+        for list in &mut lists {
+            list.rules.kind = self.enforced(list.rules.kind);
         }
+        let (walk, findings) = PatternWalk::run(root, lists)?;
+        let lists = walk.lists.clone();
         for rules in findings.past_links {
             self.guards.add_rules(rules);
         }
@@ -116,6 +148,8 @@ impl Planner {
             }
             if is_link {
                 self.guard_path(&path, guard)?;
+            } else if guard.kind == GuardKind::Mask && covers_new {
+                self.mask(path, guard)?;
             } else if covers_new && through.is_none() {
                 // The judge has the pattern already.
                 self.cover(path, guard);
@@ -123,14 +157,35 @@ impl Planner {
                 self.guard_existing(path, guard);
             }
         }
+        for PatternList { mut rules, .. } in lists.into_iter().filter(|list| list.covers_new) {
+            if rules.kind == GuardKind::Mask {
+                for name in self.committed.iter().filter_map(|path| path.strip_prefix(root).ok()) {
+                    rules.take_back(name, Origin::Rule("git has its contents"));
+                }
+            }
+            self.guards.add_rules(rules);
+        }
         Ok(())
+    }
+
+    fn enforced(&self, kind: GuardKind) -> GuardKind {
+        if kind == GuardKind::Hold && !self.can_hold() { GuardKind::Protect } else { kind }
     }
 
     /// Guards the absolute `path`, existing or not, and the links that lead to it.
     pub(super) fn guard_path(&mut self, path: &Path, guard: Guard) -> Result<(), Error> {
+        let guard = Guard { kind: self.enforced(guard.kind), ..guard };
         let Some(Resolved { path, metadata, .. }) = self.protect_links(path, &guard.origin)? else {
             return Ok(());
         };
+        match (&metadata, guard.kind) {
+            // A link to a virtual environment may be called `.env`. One that is closed may hold the file.
+            (Some(found), GuardKind::Mask) if found.is_dir() && path.join(".").exists() => {
+                return Ok(());
+            }
+            (Some(found), GuardKind::Mask) if !found.is_dir() => return self.mask(path, guard),
+            _ => {}
+        }
         if metadata.is_some() || self.will_create(&path) {
             self.guard_existing(path, guard);
             return Ok(());
@@ -141,7 +196,7 @@ impl Planner {
         {
             let pattern = Patterns::literal(path.strip_prefix(root).unwrap_or(&path));
             let rules = Rules::new(root.into(), guard.kind, [(pattern, guard.origin.clone())]);
-            let list = PatternList { rules: rules.map_err(Error::new)?, covers_new: true };
+            let list = PatternList::of(rules.map_err(Error::new)?);
             let (walk, _) = PatternWalk::run(root, vec![list])?;
             self.walks.push(walk);
         }
@@ -162,7 +217,11 @@ impl Planner {
     fn guard_ourselves(&mut self, policy: &Policy) -> Result<(), Error> {
         let protect = |reason| Guard { kind: GuardKind::Protect, origin: Origin::Rule(reason) };
         for path in policy.sources.iter().filter_map(|source| source.path.as_ref()) {
-            self.guard_path(path, protect("policy files in use are protected"))?;
+            let mut guard = protect("policy files in use are guarded");
+            if *path == self.workspace.root.join(WORKSPACE_POLICY) {
+                guard.kind = GuardKind::Hold;
+            }
+            self.guard_path(path, guard)?;
         }
         if let Some(launcher) = self.launcher.clone().filter(|launcher| self.distrusts(launcher)) {
             self.guard_path(&launcher, protect("the sandbox's own program is protected"))?;
@@ -208,7 +267,10 @@ impl Planner {
     }
 
     /// Guards the canonical `path`, which a run will find there.
-    pub(super) fn guard_existing(&mut self, path: PathBuf, guard: Guard) {
+    pub(super) fn guard_existing(&mut self, path: PathBuf, mut guard: Guard) {
+        if guard.kind == GuardKind::Mask && path.is_dir() {
+            guard.kind = GuardKind::Hide;
+        }
         self.guards.add_path(path.clone(), guard.clone());
         self.cover(path, guard);
     }
@@ -235,6 +297,15 @@ impl Planner {
         }
         self.covers.add_path(path, guard);
     }
+}
+
+/// `patterns`, followed by the `!` patterns of a neighbouring list, which take these back too.
+fn with_exceptions(
+    patterns: &[Sourced<String>],
+    other: &[Sourced<String>],
+) -> Vec<Sourced<String>> {
+    let exceptions = other.iter().filter(|pattern| pattern.starts_with('!'));
+    patterns.iter().chain(exceptions).cloned().collect()
 }
 
 /// The links on the way to `path`, and what a guard on it must hold: the path itself, or the

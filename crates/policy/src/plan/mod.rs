@@ -8,21 +8,26 @@ mod env;
 pub mod git;
 mod grants;
 mod guards;
+mod holds;
+mod masks;
 mod planner;
 mod programs;
 mod root_only;
 mod tool;
 pub mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 pub use sandbox_guard::GuardKind;
 use sandbox_guard::{FileKind, Guards, PathMap, Ruling};
 use sandbox_sys::resolve::resolve;
 
 pub use self::copies::MAX_COPY;
+pub use self::holds::Holds;
+pub use self::masks::Examined;
 use self::planner::Planner;
 pub use self::tool::{NOT_FOUND, Tool};
 use self::walk::PatternWalk;
@@ -63,12 +68,24 @@ pub struct Plan {
     /// Our own program, which the command finds on its `PATH`.
     pub(crate) launcher: Option<PathBuf>,
     pub(crate) index: Option<git::Index>,
+    pub(crate) staged: OnceLock<Vec<git::index::Tracked>>,
+    pub(crate) repositories: git::Repositories,
+    pub(crate) users_hooks_paths: Vec<String>,
+    pub(crate) holds: Holds,
+    /// Like `files`, but only where there are mounts.
+    pub(crate) mounted_files: BTreeMap<PathBuf, Vec<u8>>,
+    pub(crate) unmasked: BTreeMap<PathBuf, Vec<u8>>,
+    /// Those of them that git has the same contents of.
+    pub(crate) committed: Vec<PathBuf>,
+    pub(crate) remembered_masks: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Purpose {
     #[default]
     Run,
+    /// A run whose every change waits in a review, so that nothing need be held.
+    Review,
     /// A whitelisted program, whose guards hold in `basic` isolation too.
     Tool {
         /// Whether hidden entries are left out of its listings.
@@ -172,7 +189,7 @@ impl Plan {
         &self.files
     }
 
-    /// The judge: all that is protected or hidden, existing or not, whatever the grants.
+    /// The judge: all that is guarded, existing or not, whatever the grants.
     pub fn guards(&self) -> &Guards<Origin> {
         &self.guards
     }
@@ -241,8 +258,31 @@ impl Plan {
         self.index.as_ref()
     }
 
+    pub fn repositories(&self) -> &git::Repositories {
+        &self.repositories
+    }
+
+    pub fn holds(&self) -> &Holds {
+        &self.holds
+    }
+
+    /// The files that `mask` names and that need no cover, with their contents.
+    pub fn unmasked(&self) -> &BTreeMap<PathBuf, Vec<u8>> {
+        &self.unmasked
+    }
+
+    /// Whether the command has versions of its own. Git as a tool needs them to switch branches.
+    pub fn can_hold(&self) -> bool {
+        matches!(self.purpose, Purpose::Run | Purpose::Tool { trims_listings: false })
+    }
+
+    /// Whether the command may make repositories, whose settings are then checked.
+    pub fn checks_repositories(&self) -> bool {
+        self.purpose == Purpose::Run && *self.workspace.git != Git::ReadWrite
+    }
+
     pub fn is_for_tool(&self) -> bool {
-        self.purpose != Purpose::Run
+        matches!(self.purpose, Purpose::Tool { .. })
     }
 
     /// The grant that decides about `path`.
@@ -274,8 +314,10 @@ impl Plan {
     pub fn needs_cover(&self, path: &Path, kind: GuardKind) -> bool {
         let holds_writable = || self.grants.below(path).any(|(_, grant)| grant.is_writable_host());
         match kind {
-            GuardKind::Hide => self.shows(path),
-            GuardKind::Protect => self.lets_write(path) || (self.shows(path) && holds_writable()),
+            GuardKind::Hide | GuardKind::Mask => self.shows(path),
+            GuardKind::Protect | GuardKind::Hold => {
+                self.lets_write(path) || (self.shows(path) && holds_writable())
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use rustix::fs::{Mode, OFlags};
 use sandbox_sys::resolve::{Resolved, resolve};
 use sandbox_sys::search_path;
 
-use super::{Access, Plan, Rpc, Workspace, env, grants};
+use super::{Access, Plan, Purpose, Rpc, Workspace, env, grants};
 use crate::network::sockets;
 use crate::{Error, Isolation, Origin, Policy, RpcAccess, WorkspaceAccess, dirs};
 
@@ -33,6 +33,7 @@ impl Plan {
             return Err(Error::new(problem));
         }
         let mut planner = Planner::with_grants(policy)?;
+        planner.purpose = Purpose::Review;
         planner.finish(policy, &Default::default())?;
         planner.isolation = Origin::Flag("--review").with(Isolation::Full);
         let roots = roots.unwrap_or_else(|| planner.review_roots());
@@ -115,6 +116,9 @@ impl Planner {
         let repository = self.grant_repository()?;
         self.grant_programs(&policy.filesystem.programs);
         self.add_guards(policy, inherited)?;
+        if let Some(repository) = &repository {
+            self.add_guards_of_top(&repository.top)?;
+        }
         self.protect_path_directories(&policy.filesystem)?;
         // A copy must not open what a guard closes, and git must be told of the hidden files.
         self.add_copies(&policy.filesystem)?;

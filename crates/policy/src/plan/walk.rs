@@ -1,9 +1,9 @@
-//! Finds what `protect` and `hide` patterns match below one directory, in a single walk.
+//! Finds what the guards' patterns match below one directory, in a single walk.
 //!
 //! The walk enters only directories in which a pattern can still match, and lists only those in
 //! which a wildcard can. Later it can be repeated for just the directories that changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::mem::MaybeUninit;
@@ -15,15 +15,19 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
 use rustix::io::Errno;
-use sandbox_guard::{Cursor, FileKind, Rules, Step};
+use sandbox_guard::{Cursor, FileKind, Ignores, Rules, Step};
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::closed_on_way;
 
 use super::guards::follow;
+use super::planner::{MAX_SETTINGS, read_text};
 use super::{Guard, GuardKind};
 use crate::{Error, Origin, Sourced};
 
 const MAX_DEPTH: usize = 512;
+const IGNORE_FILE: &str = ".gitignore";
+/// These count as ignored, in a repository or not.
+const NEVER_SEARCHED: [&[u8]; 2] = [b".git", b"node_modules"];
 
 /// Gives a directory's owner the right to search it again, and says whether that was missing.
 pub type Reopen<'a> = &'a dyn Fn(&Path) -> bool;
@@ -33,6 +37,8 @@ pub struct PatternList {
     pub rules: Rules<Origin>,
     /// Whether paths that appear after the start are guarded too.
     pub covers_new: bool,
+    /// Whether the walk leaves out every directory below the root.
+    pub stays_at_top: bool,
 }
 
 /// Lists of patterns below one root, and the directories that they were applied to.
@@ -43,6 +49,8 @@ pub struct PatternWalk {
     pub lists: Vec<PatternList>,
     /// The directories in the root, if the walk listed it.
     pub subdirectories: Option<Vec<PathBuf>>,
+    /// The directories outside those that git ignores which hold a `.git` or a `HEAD`.
+    pub repositories: BTreeSet<PathBuf>,
     /// Links can lead to one directory by several ways, each with its own patterns.
     visited: BTreeMap<PathBuf, Vec<Visit>>,
     /// Seconds since the epoch, early enough for any file system's coarse clock.
@@ -58,6 +66,8 @@ struct Visit {
     through: Option<PathBuf>,
     /// Whether a pattern passes a link in it. Where that leads can change while the directory does not.
     has_link: bool,
+    /// The rules of the directories above it.
+    ignores: Ignores,
 }
 
 #[derive(Default)]
@@ -85,13 +95,17 @@ impl PatternList {
     pub fn new(root: &Path, kind: GuardKind, patterns: &[Sourced<String>]) -> Result<Self, Error> {
         let patterns = patterns.iter().map(|pattern| (&pattern.value, pattern.origin.clone()));
         let rules = Rules::new(root.into(), kind, patterns).map_err(Error::new)?;
-        Ok(Self { rules, covers_new: true })
+        Ok(Self::of(rules))
+    }
+
+    pub fn of(rules: Rules<Origin>) -> Self {
+        Self { rules, covers_new: true, stays_at_top: false }
     }
 }
 
 impl Visit {
     fn new(cursors: Vec<Cursor>, through: Option<PathBuf>) -> Self {
-        Self { cursors, inode: 0, through, has_link: false }
+        Self { cursors, inode: 0, through, has_link: false, ignores: Ignores::default() }
     }
 
     fn is_same_way(&self, other: &Self) -> bool {
@@ -119,12 +133,13 @@ impl PatternWalk {
 
         let mut walker = Walker::new(&lists, &mut visited, None);
         walker.enter(CWD, root, root, start, 0);
-        let Walker { mut findings, subdirectories, .. } = walker;
+        let Walker { mut findings, subdirectories, repositories, .. } = walker;
         match findings.failure.take() {
             Some(error) => Err(error),
-            None => {
-                Ok((Self { root: root.into(), lists, subdirectories, visited, began }, findings))
-            }
+            None => Ok((
+                Self { root: root.into(), lists, subdirectories, repositories, visited, began },
+                findings,
+            )),
         }
     }
 
@@ -137,6 +152,9 @@ impl PatternWalk {
     pub fn concerns(&self, directory: &Path, name: &OsStr, is_dir: bool) -> bool {
         // A link matches wherever a file does.
         let kind = if is_dir { FileKind::Directory } else { FileKind::Link };
+        if is_mark_of_repository(name.as_bytes()) && !self.visits(directory).is_empty() {
+            return true;
+        }
         for visit in self.visits(directory) {
             for (list, cursor) in visit.live(&self.lists) {
                 let step = list.rules.step(cursor, name.as_bytes(), kind);
@@ -156,14 +174,15 @@ impl PatternWalk {
         for visit in visits {
             walker.enter(CWD, directory, directory, visit, 0);
         }
+        self.repositories.append(&mut walker.repositories);
         walker.findings
     }
 
-    /// The directories that may have gained a protected entry since the walk, parents first.
+    /// The directories that may have gained a guarded entry since the walk, parents first.
     pub fn changed(&self) -> Vec<PathBuf> {
         let is_protected = |visit: &Visit| {
             let mut lists = visit.live(&self.lists);
-            lists.any(|(list, _)| list.covers_new && list.rules.kind == GuardKind::Protect)
+            lists.any(|(list, _)| list.covers_new && list.rules.kind != GuardKind::Hide)
         };
         let is_same = |path: &Path, visit: &Visit| {
             let is_untouched =
@@ -193,6 +212,7 @@ struct Walker<'a> {
     reopen: Option<Reopen<'a>>,
     findings: Findings,
     subdirectories: Option<Vec<PathBuf>>,
+    repositories: BTreeSet<PathBuf>,
     buffer: Box<[MaybeUninit<u8>]>,
 }
 
@@ -205,7 +225,15 @@ impl<'a> Walker<'a> {
         reopen: Option<Reopen<'a>>,
     ) -> Self {
         let buffer = Box::new_uninit_slice(32 << 10);
-        Self { lists, visited, reopen, findings: Findings::default(), subdirectories: None, buffer }
+        Self {
+            lists,
+            visited,
+            reopen,
+            findings: Findings::default(),
+            subdirectories: None,
+            repositories: BTreeSet::new(),
+            buffer,
+        }
     }
 
     /// Applies the patterns in the directory `path`, which is `name` from `parent`.
@@ -220,6 +248,11 @@ impl<'a> Walker<'a> {
         if visit.live(self.lists).next().is_none() {
             return;
         }
+        let is_usual = visit.live(self.lists).all(|(list, _)| list.rules.skips_ignored);
+        if depth >= MAX_DEPTH && is_usual {
+            // Otherwise a command could stop every later run by leaving a deep tree.
+            return self.guard_whole(path, visit);
+        }
         if depth >= MAX_DEPTH {
             return self.fail(path, Errno::NAMETOOLONG);
         }
@@ -229,6 +262,8 @@ impl<'a> Walker<'a> {
             Ok(found) => found,
             // It is gone, or is no directory any more.
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
+            // Another user's, as a container leaves them. The command cannot open that up.
+            Err(Errno::ACCESS) if is_usual && !is_ours(path) => return,
             Err(Errno::ACCESS) => return self.guard_whole(path, visit),
             Err(error) => return self.fail(path, error),
         };
@@ -237,9 +272,21 @@ impl<'a> Walker<'a> {
             self.subdirectories =
                 Some(directories.map(|(name, _)| path.join(OsStr::from_bytes(name))).collect());
         }
+        let above = visit.ignores.clone();
+        if visit.live(self.lists).any(|(list, _)| list.rules.skips_ignored) {
+            if entries.iter().any(|(name, _)| is_mark_of_repository(name)) {
+                self.repositories.insert(path.into());
+            }
+            if entries.iter().any(|(name, _)| name == IGNORE_FILE.as_bytes())
+                && let Ok(text) = read_text(&path.join(IGNORE_FILE), MAX_SETTINGS)
+            {
+                visit.ignores.add(&text);
+            }
+        }
         for entry in entries {
             self.apply(&directory, path, entry, &mut visit, depth);
         }
+        visit.ignores = above;
         // With no inode on record, the directory counts as changed.
         visit.inode = fs::fstat(&directory).map_or(0, |stat| stat.st_ino);
         let visits = self.visited.entry(path.into()).or_insert_with(|| Vec::with_capacity(1));
@@ -268,7 +315,8 @@ impl<'a> Walker<'a> {
                     matches!(list.rules.step(cursor, name, FileKind::File), Step::Free)
                 };
                 let is_free_file = kind == FileType::RegularFile && live.iter().all(is_free);
-                if !is_free_file && !matches!(name, b"." | b"..") {
+                let is_telling = name == IGNORE_FILE.as_bytes() || is_mark_of_repository(name);
+                if (is_telling || !is_free_file) && !matches!(name, b"." | b"..") {
                     candidates.push((name.to_vec(), kind));
                 }
             }
@@ -313,6 +361,12 @@ impl<'a> Walker<'a> {
         for (index, list) in self.lists.iter().enumerate() {
             match list.rules.step(&visit.cursors[index], &name, kind) {
                 Step::Free => {}
+                Step::Onward(cursor) if list.rules.skips_ignored && !is_link => {
+                    let is_skipped = list.stays_at_top || NEVER_SEARCHED.contains(&&*name);
+                    if !is_skipped && let Some(ignores) = visit.ignores.enter(&name) {
+                        (below.cursors[index], below.ignores) = (cursor, ignores);
+                    }
+                }
                 Step::Onward(cursor) => below.cursors[index] = cursor,
                 Step::Guarded(guard) => {
                     let (path, through, covers_new) =
@@ -386,7 +440,7 @@ impl<'a> Walker<'a> {
             _ => "anchor the patterns with a leading `/`",
         };
         self.findings.failure.get_or_insert(Error::new(format!(
-            "cannot search {} for protected and hidden files: {}; {advice}",
+            "cannot search {} for guarded files: {}; {advice}",
             plain_path(directory),
             io::Error::from(error),
         )));
@@ -401,4 +455,12 @@ impl<'a> Walker<'a> {
     fn has_reopened(&self, directory: &Path) -> bool {
         self.reopen.is_some_and(|reopen| reopen(directory))
     }
+}
+
+fn is_mark_of_repository(name: &[u8]) -> bool {
+    matches!(name, b".git" | b"HEAD")
+}
+
+fn is_ours(path: &Path) -> bool {
+    path.symlink_metadata().map_or(true, |it| it.uid() == rustix::process::geteuid().as_raw())
 }

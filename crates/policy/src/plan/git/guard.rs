@@ -1,25 +1,51 @@
 //! Keeps the command from planting programs that git would later run outside the sandbox.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use sandbox_guard::pattern::Patterns;
-use sandbox_log::text::plain_path;
 
-use super::config::Config;
-use super::inspect::{closed_by_owner, entry, existing, subdirectories};
-use super::repository::{Repository, is_bare, named_in, work_tree};
+use super::index::{Index, SUBMODULE};
+use super::inspect::{closed_by_owner, entry, existing, read_if_present, subdirectories};
+use super::repository::{Repository, git_directories, is_bare, named_in, work_tree};
+use crate::plan::planner::MAX_SETTINGS;
 use crate::plan::walk::PatternList;
-use crate::plan::{Guard, GuardKind, Planner};
+use crate::plan::{Guard, GuardKind, Planner, Purpose};
 use crate::{Error, Git};
 
-/// The entries of a git directory that name programs, or other directories that can.
-const CONTROL: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
-/// The same for a linked worktree's directory, and its proof of which work tree it belongs to.
-const WORKTREE_CONTROL: [&str; 3] = ["config.worktree", "commondir", "gitdir"];
+/// The entries of a git directory that name programs.
+const HELD: [&str; 3] = ["config", "config.worktree", "hooks"];
+/// Those that lead to another configuration, or define a remote in an old way.
+const PROTECTED: [&str; 3] = ["commondir", "remotes", "branches"];
+/// For a linked worktree's directory: its way to the main one, and to its work tree.
+const WORKTREE_PROTECTED: [&str; 2] = ["commondir", "gitdir"];
 /// How deep submodules are followed. Below that, their directory is protected whole.
 const MAX_DEPTH: usize = 32;
-const MAX_INCLUDES: usize = 256;
+
+/// The repositories that exist when a run starts.
+#[derive(Debug, Clone, Default)]
+pub struct Repositories {
+    /// The git directories whose control files have covers.
+    pub covered: BTreeSet<PathBuf>,
+    /// Their work trees, each with its git directory.
+    pub work_trees: BTreeMap<PathBuf, PathBuf>,
+    /// Where their indexes have a submodule, checked out or not.
+    pub gitlinks: BTreeSet<PathBuf>,
+    /// The text of the configuration files of those that lie too deep for a cover.
+    pub uncovered: BTreeMap<PathBuf, String>,
+    /// The held files that are merged setting by setting.
+    pub configs: BTreeSet<PathBuf>,
+}
+
+/// Patterns from one root.
+#[derive(Default)]
+struct Control {
+    held: Vec<String>,
+    protected: Vec<String>,
+    /// Only for the judge. A run may add to these, and what it adds is checked.
+    checked: Vec<String>,
+}
 
 impl Planner {
     /// Guards `own`, the workspace's repository, and those at or just below each writable grant.
@@ -29,7 +55,8 @@ impl Planner {
             self.guard_repository(own)?;
             if own.top != workspace {
                 // Git would take a new repository here for the user's.
-                self.protect(&workspace, vec!["/.git".into(), "/HEAD".into()])?;
+                let protected = vec!["/.git".into(), "/HEAD".into()];
+                self.guard_control(&workspace, Control { protected, ..Control::default() })?;
             }
         }
         let is_own = |path: &Path| own.is_some_and(|own| path == own.top || path == own.common);
@@ -52,12 +79,59 @@ impl Planner {
                 self.guard_if_repository(&directory)?;
             }
         }
+        self.guard_gitlinks()?;
+        self.note_uncovered();
         Ok(())
+    }
+
+    /// `git status` enters these, however deep they lie.
+    fn guard_gitlinks(&mut self) -> Result<(), Error> {
+        let mut done = BTreeSet::new();
+        while self.purpose == Purpose::Run
+            && let Some((top, git_dir)) =
+                self.repositories.work_trees.iter().find(|(top, _)| !done.contains(*top))
+        {
+            let index =
+                Index { file: git_dir.join("index"), top: top.clone(), lists_closed_files: false };
+            let other;
+            let files = if *top == self.workspace.root {
+                self.staged_files()
+            } else {
+                other = if self.lets_write(top) { index.entries() } else { None };
+                other.as_deref().unwrap_or_default()
+            };
+            let gitlinks = files.iter().filter(|file| file.mode == SUBMODULE);
+            for path in Vec::from_iter(gitlinks.map(|file| index.top.join(&file.path))) {
+                if self.lets_write(&path) && existing(&path)?.as_ref() == Some(&path) {
+                    self.guard_if_repository(&path)?;
+                }
+                self.repositories.gitlinks.insert(path);
+            }
+            done.insert(index.top);
+        }
+        Ok(())
+    }
+
+    /// A cover would keep these from being removed, so what changes in them is taken back instead.
+    fn note_uncovered(&mut self) {
+        let found = self.walks.iter().flat_map(|walk| &walk.repositories);
+        for git_dir in Vec::from_iter(found.flat_map(|directory| git_directories(directory))) {
+            if !self.repositories.covered.contains(&git_dir) {
+                for file in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
+                    // What cannot be read now counts as new if it changes.
+                    if let Ok(text) = read_if_present(&file, MAX_SETTINGS) {
+                        self.repositories.uncovered.insert(file, text);
+                    }
+                }
+            }
+        }
     }
 
     fn guard_if_repository(&mut self, directory: &Path) -> Result<(), Error> {
         let dot_git = directory.join(".git");
-        if self.covers().contains_key(&dot_git) {
+        if self.covers().contains_key(&dot_git)
+            || self.repositories.work_trees.contains_key(directory)
+        {
             return Ok(());
         }
         let found = match dot_git.symlink_metadata() {
@@ -65,7 +139,7 @@ impl Planner {
             // An earlier run may have closed a repository, for this one to open it again.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 return match closed_by_owner(&dot_git) {
-                    Some(closed) => self.guard_path(&closed, self.git_guard()),
+                    Some(closed) => self.guard_path(&closed, self.git_guard(GuardKind::Protect)),
                     None => Ok(()),
                 };
             }
@@ -76,7 +150,7 @@ impl Planner {
             Some(found) => match Repository::with_entry(directory, &found)? {
                 Some(repository) => self.guard_repository(&repository),
                 // A pointer that leads nowhere must not be made to lead somewhere.
-                None => self.protect_if_present(&dot_git),
+                None => self.guard_pointer(&dot_git),
             },
             None if is_bare(directory)? => self.guard_bare(directory),
             None => Ok(()),
@@ -84,142 +158,159 @@ impl Planner {
     }
 
     fn guard_bare(&mut self, git_dir: &Path) -> Result<(), Error> {
-        let config = Config::read(&git_dir.join("config"))?;
-        let patterns = self.control_patterns(git_dir, git_dir, &config, 0)?;
-        self.protect(git_dir, patterns)
+        if self.repositories.covered.contains(git_dir) {
+            return Ok(());
+        }
+        let mut control = Control::default();
+        self.add_control(&mut control, git_dir, git_dir, None, 0)?;
+        self.guard_control(git_dir, control)
     }
 
     fn guard_repository(&mut self, repository: &Repository) -> Result<(), Error> {
-        let Repository { top, common, config, .. } = repository;
+        let Repository { top, git_dir, common, .. } = repository;
         if let Some(error) = &repository.config_error {
             return Err(error.clone());
         }
         // With the repository damaged, git would take a `HEAD` at the top for the sign of a bare one.
-        let mut at_top = vec![String::from("/HEAD")];
+        let mut control = Control { protected: vec!["/HEAD".into()], ..Control::default() };
         if *common == top.join(".git") {
-            at_top.extend(self.control_patterns(top, common, config, 0)?);
+            self.add_control(&mut control, top, common, Some(top), 0)?;
         } else {
-            at_top.push("/.git".into());
+            self.guard_pointer(&top.join(".git"))?;
             if self.is_changeable(common) && (repository.is_confirmed || is_bare(common)?) {
                 self.guard_bare(common)?;
             }
+            let mut hooks = self.guard_config(&common.join("config"))?;
+            hooks.extend(self.guard_config(&git_dir.join("config.worktree"))?);
+            self.hold_hooks_paths(top, &hooks)?;
+            self.repositories.work_trees.insert(top.clone(), git_dir.clone());
         }
-        self.protect_hooks_path(top, config)?;
-        self.protect(top, at_top)
+        self.guard_control(top, control)
     }
 
-    /// Patterns from `root` for what must not change in `git_dir`. What lies elsewhere is guarded at once.
-    fn control_patterns(
+    /// Adds patterns from `root` for the control files of `git_dir`. What lies elsewhere is guarded at once.
+    fn add_control(
         &mut self,
+        control: &mut Control,
         root: &Path,
         git_dir: &Path,
-        config: &Config,
+        top: Option<&Path>,
         depth: usize,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<(), Error> {
         if *self.workspace.git == Git::ReadOnly {
-            self.guard_path(git_dir, self.git_guard())?;
+            self.guard_path(git_dir, self.git_guard(GuardKind::Protect))?;
         }
-        let mut patterns = CONTROL.map(|name| pattern(root, &git_dir.join(name))).to_vec();
-        self.protect_includes(git_dir, config, &mut Vec::new())?;
+        self.repositories.covered.insert(git_dir.into());
+        control.held.extend(HELD.map(|name| pattern(root, &git_dir.join(name))));
+        for name in PROTECTED {
+            // Git makes the directory `branches` itself, and leaves it empty.
+            let inside = if name == "commondir" { "" } else { "/*" };
+            control.protected.push(pattern(root, &git_dir.join(name)) + inside);
+        }
+        self.hold_linked_hooks(&git_dir.join("hooks"))?;
+        if self.purpose == Purpose::Run && self.lets_write(git_dir) {
+            self.holds.mount_points.push(git_dir.join("hooks"));
+        }
+        let shared = self.guard_config(&git_dir.join("config"))?;
+        let own = self.guard_config(&git_dir.join("config.worktree"))?;
+        self.hold_hooks_paths(top.unwrap_or(git_dir), &[&shared[..], &own].concat())?;
+        if let Some(top) = top {
+            self.repositories.work_trees.insert(top.into(), git_dir.into());
+        }
+
         for worktree in subdirectories(&git_dir.join("worktrees"))? {
-            patterns.extend(WORKTREE_CONTROL.map(|name| pattern(root, &worktree.join(name))));
+            self.repositories.covered.insert(worktree.clone());
+            control
+                .protected
+                .extend(WORKTREE_PROTECTED.map(|name| pattern(root, &worktree.join(name))));
+            control.held.push(pattern(root, &worktree.join("config.worktree")));
+            let own = self.guard_config(&worktree.join("config.worktree"))?;
             match named_in(&worktree.join("gitdir"), "")?.filter(|it| it.ends_with(".git")) {
-                Some(pointer) if self.shows(&pointer) => self.protect_if_present(&pointer)?,
+                Some(pointer) if self.shows(&pointer) => {
+                    let top = pointer.with_file_name("").components().collect::<PathBuf>();
+                    self.guard_pointer(&pointer)?;
+                    self.hold_hooks_paths(&top, &[&shared[..], &own].concat())?;
+                    self.repositories.work_trees.insert(top, worktree.clone());
+                }
                 // Git would prune a worktree of which it finds no trace.
                 Some(pointer) => drop(self.links.insert(pointer, "outside-the-sandbox".into())),
                 None => {}
             }
             if entry(&worktree.join("modules"))?.is_some() {
-                patterns.extend(self.module_patterns(root, &worktree.join("modules"), depth)?);
+                self.add_modules(control, root, &worktree.join("modules"), depth)?;
             }
         }
-        patterns.extend(self.module_patterns(root, &git_dir.join("modules"), depth)?);
-        Ok(patterns)
+        self.add_modules(control, root, &git_dir.join("modules"), depth)
     }
 
-    /// Git adopts whatever it finds in a submodule's place, so nothing new may appear in `directory`.
-    fn module_patterns(
+    /// Git adopts whatever it finds in a submodule's place, so what is new in `directory` matters.
+    fn add_modules(
         &mut self,
+        control: &mut Control,
         root: &Path,
         directory: &Path,
         depth: usize,
-    ) -> Result<Vec<String>, Error> {
-        let modules = if depth < MAX_DEPTH { subdirectories(directory)? } else { Vec::new() };
-        if modules.is_empty() {
-            return Ok(vec![pattern(root, directory)]);
-        }
-        let mut patterns = vec![pattern(root, directory) + "/*"];
-        for module in modules {
-            patterns.push(format!("!{}", pattern(root, &module)));
-            if entry(&module.join("config"))?.is_none_or(|config| config.is_dir()) {
-                // A part of a name with slashes.
-                patterns.extend(self.module_patterns(root, &module, depth + 1)?);
-                continue;
-            }
-            let config = Config::read(&module.join("config"))?;
-            patterns.extend(self.control_patterns(root, &module, &config, depth + 1)?);
-            if let Some(top) = work_tree(&module, &config)? {
-                self.protect_if_present(&top.join(".git"))?;
-                self.protect_hooks_path(&top, &config)?;
-            }
-        }
-        Ok(patterns)
-    }
-
-    /// `seen` holds the files that have been followed, since includes can form a cycle.
-    fn protect_includes(
-        &mut self,
-        from: &Path,
-        config: &Config,
-        seen: &mut Vec<PathBuf>,
     ) -> Result<(), Error> {
-        for setting in config.0.iter().filter(|setting| setting.is_include()) {
-            let file = self.configured_path(from, &setting.value);
-            self.guard_path(&file, self.git_guard())?;
-            let Some(real) = existing(&file)?.filter(|real| !seen.contains(real)) else { continue };
-            if seen.len() == MAX_INCLUDES {
-                let from = plain_path(from);
-                return Err(Error::new(format!(
-                    "git's configuration in {from} includes over {MAX_INCLUDES} files; merge some"
-                )));
-            }
-            seen.push(real);
-            self.protect_includes(&file.with_file_name(""), &Config::read(&file)?, seen)?;
-        }
-        Ok(())
-    }
-
-    fn protect_hooks_path(&mut self, top: &Path, config: &Config) -> Result<(), Error> {
-        let Some(hooks) = config.get("core", "hookspath") else { return Ok(()) };
-        let hooks = self.configured_path(top, hooks);
-        if self.workspace.root.starts_with(&hooks) {
-            let hooks = plain_path(hooks);
-            self.warnings
-                .push(format!("git takes its hooks from {hooks}, so they are not protected"));
+        if depth >= MAX_DEPTH {
+            control.protected.push(pattern(root, directory));
             return Ok(());
         }
-        self.guard_path(&hooks, self.git_guard())
-    }
-
-    fn protect_if_present(&mut self, path: &Path) -> Result<(), Error> {
-        if entry(path)?.is_some_and(|entry| !entry.is_dir()) {
-            self.guard_path(path, self.git_guard())?;
+        let modules = subdirectories(directory)?;
+        control.checked.push(pattern(root, directory) + if modules.is_empty() { "" } else { "/*" });
+        for module in modules {
+            control.checked.push(format!("!{}", pattern(root, &module)));
+            if entry(&module.join("config"))?.is_none_or(|config| config.is_dir()) {
+                // A part of a name with slashes.
+                self.add_modules(control, root, &module, depth + 1)?;
+                continue;
+            }
+            let top = work_tree(&module)?;
+            self.add_control(control, root, &module, top.as_deref(), depth + 1)?;
+            if let Some(top) = top {
+                self.guard_pointer(&top.join(".git"))?;
+            }
         }
         Ok(())
     }
 
-    fn protect(&mut self, root: &Path, patterns: Vec<String>) -> Result<(), Error> {
-        let origin = &self.workspace.git.origin;
-        let patterns: Vec<_> = patterns.into_iter().map(|text| origin.with(text)).collect();
-        self.guard_matches(root, vec![PatternList::new(root, GuardKind::Protect, &patterns)?])
+    /// A `.git` that is a file or a link. `git submodule update` writes the file again as it is.
+    fn guard_pointer(&mut self, path: &Path) -> Result<(), Error> {
+        match entry(path)? {
+            Some(found) if found.is_file() => {
+                self.guard_path(path, self.git_guard(GuardKind::Hold))
+            }
+            Some(found) if !found.is_dir() => {
+                self.guard_existing(path.into(), self.git_guard(GuardKind::Protect));
+                Ok(())
+            }
+            _ => Ok(()),
+        }
     }
 
-    fn git_guard(&self) -> Guard {
-        Guard { kind: GuardKind::Protect, origin: self.workspace.git.origin.clone() }
+    fn guard_control(&mut self, root: &Path, control: Control) -> Result<(), Error> {
+        let origin = self.workspace.git.origin.clone();
+        let list = |kind, patterns: Vec<String>| {
+            let patterns = Vec::from_iter(patterns.into_iter().map(|text| origin.with(text)));
+            PatternList::new(root, kind, &patterns)
+        };
+        let mut lists = vec![
+            list(GuardKind::Protect, control.protected)?,
+            list(GuardKind::Hold, control.held)?,
+        ];
+        if self.purpose == Purpose::Run {
+            self.guards.add_rules(list(GuardKind::Hold, control.checked)?.rules);
+        } else {
+            lists.push(list(GuardKind::Protect, control.checked)?);
+        }
+        self.guard_matches(root, lists)
+    }
+
+    pub(super) fn git_guard(&self, kind: GuardKind) -> Guard {
+        Guard { kind, origin: self.workspace.git.origin.clone() }
     }
 
     /// Whether the command can change `path`, by itself or through the RPC.
-    fn is_changeable(&self, path: &Path) -> bool {
+    pub(super) fn is_changeable(&self, path: &Path) -> bool {
         self.lets_write(path) || path.starts_with(&self.workspace.root)
     }
 }

@@ -1,10 +1,13 @@
 //! The command's `~/.gitconfig`: the user's name, ignore rules and habits, and nothing that could
 //! hold a secret or needs a program or key from outside.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::attributes::FILTERS;
 use super::config::{Config, Setting};
 use crate::dirs;
+use crate::lower::OWN_DIRECTORY;
 use crate::plan::Planner;
 
 /// Sections with the keys that are passed on; none listed means all.
@@ -36,48 +39,88 @@ const PASSED: [(&str, &[&str]); 22] = [
 const COPIES: &str = ".gitconfig.d";
 const MAX_FILES: usize = 64;
 
-/// Adds the files to `plan`, with `settings` after the user's and `ignored` after their ignore rules.
-pub fn provide(plan: &mut Planner, settings: &[(&str, &str, &str)], ignored: &str) {
-    let path = plan.home.join(".gitconfig");
-    if plan.shows(&path) {
-        return provide_by_variables(plan, settings);
-    }
-    let xdg = dirs::config().unwrap_or_default().join("git");
-    let files = match std::env::var_os("GIT_CONFIG_GLOBAL") {
-        Some(file) => vec![file.into()],
-        None => vec![xdg.join("config"), path.clone()],
-    };
-    let mut copier = Copier { plan, ignored, opened: 0 };
-    let mut text = String::new();
-    for (key, name) in [("excludesfile", "ignore"), ("attributesfile", "attributes")] {
-        let default = setting("core", key, &xdg.join(name).to_string_lossy());
-        text.extend(copier.rules(default, Path::new("/")).map(|setting| setting.to_string()));
-    }
-    text.extend(files.iter().map(|file| copier.filtered(file)));
-    text.extend(
-        settings.iter().map(|(section, key, value)| setting(section, key, value).to_string()),
-    );
-    if !text.is_empty() {
-        plan.files.insert(path, text.into());
-    }
+/// What we add to the user's settings, ignore rules and attributes.
+#[derive(Default)]
+pub struct Additions {
+    pub settings: Vec<(&'static str, &'static str, &'static str)>,
+    pub ignored: String,
+    pub attributes: String,
 }
 
-/// The user has granted their own file, which stays as it is.
-fn provide_by_variables(plan: &mut Planner, settings: &[(&str, &str, &str)]) {
-    if settings.is_empty() || plan.env.contains_key(std::ffi::OsStr::new("GIT_CONFIG_COUNT")) {
-        return;
+/// The user's configuration, as far as it is passed on.
+#[derive(Default)]
+pub struct Users {
+    text: String,
+    /// The copies that it names, with the key that names each.
+    files: Vec<(String, PathBuf, String)>,
+    /// Theirs and the system's. A relative one lies in each repository's work tree.
+    pub hooks_paths: Vec<String>,
+}
+
+impl Users {
+    pub fn read(plan: &Planner) -> Self {
+        let xdg = dirs::config().unwrap_or_default().join("git");
+        let files = match std::env::var_os("GIT_CONFIG_GLOBAL") {
+            Some(file) => vec![file.into()],
+            None => vec![xdg.join("config"), plan.home.join(".gitconfig")],
+        };
+        let mut copier = Copier { plan, users: Self::default(), opened: 0 };
+        // The command reads the system's file itself.
+        copier.filtered(Path::new("/etc/gitconfig"));
+        copier.users.files.clear();
+        let mut text = String::new();
+        for (key, name) in [("excludesfile", "ignore"), ("attributesfile", "attributes")] {
+            let default = setting("core", key, &xdg.join(name).to_string_lossy());
+            text += &copier.rules(default, Path::new("/")).to_string();
+        }
+        text.extend(files.iter().map(|file| copier.filtered(file)));
+        Self { text, ..copier.users }
     }
-    plan.env.insert("GIT_CONFIG_COUNT".into(), settings.len().to_string().into());
-    for (index, (section, key, value)) in settings.iter().enumerate() {
-        plan.env
-            .insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{key}").into());
-        plan.env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
+
+    /// Adds the files to `plan`, with `ours` after the user's.
+    pub fn provide(mut self, plan: &mut Planner, ours: &Additions) {
+        let settings = Vec::from_iter(ours.settings.iter().map(|it| setting(it.0, it.1, it.2)));
+        for (key, _, text) in &mut self.files {
+            match &**key {
+                "excludesfile" => *text = format!("{text}\n{}", ours.ignored),
+                "attributesfile" => *text = format!("{text}\n{}", ours.attributes),
+                _ => {}
+            }
+        }
+        let path = plan.home.join(".gitconfig");
+        if !plan.shows(&path) {
+            self.text.extend(settings.iter().map(Setting::to_string));
+            plan.files.insert(path, self.text.into());
+            plan.files.extend(self.files.into_iter().map(|(_, path, text)| (path, text.into())));
+            return;
+        }
+        // The user has granted their own file, which stays as it is.
+        let mut rules = String::from("[core]\n");
+        for key in ["excludesfile", "attributesfile"] {
+            if let Some((.., text)) = self.files.iter().rfind(|(named_by, ..)| named_by == key) {
+                let copy = format!("{OWN_DIRECTORY}/{key}");
+                rules += &format!("\t{key} = {copy}\n");
+                plan.mounted_files.insert(copy.into(), text.clone().into());
+            }
+        }
+        plan.mounted_files.entry(FILTERS.into()).or_default().extend(rules.into_bytes());
+        let count = plan.env.get(OsStr::new("GIT_CONFIG_COUNT"));
+        let mut count: usize = count.and_then(|it| it.to_str()?.parse().ok()).unwrap_or(0);
+        for Setting { section, key, value, .. } in settings {
+            plan.env.insert(
+                format!("GIT_CONFIG_KEY_{count}").into(),
+                format!("{section}.{key}").into(),
+            );
+            plan.env.insert(format!("GIT_CONFIG_VALUE_{count}").into(), value.into());
+            count += 1;
+        }
+        plan.env.insert("GIT_CONFIG_COUNT".into(), count.to_string().into());
     }
 }
 
 struct Copier<'a> {
-    plan: &'a mut Planner,
-    ignored: &'a str,
+    plan: &'a Planner,
+    users: Users,
     opened: usize,
 }
 
@@ -88,7 +131,11 @@ impl Copier<'_> {
         let passed = settings.filter_map(|setting| match setting {
             _ if setting.is_include() => self.include(setting, directory),
             _ if setting.is("core", "excludesfile") || setting.is("core", "attributesfile") => {
-                self.rules(setting, &self.plan.workspace.root.clone())
+                Some(self.rules(setting, &self.plan.workspace.root))
+            }
+            _ if setting.is("core", "hookspath") => {
+                self.users.hooks_paths.push(setting.value);
+                None
             }
             _ if is_passed(&setting) => Some(setting),
             _ => None,
@@ -106,26 +153,19 @@ impl Copier<'_> {
             setting.subsection = Some(format!("{kind}:{}/{rest}", start.display()));
         }
         let text = self.filtered(&self.plan.configured_path(directory, &setting.value));
-        self.keep(setting, text)
+        if text.is_empty() { None } else { Some(self.keep(setting, text)) }
     }
 
-    fn rules(&mut self, setting: Setting, directory: &Path) -> Option<Setting> {
-        let mut text = self.read(&self.plan.configured_path(directory, &setting.value));
-        if setting.key == "excludesfile" && !self.ignored.is_empty() {
-            text = format!("{text}\n{}", self.ignored);
-        }
+    fn rules(&mut self, setting: Setting, directory: &Path) -> Setting {
+        let text = self.read(&self.plan.configured_path(directory, &setting.value));
         self.keep(setting, text)
     }
 
     /// Gives the command a file with `text`, and makes `setting` name it.
-    fn keep(&mut self, setting: Setting, text: String) -> Option<Setting> {
-        if text.is_empty() {
-            return None;
-        }
-        let name = format!("{COPIES}/{}", self.plan.files.len());
-        let path = self.plan.home.join(&name);
-        self.plan.files.insert(path, text.into());
-        Some(Setting { value: format!("~/{name}"), ..setting })
+    fn keep(&mut self, setting: Setting, text: String) -> Setting {
+        let name = format!("{COPIES}/{}", self.users.files.len());
+        self.users.files.push((setting.key.clone(), self.plan.home.join(&name), text));
+        Setting { value: format!("~/{name}"), ..setting }
     }
 
     fn read(&mut self, file: &Path) -> String {
@@ -137,7 +177,7 @@ impl Copier<'_> {
     }
 }
 
-fn is_passed(Setting { section, subsection, key, value }: &Setting) -> bool {
+fn is_passed(Setting { section, subsection, key, value, .. }: &Setting) -> bool {
     match (&**section, subsection.as_deref()) {
         // Without it, large files would be committed whole.
         ("filter", Some("lfs")) => true,
@@ -151,7 +191,13 @@ fn is_passed(Setting { section, subsection, key, value }: &Setting) -> bool {
 }
 
 fn setting(section: &str, key: &str, value: &str) -> Setting {
-    Setting { section: section.into(), subsection: None, key: key.into(), value: value.into() }
+    Setting {
+        section: section.into(),
+        subsection: None,
+        key: key.into(),
+        value: value.into(),
+        span: 0..0,
+    }
 }
 
 impl Planner {

@@ -33,12 +33,16 @@ pub fn read_if_present(path: &Path, limit: u64) -> Result<String, Error> {
 }
 
 pub fn subdirectories(directory: &Path) -> Result<Vec<PathBuf>, Error> {
+    entries(directory, fs::FileType::is_dir)
+}
+
+pub fn entries(directory: &Path, wanted: fn(&fs::FileType) -> bool) -> Result<Vec<PathBuf>, Error> {
     let list = || {
         let mut found = Vec::new();
         for entry in fs::read_dir(directory)? {
             let entry = entry?;
             match entry.file_type() {
-                Ok(kind) if kind.is_dir() => found.push(entry.path()),
+                Ok(kind) if wanted(&kind) => found.push(entry.path()),
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
             }

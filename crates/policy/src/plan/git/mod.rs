@@ -1,20 +1,27 @@
 //! Makes git work in the sandbox, for a workspace that is a whole work tree.
 
-mod config;
+mod attributes;
+pub mod config;
 mod guard;
+pub mod harmless;
+pub mod history;
 mod identity;
 pub mod index;
 mod inspect;
+mod named;
 mod repository;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 
+pub use self::guard::Repositories;
 pub use self::index::Index;
+use self::index::Tracked;
 pub(super) use self::repository::Repository;
-use super::{Access, Grant, GuardKind, Planner};
+pub use self::repository::git_directories;
+use super::{Access, Grant, Plan, Planner, Purpose};
 use crate::{Error, Git, WorkspaceAccess};
 
 /// Covers have the size and time of their files, but not the inode.
@@ -23,9 +30,23 @@ const FOR_CLOSED_FILES: [(&str, &str, &str); 3] = [
     ("core", "trustctime", "false"),
     ("add", "ignoreerrors", "true"),
 ];
-/// A branch's upstream is recorded in the protected configuration.
-const WITHOUT_UPSTREAMS: [(&str, &str, &str); 2] =
-    [("branch", "autosetupmerge", "false"), ("push", "default", "current")];
+/// In the background it would be killed when the run ends, and leave its locks behind.
+const UPKEEP_IN_FOREGROUND: [(&str, &str, &str); 2] =
+    [("gc", "autodetach", "false"), ("maintenance", "autodetach", "false")];
+
+impl Plan {
+    /// The index's entries, as they were when first asked for.
+    pub fn staged_files(&self) -> &[Tracked] {
+        let read = || self.index.as_ref().and_then(Index::entries).unwrap_or_default();
+        self.staged.get_or_init(read)
+    }
+
+    /// The entry among [`Self::staged_files`] for the absolute `path`.
+    pub fn staged(&self, path: &Path) -> Option<&Tracked> {
+        let name = path.strip_prefix(&self.index.as_ref()?.top).ok()?.as_os_str();
+        self.staged_files().iter().find(|file| file.path.as_os_str() == name)
+    }
+}
 
 impl Planner {
     /// Finds the workspace's repository, and grants its git directory if that lies outside.
@@ -67,35 +88,48 @@ impl Planner {
 
     /// Guards the repositories and configures git.
     pub(super) fn prepare_git(&mut self, own: Option<Repository>) -> Result<(), Error> {
+        let users = identity::Users::read(self);
+        self.users_hooks_paths = users.hooks_paths.clone();
         if *self.workspace.git != Git::ReadWrite {
             self.guard_repositories(own.as_ref())?;
         }
-        let (mut settings, mut ignored) = (Vec::new(), String::new());
-        if let Some(own) = own {
-            ignored = self.closed_to_git(&own.top);
-            if !ignored.is_empty() {
-                settings.extend(FOR_CLOSED_FILES);
-                let is_writable = self.lets_write(&own.git_dir.join("index"));
-                if let Some(index) = &mut self.index {
-                    index.lists_closed_files = is_writable;
-                }
-            }
-            let has_remote = own.config.0.iter().any(|setting| setting.section == "remote");
-            if has_remote && *self.workspace.git == Git::Commit {
-                settings.extend(WITHOUT_UPSTREAMS);
+        let mut ours = identity::Additions::default();
+        ours.settings.extend(UPKEEP_IN_FOREGROUND);
+        if !self.is_for_tool() {
+            // Also for a repository that the command is yet to make.
+            let top = self.workspace.root.clone();
+            ours.attributes = self.filter_guarded_files(&top, own.as_ref().map(|own| &own.config));
+            ours.settings.push(("include", "path", attributes::FILTERS));
+        }
+        let root = self.workspace.root.clone();
+        ours.ignored = self.closed_to_git(&root);
+        let is_hidden = |path: &PathBuf| path.starts_with(&root) && self.hides(path);
+        if let Some(own) = own
+            && self.covers().keys().any(is_hidden)
+        {
+            ours.settings.extend(FOR_CLOSED_FILES);
+            let is_writable = self.lets_write(&own.git_dir.join("index"));
+            if let Some(index) = &mut self.index {
+                index.lists_closed_files = is_writable;
             }
         }
-        identity::provide(self, &settings, &ignored);
+        users.provide(self, &ours);
         Ok(())
     }
 
-    /// Ignore rules for all below `top` that does not open, so that `git add -A` passes it by.
+    /// Ignore rules for what `git add -A` must pass by: files that are not the real ones, and those
+    /// that stay behind when git switches to a commit without them.
     fn closed_to_git(&self, top: &Path) -> String {
-        let mut rules = Vec::new();
-        let hidden = self.covers().iter().filter(|(_, guard)| guard.kind == GuardKind::Hide);
-        rules.extend(
-            hidden.filter_map(|(path, _)| path.strip_prefix(top).ok()).map(Patterns::literal),
-        );
-        rules.iter().map(|rule| rule.replace('\n', "?") + "\n").collect()
+        let mut rules = String::new();
+        for (path, guard) in self.covers() {
+            let Ok(name) = path.strip_prefix(top) else { continue };
+            let can_be_left = || self.purpose == Purpose::Run && self.staged(path).is_some();
+            if guard.kind.conceals()
+                || (!name.starts_with(".git") && path.is_file() && can_be_left())
+            {
+                rules += &(Patterns::literal(name).replace('\n', "?") + "\n");
+            }
+        }
+        rules
     }
 }

@@ -76,23 +76,43 @@ impl Repository {
         } else if main.is_some() {
             named_in(&git_dir.join("gitdir"), "")? == Some(dot_git)
         } else {
-            work_tree(&git_dir, &config)?.as_deref() == Some(top)
+            work_tree(&git_dir).ok().flatten().as_deref() == Some(top)
         };
         Ok(Some(Self { top: top.into(), git_dir, common, config, config_error, is_confirmed }))
     }
 }
 
-/// The work tree that a submodule's git directory names.
-pub fn work_tree(git_dir: &Path, config: &Config) -> Result<Option<PathBuf>, Error> {
-    match config.get("core", "worktree") {
-        Some(path) => existing(&git_dir.join(path)),
-        None => Ok(None),
+/// The work tree that a submodule's git directory names. A sparse checkout moves that setting.
+pub fn work_tree(git_dir: &Path) -> Result<Option<PathBuf>, Error> {
+    for name in ["config.worktree", "config"] {
+        if let Some(path) = Config::read(&git_dir.join(name))?.get("core", "worktree") {
+            return existing(&git_dir.join(path));
+        }
     }
+    Ok(None)
+}
+
+/// The canonical directories from which git, started in `directory`, would take its settings.
+pub fn git_directories(directory: &Path) -> Vec<PathBuf> {
+    let dot_git = directory.join(".git");
+    let named = if dot_git.is_dir() { existing(&dot_git) } else { named_in(&dot_git, "gitdir: ") };
+    let has = |name| directory.join(name).symlink_metadata().is_ok();
+    let mut found = Vec::from_iter(named.ok().flatten());
+    if has("HEAD") && (has("objects") || has("commondir")) {
+        found.extend(existing(directory).ok().flatten());
+    }
+    for git_dir in found.clone() {
+        found.extend(named_in(&git_dir.join("commondir"), "").ok().flatten());
+    }
+    found
 }
 
 /// The existing, canonical path that `file` holds after `prefix`.
 pub fn named_in(file: &Path, prefix: &str) -> Result<Option<PathBuf>, Error> {
-    match read_if_present(file, MAX_SETTINGS)?.strip_prefix(prefix).map(str::trim_end) {
+    match read_if_present(file, MAX_SETTINGS)?
+        .strip_prefix(prefix)
+        .map(|rest| rest.trim_end_matches(['\r', '\n']))
+    {
         None | Some("") => Ok(None),
         Some(path) => existing(&file.with_file_name(path)),
     }

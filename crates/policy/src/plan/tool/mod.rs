@@ -53,14 +53,14 @@ impl Tool<'_> {
 impl Plan {
     pub fn for_tool(policy: &Policy, tool: &Tool) -> Result<Self, Error> {
         let mut planner = Planner::with_grants(policy)?;
+        // Git goes by its index, and would take a hidden file that is not listed for deleted.
+        planner.purpose = Purpose::Tool { trims_listings: !tool.is_git };
         if tool.is_git {
             planner.finish(policy, tool.guards)?;
         } else {
             // The guards on git's files are among the inherited ones.
             planner.add_guards(policy, tool.guards)?;
         }
-        // Git goes by its index, and would take a hidden file that is not listed for deleted.
-        planner.purpose = Purpose::Tool { trims_listings: !tool.is_git };
         planner.launcher = None;
         planner.directory = tool.directory.into();
         planner.narrow_grants();

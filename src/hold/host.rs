@@ -1,0 +1,224 @@
+//! The two places that a held change can go to: the host's tree, and the held review.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::fs;
+use sandbox_policy::Plan;
+use sandbox_policy::plan::git::config::Changes;
+use sandbox_policy::plan::git::git_directories;
+use sandbox_policy::plan::git::history::History;
+use sandbox_policy::plan::git::index::Tracked;
+
+use super::Summary;
+use crate::review::{HeldReview, Kind, Node, Time, Tree, Version};
+
+/// The command can cause any number, and the user reads a few.
+const MAX_FAILURES: usize = 8;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// A path that could not be dealt with, and why.
+pub type Failure = (PathBuf, String);
+
+pub struct Host<'a> {
+    pub plan: &'a Plan,
+    started: Time,
+    /// Locked only while a check uses it.
+    review: Option<HeldReview>,
+    /// Whether a review that is in use may not be waited for until the next check.
+    is_urgent: bool,
+    /// The paths whose place in the review this run has changed.
+    touched: BTreeSet<PathBuf>,
+    blocked: Vec<PathBuf>,
+    histories: BTreeMap<PathBuf, History>,
+    failures: Vec<Failure>,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self {
+            plan,
+            started: file_time(),
+            review: None,
+            is_urgent: false,
+            touched: BTreeSet::new(),
+            blocked: Vec::new(),
+            histories: BTreeMap::new(),
+            failures: Vec::new(),
+        }
+    }
+
+    pub fn is_from_run(&self, node: &Node) -> bool {
+        node.changed >= self.started
+    }
+
+    /// Whether a commit from before the run has `version` at `path`.
+    pub fn was_committed(&mut self, path: &Path, version: &Version) -> bool {
+        let Some((mode, contents)) = version.as_blob() else { return false };
+        self.history(path).is_some_and(|(history, name)| history.had(name, mode, contents))
+    }
+
+    /// The contents of the `staged` regular file at `path`, if they are from such a commit.
+    pub fn committed(&mut self, path: &Path, staged: &Tracked) -> Option<Version> {
+        let (history, name) =
+            self.history(path).filter(|_| staged.mode & libc::S_IFMT == libc::S_IFREG)?;
+        let contents = history.blob(name, staged.mode, &staged.object)?;
+        Some(Version::File { mode: staged.mode & 0o777, contents })
+    }
+
+    pub fn is_at_head(&mut self, path: &Path) -> bool {
+        self.history(path).is_none_or(|(history, name)| history.head_has(name))
+    }
+
+    /// That of the innermost work tree around `path`, and the name that the file has in it.
+    fn history<'b>(&mut self, path: &'b Path) -> Option<(&mut History, &'b Path)> {
+        let work_trees = self.plan.repositories().work_trees.keys().map(PathBuf::as_path);
+        let tops = work_trees.chain([self.plan.workspace().root.as_path()]);
+        let top =
+            tops.filter(|top| path.starts_with(top)).max_by_key(|top| top.as_os_str().len())?;
+        if !self.histories.contains_key(top) {
+            let found = git_directories(top);
+            let since = UNIX_EPOCH + Duration::new(self.started.0 as u64, self.started.1 as u32);
+            self.histories.insert(top.into(), History::open(found.first()?, found.last()?, since));
+        }
+        self.histories.get_mut(top).zip(path.strip_prefix(top).ok())
+    }
+
+    /// Puts `version` in the host's tree.
+    pub fn write(&mut self, path: &Path, version: &Version) -> io::Result<()> {
+        let root = self.root_of(path);
+        let mut names = path.strip_prefix(root).map_err(io::Error::other)?.iter();
+        let name = names.next_back().unwrap_or_default();
+        let mut parent = Tree::open(root)?;
+        for above in names {
+            parent = parent.make(above, 0o777)?;
+        }
+        let is_file = matches!(version, Version::File { .. });
+        if parent.node(name)?.is_some_and(|old| !is_file || old.kind != Kind::File || old.links > 1)
+        {
+            parent.remove(Path::new(name))?;
+        }
+        version.create(&parent, name)
+    }
+
+    pub fn put(&mut self, path: &Path, version: &Version) -> Outcome {
+        let root = self.root_of(path);
+        Ok(self.review(path)?.put(root, path, version)?)
+    }
+
+    /// Moves the host's entry at `path` into the review.
+    pub fn take(&mut self, path: &Path) -> Outcome {
+        let (root, was_urgent) = (self.root_of(path), std::mem::replace(&mut self.is_urgent, true));
+        let taken = self.review(path).and_then(|review| Ok(review.take(root, path)?));
+        self.is_urgent = was_urgent;
+        taken
+    }
+
+    /// Like [`Self::take`], for a protected path.
+    pub fn block(&mut self, path: &Path) -> Outcome {
+        self.take(path)?;
+        self.blocked.push(path.into());
+        Ok(())
+    }
+
+    pub fn forget(&mut self, path: &Path) -> Outcome {
+        let root = self.root_of(path);
+        Ok(self.review(path)?.forget(root, path)?)
+    }
+
+    pub fn has_touched(&self, path: &Path) -> bool {
+        self.touched.contains(path)
+    }
+
+    /// Has `change` alter the settings that wait for the configuration file at `path`.
+    pub fn put_settings(&mut self, path: &Path, change: impl FnOnce(&mut Changes)) -> Outcome {
+        let root = self.root_of(path);
+        let review = self.review(path)?;
+        let mut changes = review.settings(root, path);
+        change(&mut changes);
+        let version = super::config::edited(&Version::at(path)?, &changes)?;
+        Ok(review.put_settings(root, path, changes, &version)?)
+    }
+
+    /// We have changed the host's file at `path` ourselves, which is no conflict.
+    pub fn start_from_now(&mut self, path: &Path) {
+        let result = self.review(path).and_then(|review| Ok(review.start_from_now(path)?));
+        self.note(path, result);
+    }
+
+    pub fn note(&mut self, path: &Path, result: Outcome) {
+        if let Err(error) = result
+            && self.failures.len() < MAX_FAILURES
+        {
+            self.failures.push((path.into(), error.to_string()));
+        }
+    }
+
+    /// Ends a check. The command may have made commits by the next.
+    pub fn release(&mut self) {
+        self.review = None;
+        self.histories.clear();
+    }
+
+    pub fn begin_last_check(&mut self) {
+        self.is_urgent = true;
+        self.failures.clear();
+    }
+
+    pub fn settle(&mut self) -> (Summary, Vec<Failure>) {
+        let mut summary =
+            Summary { blocked: std::mem::take(&mut self.blocked), ..Summary::default() };
+        if let Some(first) = self.touched.first().cloned() {
+            let opened = self.review(&first).map(drop);
+            match opened
+                .and_then(|()| Ok(self.review.take().map(HeldReview::settle).transpose()?))
+            {
+                Ok(Some(Some((id, mut paths)))) => {
+                    paths.retain(|path| self.touched.contains(path));
+                    summary.waiting = Some((id, paths)).filter(|(_, paths)| !paths.is_empty());
+                }
+                settled => self.note(&first, settled.map(drop)),
+            }
+        }
+        (summary, std::mem::take(&mut self.failures))
+    }
+
+    fn review(&mut self, path: &Path) -> Outcome<&mut HeldReview> {
+        let mut review = match self.review.take() {
+            Some(review) => review,
+            None => HeldReview::open(&self.plan.workspace().root, self.started, self.is_urgent)?,
+        };
+        if let Some(log) = self.plan.audit_log() {
+            review.log_to(log);
+        }
+        self.touched.insert(path.into());
+        Ok(self.review.insert(review))
+    }
+
+    /// The granted directory that `path` lies in.
+    fn root_of<'b>(&self, path: &'b Path) -> &'b Path {
+        let mut above = path.ancestors().skip(1);
+        let root =
+            above.find(|it| self.plan.grants().get(*it).is_some_and(|it| it.is_writable_host()));
+        root.or(path.parent()).unwrap_or(path)
+    }
+}
+
+/// Now, by the clock that stamps files. Every later change has a time that is no earlier.
+///
+/// That clock moves in ticks, but newer kernels set it right for a file that has been looked at.
+fn file_time() -> Time {
+    let stamp = || -> io::Result<Time> {
+        let file = fs::memfd_create(c"now", fs::MemfdFlags::CLOEXEC)?;
+        fs::fstat(&file)?;
+        fs::fchmod(&file, fs::Mode::RUSR)?;
+        Ok(Node::from(fs::fstat(&file)?).changed)
+    };
+    stamp().unwrap_or_else(|_| {
+        let tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        (tick.tv_sec, tick.tv_nsec)
+    })
+}

@@ -1,0 +1,237 @@
+//! Repositories whose control files have no cover: those that the command makes, and those deep in the tree.
+//!
+//! Their hooks, and the settings that are not harmless, move to the review. While the command runs,
+//! that is done only where the host's git enters unasked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use sandbox_policy::plan::git::config::Config;
+use sandbox_policy::plan::git::git_directories;
+use sandbox_policy::plan::git::harmless::Verdict;
+use sandbox_policy::plan::git::index::{Index, SUBMODULE};
+
+use super::host::Outcome;
+use super::{Holds, config};
+use crate::review::{Kind, Node, Stamp, Tree, Version};
+
+/// Git looks for no submodule in these parts of a git directory, and they are large.
+const DATA: [&str; 6] = ["objects", "refs", "logs", "lfs", "hooks", "rr-cache"];
+/// The lists of steps of an unfinished rebase or cherry-pick.
+const TO_DO: [&str; 2] = ["rebase-merge/git-rebase-todo", "sequencer/todo"];
+/// Options that an unfinished rebase or merge would go on with. A strategy names a program.
+const STRATEGIES: [&str; 2] = ["rebase-merge/strategy", "rebase-apply/strategy"];
+
+#[derive(Default)]
+pub struct Survey {
+    /// The directories in which the watch has seen a `.git` or a `HEAD`.
+    pub found: BTreeSet<PathBuf>,
+    /// The submodules in each index, when it was last read.
+    gitlinks: BTreeMap<PathBuf, (Stamp, Vec<PathBuf>)>,
+}
+
+impl Holds<'_> {
+    pub fn may_be_repository(&mut self, directory: &Path) {
+        self.survey.found.insert(directory.into());
+    }
+
+    pub(super) fn check_repositories(&mut self, is_last: bool) {
+        if !self.plan.checks_repositories() {
+            return;
+        }
+        let known = self.plan.repositories();
+        let mut tops = Vec::from_iter(known.work_trees.keys().chain(&known.gitlinks).cloned());
+        tops.push(self.plan.workspace().root.clone());
+        let mut git_dirs = Vec::from_iter(known.covered.iter().cloned());
+        let (mut entered, mut done) = (BTreeSet::new(), BTreeSet::new());
+        while !tops.is_empty() || !git_dirs.is_empty() {
+            if let Some(top) =
+                tops.pop().filter(|top| self.plan.lets_write(top) && entered.insert(top.clone()))
+            {
+                let found = git_directories(&top);
+                tops.extend(
+                    found
+                        .first()
+                        .map(|git_dir| self.new_gitlinks(&top, git_dir))
+                        .unwrap_or_default(),
+                );
+                git_dirs.extend(found);
+            }
+            if let Some(git_dir) =
+                git_dirs.pop().filter(|it| self.plan.lets_write(it) && done.insert(it.clone()))
+            {
+                for part in ["worktrees", "modules"] {
+                    find_git_directories(&git_dir.join(part), &mut git_dirs, 0);
+                }
+                self.check_repository(&git_dir, true, is_last);
+            }
+        }
+        if is_last {
+            for top in std::mem::take(&mut self.survey.found) {
+                let mut git_dirs = git_directories(&top);
+                while let Some(git_dir) = git_dirs.pop() {
+                    if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
+                        for part in ["worktrees", "modules"] {
+                            find_git_directories(&git_dir.join(part), &mut git_dirs, 0);
+                        }
+                        self.check_repository(&git_dir, false, true);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The submodules in the index of `top`, unless the plan has read that index as it is.
+    fn new_gitlinks(&mut self, top: &Path, git_dir: &Path) -> Vec<PathBuf> {
+        let index =
+            Index { file: git_dir.join("index"), top: top.into(), lists_closed_files: false };
+        let Ok(status) = rustix::fs::stat(&index.file) else { return Vec::new() };
+        let (node, is_known) =
+            (Node::from(status), self.plan.repositories().work_trees.contains_key(top));
+        if is_known && !self.host.is_from_run(&node) && !index.file.is_symlink() {
+            return Vec::new();
+        }
+        if self.survey.gitlinks.get(&index.file).is_none_or(|(stamp, _)| *stamp != node.stamp()) {
+            let Some(files) = index.entries() else {
+                let problem =
+                    "git's index cannot be read, so it may name a repository that is not checked";
+                self.host.note(&index.file, Err(problem.into()));
+                return Vec::new();
+            };
+            let gitlinks = files.iter().filter(|file| file.mode == SUBMODULE);
+            let paths = gitlinks.map(|file| top.join(&file.path)).collect();
+            self.survey.gitlinks.insert(index.file.clone(), (node.stamp(), paths));
+        }
+        self.survey.gitlinks[&index.file].1.clone()
+    }
+
+    /// Where git `enters` unasked, old files count too: the command may have moved them there.
+    fn check_repository(&mut self, git_dir: &Path, enters: bool, is_last: bool) {
+        let known = self.plan.repositories();
+        if self.plan.cover_over(git_dir).is_some() {
+            return;
+        }
+        if is_last {
+            let result = self.check_unfinished(git_dir);
+            self.host.note(git_dir, result);
+        }
+        let is_covered = known.covered.contains(git_dir);
+        let is_new = !is_covered && !known.uncovered.contains_key(&git_dir.join("config"));
+        let is_moved_in = is_new && (enters || self.is_from_run(git_dir));
+        for file in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
+            if self.plan.cover_over(&file).is_none() && (is_moved_in || self.is_from_run(&file)) {
+                let result = self.check_config(&file, is_new, is_last);
+                self.host.note(&file, result);
+            }
+        }
+        if !is_covered {
+            let result = self.check_hooks(&git_dir.join("hooks"), is_moved_in);
+            self.host.note(&git_dir.join("hooks"), result);
+        }
+    }
+
+    /// Takes back what is not harmless. An address stays while the command may still fetch from it.
+    pub(super) fn check_config(&mut self, path: &Path, is_new: bool, is_last: bool) -> Outcome {
+        let version = Version::at(path)?;
+        let Ok(text) = config::text(&version) else { return self.host.take(path) };
+        let before = self.plan.repositories().uncovered.get(path).map_or("", String::as_str);
+        let (old, now) = (Config::parse(before), Config::parse(&text));
+        let mut changes = old.changes_to(&now);
+        let verdicts = config::judge(&mut self.host, path, before, &now, &changes, is_new);
+        for (key, verdict) in verdicts {
+            if verdict == Verdict::Harmless || (verdict == Verdict::Redirects && !is_last) {
+                changes.remove(&key);
+            }
+        }
+        if changes.is_empty() && (text == before || Config::is_plain(&text)) {
+            return Ok(());
+        }
+        let (mut base, mut edits) = (version, now.changes_to(&old));
+        edits.retain(|key, _| changes.contains_key(key));
+        if !Config::is_plain(&text) {
+            // Written afresh from what we understood, so that git can read nothing else into it.
+            (base, edits) =
+                (Version::File { mode: 0o644, contents: before.into() }, old.changes_to(&now));
+            edits.retain(|key, _| !changes.contains_key(key));
+        }
+        self.host.write(path, &config::edited(&base, &edits)?)?;
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.host.put_settings(path, |stored| stored.extend(changes))
+    }
+
+    fn check_hooks(&mut self, hooks: &Path, is_moved_in: bool) -> Outcome {
+        let Some(node) = Node::at(hooks) else { return Ok(()) };
+        if !node.is_dir() {
+            let must_go = node.kind == Kind::Link && (is_moved_in || self.host.is_from_run(&node));
+            return if must_go { self.host.take(hooks) } else { Ok(()) };
+        }
+        let is_moved_in =
+            is_moved_in || (self.host.is_from_run(&node) && node.changed != node.modified);
+        for name in Tree::open_up(hooks)?.names()? {
+            let path = hooks.join(name);
+            if path.extension().is_none_or(|it| it != "sample")
+                && (is_moved_in || self.is_from_run(&path))
+            {
+                self.host.take(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `git rebase --continue` would run the programs that these name.
+    fn check_unfinished(&mut self, git_dir: &Path) -> Outcome {
+        for name in TO_DO.into_iter().chain(STRATEGIES).chain(["sequencer/opts"]) {
+            let Ok(path) = git_dir.join(name).canonicalize() else { continue };
+            if !self.is_from_run(&path) && !self.is_from_run(&git_dir.join(name).with_file_name(""))
+            {
+                continue;
+            }
+            let version = Version::at(&path)?;
+            let Ok(text) = config::text(&version) else { return self.host.take(&path) };
+            let names_program = |line: &&str| match line.split_whitespace().next() {
+                Some(word) if STRATEGIES.contains(&name) => !["ort", "recursive"].contains(&word),
+                Some(word) => {
+                    ["x", "exec"].contains(&word) || word.split('=').next() == Some("strategy")
+                }
+                None => false,
+            };
+            if text.lines().any(|line| names_program(&line)) && self.plan.lets_write(&path) {
+                let kept = text.split_inclusive('\n').filter(|line| !names_program(line));
+                self.host.put(&path, &version)?;
+                self.host.write(
+                    &path,
+                    &Version::File { mode: 0o644, contents: kept.collect::<String>().into() },
+                )?;
+                self.host.start_from_now(&path);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_from_run(&self, path: &Path) -> bool {
+        Node::at(path).is_some_and(|node| self.host.is_from_run(&node))
+    }
+}
+
+/// Adds the git directories below `directory`. A submodule's name may have slashes.
+fn find_git_directories(directory: &Path, found: &mut Vec<PathBuf>, depth: usize) {
+    let Ok(directory) = directory.canonicalize() else { return };
+    let own = git_directories(&directory);
+    let names = Tree::open_up(&directory).and_then(|it| it.names()).unwrap_or_default();
+    for name in names {
+        let is_data =
+            !own.is_empty() && DATA.iter().chain(&["modules", "worktrees"]).any(|it| name == *it);
+        let path = directory.join(name);
+        if is_data || !path.is_dir() {
+            continue;
+        }
+        if path.is_symlink() || depth == 64 {
+            found.extend(git_directories(&path));
+        } else {
+            find_git_directories(&path, found, depth + 1);
+        }
+    }
+    found.extend(own);
+}

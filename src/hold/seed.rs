@@ -1,0 +1,208 @@
+//! What the command first finds at the held paths: the host's files, and over them what waits for review.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use rustix::fs::{FlockOperation, flock};
+use sandbox_confine::Level;
+use sandbox_confine::spec::Node;
+use sandbox_guard::FileKind;
+use sandbox_policy::Plan;
+use sandbox_policy::lower::{HELD, HeldVersions};
+use sandbox_policy::plan::GuardKind;
+
+use super::config::HeldConfig;
+use super::host::Host;
+use super::own::{Cover, Own};
+use super::{CHECK_EVERY, Holds};
+use crate::review::{Tree, Version, Waiting};
+
+/// An empty directory or file in the host's tree, which is there so that it can be covered.
+/// Runs share it under a lock, and the last one removes it.
+pub struct MountPoint {
+    path: PathBuf,
+    lock: File,
+}
+
+/// The contents of [`HELD`].
+#[derive(Default)]
+struct Nodes {
+    directories: BTreeSet<PathBuf>,
+    list: Vec<Node>,
+}
+
+impl<'a> Holds<'a> {
+    pub fn prepare(plan: &'a Plan, level: Level) -> (Self, HeldVersions) {
+        let mut holds = Self::new(plan, level);
+        let versions = holds.seed(&MountPoint::make);
+        (holds, versions)
+    }
+
+    /// What a run would start from, less the mount points that it would make.
+    pub fn preview(plan: &'a Plan, level: Level) -> HeldVersions {
+        Self::new(plan, level).seed(&|_, _| None)
+    }
+
+    fn new(plan: &'a Plan, level: Level) -> Self {
+        Self {
+            plan,
+            host: Host::new(plan),
+            own: Own::default(),
+            configs: Vec::new(),
+            mount_points: Vec::new(),
+            suspects: BTreeMap::new(),
+            env_files: plan.unmasked().keys().map(|path| (path.clone(), None)).collect(),
+            survey: Default::default(),
+            has_mounts: level == Level::Full,
+            due: Instant::now() + CHECK_EVERY,
+            orders: Vec::new(),
+        }
+    }
+
+    fn seed(&mut self, make: &dyn Fn(&Path, bool) -> Option<MountPoint>) -> HeldVersions {
+        let plan = self.plan;
+        if !self.has_mounts || !plan.can_hold() {
+            return HeldVersions::default();
+        }
+        // The outermost held path above one, unless something stronger has a say.
+        let held_at = |path: &Path| {
+            let ruling = plan.guards().judge(path, FileKind::File)?;
+            let is_open = plan.lets_write(path) && !ruling.at.iter().any(|name| name == ".git");
+            match plan.cover_over(path) {
+                Some(cover) if cover.kind == GuardKind::Hold => Some(cover.at.to_owned()),
+                None if ruling.kind == GuardKind::Hold && is_open => Some(ruling.at.to_owned()),
+                _ => None,
+            }
+        };
+        let mut waiting = Waiting::read(&plan.workspace().root, &|path| held_at(path).is_some());
+
+        let covers = plan.covers().iter().filter(|(_, guard)| guard.kind == GuardKind::Hold);
+        let mut paths: BTreeSet<_> = covers.map(|(path, _)| path.clone()).collect();
+        let mut wanted: BTreeMap<_, _> =
+            plan.holds().mount_points.iter().map(|it| (it.clone(), true)).collect();
+        for (path, version) in &waiting.files {
+            if let Some(at) = held_at(path).filter(|_| !matches!(version, Version::Absent)) {
+                let is_dir = at != *path;
+                wanted.insert(at, is_dir);
+            }
+        }
+        for (path, is_dir) in wanted {
+            let is_free = plan.cover_over(&path).is_none_or(|cover| cover.kind == GuardKind::Hold);
+            let is_used = paths.contains(&path) && path.ends_with("hooks");
+            if is_free
+                && !is_used
+                && let Some(mount_point) = make(&path, is_dir)
+            {
+                self.mount_points.push(mount_point);
+                if !plan.holds().unheld.contains(&path) {
+                    paths.insert(path);
+                }
+            }
+        }
+
+        let mut nodes = Nodes::default();
+        nodes.add_directory(&Path::new(HELD).join("git"));
+        nodes.add_directory(&Path::new(HELD).join("own"));
+        for path in &paths {
+            if plan.repositories().configs.contains(path) {
+                let changes = waiting.settings.remove(path).unwrap_or_default();
+                let Ok((config, version)) = HeldConfig::new(path, self.configs.len(), changes)
+                else {
+                    continue;
+                };
+                let copy = Path::new(HELD).join("git").join(&config.name);
+                nodes.add(copy.clone(), &version);
+                nodes.add(inside("own", path), &Version::Link(copy));
+                self.configs.push(config);
+            } else if path.is_dir() {
+                nodes.add_directory(&inside("own", path));
+                self.own.covers.insert(path.clone(), Cover::Directory);
+            // Without a version of its own, the command gets the host's read-only.
+            } else if let Ok(hosts @ Version::File { .. }) = Version::at(path) {
+                let earlier = waiting.files.remove(path).filter(|it| it.contents().is_some());
+                nodes.add(inside("own", path), earlier.as_ref().unwrap_or(&hosts));
+                nodes.add(inside("first", path), earlier.as_ref().unwrap_or(&hosts));
+                self.own.waited.extend(earlier.map(|version| (path.clone(), version)));
+                self.own.covers.insert(path.clone(), Cover::File(hosts));
+            }
+        }
+        for (path, version) in waiting.files {
+            if path.ancestors().any(|it| matches!(self.own.covers.get(it), Some(Cover::Directory)))
+            {
+                nodes.add(inside("own", &path), &version);
+                self.own.waited.insert(path, version);
+            }
+        }
+        HeldVersions { paths: paths.into_iter().collect(), nodes: nodes.list }
+    }
+}
+
+fn inside(part: &str, path: &Path) -> PathBuf {
+    Path::new(HELD).join(part).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+impl Nodes {
+    fn add_directory(&mut self, path: &Path) {
+        if path != Path::new(HELD) && self.directories.insert(path.into()) {
+            self.add_directory(path.parent().unwrap_or(Path::new(HELD)));
+            self.list.push(Node::Directory { path: path.into() });
+        }
+    }
+
+    fn add(&mut self, path: PathBuf, version: &Version) {
+        self.add_directory(path.parent().unwrap_or(Path::new(HELD)));
+        self.list.push(match version {
+            Version::File { mode, contents } => {
+                Node::Copy { path, mode: *mode, contents: contents.clone() }
+            }
+            Version::Link(target) => Node::Link { path, target: target.clone() },
+            Version::Absent => Node::Whiteout { path },
+            Version::Large { .. } => return,
+        });
+    }
+}
+
+impl MountPoint {
+    /// Without one the path is watched instead.
+    pub fn make(path: &Path, is_dir: bool) -> Option<Self> {
+        let (parent, name) = (Tree::open(path.parent()?).ok()?, path.file_name()?);
+        // The last run may remove it while we wait for the lock.
+        for _ in 0..4 {
+            if is_dir {
+                parent.make(name, 0o777).ok()?;
+            } else if parent.node(name).ok()?.is_none() {
+                parent.overwrite(name).ok()?;
+            }
+            let Ok(lock) = parent.file(name) else { continue };
+            // Not every file system has locks, and a command may hold one for ever.
+            if flock(&lock, FlockOperation::NonBlockingLockShared)
+                == Err(rustix::io::Errno::WOULDBLOCK)
+            {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+                let _ = flock(&lock, FlockOperation::NonBlockingLockShared);
+            }
+            if rustix::fs::fstat(&lock).ok()?.st_nlink > 0 {
+                return Some(Self { path: path.into(), lock });
+            }
+        }
+        None
+    }
+
+    /// Removes it if it is still empty, and no other run needs it. Returns the path of a file that went.
+    pub fn remove(self) -> Option<PathBuf> {
+        let _ = flock(&self.lock, FlockOperation::Unlock);
+        if flock(&self.lock, FlockOperation::NonBlockingLockExclusive)
+            == Err(rustix::io::Errno::WOULDBLOCK)
+        {
+            return None;
+        }
+        let (parent, name) = (Tree::open(self.path.parent()?).ok()?, self.path.file_name()?);
+        let node = parent.node(name).ok()??;
+        if node.is_dir() || node.size == 0 {
+            parent.remove(Path::new(name)).ok()?;
+        }
+        Some(self.path).filter(|_| !node.is_dir() && node.size == 0)
+    }
+}
