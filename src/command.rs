@@ -50,7 +50,8 @@ impl Command {
         let words = vec![program.as_ref().into()];
         Self {
             words,
-            flags: Vec::new(),
+            // What the user has answered for their own runs does not widen a program's.
+            flags: vec!["--no-repo".into()],
             values: Vec::new(),
             directory: None,
             streams: Default::default(),
@@ -79,6 +80,12 @@ impl Command {
         self.flag("workspace", directory.as_ref())
     }
 
+    /// Makes the whole work tree of the git repository around the workspace the workspace.
+    pub fn repo(&mut self) -> &mut Self {
+        self.flags.push("--repo".into());
+        self
+    }
+
     /// Lets nothing change the workspace.
     pub fn read_only(&mut self) -> &mut Self {
         self.flags.push("--read-only".into());
@@ -103,6 +110,16 @@ impl Command {
     /// Keeps what matches the gitignore `pattern` from being read or changed.
     pub fn hide(&mut self, pattern: &str) -> &mut Self {
         self.flag("hide", pattern)
+    }
+
+    /// Shows what matches the gitignore `pattern` with its secret values replaced.
+    pub fn mask(&mut self, pattern: &str) -> &mut Self {
+        self.flag("mask", pattern)
+    }
+
+    /// Lets the program change only its own version of what matches the gitignore `pattern`.
+    pub fn hold(&mut self, pattern: &str) -> &mut Self {
+        self.flag("hold", pattern)
     }
 
     /// Allows connections to `HOST` or `HOST:PORT`.

@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sandbox_policy::network::rules::HostRule;
 use sandbox_policy::units::parse_duration;
-use sandbox_policy::{Error, Isolation, Overrides, Plan, Policy};
+use sandbox_policy::{Error, Isolation, Overrides, Plan, Policy, answers};
 
+use super::subdirectory;
 use crate::command::VALUE_PREFIX;
 use crate::text::say;
 
@@ -21,6 +22,12 @@ pub struct PolicyFlags {
     /// The directory to work in [default: the current one]
     #[arg(short, long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
+    /// Make the whole work tree of the git repository the workspace, and stay in this directory
+    #[arg(long)]
+    pub repo: bool,
+    /// In a subdirectory of a repository, neither ask about --repo nor use an earlier answer
+    #[arg(long, overrides_with = "repo")]
+    pub no_repo: bool,
     /// Let nothing change the workspace
     #[arg(long)]
     pub read_only: bool,
@@ -39,6 +46,12 @@ pub struct PolicyFlags {
     /// Keep what matches in the workspace from being read or changed
     #[arg(long, value_name = "PATTERN")]
     pub hide: Vec<String>,
+    /// Show what matches in the workspace with its secret values replaced
+    #[arg(long, value_name = "PATTERN")]
+    pub mask: Vec<String>,
+    /// Let the command change only its own version of what matches in the workspace
+    #[arg(long, value_name = "PATTERN")]
+    pub hold: Vec<String>,
     /// Pass a variable on, or set it
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -57,18 +70,46 @@ pub struct PolicyFlags {
 }
 
 impl PolicyFlags {
-    /// The plan for these flags. `program` may select the built-in policy of its name.
+    /// The plan for file operations and tools, whose paths start at the workspace. So only `--repo`
+    /// moves that, never a remembered answer. `program` may select the built-in policy of its name.
     pub fn plan(&self, program: Option<&OsStr>) -> Result<Plan, Error> {
-        Plan::new(&self.policy(program)?)
+        Plan::new(&self.load(program, &|_| false)?)
     }
 
-    /// The policies that apply, with the flags on top.
+    /// The policies that apply to a run, with the flags on top.
     pub fn policy(&self, program: Option<&OsStr>) -> Result<Policy, Error> {
+        self.policy_asking(program, &|_| false)
+    }
+
+    /// Like [`Self::policy`]. `ask` decides about a work tree for which no answer is remembered.
+    pub fn policy_asking(
+        &self,
+        program: Option<&OsStr>,
+        ask: &dyn Fn(&Path) -> bool,
+    ) -> Result<Policy, Error> {
+        let wants_whole =
+            |top: &Path| !self.no_repo && answers::find(top).unwrap_or_else(|| ask(top));
+        let policy = self.load(program, &wants_whole)?;
+        if self.policy.is_empty()
+            && self.workspace.is_none()
+            && !self.no_repo
+            && let Ok(here) = std::env::current_dir()
+        {
+            subdirectory::warn_of_outer_policy(&here, self.repo);
+        }
+        Ok(policy)
+    }
+
+    fn load(
+        &self,
+        program: Option<&OsStr>,
+        wants_whole: &dyn Fn(&Path) -> bool,
+    ) -> Result<Policy, Error> {
         let overrides = self.overrides();
         if let Some(name) = program.and_then(|program| overrides.builtin_for(program)) {
             say(format_args!("using the built-in policy `{name}`"));
         }
-        overrides.policy(program)
+        overrides.policy_asking(program, wants_whole)
     }
 
     fn overrides(&self) -> Overrides {
@@ -76,12 +117,15 @@ impl PolicyFlags {
         Overrides {
             policy: flags.policy,
             workspace: flags.workspace,
+            repo: flags.repo,
             read_only: flags.read_only,
             isolation: flags.isolation.map(Isolation::from),
             read: flags.read,
             write: flags.write,
             protect: flags.protect,
             hide: flags.hide,
+            mask: flags.mask,
+            hold: flags.hold,
             env: flags.env.iter().map(|word| variable(word)).collect(),
             allow_host: flags.allow_host,
             publish: flags.publish,

@@ -14,6 +14,7 @@ mod rpc;
 mod run;
 mod scan;
 mod signals;
+mod subdirectory;
 mod table;
 mod test;
 mod why;

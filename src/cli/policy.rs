@@ -6,9 +6,10 @@ use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandbox_policy::plan::work_tree;
 use sandbox_policy::{
-    Error, ISOLATION_VARIABLE, Isolation, Origin, Plan, Policy, WORKSPACE_POLICY, builtin, dirs,
-    file, show, template, trust,
+    Error, ISOLATION_VARIABLE, Isolation, Origin, Plan, Policy, WORKSPACE_POLICY, answers, builtin,
+    dirs, file, show, template, trust,
 };
 
 use super::flags::PolicyFlags;
@@ -48,6 +49,11 @@ enum Verb {
     List,
     /// Approve the workspace's sandbox.toml as it is now, and print what it grants
     Trust(Place),
+    /// Say whether runs in this repository's subdirectories get all of it
+    Repo {
+        /// [default: print the remembered answer]
+        answer: Option<Answer>,
+    },
     /// Print the JSON Schema of a policy file
     Schema,
 }
@@ -57,6 +63,17 @@ struct Place {
     /// The workspace [default: the current directory]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// The top of its git repository instead
+    #[arg(long)]
+    repo: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Answer {
+    Yes,
+    No,
+    /// Forget the answer, so that the next run on a terminal asks
+    Ask,
 }
 
 pub fn main(args: Args) -> ExitCode {
@@ -69,6 +86,7 @@ pub fn main(args: Args) -> ExitCode {
         }
         Verb::List => Ok(list()),
         Verb::Trust(place) => approve(&place),
+        Verb::Repo { answer } => repo(answer),
         Verb::Schema => Ok(file::schema()),
     };
     match output {
@@ -84,12 +102,40 @@ pub fn main(args: Args) -> ExitCode {
 }
 
 impl Place {
+    /// The directory whose policy a run from here would take.
     fn directory(&self) -> Result<PathBuf, Error> {
         let path = self.workspace.as_deref().unwrap_or(Path::new("."));
-        path.canonicalize().map_err(|error| {
+        let named = path.canonicalize().map_err(|error| {
             Error::unreadable(format!("cannot use {} as the workspace: {error}", plain_path(path)))
-        })
+        })?;
+        if self.repo {
+            return work_tree::required_top(&named);
+        }
+        if self.workspace.is_none()
+            && !trust::has_policy(&named)
+            && let Some(top) = work_tree::top(&named)
+            && answers::find(&top) == Some(true)
+        {
+            return Ok(top);
+        }
+        Ok(named)
     }
+}
+
+fn repo(answer: Option<Answer>) -> Result<String, Error> {
+    let top = Place { workspace: None, repo: true }.directory()?;
+    match answer {
+        Some(Answer::Yes) => answers::record(&top, Some(true))?,
+        Some(Answer::No) => answers::record(&top, Some(false))?,
+        Some(Answer::Ask) => answers::record(&top, None)?,
+        None => {}
+    }
+    let (word, outcome) = match answers::find(&top) {
+        Some(true) => ("yes", "gets the whole repository"),
+        Some(false) => ("no", "gets only that directory"),
+        None => ("ask", "asks on a terminal, and otherwise gets only that directory"),
+    };
+    Ok(format!("{word}: a run in a subdirectory of {} {outcome}\n", plain_path(top)))
 }
 
 fn init(place: &Place) -> Result<String, Error> {
@@ -115,8 +161,8 @@ fn init(place: &Place) -> Result<String, Error> {
 fn check(file: PathBuf, place: Place) -> Result<String, Error> {
     let name = plain_path(&file);
     let file = if file.is_relative() && file.is_file() { Path::new(".").join(file) } else { file };
-    let flags =
-        PolicyFlags { policy: vec![file], workspace: place.workspace, ..PolicyFlags::default() };
+    let Place { workspace, repo } = place;
+    let flags = PolicyFlags { policy: vec![file], workspace, repo, ..PolicyFlags::default() };
     for warning in plan_anywhere(flags.policy(None)?)?.warnings() {
         say(warning);
     }

@@ -1,8 +1,9 @@
 //! `sandbox run`
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandbox_confine::{Error, FAILED};
@@ -10,9 +11,10 @@ use sandbox_policy::{Plan, Policy};
 
 use super::flags::PolicyFlags;
 use super::review::run::ReviewFlags;
+use super::subdirectory;
 use crate::explain::{self, Untraced};
 use crate::session::{self, Ended, StatusFile};
-use crate::text::say;
+use crate::text::{plain_path, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +34,13 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> ExitCode {
-    let planned = plan(&args);
+    let unanswered = OnceCell::new();
+    let planned = plan(&args, &|top| {
+        subdirectory::ask(top).unwrap_or_else(|| {
+            let _ = unanswered.set(top.to_owned());
+            false
+        })
+    });
     let plan = planned.as_ref().ok().map(|(_, plan)| plan);
     // Created even if planning failed, so that it can report that failure.
     let status_file = match &args.status_file {
@@ -51,6 +59,14 @@ pub fn main(args: Args) -> ExitCode {
     if let Err(error) = &result {
         say(error);
     }
+    if let Some(top) = unanswered.get()
+        && has_failed(&result)
+    {
+        say(format_args!(
+            "the command had only this part of {}; `--repo` gives it the whole repository, which git needs",
+            plain_path(top)
+        ));
+    }
     if let Some(file) = status_file
         && let Err(error) = file.write(&result)
     {
@@ -63,8 +79,9 @@ pub fn main(args: Args) -> ExitCode {
     }
 }
 
-fn plan(args: &Args) -> Result<(Policy, Plan), Error> {
-    let mut policy = args.policy.policy(args.command.first().map(OsString::as_os_str))?;
+fn plan(args: &Args, ask: &dyn Fn(&Path) -> bool) -> Result<(Policy, Plan), Error> {
+    let program = args.command.first().map(OsString::as_os_str);
+    let mut policy = args.policy.policy_asking(program, ask)?;
     if let Some(path) = &args.status_file {
         policy.outputs.push(StatusFile::ORIGIN.with(path.clone()));
     }
@@ -88,13 +105,24 @@ fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
 fn with_hint(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
     let ended = session::run(plan, command)?;
     let status = ended.outcome.status();
-    let was_stopped = ended.outcome.exit.timed_out
-        || [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM]
-            .contains(&(i32::from(status) - 128));
-    if status != 0 && !was_stopped && io::stderr().is_terminal() {
+    if status != 0 && !was_stopped(&ended) && io::stderr().is_terminal() {
         say(format_args!(
             "status {status}; `sandbox run --explain` shows whether something was denied"
         ));
     }
     Ok(ended)
+}
+
+/// Whether the command failed, or was not found, as opposed to being stopped or refused.
+fn has_failed(result: &Result<Ended, Error>) -> bool {
+    match result {
+        Ok(ended) => ended.outcome.status() != 0 && !was_stopped(ended),
+        Err(error) => error.status != FAILED,
+    }
+}
+
+fn was_stopped(ended: &Ended) -> bool {
+    let signal = i32::from(ended.outcome.status()) - 128;
+    ended.outcome.exit.timed_out
+        || [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM].contains(&signal)
 }

@@ -8,4 +8,5 @@ mod common;
 mod files;
 mod patterns;
 mod spec;
+mod subdirectory;
 mod trust;

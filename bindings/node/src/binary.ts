@@ -12,6 +12,8 @@ export interface PolicyOptions {
   policy?: string | readonly string[];
   /** The directory to work in. The default is `cwd`. */
   workspace?: string;
+  /** Makes the whole work tree of the git repository around the workspace the workspace. */
+  repo?: boolean;
   /** Lets nothing change the workspace. */
   readOnly?: boolean;
   isolation?: "auto" | "full" | "basic";
@@ -23,6 +25,10 @@ export interface PolicyOptions {
   protect?: readonly string[];
   /** gitignore patterns for what is neither read nor changed. */
   hide?: readonly string[];
+  /** gitignore patterns for what is read with its secret values replaced. */
+  mask?: readonly string[];
+  /** gitignore patterns for what a command changes only its own version of. */
+  hold?: readonly string[];
   /** Variables to set, on top of those that the policy passes. `undefined` ones are left out. */
   env?: Readonly<Record<string, string | undefined>>;
   /** `HOST` or `HOST:PORT`. */
@@ -49,6 +55,8 @@ export function start(
 ): ChildProcess {
   const variables = Object.entries(env).filter(([, value]) => value !== undefined);
   const flags = toFlags({
+    // What the user has answered for their own runs does not widen a program's. `--repo` wins.
+    noRepo: true,
     ...options,
     env: variables.map(([name]) => name),
     timeout: timeout === undefined ? undefined : `${Math.ceil(timeout)}ms`,

@@ -25,9 +25,12 @@ type Fields = (OsString, OsString, String, Option<u64>, f64);
 #[pyo3(from_item_all)]
 struct Options {
     policy: Vec<PathBuf>,
+    repo: bool,
     read_only: bool,
     protect: Vec<String>,
     hide: Vec<String>,
+    mask: Vec<String>,
+    hold: Vec<String>,
     isolation: Option<String>,
     audit_log: Option<PathBuf>,
     timeout: Option<String>,
@@ -178,13 +181,27 @@ fn open(
     options: Options,
     confirm: &[String],
 ) -> Result<(Workspace, Tools), Box<dyn std::error::Error>> {
-    let Options { policy, read_only, protect, hide, isolation, audit_log, timeout } = options;
-    let mut overrides = Overrides {
+    let Options {
         policy,
-        workspace,
+        repo,
         read_only,
         protect,
         hide,
+        mask,
+        hold,
+        isolation,
+        audit_log,
+        timeout,
+    } = options;
+    let mut overrides = Overrides {
+        policy,
+        workspace,
+        repo,
+        read_only,
+        protect,
+        hide,
+        mask,
+        hold,
         audit_log,
         ..Overrides::default()
     };

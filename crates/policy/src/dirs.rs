@@ -1,7 +1,11 @@
 //! The directories that hold what the user keeps with us.
 
-use std::env;
-use std::path::PathBuf;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use sandbox_sys::replace::replace;
 
 use super::Error;
 
@@ -10,7 +14,7 @@ pub fn home() -> Option<PathBuf> {
     absolute("HOME")
 }
 
-/// Trust records and pending reviews.
+/// Trust records, answers, pending reviews and kept files.
 pub fn state() -> Result<PathBuf, Error> {
     ours("XDG_STATE_HOME", ".local/state")
 }
@@ -23,6 +27,13 @@ pub fn policies() -> Result<PathBuf, Error> {
 /// Where programs keep the user's settings.
 pub fn config() -> Option<PathBuf> {
     absolute("XDG_CONFIG_HOME").or_else(|| Some(home()?.join(".config")))
+}
+
+/// Replaces the file at `path`, in our state, with `value` as JSON.
+pub(crate) fn save(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
+    let (directory, name) = (path.with_file_name(""), path.file_name().unwrap_or_default());
+    DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+    replace(&File::open(directory)?, name, &serde_json::to_vec_pretty(value)?, None)
 }
 
 fn ours(variable: &str, fallback: &str) -> Result<PathBuf, Error> {

@@ -1,6 +1,7 @@
 //! TOML and flags become a checked [`Policy`], a policy becomes a [`Plan`], and [`lower`] turns a
-//! plan into the `Spec` of one launch. Only [`trust::approve`] writes anything.
+//! plan into the `Spec` of one launch. Only [`trust`] and [`answers`] write anything.
 
+pub mod answers;
 pub mod builtin;
 pub mod dirs;
 pub mod error;

@@ -9,9 +9,10 @@ use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 
 use crate::network::rules::HostRule;
+use crate::plan::work_tree;
 use crate::{
-    Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Policy, RpcAccess, WorkspaceAccess,
-    builtin, dirs, variable_name,
+    Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Policy, RpcAccess, Sourced,
+    WorkspaceAccess, builtin, dirs, trust, variable_name,
 };
 
 /// Each field is the flag of that name, and is called so in messages.
@@ -20,12 +21,15 @@ pub struct Overrides {
     /// With none, the program's built-in policy and the workspace's own apply.
     pub policy: Vec<PathBuf>,
     pub workspace: Option<PathBuf>,
+    pub repo: bool,
     pub read_only: bool,
     pub isolation: Option<Isolation>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub protect: Vec<String>,
     pub hide: Vec<String>,
+    pub mask: Vec<String>,
+    pub hold: Vec<String>,
     /// A name with no value is passed on.
     pub env: Vec<(String, Option<OsString>)>,
     pub allow_host: Vec<HostRule>,
@@ -43,6 +47,16 @@ impl Overrides {
 
     /// The policies that apply to `program`, with the overrides on top.
     pub fn policy(&self, program: Option<&OsStr>) -> Result<Policy, Error> {
+        self.policy_asking(program, &|_| false)
+    }
+
+    /// Like [`Self::policy`]. If the current directory is part of a work tree and nothing has chosen
+    /// the workspace, `wants_whole` gets the top of that tree, and says whether to use all of it.
+    pub fn policy_asking(
+        &self,
+        program: Option<&OsStr>,
+        wants_whole: &dyn Fn(&Path) -> bool,
+    ) -> Result<Policy, Error> {
         let mut policy = Policy::base()?;
         for reference in &self.policy {
             policy.add(reference)?;
@@ -58,16 +72,48 @@ impl Overrides {
                 policy.filesystem.programs.push(origin.with(from_shell(program)));
             }
         }
+        let chosen = self.choose_workspace(&mut policy, wants_whole)?;
         if self.policy.is_empty() {
-            self.add_workspace_policy(&mut policy)?;
+            self.add_workspace_policy(&mut policy, chosen.as_ref().map(|path| path.as_path()))?;
         }
+        // A flag wins over the workspace's own policy.
+        policy.workspace.path = chosen.or(policy.workspace.path);
         self.apply(&mut policy)?;
         Ok(policy)
     }
 
-    fn add_workspace_policy(&self, policy: &mut Policy) -> Result<(), Error> {
-        let workspace = match &self.workspace {
-            Some(path) => from_shell(path).canonicalize(),
+    fn choose_workspace(
+        &self,
+        policy: &mut Policy,
+        wants_whole: &dyn Fn(&Path) -> bool,
+    ) -> Result<Option<Sourced<PathBuf>>, Error> {
+        let flag = Origin::Flag("--workspace");
+        let named = self.workspace.as_ref().map(|path| flag.with(from_shell(path)));
+        if named.is_some() {
+            policy.workspace.path.clone_from(&named);
+        }
+        if self.repo {
+            return Ok(Some(Origin::Flag("--repo").with(work_tree::around_workspace(policy)?)));
+        }
+        if policy.workspace.path.is_none()
+            && let Ok(here) = std::env::current_dir()
+            && let Some(top) = work_tree::top(&here)
+            && top != here
+            && !trust::has_policy(&here)
+            && wants_whole(&top)
+        {
+            return Ok(Some(Origin::Flag("sandbox policy repo yes").with(top)));
+        }
+        Ok(named)
+    }
+
+    fn add_workspace_policy(
+        &self,
+        policy: &mut Policy,
+        chosen: Option<&Path>,
+    ) -> Result<(), Error> {
+        let workspace = match chosen {
+            Some(path) => path.canonicalize(),
             None => std::env::current_dir(),
         };
         match workspace {
@@ -82,9 +128,6 @@ impl Overrides {
     }
 
     fn apply(&self, policy: &mut Policy) -> Result<(), Error> {
-        if let Some(path) = &self.workspace {
-            policy.workspace.path = Some(Origin::Flag("--workspace").with(from_shell(path)));
-        }
         if self.read_only && *policy.workspace.access == WorkspaceAccess::ReadWrite {
             policy.workspace.access = Origin::Flag("--read-only").with(WorkspaceAccess::ReadOnly);
         }
@@ -109,6 +152,8 @@ impl Overrides {
         for (flag, patterns, list) in [
             ("--protect", &self.protect, &mut lists.protect),
             ("--hide", &self.hide, &mut lists.hide),
+            ("--mask", &self.mask, &mut lists.mask),
+            ("--hold", &self.hold, &mut lists.hold),
         ] {
             let origin = Origin::Flag(flag);
             Patterns::new(patterns).map_err(|error| Error::at(&origin, error))?;

@@ -106,6 +106,11 @@ pub fn approve(workspace: &Path) -> Result<Policy, Error> {
     Ok(policy)
 }
 
+/// Whether the canonical `workspace` has a policy of its own, or had a trusted one.
+pub fn has_policy(workspace: &Path) -> bool {
+    !is_missing(&workspace.join(WORKSPACE_POLICY)) || Record::refuse_removal(workspace).is_err()
+}
+
 fn location(workspace: &Path) -> Result<PathBuf, Error> {
     let name = sha256(workspace.as_os_str().as_encoded_bytes());
     Ok(dirs::state()?.join("trust").join(name + ".json"))

@@ -188,8 +188,10 @@ impl Files {
 pub(super) fn narrows(flags: &PolicyFlags) -> bool {
     flags.read_only
         || flags.workspace.is_some()
+        || flags.repo
         || flags.audit_log.is_some()
         || !(flags.policy.is_empty() && flags.hide.is_empty() && flags.protect.is_empty())
+        || !(flags.mask.is_empty() && flags.hold.is_empty())
 }
 
 fn last_records(log: &Path) -> io::Result<VecDeque<Value>> {

@@ -14,11 +14,17 @@ class FileOptions(TypedDict, total=False):
 
     #: Names or files, instead of the workspace's `sandbox.toml`.
     policy: StrPath | Sequence[StrPath] | None
+    #: Makes the whole work tree of the git repository around the workspace the workspace.
+    repo: bool
     read_only: bool
     #: gitignore patterns for what is read but never changed.
     protect: Sequence[str]
     #: gitignore patterns for what is neither read nor changed.
     hide: Sequence[str]
+    #: gitignore patterns for what is read with its secret values replaced.
+    mask: Sequence[str]
+    #: gitignore patterns for what a command changes only its own version of.
+    hold: Sequence[str]
     isolation: Literal["auto", "full", "basic"] | None
     audit_log: StrPath | None
     #: Seconds, after which a command ends with all that it started.
@@ -69,8 +75,8 @@ def to_flags(options: Mapping[str, object], known: Iterable[str]) -> list[str]:
 def to_overrides(options: Mapping[str, object]) -> dict[str, object]:
     """Every one of `FileOptions`, as the native module takes it."""
     listed = _listed(options, FileOptions.__optional_keys__)
-    overrides: dict[str, object] = {"read_only": bool(listed.get("read_only"))}
-    for name in ("policy", "protect", "hide"):
+    overrides: dict[str, object] = {name: bool(listed.get(name)) for name in ("repo", "read_only")}
+    for name in ("policy", "protect", "hide", "mask", "hold"):
         overrides[name] = listed.get(name, [])
     for name in ("isolation", "audit_log", "timeout"):
         overrides[name] = listed[name][-1] if listed.get(name) else None

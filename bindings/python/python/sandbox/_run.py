@@ -129,7 +129,8 @@ def _prepare(args: Args, options: dict[str, Any], *flags: str) -> tuple[list[Any
         # So a value neither shows in the process list nor, like LD_PRELOAD, acts on the binary.
         theirs["env"] = os.environ | {f"SANDBOX_VALUE_OF_{name}": env[name] for name in env}
     policy = to_flags(options, PolicyOptions.__optional_keys__)
-    return [binary(), "run", *flags, *policy, "--", *command], theirs
+    # What the user has answered for their own runs does not widen a program's. `--repo` wins.
+    return [binary(), "run", "--no-repo", *flags, *policy, "--", *command], theirs
 
 
 def _unexplained(ended: subprocess.CompletedProcess[Any]) -> str:

@@ -12,7 +12,7 @@ use super::{Access, Backing, Grant, MissingDirectory, Plan, Planner};
 use crate::show::quote_path;
 use crate::{Error, Origin, PathEntry, Policy, Sourced, WorkspaceAccess};
 
-const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+pub const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 /// Finds the workspace, refusing one that would give away the home directory by accident.
 pub fn workspace(policy: &Policy, home: Option<&Path>) -> Result<Resolved, Error> {

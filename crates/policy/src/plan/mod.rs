@@ -13,6 +13,7 @@ mod programs;
 mod root_only;
 mod tool;
 pub mod walk;
+pub mod work_tree;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
