@@ -109,7 +109,9 @@ impl PolicyFlags {
         if let Some(name) = program.and_then(|program| overrides.builtin_for(program)) {
             say(format_args!("using the built-in policy `{name}`"));
         }
-        overrides.policy_asking(program, wants_whole)
+        let policy = overrides.policy_asking(program, wants_whole)?;
+        policy.notices.iter().for_each(say);
+        Ok(policy)
     }
 
     fn overrides(&self) -> Overrides {

@@ -48,7 +48,13 @@ enum Verb {
     /// List the built-in policies and your own
     List,
     /// Approve the workspace's sandbox.toml as it is now, and print what it grants
-    Trust(Place),
+    Trust {
+        /// Withdraw the trust in every other version, in all of the repository's worktrees
+        #[arg(long)]
+        only: bool,
+        #[command(flatten)]
+        place: Place,
+    },
     /// Say whether runs in this repository's subdirectories get all of it
     Repo {
         /// [default: print the remembered answer]
@@ -85,7 +91,7 @@ pub fn main(args: Args) -> ExitCode {
             flags.policy(None).and_then(if spec { as_spec } else { as_toml })
         }
         Verb::List => Ok(list()),
-        Verb::Trust(place) => approve(&place),
+        Verb::Trust { only, place } => approve(&place, only),
         Verb::Repo { answer } => repo(answer),
         Verb::Schema => Ok(file::schema()),
     };
@@ -154,7 +160,7 @@ fn init(place: &Place) -> Result<String, Error> {
             _ => Error::unreadable(format!("cannot write {name}: {error}")),
         }
     })?;
-    trust::approve(&workspace)?;
+    trust::approve(&workspace, false)?;
     Ok(format!("{text}\n# Wrote and trusted {name}\n"))
 }
 
@@ -202,8 +208,8 @@ fn as_toml(policy: Policy) -> Result<String, Error> {
     Ok(if plan.covers().is_empty() { text } else { text + "\n" })
 }
 
-fn approve(place: &Place) -> Result<String, Error> {
-    let policy = trust::approve(&place.directory()?)?;
+fn approve(place: &Place, only: bool) -> Result<String, Error> {
+    let (policy, others) = trust::approve(&place.directory()?, only)?;
     let mut text = show::as_toml(&policy);
     for source in policy.sources.iter().filter(|source| source.path.is_some()) {
         let _ = write!(
@@ -211,6 +217,12 @@ fn approve(place: &Place) -> Result<String, Error> {
             "\n# Trusted {} (SHA-256 {})",
             source.name,
             trust::sha256(source.text.as_bytes())
+        );
+    }
+    if others > 0 {
+        let _ = write!(
+            text,
+            "\n# Earlier versions that stay trusted: {others}. `sandbox policy trust --only` withdraws them"
         );
     }
     Ok(text + "\n")

@@ -107,6 +107,8 @@ fn a_policy_that_chooses_the_subdirectory_wins_over_a_yes() {
     in_web(&fixture, &format!("sandbox run -p {policy} cat ../api/key")).denied();
     in_web(&fixture, "touch sandbox.toml && sandbox policy trust").ok();
     in_web(&fixture, READ_SIBLING).denied();
+    in_web(&fixture, "rm sandbox.toml").ok();
+    in_web(&fixture, READ_SIBLING).denied();
 }
 
 #[test]

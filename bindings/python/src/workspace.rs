@@ -214,7 +214,7 @@ fn open(
     let mut policy = overrides.policy(None)?;
     policy.rpc.confirm.append(&mut serde_json::from_value(json!(confirm))?);
     let plan = Plan::new(&policy)?;
-    for warning in plan.warnings() {
+    for warning in policy.notices.iter().chain(plan.warnings()) {
         sandbox::text::say(warning);
     }
     let builder = sandbox::files::workspace(&plan, Audit::open_if(plan.audit_log())?)?;

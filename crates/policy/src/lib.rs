@@ -45,6 +45,8 @@ pub const ISOLATION_VARIABLE: &str = "SANDBOX_ISOLATION";
 pub struct Policy {
     /// The files that were read, in the order in which they apply.
     pub sources: Vec<std::sync::Arc<Source>>,
+    /// What the user should hear about which files those are.
+    pub notices: Vec<String>,
     pub isolation: Sourced<Isolation>,
     /// Whether the command may build a sandbox of its own.
     pub nested: Sourced<bool>,

@@ -3,7 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use sandbox_log::text::plain_path;
@@ -11,7 +11,7 @@ use sandbox_log::text::plain_path;
 use super::error::{reword, suggestion};
 use super::expand::expand;
 use super::file::File;
-use super::trust::Record;
+use super::trust::Approved;
 use super::{Error, Origin, Policy, Source, builtin, dirs};
 
 /// The policy that a workspace may bring along.
@@ -41,14 +41,15 @@ impl Policy {
         Ok(true)
     }
 
-    /// Lays on the policy in `workspace`, if it has one. The user must have trusted it.
-    pub fn add_trusted(&mut self, workspace: &Path) -> Result<(), Error> {
-        let path = workspace.join(WORKSPACE_POLICY);
-        if is_missing(&path) {
-            return Record::refuse_removal(workspace);
-        }
-        let record = Record::find(workspace)?;
-        Loader::new(self, Some(&record)).apply(read(&path, false)?)
+    /// Lays on the policy at `path` as it was approved. Also says how the files differ from that now.
+    pub(super) fn add_approved(
+        &mut self,
+        path: &Path,
+        approved: Approved,
+    ) -> (Result<(), Error>, Option<String>) {
+        let mut loader = Loader::new(self, Some(approved));
+        let result = loader.read(path, false).and_then(|source| loader.apply(source));
+        (result, loader.change)
     }
 
     /// Lays on the policy in `workspace` without asking for trust, so that it can be approved.
@@ -60,19 +61,24 @@ impl Policy {
 struct Loader<'a> {
     policy: &'a mut Policy,
     /// When present, every file must be in it before it is parsed.
-    trusted: Option<&'a Record>,
+    trusted: Option<Approved<'a>>,
+    /// The first file that is not as it was approved, and how.
+    change: Option<String>,
     /// The policies that are being extended, outermost first.
     chain: Vec<Arc<Source>>,
 }
 
 impl<'a> Loader<'a> {
-    fn new(policy: &'a mut Policy, trusted: Option<&'a Record>) -> Self {
-        Self { policy, trusted, chain: Vec::new() }
+    fn new(policy: &'a mut Policy, trusted: Option<Approved<'a>>) -> Self {
+        Self { policy, trusted, change: None, chain: Vec::new() }
     }
 
     fn apply(&mut self, source: Source) -> Result<(), Error> {
-        if let Some(record) = self.trusted {
-            record.verify(&source)?;
+        if let Some(approved) = self.trusted
+            && let Err(error) = approved.verify(&source)
+        {
+            self.change.get_or_insert(format!("{} is not trusted", source.name));
+            return Err(error);
         }
         let source = Arc::new(source);
         let at = |span| Origin::File { source: source.clone(), span };
@@ -112,23 +118,52 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn find(&self, reference: &Path, directory: &Path, origin: &Origin) -> Result<Source, Error> {
+    /// The approved text of the file at `path` where that is stored, and otherwise the file's.
+    fn read(&mut self, path: &Path, may_be_pipe: bool) -> Result<Source, Error> {
+        let current = read(path, may_be_pipe);
+        let (name, path) = (plain_path(path), path::absolute(path).unwrap_or(path.into()));
+        let Some(text) = self.trusted.and_then(|approved| approved.text(&path)) else {
+            return current;
+        };
+        if !current.is_ok_and(|current| current.text == *text) {
+            let state = if is_missing(&path) { "is missing" } else { "has changed" };
+            self.change.get_or_insert(format!("{name} {state}"));
+        }
+        Ok(Source { name, path: Some(path), text: text.clone() })
+    }
+
+    /// Whether a name means the user's policy at `own`, as it did when the files were approved.
+    fn has_own(&mut self, own: &Path) -> bool {
+        match self.trusted {
+            Some(approved) if approved.has(own) => true,
+            Some(approved) if own.exists() && approved.has_texts() => {
+                self.change.get_or_insert(format!("{} is new", plain_path(own)));
+                false
+            }
+            _ => own.exists(),
+        }
+    }
+
+    fn find(
+        &mut self,
+        reference: &Path,
+        directory: &Path,
+        origin: &Origin,
+    ) -> Result<Source, Error> {
         let from_user = self.chain.is_empty();
         let located = |error: Error| if from_user { error } else { Error::at(origin, error) };
         let name = reference.to_string_lossy();
         if name.contains(['/', '.']) {
-            return read(&directory.join(reference), from_user).map_err(located);
+            return self.read(&directory.join(reference), from_user).map_err(located);
         }
         let own = dirs::policies().map(|directory| directory.join(format!("{name}.toml")));
         // A user's policy that extends its own name means the built-in one of that name.
         // A built-in policy extends only built-in ones.
-        let may_be_own = |own: &Path| {
-            self.chain
-                .last()
-                .is_none_or(|open| open.path.as_deref().is_some_and(|path| path != own))
+        let may_be_own = |own: &PathBuf| {
+            self.chain.last().is_none_or(|open| open.path.as_ref().is_some_and(|path| path != own))
         };
-        match own {
-            Ok(own) if may_be_own(&own) && own.exists() => read(&own, false).map_err(located),
+        match own.ok().filter(may_be_own) {
+            Some(own) if self.has_own(&own) => self.read(&own, false).map_err(located),
             _ => builtin_source(&name).ok_or_else(|| {
                 let nearest = suggestion(&name, builtin::POLICIES.iter().map(|(name, _)| *name));
                 let help =
@@ -146,6 +181,8 @@ pub(super) fn is_missing(path: &Path) -> bool {
 
 fn is_same(a: &Source, b: &Source) -> bool {
     match (&a.path, &b.path) {
+        // A link in place of an approved file must not make it pass for one that is applied already.
+        _ if a.text != b.text => false,
         (Some(a), Some(b)) => {
             a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
         }
@@ -163,7 +200,7 @@ fn builtin_source(name: &str) -> Option<Source> {
 }
 
 /// Only a file that the user names may be a pipe; one planted in a workspace must not stall us.
-fn read(path: &Path, may_be_pipe: bool) -> Result<Source, Error> {
+pub(super) fn read(path: &Path, may_be_pipe: bool) -> Result<Source, Error> {
     let name = plain_path(path);
     let load = || {
         let flags = if may_be_pipe { 0 } else { libc::O_NONBLOCK };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_log::text::plain_path;
 
+use super::git::Repository;
 use super::grants::{self, TEMPORARY};
 use crate::{Error, Policy, dirs};
 
@@ -39,4 +40,24 @@ pub fn required_top(directory: &Path) -> Result<PathBuf, Error> {
             plain_path(directory)
         ))
     })
+}
+
+/// For the canonical `directory` in a linked worktree, the same place in the main work tree, or
+/// in the git directory if there is no such tree.
+pub(crate) fn in_main_tree(directory: &Path) -> Option<PathBuf> {
+    let top = top(directory)?;
+    if top.join(".git").is_dir() {
+        return None;
+    }
+    let Repository { git_dir, common, is_confirmed, .. } = Repository::at(&top).ok()??;
+    // A git directory inside the tree is believed without naming it, which is not enough here.
+    if git_dir == common || !is_confirmed || common.starts_with(&top) {
+        return None;
+    }
+    let mut main = common;
+    if main.ends_with(".git") {
+        main.pop();
+    }
+    main.extend(directory.strip_prefix(&top).ok()?);
+    Some(main)
 }
