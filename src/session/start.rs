@@ -87,11 +87,11 @@ impl<'a> Session<'a> {
             terminal: terminal.clone(),
             cgroup: cgroup.as_ref().map(Cgroup::members),
             // In init, since that outlives a supervisor that is killed.
-            at_end: &|| {
+            at_end: &|is_awaited| {
                 for copy in &copies {
                     copy.save();
                 }
-                keeper.keep(plan, &spec);
+                keeper.keep(plan, &spec, is_awaited);
             },
         };
         let (sandbox, handles) =

@@ -313,7 +313,6 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.sandbox.end();
         self.console.finish();
-        self.keeper.tell();
         self.rpc.close();
     }
 }

@@ -61,7 +61,8 @@ pub struct Launch<'a> {
     /// The `cgroup.procs` of the cgroup that each command joins.
     pub cgroup: Option<BorrowedFd<'a>>,
     /// Runs in init after the last process has ended, while the sandbox's files are still there.
-    pub at_end: &'a dyn Fn(),
+    /// It is told whether the first command's end came first, and not a failure or the supervisor's.
+    pub at_end: &'a dyn Fn(bool),
 }
 
 /// A sandbox that has been built. Dropping it kills everything inside.

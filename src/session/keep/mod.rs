@@ -52,15 +52,15 @@ impl Keeper {
     }
 
     /// In init. Nothing else may be changing the sandbox's files.
-    pub fn keep(&self, plan: &Plan, spec: &Spec) {
+    pub fn keep(&self, plan: &Plan, spec: &Spec, is_awaited: bool) {
         let report = self.shelve(plan, spec);
         if report.lines.is_empty() {
             return;
         }
-        // Without our own reader, the write fails if the supervisor is gone.
+        // Without our own reader, the write fails if the supervisor has died meanwhile.
         drop(self.reader.take());
         let message = serde_json::to_vec(&report).unwrap_or_default();
-        if (&self.writer).write_all(&message).is_err() {
+        if !is_awaited || (&self.writer).write_all(&message).is_err() {
             report.lines.iter().for_each(say);
         }
     }

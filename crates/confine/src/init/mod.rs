@@ -85,7 +85,7 @@ fn run(setup: Setup, supervisor: &Channel<Report, Order>) -> Result<Ending, Erro
     let at_end = setup.launch.at_end;
     let ending = serve(setup, built, supervisor);
     family::end_all();
-    at_end();
+    at_end(ending.is_ok());
     ending
 }
 
