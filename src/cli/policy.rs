@@ -6,9 +6,10 @@ use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use sandbox_policy::plan::work_tree;
 use sandbox_policy::{
-    Error, ISOLATION_VARIABLE, Isolation, Origin, Plan, Policy, WORKSPACE_POLICY, builtin, dirs,
-    file, show, template, trust,
+    Error, ISOLATION_VARIABLE, Isolation, Origin, Plan, Policy, WORKSPACE_POLICY, answers, builtin,
+    dirs, file, show, template, trust,
 };
 
 use super::flags::PolicyFlags;
@@ -47,7 +48,18 @@ enum Verb {
     /// List the built-in policies and your own
     List,
     /// Approve the workspace's sandbox.toml as it is now, and print what it grants
-    Trust(Place),
+    Trust {
+        /// Withdraw the trust in every other version, in all of the repository's worktrees
+        #[arg(long)]
+        only: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Say whether runs in this repository's subdirectories get all of it
+    Repo {
+        /// [default: print the remembered answer]
+        answer: Option<Answer>,
+    },
     /// Print the JSON Schema of a policy file
     Schema,
 }
@@ -57,6 +69,17 @@ struct Place {
     /// The workspace [default: the current directory]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// The top of its git repository instead
+    #[arg(long)]
+    repo: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Answer {
+    Yes,
+    No,
+    /// Forget the answer, so that the next run on a terminal asks
+    Ask,
 }
 
 pub fn main(args: Args) -> ExitCode {
@@ -68,7 +91,8 @@ pub fn main(args: Args) -> ExitCode {
             flags.policy(None).and_then(if spec { as_spec } else { as_toml })
         }
         Verb::List => Ok(list()),
-        Verb::Trust(place) => approve(&place),
+        Verb::Trust { only, place } => approve(&place, only),
+        Verb::Repo { answer } => repo(answer),
         Verb::Schema => Ok(file::schema()),
     };
     match output {
@@ -84,12 +108,40 @@ pub fn main(args: Args) -> ExitCode {
 }
 
 impl Place {
+    /// The directory whose policy a run from here would take.
     fn directory(&self) -> Result<PathBuf, Error> {
         let path = self.workspace.as_deref().unwrap_or(Path::new("."));
-        path.canonicalize().map_err(|error| {
+        let named = path.canonicalize().map_err(|error| {
             Error::unreadable(format!("cannot use {} as the workspace: {error}", plain_path(path)))
-        })
+        })?;
+        if self.repo {
+            return work_tree::required_top(&named);
+        }
+        if self.workspace.is_none()
+            && !trust::has_policy(&named)
+            && let Some(top) = work_tree::top(&named)
+            && answers::find(&top) == Some(true)
+        {
+            return Ok(top);
+        }
+        Ok(named)
     }
+}
+
+fn repo(answer: Option<Answer>) -> Result<String, Error> {
+    let top = Place { workspace: None, repo: true }.directory()?;
+    match answer {
+        Some(Answer::Yes) => answers::record(&top, Some(true))?,
+        Some(Answer::No) => answers::record(&top, Some(false))?,
+        Some(Answer::Ask) => answers::record(&top, None)?,
+        None => {}
+    }
+    let (word, outcome) = match answers::find(&top) {
+        Some(true) => ("yes", "gets the whole repository"),
+        Some(false) => ("no", "gets only that directory"),
+        None => ("ask", "asks on a terminal, and otherwise gets only that directory"),
+    };
+    Ok(format!("{word}: a run in a subdirectory of {} {outcome}\n", plain_path(top)))
 }
 
 fn init(place: &Place) -> Result<String, Error> {
@@ -108,15 +160,15 @@ fn init(place: &Place) -> Result<String, Error> {
             _ => Error::unreadable(format!("cannot write {name}: {error}")),
         }
     })?;
-    trust::approve(&workspace)?;
+    trust::approve(&workspace, false)?;
     Ok(format!("{text}\n# Wrote and trusted {name}\n"))
 }
 
 fn check(file: PathBuf, place: Place) -> Result<String, Error> {
     let name = plain_path(&file);
     let file = if file.is_relative() && file.is_file() { Path::new(".").join(file) } else { file };
-    let flags =
-        PolicyFlags { policy: vec![file], workspace: place.workspace, ..PolicyFlags::default() };
+    let Place { workspace, repo } = place;
+    let flags = PolicyFlags { policy: vec![file], workspace, repo, ..PolicyFlags::default() };
     for warning in plan_anywhere(flags.policy(None)?)?.warnings() {
         say(warning);
     }
@@ -156,8 +208,8 @@ fn as_toml(policy: Policy) -> Result<String, Error> {
     Ok(if plan.covers().is_empty() { text } else { text + "\n" })
 }
 
-fn approve(place: &Place) -> Result<String, Error> {
-    let policy = trust::approve(&place.directory()?)?;
+fn approve(place: &Place, only: bool) -> Result<String, Error> {
+    let (policy, others) = trust::approve(&place.directory()?, only)?;
     let mut text = show::as_toml(&policy);
     for source in policy.sources.iter().filter(|source| source.path.is_some()) {
         let _ = write!(
@@ -165,6 +217,12 @@ fn approve(place: &Place) -> Result<String, Error> {
             "\n# Trusted {} (SHA-256 {})",
             source.name,
             trust::sha256(source.text.as_bytes())
+        );
+    }
+    if others > 0 {
+        let _ = write!(
+            text,
+            "\n# Earlier versions that stay trusted: {others}. `sandbox policy trust --only` withdraws them"
         );
     }
     Ok(text + "\n")

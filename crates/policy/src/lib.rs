@@ -1,6 +1,7 @@
 //! TOML and flags become a checked [`Policy`], a policy becomes a [`Plan`], and [`lower`] turns a
-//! plan into the `Spec` of one launch. Only [`trust::approve`] writes anything.
+//! plan into the `Spec` of one launch. Only [`trust`] and [`answers`] write anything.
 
+pub mod answers;
 pub mod builtin;
 pub mod dirs;
 pub mod error;
@@ -45,6 +46,8 @@ pub const ISOLATION_VARIABLE: &str = "SANDBOX_ISOLATION";
 pub struct Policy {
     /// The files that were read, in the order in which they apply.
     pub sources: Vec<std::sync::Arc<Source>>,
+    /// What the user should hear about which files those are.
+    pub notices: Vec<String>,
     pub isolation: Sourced<Isolation>,
     /// Whether the command may build a sandbox of its own.
     pub nested: Sourced<bool>,

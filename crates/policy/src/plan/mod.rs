@@ -15,6 +15,7 @@ mod programs;
 mod root_only;
 mod tool;
 pub mod walk;
+pub mod work_tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
