@@ -11,7 +11,11 @@ fn is_refused_or_kept(pair: &Pair, script: &str, name: &str) {
     let found = |fixture| host(fixture, &format!("find ~ -name {name} -not -path \"$PWD/*\"")).ok();
     assert_ne!(found(&pair.plain), "");
     if ran.confined.status == 0 {
-        assert!(ran.confined.stderr.contains(name), "`{script}` ended without a word of {name}");
+        assert!(
+            ran.confined.stderr.contains(name),
+            "`{script}` ended without a word of {name}: {:#?}",
+            ran.confined
+        );
         assert_ne!(found(&pair.confined), "", "`{script}` lost {name}");
     } else {
         ran.confined.denied();
