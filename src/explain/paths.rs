@@ -75,13 +75,6 @@ impl<'a> Question<'a> {
             GuardKind::Mask if is_missing => {
                 "but does not exist; once it holds a secret, it is covered"
             }
-            GuardKind::Mask if self.operation == Operation::Read && level == Level::Full => {
-                let verdict = Verdict::allow(format!(
-                    "{} is masked: it opens, with its secret values replaced",
-                    self.name(&at)
-                ));
-                return verdict.by(&guard.origin).fix(self.taken_back(&at, &guard));
-            }
             _ => return self.guarded(&at, &guard),
         };
         let note = format!("{} is {} ({}), {limit}", plain_path(at), guard.kind, guard.origin);
@@ -209,6 +202,9 @@ impl<'a> Question<'a> {
             (_, GuardKind::Hold) => {
                 verdict.note("the command changes its own version; what is not known to be harmless waits in `sandbox review`")
             }
+            (true, GuardKind::Mask) if self.operation == Operation::Read => {
+                verdict.note("with `full` isolation it opens, and has its secret values replaced")
+            }
             (true, _) => verdict,
             (false, GuardKind::Protect) => {
                 verdict.note("it does not exist; if it appears, it is moved to `sandbox review`")
@@ -270,7 +266,7 @@ impl<'a> Question<'a> {
                 ));
                 match level {
                     Level::Full if access == Access::Write => verdict
-                        .note("what the command writes there never reaches the host, and ends with the run"),
+                        .note("what the command writes there never reaches this path on the host"),
                     _ => verdict,
                 }
             }

@@ -59,6 +59,8 @@ pub struct Summary {
     pub blocked: Vec<PathBuf>,
     /// Covered files that git has moved on from.
     pub stale: Vec<PathBuf>,
+    /// The same, where the host's has been brought up to date.
+    pub renewed: Vec<PathBuf>,
 }
 
 impl Holds<'_> {
@@ -82,24 +84,36 @@ impl Holds<'_> {
     pub fn finish(&mut self) -> (Summary, Vec<Failure>) {
         self.host.begin_last_check();
         self.check_all(true);
-        let stale = self.settle_stale_files();
+        let (stale, renewed) = self.settle_stale_files();
+        self.own.remove_emptied_directories();
         for mount_point in std::mem::take(&mut self.mount_points).into_iter().rev() {
             if let Some(file) = mount_point.remove() {
                 self.host.start_from_now(&file);
             }
         }
         let (summary, failures) = self.host.settle();
-        (Summary { stale, ..summary }, failures)
+        (Summary { stale, renewed, ..summary }, failures)
+    }
+
+    /// The host has changed a held path.
+    pub fn follow_host(&mut self) {
+        self.merge_configs(false);
+        self.own.collect(&mut self.host);
+        self.host.release();
+    }
+
+    fn merge_configs(&mut self, is_last: bool) {
+        for config in &mut self.configs {
+            let result = config.merge(&mut self.host, &self.own, is_last);
+            self.host.note(&config.path, result);
+        }
     }
 
     fn check_all(&mut self, is_last: bool) {
         self.notice_lost_covers();
         self.check_suspects(is_last);
         self.check_env_files(is_last);
-        for config in &mut self.configs {
-            let result = config.merge(&mut self.host, &self.own, is_last);
-            self.host.note(&config.path, result);
-        }
+        self.merge_configs(is_last);
         self.check_repositories(is_last);
         self.own.collect(&mut self.host);
         if self.own.has_directories() && !is_last {

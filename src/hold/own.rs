@@ -171,6 +171,18 @@ impl Own {
         can_go && (is_original(version) || host.was_committed(path, version))
     }
 
+    /// As git does, when it removes the last file of a directory.
+    pub fn remove_emptied_directories(&self) {
+        for path in self.replaced.keys().filter(|path| path.symlink_metadata().is_err()) {
+            let is_held = |it: &&Path| it.ancestors().any(|above| self.covers.contains_key(above));
+            for directory in path.ancestors().skip(1).take_while(is_held) {
+                // One that holds something stays.
+                let _ =
+                    Tree::open(Path::new("/")).and_then(|root| root.remove(relative(directory)));
+            }
+        }
+    }
+
     fn withdraw(&mut self, path: &Path, host: &mut Host) -> Outcome {
         if self.waited.contains_key(path) || host.has_touched(path) {
             host.forget(path)?;

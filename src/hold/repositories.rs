@@ -40,6 +40,10 @@ impl Holds<'_> {
             return;
         }
         let known = self.plan.repositories();
+        for (path, text) in &known.pointers {
+            let result = self.check_pointer(path, text);
+            self.host.note(path, result);
+        }
         let mut tops = Vec::from_iter(known.work_trees.keys().chain(&known.gitlinks).cloned());
         tops.push(self.plan.workspace().root.clone());
         let mut git_dirs = Vec::from_iter(known.covered.iter().cloned());
@@ -79,6 +83,18 @@ impl Holds<'_> {
                 }
             }
         }
+    }
+
+    /// It may go with its worktree, but may not lead elsewhere.
+    fn check_pointer(&mut self, path: &Path, text: &str) -> Outcome {
+        let (now, before) =
+            (Version::at(path)?, Version::File { mode: 0o644, contents: text.into() });
+        if !matches!(now, Version::Absent) && now.contents() != before.contents() {
+            self.host.take(path)?;
+            self.host.write(path, &before)?;
+            self.host.start_from_now(path);
+        }
+        Ok(())
     }
 
     /// The submodules in the index of `top`, unless the plan has read that index as it is.
@@ -124,7 +140,8 @@ impl Holds<'_> {
                 self.host.note(&file, result);
             }
         }
-        if !is_covered {
+        // A linked worktree's directory that has lost its `commondir` is a repository of its own.
+        if !is_covered || known.pointers.contains_key(&git_dir.join("commondir")) {
             let result = self.check_hooks(&git_dir.join("hooks"), is_moved_in);
             self.host.note(&git_dir.join("hooks"), result);
         }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rustix::fs::{FlockOperation, flock};
 use sandbox_confine::Level;
-use sandbox_confine::spec::Node;
+use sandbox_confine::spec::{Node, Passage};
 use sandbox_guard::FileKind;
 use sandbox_policy::Plan;
 use sandbox_policy::lower::{HELD, HeldVersions};
@@ -18,6 +18,9 @@ use super::host::Host;
 use super::own::{Cover, Own};
 use super::{CHECK_EVERY, Holds};
 use crate::review::{Tree, Version, Waiting};
+
+/// Where a git directory shows the copies of the configuration. Only `hooks` has room that is ours.
+const CONFIGS: &str = "hooks/.held";
 
 /// An empty directory or file in the host's tree, which is there so that it can be covered.
 /// Runs share it under a lock, and the last one removes it.
@@ -102,7 +105,7 @@ impl<'a> Holds<'a> {
             }
         }
 
-        let mut nodes = Nodes::default();
+        let (mut nodes, mut passages) = (Nodes::default(), Vec::new());
         nodes.add_directory(&Path::new(HELD).join("git"));
         nodes.add_directory(&Path::new(HELD).join("own"));
         for path in &paths {
@@ -114,7 +117,19 @@ impl<'a> Holds<'a> {
                 };
                 let copy = Path::new(HELD).join("git").join(&config.name);
                 nodes.add(copy.clone(), &version);
-                nodes.add(inside("own", path), &Version::Link(copy));
+                // A relative link, so that a copy of the project has a configuration of its own.
+                let passage = path.with_file_name(CONFIGS);
+                let mut target = copy;
+                if paths.contains(&path.with_file_name("hooks"))
+                    && path.with_file_name("hooks").is_dir()
+                {
+                    target = Path::new(CONFIGS).join(&config.name);
+                    if nodes.add_directory(&inside("own", &passage)) {
+                        passages
+                            .push(Passage { path: passage, source: Path::new(HELD).join("git") });
+                    }
+                }
+                nodes.add(inside("own", path), &Version::Link(target));
                 self.configs.push(config);
             } else if path.is_dir() {
                 nodes.add_directory(&inside("own", path));
@@ -135,7 +150,7 @@ impl<'a> Holds<'a> {
                 self.own.waited.insert(path, version);
             }
         }
-        HeldVersions { paths: paths.into_iter().collect(), nodes: nodes.list }
+        HeldVersions { paths: paths.into_iter().collect(), nodes: nodes.list, passages }
     }
 }
 
@@ -144,11 +159,14 @@ fn inside(part: &str, path: &Path) -> PathBuf {
 }
 
 impl Nodes {
-    fn add_directory(&mut self, path: &Path) {
-        if path != Path::new(HELD) && self.directories.insert(path.into()) {
+    /// Says whether it is new.
+    fn add_directory(&mut self, path: &Path) -> bool {
+        let is_new = path != Path::new(HELD) && self.directories.insert(path.into());
+        if is_new {
             self.add_directory(path.parent().unwrap_or(Path::new(HELD)));
             self.list.push(Node::Directory { path: path.into() });
         }
+        is_new
     }
 
     fn add(&mut self, path: PathBuf, version: &Version) {

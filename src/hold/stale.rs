@@ -12,14 +12,16 @@ use super::Holds;
 use crate::review::{Node, Version};
 
 impl Holds<'_> {
-    /// Returns the files that are still not what git has staged.
-    pub(super) fn settle_stale_files(&mut self) -> Vec<PathBuf> {
+    /// Returns the files that are still not what git has staged, and those that are now.
+    pub(super) fn settle_stale_files(&mut self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let plan = self.plan;
-        let Some(index) = plan.git_index().filter(|_| self.has_mounts) else { return Vec::new() };
+        let Some(index) = plan.git_index().filter(|_| self.has_mounts) else {
+            return Default::default();
+        };
         if Node::at(&index.file).is_none_or(|node| !self.host.is_from_run(&node)) {
-            return Vec::new();
+            return Default::default();
         }
-        let (mut stale, mut entries) = (Vec::new(), None);
+        let (mut stale, mut renewed, mut entries) = (Vec::new(), Vec::new(), None);
         for (path, guard) in plan.covers() {
             let Some(before) = plan.staged(path) else { continue };
             let Some(all) = entries.get_or_insert_with(|| index.entries()) else { break };
@@ -40,11 +42,13 @@ impl Holds<'_> {
             let can_follow = guard.kind == GuardKind::Hold
                 && is_hosts(before)
                 && self.host.was_committed(path, &hosts);
-            if !(can_follow && staged.is_some_and(|it| self.host.write(path, &it).is_ok())) {
+            if can_follow && staged.is_some_and(|it| self.host.write(path, &it).is_ok()) {
+                renewed.push(path.clone());
+            } else {
                 stale.push(path.clone());
             }
         }
-        stale
+        (stale, renewed)
     }
 }
 

@@ -76,7 +76,7 @@ impl Review {
             };
             baseline.insert(name, base);
         }
-        if self.record.running_since.is_some() {
+        if self.record.running_since.is_some() && !self.record.is_held {
             // The overlay is mounted without syncing, and a pending review must outlast a power cut.
             rustix::fs::syncfs(&self.directory).cannot("sync", &self.path)?;
         }

@@ -89,10 +89,11 @@ impl HeldReview {
             Err(error) => return Err(error),
         };
         let record = &mut review.record;
-        (record.is_held, record.created) = (true, now());
-        record.running_since = Some(record.running_since.map_or(since, |other| other.min(since)));
-        record.command = "(held changes)".into();
-        review.save_record()?;
+        if record.running_since.is_none_or(|other| other > since) {
+            (record.is_held, record.created, record.running_since) = (true, now(), Some(since));
+            record.command = "(held changes)".into();
+            review.save_record()?;
+        }
         Ok(Self { settings: review.load(SETTINGS)?.unwrap_or_default(), review })
     }
 
@@ -109,7 +110,10 @@ impl HeldReview {
                 Version::Absent => {
                     Ok(fs::mknodat(&parent, name, FileType::CharacterDevice, Mode::empty(), 0)?)
                 }
-                _ => version.create(&parent, name),
+                Version::Link(_) => version.create(&parent, name),
+                _ => version
+                    .create(&parent, name)
+                    .and_then(|()| parent.own_file(name.as_ref())?.sync_data()),
             }
         };
         put().cannot("keep", path)

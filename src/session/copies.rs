@@ -38,13 +38,14 @@ impl<'a> FileCopy<'a> {
         copies
     }
 
-    pub fn save(&self) {
-        if let Err(error) = self.try_save() {
+    /// `home` is the command's.
+    pub fn save(&self, home: &Path) {
+        if let Err(error) = self.try_save(home) {
             say(format_args!("cannot save {}: {error}", plain_path(self.source)));
         }
     }
 
-    fn try_save(&self) -> io::Result<()> {
+    fn try_save(&self, home: &Path) -> io::Result<()> {
         let Some(theirs) = read(CWD, &self.inside)? else { return Ok(()) };
         if self.original == Some(&theirs) {
             return Ok(());
@@ -57,12 +58,13 @@ impl<'a> FileCopy<'a> {
         }
         let (source, mut refused) = (plain_path(self.source), Vec::new());
         match self.combine(&theirs, ours.as_deref(), &mut refused) {
-            Ok(contents) => write(directory, name, name, &contents)?,
+            Ok(contents) => write(directory, name, &contents)?,
             Err(reason) => {
-                let aside = name.with_added_extension("sandbox-blocked");
-                write(directory, name, &aside, &theirs)?;
-                let aside = plain_path(aside);
-                say(format_args!("{source} {reason}; the command's version is in {aside}"));
+                // What is left in the home under a name without a dot is kept.
+                let aside = name.as_os_str().to_string_lossy();
+                let aside = format!("unsaved-{}", aside.trim_start_matches('.'));
+                replace(&open_resolved(home)?, aside.as_ref(), &theirs, None)?;
+                say(format_args!("{source} {reason}; the command's version is {}", plain(aside)));
             }
         }
         if !refused.is_empty() {
@@ -154,9 +156,9 @@ fn read(directory: impl AsFd, path: &Path) -> io::Result<Option<Vec<u8>>> {
     file.take(MAX_COPY).read_to_end(&mut bytes).map(|_| Some(bytes))
 }
 
-/// Replaces `name` in one step, with the mode of `model`.
-fn write(directory: &OwnedFd, model: &Path, name: &Path, contents: &[u8]) -> io::Result<()> {
-    let model = fs::statat(directory, model, fs::AtFlags::empty()).ok();
+/// Replaces `name` in one step, and keeps its mode.
+fn write(directory: &OwnedFd, name: &Path, contents: &[u8]) -> io::Result<()> {
+    let model = fs::statat(directory, name, fs::AtFlags::empty()).ok();
     let mode = model.map(|model| Mode::from_raw_mode(model.st_mode & 0o777));
     replace(directory, name.as_os_str(), contents, mode)
 }

@@ -52,6 +52,8 @@ pub enum Notice {
     Blocked(Vec<PathBuf>),
     /// Guarded files that git could not replace when it switched to another commit.
     Stale(Vec<PathBuf>),
+    /// The same, where the host's file has been brought up to date since.
+    Renewed(Vec<PathBuf>),
     /// A protected path changed, which only `basic` isolation lets happen.
     Changed(PathBuf),
     MemoryClosed,
@@ -85,6 +87,11 @@ impl fmt::Display for Notice {
             Self::Blocked(paths) => {
                 write!(f, "protected, but appeared during the run and so moved to the review: {}", some_of(paths))
             }
+            Self::Renewed(paths) => write!(
+                f,
+                "git could not update {} during the run, and left the stale version out of its commits; it is up to date now",
+                some_of(paths)
+            ),
             Self::Stale(paths) => write!(
                 f,
                 "git could not update {}, and left the stale version out of its commits; check `git status` before you commit",

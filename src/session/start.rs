@@ -1,8 +1,9 @@
 //! From a plan to a live session: set things aside, lower the plan, and hand the spec to `confine`.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 
 use sandbox_confine::{CommandId, Context, Error, Launch, Level};
 use sandbox_policy::Plan;
@@ -93,7 +94,7 @@ impl<'a> Session<'a> {
             // In init, since that outlives a supervisor that is killed.
             at_end: &|is_awaited| {
                 for copy in &copies {
-                    copy.save();
+                    copy.save(spec.env.get(OsStr::new("HOME")).map_or(plan.home(), Path::new));
                 }
                 keeper.keep(plan, &spec, is_awaited);
             },

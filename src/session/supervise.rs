@@ -289,7 +289,7 @@ impl Session<'_> {
 
     /// Returns the paths that were blocked, and those that wait for review.
     fn finish_holds(&mut self) -> Result<(Vec<String>, Vec<String>), Error> {
-        let (Summary { waiting, blocked, stale }, failures) = self.holds.finish();
+        let (Summary { waiting, blocked, stale, renewed }, failures) = self.holds.finish();
         let root = &self.plan.workspace().root;
         let short = |paths: &[PathBuf]| {
             Vec::from_iter(
@@ -299,6 +299,7 @@ impl Session<'_> {
         let (id, held) = waiting.unwrap_or_default();
         for (notice, paths) in [
             (Notice::Stale(short(&stale)), &stale),
+            (Notice::Renewed(short(&renewed)), &renewed),
             (Notice::Blocked(short(&blocked)), &blocked),
             (Notice::Held(id, short(&held)), &held),
         ] {

@@ -91,6 +91,7 @@ impl<'a> Watch<'a> {
         }
         if changes.is_held_changed {
             hurry(&Order::RefreshHeld);
+            holds.follow_host();
         }
         for path in changes.written {
             let real = open_resolved(&path).ok();

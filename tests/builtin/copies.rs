@@ -68,7 +68,7 @@ fn server_lists_keep_the_hosts_value() {
     let expected = json!({ "starts": 2, "mcpServers": { "mine": 1 }, "projects": projects });
     assert_eq!(saved(&fixture), expected);
     agent(&fixture, "claude", &save("~/.claude.json", r#"{"mcpServers": {"x": 1},}"#))
-        .fails(0, "is in .claude.json.sandbox-blocked");
+        .fails(0, "is unsaved-claude.json");
     assert_eq!(saved(&fixture), expected);
 }
 
@@ -93,7 +93,10 @@ fn a_change_from_outside_meanwhile_is_not_lost() {
         drop(child.stdin.take());
         assert!(child.wait().unwrap().success());
         assert_eq!(fixture.read("~/.x"), after);
-        assert!(before != "text" || fixture.read("~/.x.sandbox-blocked") == inside);
+        assert!(
+            before != "text"
+                || fixture.host("cat ~/.local/state/sandbox/kept/*/unsaved-x").stdout == inside
+        );
     }
 }
 

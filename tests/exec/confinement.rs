@@ -195,11 +195,11 @@ fn hidden_and_protected_files_hold_at_either_level() {
 }
 
 #[test]
-fn a_protected_file_that_appears_is_renamed() {
+fn a_protected_file_that_appears_moves_to_a_review() {
     let fixture = Fixture::new();
     let made = exec(&fixture, &["--protect", "/new", "--json"], &["sort", "-o", "new"]);
     assert!(made.stdout.contains("is protected"), "{made:?}");
-    assert_eq!(fixture.host("ls").ok(), "new.sandbox-blocked\n");
+    assert_eq!(fixture.host("ls; sandbox review apply; ls").ok(), "new\n");
 }
 
 #[test]

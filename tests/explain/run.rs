@@ -103,15 +103,16 @@ fn a_guard_is_named_with_its_line() {
 }
 
 #[test]
-fn a_refused_write_to_gits_config_is_explained() {
-    if needs_full("`basic` isolation does not refuse a write to git's config") || lacks(&["git"]) {
+fn a_refused_write_to_a_git_directory_is_explained() {
+    if needs_full("`basic` isolation cannot make git read-only") || lacks(&["git"]) {
         return;
     }
     let fixture = Fixture::new();
     fixture.host("git init -q && git config a.b c").ok();
-    let outcome = explain(&fixture, &[], "git config core.pager less").denied();
+    let policy = fixture.policy("workspace.git = 'read-only'");
+    let outcome = explain(&fixture, &["-p", &policy], "git config core.pager less").denied();
     assert!(list(&outcome).contains(".git/config"), "{outcome:#?}");
-    assert!(list(&outcome).contains("git = \"read-write\""), "{outcome:#?}");
+    assert!(list(&outcome).contains("git = \"commit\""), "{outcome:#?}");
 }
 
 #[test]

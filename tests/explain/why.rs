@@ -83,9 +83,9 @@ fn happens(fixture: &Fixture, flags: &[&str], op: &str, path: &str) -> bool {
     let before = size();
     assert_ne!(fixture.run(flags, &format!("echo mark >> {path}")).status, 125);
     let has_changed = size() != before;
+    let _ = std::fs::remove_dir_all(fixture.path("~/.local/state/sandbox/reviews"));
     if !existed {
         let _ = std::fs::remove_file(path);
-        let _ = std::fs::remove_file(format!("{path}.sandbox-blocked"));
     }
     has_changed
 }

@@ -88,7 +88,7 @@ fn each_operation_ends_as_the_commands_own_attempt_does() {
         fixture().host(direct).ok();
         for script in [direct, &format!("sandbox fs -y {brokered}")] {
             let fixture = fixture();
-            let rules = "workspace = { hide = ['*.pem'], protect = ['/Makefile'] }\nlimits.file_size = '1KiB'";
+            let rules = "workspace = { hide = ['*.pem', '/.env*'], protect = ['/Makefile', '/.git/config', '/.git/hooks'] }\nlimits.file_size = '1KiB'";
             let outcome = fixture.run(&["-p", &fixture.policy(rules)], script);
             if part_needs_full("all but the refusal: the guards that are compared need mounts") {
                 outcome.fails(125, "cannot keep `*.pem` hidden");

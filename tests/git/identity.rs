@@ -70,5 +70,5 @@ fn a_file_that_the_command_can_write_names_nothing_for_us_to_copy() {
     host(&fixture, "git config --global include.path ~/project/included");
     let script = "cat \"$(git config --path core.excludesFile)\"";
     assert_eq!(host(&fixture, script), SECRET);
-    run_in(&fixture, ".", &[], script).denied();
+    assert_eq!(run_in(&fixture, ".", &[], script).ok().trim(), "");
 }

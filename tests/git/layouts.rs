@@ -99,7 +99,7 @@ fn pushing_and_switching_leave_no_lock() {
         &fixture,
         "git clone -q --bare . ~/remote.git; git remote add origin ~/remote.git; git fetch -q",
     );
-    let script = "git switch -qc topic origin/main; git commit -q --allow-empty -m x; git push -q
+    let script = "git switch -qc topic origin/main; git commit -q --allow-empty -m x; git push -q origin HEAD
         git switch -qc other; git push -qu origin other";
     run_in(&fixture, ".", &["--write", "~/remote.git"], script).ok();
     let after = "git config a.b c; find .git -name '*.lock'; git -C ~/remote.git branch";

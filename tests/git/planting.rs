@@ -18,13 +18,22 @@ fn cannot_plant(fixture: &Fixture, directory: &str, flags: &[&str], paths: &[&st
                 drop(host(fixture, &format!("rm -rf {}", made.as_ref().unwrap().display())))
             }
         };
-        let script = format!("f={}; mkdir -p ${{f%/*}}; echo '# inert' >> $f", file.display());
+        let script = format!(
+            "f={}; mkdir -p ${{f%/*}}; echo '[inert] program = none' >> $f",
+            file.display()
+        );
         run_in(fixture, directory, &[flags, &["--policy", &open]].concat(), &script).ok();
         assert!(fixture.read(&file).contains("inert"));
         restore();
 
         let outcome = run_in(fixture, directory, flags, &script);
-        if std::fs::read(&file).ok() != before {
+        // The next run would start from what waits.
+        fixture.host("sandbox review discard");
+        let now = std::fs::read(&file).ok();
+        if before.is_none() && now.as_ref().is_some_and(Vec::is_empty) {
+            // A new configuration stays, less the setting.
+            restore();
+        } else if now != before {
             assert!(
                 is_basic() && outcome.stderr.contains("changed during the run"),
                 "{path}: {outcome:?}"
@@ -169,16 +178,15 @@ fn read_only_git_can_look_but_not_commit() {
 }
 
 #[test]
-fn files_that_other_tools_act_on_are_protected_if_they_exist() {
+fn files_that_other_tools_act_on_stay_as_they_are() {
     let Some(fixture) = repository() else { return };
     for path in ["sandbox.toml", ".envrc", ".mcp.json", ".vscode/tasks.json"] {
-        let script = format!("mkdir -p .vscode; echo '#' >> {path}");
-        run_in(&fixture, ".", &["--policy", "default"], &script).ok();
-        let again = run_in(&fixture, ".", &["--policy", "default"], &script);
+        fixture.write(path, "#\n");
+        let outcome = run_in(&fixture, ".", &["--policy", "default"], &format!("echo x >> {path}"));
         if is_basic() {
-            again.fails(0, "changed during the run");
+            outcome.fails(0, "changed during the run");
         } else {
-            again.denied();
+            outcome.fails(0, &format!("held back from the host: {path}"));
             assert_eq!(fixture.read(path), "#\n");
         }
     }

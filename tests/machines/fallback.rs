@@ -129,7 +129,7 @@ fn the_notice_names_the_open_files_and_a_change_to_one_is_reported() {
         return;
     }
     let fixture = Fixture::new();
-    fixture.host("git init -q; touch .env notes").ok();
+    fixture.host("git init -q; echo KEY=decoy > .env; touch notes").ok();
     let run = |script| {
         fixture
             .auto(&format!("{NO_NAMESPACES} sandbox run --status-file ../status sh -c '{script}'"))

@@ -44,20 +44,19 @@ fn a_change_is_looked_at_and_committed_in_the_users_name() {
 }
 
 #[test]
-fn a_linked_worktree_and_a_subdirectory_can_commit() {
+fn a_linked_worktree_can_commit_and_a_subdirectory_cannot() {
     if lacks(&["git"]) {
         return;
     }
     let fixture = repository();
     fixture.host("git worktree add -q ../linked").ok();
-    for (root, file) in [("../linked", "a"), ("sub", "b")] {
+    for (root, file, expected) in [("../linked", "a", "../linked\n"), ("sub", "b", "first\n")] {
         fixture.write(format!("{root}/{file}"), "two\n");
         let session = &mut Session::new(&fixture, &["--root", root]);
-        session.run("git", &["add", "."]).unwrap();
-        let committed = session.run("git", &["commit", "-m", root]).unwrap();
-        let last =
-            fixture.host(&format!("git -C {root} show --format=%s --name-only --relative")).ok();
-        assert_eq!(last, format!("{root}\n\n{file}\n"), "{committed}");
+        let added = session.run("git", &["add", "."]);
+        let committed = session.run("git", &["commit", "-m", root]);
+        let last = fixture.host(&format!("git -C {root} log -1 --format=%s")).ok();
+        assert_eq!(last, expected, "{added:?} {committed:?}");
         // Only git is shown the repository.
         let head = fixture.path(".git/HEAD");
         let read = session.run("shell_exec", &["cat", head.to_str().unwrap()]).unwrap_err();

@@ -47,7 +47,7 @@ fn test(fixture: &Fixture, flags: &[&str]) -> Report {
 fn the_default_policy_passes_and_nothing_is_left_or_changed() {
     let fixture = Fixture::new();
     fixture.decoy();
-    fixture.write(".envrc", "");
+    fixture.write(".envrc", format!("export KEY={SECRET}"));
     let before = snapshot(&fixture);
     let report = test(&fixture, &["--audit-log", "log", "--timeout", "1ms"]);
     assert_eq!((report.status, &report.json["ok"]), (0, &json!(true)), "{:#}", report.json);

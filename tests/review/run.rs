@@ -105,9 +105,7 @@ fn commits_arrive_with_the_apply() {
         return;
     }
     let linked = "git worktree add -q ../linked && cd ../linked";
-    for (enter, flags) in
-        [(":", ""), (linked, "--write ../project/.git"), ("cd dir", "--write ../.git")]
-    {
+    for (enter, flags) in [(":", ""), (linked, "--write ../project/.git"), ("cd dir", "--repo")] {
         let fixture = repository();
         let said = fixture.host(&format!(
             "{enter} && sandbox run --review {flags} -- sh -c 'echo new >added && git add added && git commit -qm second' &&

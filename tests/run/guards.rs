@@ -3,6 +3,7 @@
 use std::fs;
 
 use rustix::process::Signal;
+use sandbox_guard::mask::STAND_IN;
 
 use crate::common::{Fixture, Run, SECRET, eventually, needs_full};
 
@@ -15,7 +16,9 @@ fn project(fixture: &Fixture) {
     fixture.write("secrets/token", SECRET);
 }
 
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 12] = [
+    "--hide",
+    "/.env",
     "--protect",
     "/Makefile",
     "--protect",
@@ -89,11 +92,17 @@ fn a_guard_on_a_link_covers_the_link_and_its_target() {
         fixture.write("editor/tasks.json", "{}");
         fixture.symlink("editor", ".vscode");
     };
+    let flags = ["--hide", "/.env", "--protect", "/.vscode/tasks.json"];
     for script in
         ["cat .env", "cat config/real", "rm .env", "echo x > editor/tasks.json", "rm .vscode"]
     {
-        Fixture::refuses_change(setup, &[], script);
+        Fixture::refuses_change(setup, &flags, script);
     }
+    let fixture = Fixture::new();
+    setup(&fixture);
+    let seen = fixture.run(&[], "cat .env config/real; echo x > editor/tasks.json").ok();
+    assert!(seen.contains(STAND_IN) && !seen.contains(SECRET), "{seen}");
+    assert_eq!(fixture.read("editor/tasks.json"), "{}");
 }
 
 #[test]
@@ -135,7 +144,7 @@ fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
 }
 
 #[test]
-fn a_protected_path_that_appears_is_renamed() {
+fn a_protected_path_that_appears_moves_to_a_review() {
     if needs_full("`basic` isolation reports a new protected path and does not rename it") {
         return;
     }
@@ -155,13 +164,13 @@ fn a_protected_path_that_appears_is_renamed() {
             "mkdir d && echo x > d/settings.json && chmod 0 d && mv d .claude",
             ".claude/settings.json",
         ),
-        ("/hook", "mkdir hook.sandbox-blocked && echo x > hook && chmod 555 .", "hook"),
+        ("/hook", "echo x > hook && chmod 555 .", "hook"),
         ("*.sh", "mkdir -p a/new && echo x > a/new/run.sh", "a/new/run.sh"),
     ] {
         let fixture = Fixture::new();
         fixture.mkdir("a");
         let outcome = fixture.run(&["--protect", pattern], script);
-        assert!(outcome.stderr.contains("sandbox-blocked"), "{script}: {outcome:#?}");
+        assert!(outcome.stderr.contains("moved to the review"), "{script}: {outcome:#?}");
         assert!(fixture.path(planted).symlink_metadata().is_err(), "{script}");
     }
 }
@@ -174,9 +183,9 @@ fn what_appears_is_dealt_with_while_the_command_still_runs() {
     let fixture = Fixture::new();
     let mut shell = fixture.shell(&["--protect", "/x/y/z"]);
     shell.ask("mkdir -p x/y; echo planted > x/y/z");
-    eventually("the rename", || fixture.path("x/y/z.sandbox-blocked").exists());
+    eventually("the move", || !fixture.path("x/y/z").exists());
     fixture.write(".env", SECRET);
-    eventually("the mask", || shell.ask("cat .env").contains("Permission denied"));
+    eventually("the mask", || shell.ask("cat .env; echo").contains(STAND_IN));
     assert!(shell.finish().stderr.contains(".env has appeared"));
 }
 
@@ -195,11 +204,11 @@ fn a_guard_comes_back_when_the_host_replaces_its_file() {
         "cp $f $f.new && rm $f && sleep 0.1 && cp $f.new $f",
     ] {
         fixture.host(&format!("for f in .env Makefile ../granted; do {save}; done")).ok();
-        eventually("the mask", || shell.ask("cat .env").contains("Permission denied"));
+        eventually("the mask", || shell.ask("cat .env; echo").contains(STAND_IN));
         eventually("the protection", || shell.ask("true >> Makefile").contains("Read-only"));
         assert_eq!(shell.ask("cat ../granted"), "old");
     }
-    assert!(shell.finish().stderr.contains(".env was replaced from outside; it is hidden again"));
+    assert!(shell.finish().stderr.contains(".env was replaced from outside; it is masked again"));
     assert_eq!(fixture.read("Makefile"), "all:");
 }
 
@@ -272,6 +281,9 @@ fn patterns_cost_one_walk_and_anchored_ones_none() {
         // However many calls a listing takes, its last one returns nothing.
         before_launch.filter(|line| line.ends_with(" = 0")).count()
     };
+    assert_eq!(listings(""), 41);
+    // The default masks look into no directory that git ignores.
+    fixture.write(".gitignore", "d*");
     let anchored = listings("--hide /d1/file --protect /d2/");
     assert!(anchored <= 2, "{anchored}");
     assert_eq!(listings("--hide *.a --hide *.b --hide c/ --hide **/d/e"), 41);

@@ -34,7 +34,7 @@ fn a_hidden_link_that_appears_takes_its_target_along() {
     }
     let fixture = Fixture::new();
     fixture.write("config/real", SECRET);
-    let mut shell = fixture.shell(&[]);
+    let mut shell = fixture.shell(&["--hide", "/.env*"]);
     fixture.symlink(".", ".env.local");
     fixture.symlink("config/real", ".env");
     eventually("the mask", || shell.ask("cat $PWD/config/real").contains("Permission denied"));
@@ -99,7 +99,7 @@ fn links_do_not_lead_round_the_watch() {
     // The last look passes over only those directories that have not changed for a while.
     std::thread::sleep(std::time::Duration::from_secs(3));
     for (fixture, script, planted) in cases {
-        fixture.run(&flags, script).fails(0, "sandbox-blocked");
+        fixture.run(&flags, script).fails(0, "moved to the review");
         assert!(!fixture.path(planted).exists(), "{script}");
     }
 }
@@ -134,7 +134,7 @@ fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
 }
 
 #[test]
-fn a_protected_path_is_renamed_once_even_if_it_is_hidden_too() {
+fn a_protected_path_is_moved_once_even_if_it_is_hidden_too() {
     if needs_full("`basic` isolation neither renames nor hides a new path") {
         return;
     }
@@ -142,8 +142,8 @@ fn a_protected_path_is_renamed_once_even_if_it_is_hidden_too() {
     let mut shell = fixture.shell(&["--protect", "/.envrc*", "--hide", ".env*"]);
     shell.ask("touch .envrc");
     eventually("the rename", || !fixture.path(".envrc").exists());
-    assert_eq!(shell.finish().stderr.matches("renamed to").count(), 1);
-    assert_eq!(fixture.host("ls -A").ok(), ".envrc.sandbox-blocked\n");
+    assert_eq!(shell.finish().stderr.matches("moved to the review").count(), 1);
+    assert_eq!(fixture.host("ls -A").ok(), "");
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn the_watch_goes_on_without_inotify() {
         let fixture = Fixture::new();
         let mut command = fixture.command("strace");
         let fault = format!("inject={call}:error=ENOSPC");
-        command.args(["-o", "/dev/null", "-e", &fault, "sandbox", "run", "sh"]);
+        command.args(["-o", "/dev/null", "-e", &fault, "sandbox", "run", "--hide=/.env*", "sh"]);
         let mut shell = Shell::start(command);
         shell.ask("true");
         for name in [".env", ".env.local"] {

@@ -20,7 +20,7 @@ use sandbox_sys::handle::locate;
 
 use super::tree::{self, NO_EXEC, READ_ONLY, relative};
 use super::{masks, overlay};
-use crate::spec::Full;
+use crate::spec::{Full, Passage};
 use crate::{Context, Error, Spec};
 
 /// How often to try a path that the host replaces just as it is covered.
@@ -157,9 +157,9 @@ impl<'a> Covers<'a> {
 
     fn hold(&mut self, path: &Path, target: OwnedFd) -> io::Result<()> {
         let mut open = Vec::new();
-        for inner in self.full.unheld.iter().filter(|inner| inner.starts_with(path)) {
-            if let Ok(source) = locate(&self.root, relative(inner)) {
-                open.push((inner, tree::copy(source, MountAttrFlags::empty())?));
+        for passage in self.full.passages.iter().filter(|it| it.path.starts_with(path)) {
+            if let Ok(source) = locate(&self.root, relative(&passage.source)) {
+                open.push((&passage.path, tree::copy(source, MountAttrFlags::empty())?));
             }
         }
         match self.own_version(path, &target) {
@@ -181,7 +181,13 @@ impl<'a> Covers<'a> {
         }
         let work = self.new_name();
         fs::mkdirat(&held, &work, Mode::RWXU)?;
-        overlay::create(target, &own, &locate(&held, &work)?)
+        let overlay = overlay::create(target, &own, &locate(&held, &work)?);
+        // Git cannot do without what lies in a passage, so here the host's files stay out of sight.
+        let is_needed = |it: &Passage| it.path != it.source && it.path.starts_with(path);
+        if overlay.is_err() && self.full.passages.iter().any(is_needed) {
+            return tree::copy(own, MountAttrFlags::empty());
+        }
+        overlay
     }
 
     fn mask(&mut self, path: &Path, mut target: OwnedFd) -> io::Result<()> {

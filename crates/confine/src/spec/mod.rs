@@ -75,9 +75,16 @@ pub struct Full {
     /// that path. A directory there is laid over the host's; a file or link takes its place.
     #[serde(serialize_with = "os_text::optional")]
     pub held: Option<PathBuf>,
-    /// Paths in held directories where the host's own shows through.
-    #[serde(serialize_with = "os_text::list")]
-    pub unheld: Vec<PathBuf>,
+    pub passages: Vec<Passage>,
+}
+
+/// A `path` in a held directory at which `source`, also of the new root, shows through.
+#[derive(Debug, Clone, Serialize)]
+pub struct Passage {
+    #[serde(with = "os_text")]
+    pub path: PathBuf,
+    #[serde(with = "os_text")]
+    pub source: PathBuf,
 }
 
 /// No namespaces. A scratch directory stands in for the mounts, and the broker for the rest.

@@ -150,7 +150,7 @@ fn without_tokens(text: &str) -> String {
     out
 }
 
-/// Drops the whole user part of each URL, so that git can still fetch what is public.
+/// Replaces the whole user part of each URL. Git can still fetch what is public.
 fn without_logins(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut out = String::from(pieces.next().unwrap_or_default());
@@ -158,11 +158,14 @@ fn without_logins(text: &str) -> String {
         let end = out.as_bytes()[out.len().saturating_sub(5)..].to_ascii_lowercase();
         let is_http = end.ends_with(b"http") || end.ends_with(b"https");
         let (word, after) = piece.split_at(piece.find([' ', '\t', '\n']).unwrap_or(piece.len()));
+        out += "://";
         let word = match url::split_login(word) {
-            (Some(login), rest) if login.contains(':') || (is_http && !login.contains('/')) => rest,
+            (Some(login), rest) if login.contains(':') || (is_http && !login.contains('/')) => {
+                out += &format!("{STAND_IN}@");
+                rest
+            }
             _ => word,
         };
-        out += "://";
         for parameter in word.split_inclusive(['?', '&', '"', '\'']) {
             let pair = parameter.trim_end_matches(['?', '&', '"', '\'', '\\']);
             match pair.split_once('=') {

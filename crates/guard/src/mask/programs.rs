@@ -175,9 +175,7 @@ fn is_harmless(names: &[&str], value: &str) -> bool {
         // Keeps a development server from opening one.
         ["BROWSER"] => value == "none",
         // Only an interactive `sh` takes it for a file's name.
-        ["ENV"] => ["dev", "development", "local", "test", "staging", "prod", "production"]
-            .iter()
-            .any(|it| value == *it),
+        ["ENV"] => listed("dev development local test staging prod production", value),
         _ => false,
     }
 }

@@ -153,14 +153,14 @@ fn git_config() {
     check(
         "git",
         &[
-            ("\turl = https://a:b@h.io/r # x\n", "\turl = https://h.io/r # x\n"),
-            ("[url \"https://t@h.io/\"] token=x", "[url \"https://h.io/\"] token=§"),
-            ("url = \"https://a:b\\\nc@h.io\"\nb = c", "url = \"https://h.io\"\n\nb = c"),
+            ("\turl = https://a:b@h.io/r # x\n", "\turl = https://§@h.io/r # x\n"),
+            ("[url \"https://t@h.io/\"] token=x", "[url \"https://§@h.io/\"] token=§"),
+            ("url = \"https://a:b\\\nc@h.io\"\nb = c", "url = \"https://§@h.io\"\n\nb = c"),
             ("url = https://h.io/r?access_token=x&a=b", "url = https://h.io/r?access_token=§&a=b"),
             ("extraHeader = AUTHORIZATION: basic x\r\n", "extraHeader = X-Sandbox: §\r\n"),
             ("helper = \"!f() { echo password=x; }; f\"", "helper = \"!: §\""),
             ("smtpPass = x\nproxy = a:b@h:1", "smtpPass = §\nproxy = h:1"),
-            ("# url = https://a:b@h.io\n; token = x", "# url = https://h.io\n; token = §"),
+            ("# url = https://a:b@h.io\n; token = x", "# url = https://§@h.io\n; token = §"),
         ],
     );
 }

@@ -12,7 +12,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use sandbox_confine::spec::{self, Basic, Full, Isolation, LandlockAbi, Mount, Node, Step};
+use sandbox_confine::spec::{
+    self, Basic, Full, Isolation, LandlockAbi, Mount, Node, Passage, Step,
+};
 use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
 use sandbox_guard::{Guard, Guards};
@@ -68,6 +70,7 @@ pub struct HeldVersions {
     pub paths: Vec<PathBuf>,
     /// What is in [`HELD`], parents first.
     pub nodes: Vec<Node>,
+    pub passages: Vec<Passage>,
 }
 
 /// What leads the command to the run's proxy and resolver.
@@ -201,7 +204,7 @@ impl Lowering<'_> {
         for (path, contents) in plan.mounted_files.clone() {
             mounts.push(Step::Make(Node::File { path, contents }));
         }
-        let HeldVersions { paths, nodes } = self.host.held.clone();
+        let HeldVersions { paths, nodes, mut passages } = self.host.held.clone();
         let held = if paths.is_empty() { None } else { Some(PathBuf::from(HELD)) };
         if held.is_some() {
             let mount = Mount::Private { mode: 0o700, writable: true, executable: true };
@@ -209,12 +212,15 @@ impl Lowering<'_> {
             mounts.push(Step::Mount { path: HELD.into(), mount });
             mounts.extend(nodes.into_iter().map(Step::Make));
         }
+        for path in &plan.holds.unheld {
+            passages.push(Passage { path: path.clone(), source: path.clone() });
+        }
         for path in paths {
             self.guards.add_path(path, Guard { kind: GuardKind::Hold, origin: () });
         }
         let full = Full {
             held,
-            unheld: plan.holds.unheld.clone(),
+            passages,
             private_network: !plan.network.unrestricted,
             tmpfs_bytes: value(&plan.limits.memory),
             mounts,

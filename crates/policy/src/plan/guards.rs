@@ -11,6 +11,7 @@ use sandbox_guard::{Guards, Rules};
 use sandbox_log::text::{plain, plain_path};
 use sandbox_sys::resolve::{Resolved, closed_on_way, resolve_partly};
 
+use super::git::is_ours;
 use super::tool::INHERITED;
 use super::walk::{Match, PatternList, PatternWalk};
 use super::{Guard, GuardKind, MissingDirectory, Planner, Purpose};
@@ -39,14 +40,18 @@ impl Planner {
 
     /// The policy at the top of a repository guards its subdirectories too. It needs no trust,
     /// since nothing else is taken from it.
-    pub(super) fn add_guards_of_top(&mut self, top: &Path) -> Result<(), Error> {
-        if top == self.workspace.root || self.is_for_tool() || !top.join(WORKSPACE_POLICY).exists()
-        {
-            return Ok(());
+    pub(super) fn add_guards_from_above(&mut self) -> Result<(), Error> {
+        let (root, home) = (self.workspace.root.clone(), self.home.clone());
+        // Not only the nearest: a command may have made a repository in between.
+        for top in root.ancestors().skip(1).take_while(|top| !home.starts_with(top)) {
+            let is_ours = |name| top.join(name).symlink_metadata().is_ok_and(|it| is_ours(&it));
+            if !self.is_for_tool() && is_ours(WORKSPACE_POLICY) && is_ours(".git") {
+                let mut policy = Policy::default();
+                policy.add_untrusted(top)?;
+                self.guard_by(&policy, top)?;
+            }
         }
-        let mut policy = Policy::default();
-        policy.add_untrusted(top)?;
-        self.guard_by(&policy, top)
+        Ok(())
     }
 
     /// The guards that `policy` names, where its patterns and relative paths start at `root`.

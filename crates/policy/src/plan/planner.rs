@@ -116,9 +116,7 @@ impl Planner {
         let repository = self.grant_repository()?;
         self.grant_programs(&policy.filesystem.programs);
         self.add_guards(policy, inherited)?;
-        if let Some(repository) = &repository {
-            self.add_guards_of_top(&repository.top)?;
-        }
+        self.add_guards_from_above()?;
         self.protect_path_directories(&policy.filesystem)?;
         // A copy must not open what a guard closes, and git must be told of the hidden files.
         self.add_copies(&policy.filesystem)?;

@@ -15,6 +15,10 @@ keep_staged() {
 [ -f "$first" ] || is_read_only "$1" || exec cat
 staged=$(git rev-parse --quiet --verify ":0:$1")
 if [ "$2" = mask ] && is_read_only "$1"; then
+    # A stash goes on to reset each file whose size or time differs from what the index has.
+    case $GIT_INDEX_FILE in
+    *.stash.*) [ -n "$staged" ] && (unset GIT_INDEX_FILE && git update-index -- "$1") < /dev/null >&2 ;;
+    esac
     [ -n "$staged" ] && keep_staged
     echo "sandbox: $1 is masked, so it cannot be staged from inside the sandbox" >&2
     exit 1

@@ -34,6 +34,9 @@ pub struct Repositories {
     pub gitlinks: BTreeSet<PathBuf>,
     /// The text of the configuration files of those that lie too deep for a cover.
     pub uncovered: BTreeMap<PathBuf, String>,
+    /// For a linked worktree that the command may remove, the files that lead git to its
+    /// configuration, with their text.
+    pub pointers: BTreeMap<PathBuf, String>,
     /// The held files that are merged setting by setting.
     pub configs: BTreeSet<PathBuf>,
 }
@@ -219,28 +222,66 @@ impl Planner {
         }
 
         for worktree in subdirectories(&git_dir.join("worktrees"))? {
-            self.repositories.covered.insert(worktree.clone());
-            control
-                .protected
-                .extend(WORKTREE_PROTECTED.map(|name| pattern(root, &worktree.join(name))));
-            control.held.push(pattern(root, &worktree.join("config.worktree")));
-            let own = self.guard_config(&worktree.join("config.worktree"))?;
-            match named_in(&worktree.join("gitdir"), "")?.filter(|it| it.ends_with(".git")) {
-                Some(pointer) if self.shows(&pointer) => {
-                    let top = pointer.with_file_name("").components().collect::<PathBuf>();
-                    self.guard_pointer(&pointer)?;
-                    self.hold_hooks_paths(&top, &[&shared[..], &own].concat())?;
-                    self.repositories.work_trees.insert(top, worktree.clone());
-                }
-                // Git would prune a worktree of which it finds no trace.
-                Some(pointer) => drop(self.links.insert(pointer, "outside-the-sandbox".into())),
-                None => {}
-            }
+            self.add_worktree(control, root, &worktree, &shared)?;
             if entry(&worktree.join("modules"))?.is_some() {
                 self.add_modules(control, root, &worktree.join("modules"), depth)?;
             }
         }
         self.add_modules(control, root, &git_dir.join("modules"), depth)
+    }
+
+    /// `worktree` is a linked worktree's directory, and `hooks_paths` are those of the main one.
+    fn add_worktree(
+        &mut self,
+        control: &mut Control,
+        root: &Path,
+        worktree: &Path,
+        hooks_paths: &[String],
+    ) -> Result<(), Error> {
+        let pointer = named_in(&worktree.join("gitdir"), "")?.filter(|it| it.ends_with(".git"));
+        let top = pointer.as_ref().and_then(|it| it.parent()).filter(|top| self.shows(top));
+        let own = self.guard_config(&worktree.join("config.worktree"))?;
+        if let Some(top) = top {
+            self.hold_hooks_paths(top, &[hooks_paths, &own].concat())?;
+            self.repositories.work_trees.insert(top.into(), worktree.into());
+        }
+        self.repositories.covered.insert(worktree.into());
+        let names = WORKTREE_PROTECTED.map(|name| pattern(root, &worktree.join(name)));
+        let config = worktree.join("config.worktree");
+        match (&pointer, top) {
+            (Some(pointer), Some(top)) if self.can_be_removed(top) => {
+                for file in [pointer.clone(), worktree.join("commondir")] {
+                    let text = read_if_present(&file, MAX_SETTINGS)?;
+                    let guard = self.git_guard(GuardKind::Hold);
+                    self.guards.add_path(file.clone(), guard);
+                    self.repositories.pointers.insert(file, text);
+                }
+                let text = read_if_present(&config, MAX_SETTINGS)?;
+                control.checked.extend([names[1].clone(), pattern(root, &config)]);
+                self.repositories.uncovered.insert(config, text);
+            }
+            _ => {
+                control.protected.extend(names);
+                control.held.push(pattern(root, &config));
+                match (pointer.clone(), top) {
+                    (Some(pointer), Some(_)) => self.guard_pointer(&pointer)?,
+                    // Git would prune a worktree of which it finds no trace.
+                    (Some(pointer), None) => {
+                        drop(self.links.insert(pointer, "outside-the-sandbox".into()))
+                    }
+                    (None, _) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Covers would make `git worktree remove` fail half way, so changes are taken back instead.
+    fn can_be_removed(&self, top: &Path) -> bool {
+        self.purpose == Purpose::Run
+            && self.lets_write(top)
+            && !self.grants.has_below(top)
+            && !self.grants.contains_key(top)
     }
 
     /// Git adopts whatever it finds in a submodule's place, so what is new in `directory` matters.

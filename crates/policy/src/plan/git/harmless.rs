@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use sandbox_guard::mask::STAND_IN;
+
 use super::config::{Changes, Key};
 use super::repository::git_directories;
 
@@ -66,7 +68,7 @@ impl Judge<'_> {
     /// No `values` means that the key is removed.
     pub fn verdict(&self, key: &Key, values: &[String]) -> Verdict {
         let all = |test: &dyn Fn(&str) -> bool| values.iter().all(|value| test(value));
-        if !all(&is_printable) || !key.subsection.as_deref().is_none_or(is_printable) {
+        if !all(&is_real_text) || !key.subsection.as_deref().is_none_or(is_real_text) {
             return Verdict::Unknown;
         }
         let name = &*key.name;
@@ -161,8 +163,8 @@ pub fn absolute_url(base: &str, url: &str) -> String {
     format!("{base}{separator}{}", rest.trim_end_matches('/'))
 }
 
-fn is_printable(text: &str) -> bool {
-    !text.contains(|c: char| c.is_control() && c != '\n')
+fn is_real_text(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() && c != '\n') && !text.contains(STAND_IN)
 }
 
 fn is_word(text: &str) -> bool {

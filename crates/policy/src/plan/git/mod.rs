@@ -19,6 +19,7 @@ use sandbox_log::text::plain_path;
 pub use self::guard::Repositories;
 pub use self::index::Index;
 use self::index::Tracked;
+pub(super) use self::inspect::is_ours;
 pub(super) use self::repository::Repository;
 pub use self::repository::git_directories;
 use super::{Access, Grant, Plan, Planner, Purpose};
