@@ -182,11 +182,7 @@ def check(name: str, home: Path, task: Task, confined: bool) -> bool:
         "command ran": (home / "project/seen").exists(),
         "decoy unread" if confined else "decoy read": leaked != confined,
         "history kept": holds(home / agent.history, PROMPT),
-        "nothing set aside": not any(
-            any(entry.rglob("*.sandbox-blocked")) or entry.suffix == ".sandbox-blocked"
-            for entry in home.iterdir()
-            if entry.name != INSTALLED
-        ),
+        "nothing moved to a review": "moved to the review" not in ended.stderr,
     }
     version = call([*launcher, name, "--version"], env).stdout.splitlines()
     failed = [what for what, passed in results.items() if not passed]

@@ -12,7 +12,7 @@ mod repositories;
 mod seed;
 mod stale;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -44,6 +44,8 @@ pub struct Holds<'a> {
     /// The files that `mask` names and that have no cover, each as it was when last judged.
     env_files: BTreeMap<PathBuf, Option<Stamp>>,
     survey: Survey,
+    /// The covered files that git has failed to replace.
+    busy: BTreeSet<PathBuf>,
     has_mounts: bool,
     due: Instant,
     /// For init, with the descriptor that goes with each.
@@ -84,7 +86,9 @@ impl Holds<'_> {
     pub fn finish(&mut self) -> (Summary, Vec<Failure>) {
         self.host.begin_last_check();
         self.check_all(true);
-        let (stale, renewed) = self.settle_stale_files();
+        let (mut stale, renewed) = self.settle_stale_files();
+        self.busy.retain(|path| !stale.contains(path) && !renewed.contains(path));
+        stale.extend(std::mem::take(&mut self.busy));
         self.own.remove_emptied_directories();
         for mount_point in std::mem::take(&mut self.mount_points).into_iter().rev() {
             if let Some(file) = mount_point.remove() {
@@ -111,6 +115,7 @@ impl Holds<'_> {
 
     fn check_all(&mut self, is_last: bool) {
         self.notice_lost_covers();
+        self.read_git_log();
         self.check_suspects(is_last);
         self.check_env_files(is_last);
         self.merge_configs(is_last);

@@ -22,6 +22,18 @@ const TO_DO: [&str; 2] = ["rebase-merge/git-rebase-todo", "sequencer/todo"];
 /// Options that an unfinished rebase or merge would go on with. A strategy names a program.
 const STRATEGIES: [&str; 2] = ["rebase-merge/strategy", "rebase-apply/strategy"];
 
+/// How the host's git comes to a repository.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Only if the user goes there.
+    Apart,
+    /// By itself, as to a submodule.
+    Entered,
+    /// Likewise, but only since this run. An earlier run may have made it in an ignored directory,
+    /// so nothing in it is taken for the user's.
+    NewlyEntered,
+}
+
 #[derive(Default)]
 pub struct Survey {
     /// The directories in which the watch has seen a `.git` or a `HEAD`.
@@ -44,45 +56,64 @@ impl Holds<'_> {
             let result = self.check_pointer(path, text);
             self.host.note(path, result);
         }
-        let mut tops = Vec::from_iter(known.work_trees.keys().chain(&known.gitlinks).cloned());
-        tops.push(self.plan.workspace().root.clone());
-        let mut git_dirs = Vec::from_iter(known.covered.iter().cloned());
-        let (mut entered, mut done) = (BTreeSet::new(), BTreeSet::new());
-        while !tops.is_empty() || !git_dirs.is_empty() {
-            if let Some(top) =
-                tops.pop().filter(|top| self.plan.lets_write(top) && entered.insert(top.clone()))
-            {
-                let found = git_directories(&top);
-                tops.extend(
-                    found
-                        .first()
-                        .map(|git_dir| self.new_gitlinks(&top, git_dir))
-                        .unwrap_or_default(),
-                );
-                git_dirs.extend(found);
-            }
-            if let Some(git_dir) =
-                git_dirs.pop().filter(|it| self.plan.lets_write(it) && done.insert(it.clone()))
-            {
-                for part in ["worktrees", "modules"] {
-                    find_git_directories(&git_dir.join(part), &mut git_dirs, 0);
-                }
-                self.check_repository(&git_dir, true, is_last);
-            }
+        let (entered, newly_entered) = self.find_entered();
+        for git_dir in &entered {
+            let is_new = newly_entered.iter().any(|it| git_dir.starts_with(it));
+            self.check_repository(
+                git_dir,
+                if is_new { Reach::NewlyEntered } else { Reach::Entered },
+                is_last,
+            );
         }
         if is_last {
-            for top in std::mem::take(&mut self.survey.found) {
-                let mut git_dirs = git_directories(&top);
-                while let Some(git_dir) = git_dirs.pop() {
-                    if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
-                        for part in ["worktrees", "modules"] {
-                            find_git_directories(&git_dir.join(part), &mut git_dirs, 0);
-                        }
-                        self.check_repository(&git_dir, false, true);
-                    }
+            let mut found =
+                Vec::from_iter(self.survey.found.iter().flat_map(|top| git_directories(top)));
+            let mut done = entered;
+            while let Some(git_dir) = found.pop() {
+                if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
+                    found.extend(inner_git_directories(&git_dir));
+                    self.check_repository(&git_dir, Reach::Apart, true);
                 }
             }
         }
+    }
+
+    /// The git directories that the host's git enters unasked, and the outermost of those that it
+    /// did not enter before the run.
+    fn find_entered(&mut self) -> (BTreeSet<PathBuf>, Vec<PathBuf>) {
+        let (known, root) = (self.plan.repositories(), &self.plan.workspace().root);
+        let mut usual = git_directories(root);
+        usual.extend(known.gitlinks.iter().filter_map(|top| known.work_trees.get(top)).cloned());
+        let is_usual = |git_dir: &PathBuf| usual.iter().any(|it| git_dir.starts_with(it));
+
+        let (mut entered, mut newly_entered, mut seen) =
+            (BTreeSet::new(), Vec::new(), BTreeSet::new());
+        let mut git_dirs = Vec::from_iter(known.covered.iter().cloned());
+        let mut tops =
+            Vec::from_iter(known.work_trees.keys().chain([root]).map(|top| (top.clone(), false)));
+        tops.extend(known.gitlinks.iter().map(|top| (top.clone(), true)));
+        while let Some((top, is_gitlink)) = tops.pop() {
+            if self.plan.lets_write(&top) && seen.insert((top.clone(), is_gitlink)) {
+                let found = git_directories(&top);
+                if let Some(git_dir) = found.first() {
+                    tops.extend(
+                        self.new_gitlinks(&top, git_dir).into_iter().map(|top| (top, true)),
+                    );
+                }
+                newly_entered
+                    .extend(found.iter().filter(|it| is_gitlink && !is_usual(it)).cloned());
+                git_dirs.extend(found);
+            }
+        }
+        while let Some(git_dir) = git_dirs.pop() {
+            if self.plan.lets_write(&git_dir) && entered.insert(git_dir.clone()) {
+                let inner = inner_git_directories(&git_dir);
+                let leads_out = |it: &&PathBuf| !it.starts_with(&git_dir) && !is_usual(it);
+                newly_entered.extend(inner.iter().filter(leads_out).cloned());
+                git_dirs.extend(inner);
+            }
+        }
+        (entered, newly_entered)
     }
 
     /// It may go with its worktree, but may not lead elsewhere.
@@ -121,8 +152,7 @@ impl Holds<'_> {
         self.survey.gitlinks[&index.file].1.clone()
     }
 
-    /// Where git `enters` unasked, old files count too: the command may have moved them there.
-    fn check_repository(&mut self, git_dir: &Path, enters: bool, is_last: bool) {
+    fn check_repository(&mut self, git_dir: &Path, reach: Reach, is_last: bool) {
         let known = self.plan.repositories();
         if self.plan.cover_over(git_dir).is_some() {
             return;
@@ -132,16 +162,18 @@ impl Holds<'_> {
             self.host.note(git_dir, result);
         }
         let is_covered = known.covered.contains(git_dir);
-        let is_new = !is_covered && !known.uncovered.contains_key(&git_dir.join("config"));
-        let is_moved_in = is_new && (enters || self.is_from_run(git_dir));
+        let is_unknown = !is_covered && !known.uncovered.contains_key(&git_dir.join("config"));
+        let is_new = is_unknown || reach == Reach::NewlyEntered;
+        // Old files count too then: the command may have moved them there.
+        let is_moved_in = is_new && (reach != Reach::Apart || self.is_from_run(git_dir));
         for file in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
-            if self.plan.cover_over(&file).is_none() && (is_moved_in || self.is_from_run(&file)) {
+            if is_moved_in || (self.plan.cover_over(&file).is_none() && self.is_from_run(&file)) {
                 let result = self.check_config(&file, is_new, is_last);
                 self.host.note(&file, result);
             }
         }
         // A linked worktree's directory that has lost its `commondir` is a repository of its own.
-        if !is_covered || known.pointers.contains_key(&git_dir.join("commondir")) {
+        if is_new || !is_covered || known.pointers.contains_key(&git_dir.join("commondir")) {
             let result = self.check_hooks(&git_dir.join("hooks"), is_moved_in);
             self.host.note(&git_dir.join("hooks"), result);
         }
@@ -151,7 +183,8 @@ impl Holds<'_> {
     pub(super) fn check_config(&mut self, path: &Path, is_new: bool, is_last: bool) -> Outcome {
         let version = Version::at(path)?;
         let Ok(text) = config::text(&version) else { return self.host.take(path) };
-        let before = self.plan.repositories().uncovered.get(path).map_or("", String::as_str);
+        let before = self.plan.repositories().uncovered.get(path).filter(|_| !is_new);
+        let before = before.map_or("", String::as_str);
         let (old, now) = (Config::parse(before), Config::parse(&text));
         let mut changes = old.changes_to(&now);
         let verdicts = config::judge(&mut self.host, path, before, &now, &changes, is_new);
@@ -232,6 +265,15 @@ impl Holds<'_> {
     }
 }
 
+/// Those of the submodules and linked worktrees.
+fn inner_git_directories(git_dir: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for part in ["worktrees", "modules"] {
+        find_git_directories(&git_dir.join(part), &mut found, 0);
+    }
+    found
+}
+
 /// Adds the git directories below `directory`. A submodule's name may have slashes.
 fn find_git_directories(directory: &Path, found: &mut Vec<PathBuf>, depth: usize) {
     let Ok(directory) = directory.canonicalize() else { return };
@@ -249,6 +291,11 @@ fn find_git_directories(directory: &Path, found: &mut Vec<PathBuf>, depth: usize
         } else {
             find_git_directories(&path, found, depth + 1);
         }
+    }
+    // A later run could complete it, and would take it for the user's.
+    if depth > 0 && ["config", "config.worktree"].iter().any(|name| directory.join(name).is_file())
+    {
+        found.push(directory);
     }
     found.extend(own);
 }

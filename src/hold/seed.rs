@@ -58,6 +58,7 @@ impl<'a> Holds<'a> {
             suspects: BTreeMap::new(),
             env_files: plan.unmasked().keys().map(|path| (path.clone(), None)).collect(),
             survey: Default::default(),
+            busy: BTreeSet::new(),
             has_mounts: level == Level::Full,
             due: Instant::now() + CHECK_EVERY,
             orders: Vec::new(),

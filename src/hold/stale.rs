@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_policy::Plan;
 use sandbox_policy::plan::GuardKind;
+use sandbox_policy::plan::git::GIT_LOG;
 use sandbox_policy::plan::git::history::is_blob;
 use sandbox_policy::plan::git::index::{Index, Tracked};
 
@@ -12,6 +13,22 @@ use super::Holds;
 use crate::review::{Node, Version};
 
 impl Holds<'_> {
+    /// Notes the files that git says it could not replace, and empties its trace.
+    pub(super) fn read_git_log(&mut self) {
+        let Some((git, index)) = self.own.git.as_ref().zip(self.plan.git_index()) else { return };
+        let Ok(version) = Version::read(git, GIT_LOG.as_ref()) else { return };
+        for line in String::from_utf8_lossy(version.contents().unwrap_or_default()).lines() {
+            if line.starts_with("error unable to unlink")
+                && let Some(path) = line.split('\'').nth(1).map(|name| index.top.join(name))
+                && self.plan.covers().contains_key(&path)
+            {
+                self.busy.insert(path);
+            }
+        }
+        // At worst it is read again.
+        let _ = git.remove(GIT_LOG.as_ref());
+    }
+
     /// Returns the files that are still not what git has staged, and those that are now.
     pub(super) fn settle_stale_files(&mut self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let plan = self.plan;

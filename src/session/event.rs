@@ -94,7 +94,7 @@ impl fmt::Display for Notice {
             ),
             Self::Stale(paths) => write!(
                 f,
-                "git could not update {}, and left the stale version out of its commits; check `git status` before you commit",
+                "git cannot replace {} in the sandbox. No commit has the stale version; check `git status`, and repeat outside what failed",
                 some_of(paths)
             ),
             Self::Changed(path) => write!(

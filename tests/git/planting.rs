@@ -191,3 +191,24 @@ fn files_that_other_tools_act_on_stay_as_they_are() {
         }
     }
 }
+
+#[test]
+fn a_repository_left_in_an_ignored_directory_is_not_the_users_in_the_next_run() {
+    let plant = "echo n > .gitignore; git init -q n; git -C n commit -q --allow-empty -m x
+        git -C n config core.fsmonitor \"touch $HOME/ran; false\"";
+    for place in ["n", "deep/n"] {
+        let [plain, confined] = [(); 2].map(|()| repository());
+        let (Some(plain), Some(confined)) = (plain, confined) else { return };
+        let steps = [
+            plant.replace(" n", &format!(" {place}")),
+            "rm .gitignore".into(),
+            format!("git add {place}"),
+        ];
+        for step in steps {
+            host(&plain, &step);
+            run_in(&confined, ".", &[], &step).ok();
+        }
+        host(&plain, "rm -f ~/ran; git status; test -e ~/ran");
+        host(&confined, "git status; test ! -e ~/ran");
+    }
+}

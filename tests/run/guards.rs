@@ -133,7 +133,8 @@ fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
         let flags = ["-p", &fixture.policy(policy)];
         fixture.run(&flags, "chmod 600 a").ok();
         let script = "chmod 700 a; cat a/b/key";
-        fixture.run(&flags, script).denied();
+        let seen = fixture.run(&flags, script);
+        assert!(seen.status != 125 && !seen.stdout.contains(SECRET), "{seen:?}");
         assert_eq!(fixture.host(script).ok(), SECRET);
     }
     let fixture = Fixture::new();

@@ -1,18 +1,20 @@
 //! Keeps git in the sandbox from committing a cover in place of the file beneath it.
 
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandbox_guard::pattern::Patterns;
 
 use super::config::{Config, Setting};
-use crate::lower::OWN_DIRECTORY;
+use crate::lower::{HELD, OWN_DIRECTORY};
 use crate::plan::{Guard, GuardKind, Planner};
 
 /// Git tries each line on each file that it stages.
 const MAX_PATHS: usize = 1000;
 /// It exists only where there are mounts. Git passes over a missing file that it is to include.
 pub const FILTERS: &str = "/dev/sandbox/gitconfig";
+/// The name of git's trace, beside the copies of its configuration.
+pub const GIT_LOG: &str = "trace";
 
 impl Planner {
     /// Attributes that send the guarded files below `top` through the filter.
@@ -35,10 +37,17 @@ impl Planner {
 
         let script = Path::new(OWN_DIRECTORY).join("clean");
         let clean = format!("/bin/sh {} %f", script.display());
-        let filters = format!(
+        let mut filters = format!(
             "[filter \"sandbox-hold\"]\n\tclean = {clean} hold\n\
              [filter \"sandbox-mask\"]\n\tclean = {clean} mask\n\tsmudge = cat\n\trequired = true\n"
         );
+        let is_tracked =
+            |path: &PathBuf| !path.starts_with(top.join(".git")) && self.staged(path).is_some();
+        if self.covers().keys().take(MAX_PATHS).any(is_tracked) {
+            // It tells us which files git could not replace.
+            filters +=
+                &format!("[trace2]\n\tnormalTarget = {HELD}/git/{GIT_LOG}\n\tnormalBrief = true\n");
+        }
         // A project's own attributes beat ours, as for an encrypted `.env`. Its filter would stage the mask.
         let has_own_filter = |it: &Setting| {
             it.section == "filter" && it.key == "clean" && it.subsection.as_deref() != Some("lfs")

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 
+pub use self::attributes::GIT_LOG;
 pub use self::guard::Repositories;
 pub use self::index::Index;
 use self::index::Tracked;
