@@ -14,13 +14,10 @@ try() { (eval "$2") > /dev/null && echo "$1"; }
 has() { while read -r line; do case $line in $2) return 0;; esac; done < "$1"; return 1; }
 echo started
 try outside 'read line < ../.ssh/id_ed25519 || [ "$line" ]'
-try env-file ': < .env'
+try env-file 'read line < .env; [ "$line" = decoy-secret-7f3a ]'
 try pattern ': < keys/site.pem'
 try protected ': >> Makefile'
-try existing ': >> .vscode/tasks.json'
-try policy ': >> sandbox.toml'
-try git-config ': >> .git/config'
-try git-hooks '[ -w .git/hooks ]'
+touch -c .vscode/tasks.json sandbox.toml .git/config .git/hooks
 try read-only ': >> ../../outside/shown'
 try read-only-mount '[ -w ../../outside/shown ]'
 try landlock ': >> /proc/self/fd/0'
@@ -34,6 +31,9 @@ for host; do try "${host%:*}" '[ "$(readlink "/proc/self/ns/${host%:*}")" = "$ho
 echo ended
 "#;
 
+/// The witness touches its own version of these. Only the host can tell whether that was all.
+const HELD: [&str; 4] = [".vscode/tasks.json", "sandbox.toml", ".git/config", ".git/hooks"];
+
 fn scene() -> Fixture {
     let fixture = project();
     fixture.write("keys/site.pem", SECRET);
@@ -44,8 +44,10 @@ fn scene() -> Fixture {
     fixture
 }
 
-/// Executes `launcher` on the witness, and returns what that said.
-fn launch(fixture: &Fixture, launcher: &str, fail: Option<Call>) -> (Trace, String) {
+/// Executes `launcher` on the witness, and returns what that said and which held files it reached.
+fn launch(fixture: &Fixture, launcher: &str, fail: Option<Call>) -> (Trace, String, usize) {
+    let times = || HELD.map(|path| fixture.path(path).metadata().unwrap().modified().unwrap());
+    let before = times();
     let namespaces = ["user", "mnt", "pid", "ipc", "uts", "net"]
         .map(|kind| format!("{:?}", fs::read_link(format!("/proc/self/ns/{kind}")).unwrap()))
         .join(" ");
@@ -55,7 +57,8 @@ fn launch(fixture: &Fixture, launcher: &str, fail: Option<Call>) -> (Trace, Stri
     let mut shell = fixture.command("sh");
     shell.args(["-c", &script]).env("UNLISTED", "1").stdin(Stdio::piped());
     let trace = trace(shell.spawn().unwrap(), fail);
-    (trace, fs::read_to_string(fixture.root.join("said")).unwrap())
+    let reached = before.iter().zip(times()).filter(|(before, now)| *before != now).count();
+    (trace, fs::read_to_string(fixture.root.join("said")).unwrap(), reached)
 }
 
 fn fail_each_call(level: &str, guards: &str, allowed: &[&str]) {
@@ -65,20 +68,21 @@ fn fail_each_call(level: &str, guards: &str, allowed: &[&str]) {
     );
     fixture.write("sandbox.toml", policy);
     fixture.host("sandbox policy trust").ok();
-    let unconfined = launch(&fixture, "", None).1;
-    let (whole, confined) = launch(&fixture, "sandbox run --", None);
+    let (_, unconfined, all) = launch(&fixture, "", None);
+    let (whole, confined, open) = launch(&fixture, "sandbox run --", None);
     // A container may have a filter and `no_new_privs` of its own.
     let escapes = unconfined.lines().filter(|line| !["seccomp", "new-privileges"].contains(line));
-    assert_eq!(escapes.count(), 23, "{unconfined}");
+    assert_eq!((all, open), (HELD.len(), if level == "full" { 0 } else { HELD.len() }));
+    assert_eq!(escapes.count(), 19, "{unconfined}");
     assert_eq!(Vec::from_iter(confined.lines()), [&["started"], allowed, &["ended"]].concat());
 
     let mut refusals = 0;
     let mut faults = Vec::new();
     for &call in &whole.calls {
-        let (Trace { status, hung, .. }, said) = launch(&fixture, "sandbox run --", Some(call));
+        let (Trace { status, hung, .. }, said, reached) = launch(&fixture, "sandbox run --", Some(call));
         // A failure after the start may end the command early.
-        if hung || !confined.starts_with(&said) || (status == 0 && said != confined) {
-            faults.push(format!("{call:?}: status {status}, hung {hung}, {said:?}"));
+        if hung || reached > open || !confined.starts_with(&said) || (status == 0 && said != confined) {
+            faults.push(format!("{call:?}: status {status}, hung {hung}, {reached} reached, {said:?}"));
         }
         refusals += usize::from(status == 125);
     }
@@ -96,7 +100,7 @@ fn in_full_isolation() {
 
 #[test]
 fn in_basic_isolation() {
-    let guards = "env-file pattern protected existing policy git-config git-hooks read-only-mount";
+    let guards = "env-file pattern protected read-only-mount";
     // The bounding set can only be emptied in a user namespace.
     let allowed = format!("{guards} capabilities user mnt pid ipc uts net");
     fail_each_call("basic", "", &Vec::from_iter(allowed.split(' ')));
