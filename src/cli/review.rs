@@ -115,7 +115,7 @@ fn execute(verb: Verb) -> Outcome {
         _ if finished.contains(&id) => Ok(()),
         Verb::List { json } => list(&store, json),
         Verb::Diff { stat, json, raw, .. } => {
-            let mut review = store.review(&id)?;
+            let mut review = store.current(&id)?;
             let changes = review.changes()?;
             let show = if stat {
                 print::stat
@@ -129,7 +129,7 @@ fn execute(verb: Verb) -> Outcome {
             show(&review, &changes)
         }
         Verb::Apply { force, paths, .. } => {
-            let review = store.review(&id)?;
+            let review = store.current(&id)?;
             let paths = paths.iter().map(|path| from_workspace(review.workspace(), path)).collect();
             let helper = helper.as_ref().ok_or("the helper for attributes was not started")?;
             apply(review, &Request { paths, force, helper })

@@ -1,8 +1,7 @@
 //! Guarded paths that appear where no cover lay.
 //!
-//! The kernel does not say who made a file, so it goes by contents. What cannot run a program, or
-//! comes from a commit that the user had, stays. The rest moves to the review, and a held file is
-//! given back to the command as its own version.
+//! What is known to be the user's, cannot run a program, or comes from a commit that the user had,
+//! stays. The rest moves to the review, and a held file is given back to the command as its own version.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,6 +14,7 @@ use sandbox_policy::plan::{Guard, GuardKind};
 
 use super::Holds;
 use super::host::Outcome;
+use super::idle::Maker;
 use super::own::{Cover, relative};
 use super::seed::MountPoint;
 use crate::review::{Kind, Stamp, Tree, Version};
@@ -24,51 +24,69 @@ const MAX_ENTRIES: usize = 10_000;
 
 pub struct Suspect {
     kind: GuardKind,
-    /// Whether settings that run nothing may stay.
-    allows_inert: bool,
+    allows: Allows,
     /// Whether the last check found something that must go. The first may see a file half written.
     is_warned: bool,
-    /// The files that may stay, and those that the command has been given, as they were then.
+    /// The files that may stay, as they were then.
     cleared: BTreeMap<PathBuf, Stamp>,
-    given: BTreeMap<PathBuf, Stamp>,
+    /// The contents of the user's files, and of those that the command has been given.
+    users: BTreeMap<PathBuf, Digest>,
+    given: BTreeMap<PathBuf, Digest>,
 }
 
-impl Suspect {
-    fn new(kind: GuardKind, allows_inert: bool) -> Self {
-        Self {
-            kind,
-            allows_inert,
-            is_warned: false,
-            cleared: BTreeMap::new(),
-            given: BTreeMap::new(),
-        }
-    }
+type Digest = Option<(u32, String)>;
+
+/// What may stay, beside the user's files. Each includes the ones before.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
+pub enum Allows {
+    Nothing,
+    Committed,
+    Inert,
 }
 
 impl Holds<'_> {
     /// Whether the command sees a version of its own at `path`.
     pub fn covers(&self, path: &Path) -> bool {
-        path.ancestors().any(|above| self.own.covers.contains_key(above))
+        let mut above = path
+            .ancestors()
+            .take_while(|it| !self.plan.holds().unheld.iter().any(|open| open == it));
+        above.any(|above| self.own.covers.contains_key(above))
+    }
+
+    pub(super) fn suspect(&mut self, path: &Path, kind: GuardKind, allows: Allows) {
+        let (cleared, users, given) = Default::default();
+        self.suspects.entry(path.into()).or_insert(Suspect {
+            kind,
+            allows,
+            is_warned: false,
+            cleared,
+            users,
+            given,
+        });
     }
 
     /// The watch has found `path`, which is held or protected and had no cover at the start.
     pub fn has_appeared(&mut self, path: &Path, guard: &Guard) -> Outcome {
         let is_gits = guard.origin == self.plan.workspace().git.origin;
         let is_builtin = matches!(guard.origin, Origin::File { .. }) && !guard.origin.is_users();
-        let allows_inert = is_builtin && !is_gits;
         let git_dir = path.parent().filter(|it| self.plan.repositories().covered.contains(*it));
-        let result = if guard.kind == GuardKind::Hold
-            && git_dir.is_some()
-            && !path.ends_with("hooks")
-        {
+        let allows = match guard.kind {
+            _ if is_builtin && !is_gits => Allows::Inert,
+            GuardKind::Hold => Allows::Committed,
+            _ if self.plan.is_for_tool() => Allows::Committed,
+            _ => Allows::Nothing,
+        };
+        let result = match guard.kind {
             // A `config.worktree`, as a sparse checkout makes.
-            self.check_config(path, false, false)
-        } else if guard.kind == GuardKind::Hold || allows_inert || self.plan.is_for_tool() {
-            let kind = guard.kind;
-            self.suspects.entry(path.into()).or_insert_with(|| Suspect::new(kind, allows_inert));
-            Ok(())
-        } else {
-            self.host.block(path)
+            GuardKind::Hold if git_dir.is_some() && !path.ends_with("hooks") => {
+                self.check_config(path, false, false)
+            }
+            // The host's git runs all the time, and the user makes none of these.
+            GuardKind::Protect if is_gits => self.host.block(path),
+            kind => {
+                self.suspect(path, kind, allows);
+                Ok(())
+            }
         };
         self.host.release();
         result
@@ -76,10 +94,9 @@ impl Holds<'_> {
 
     /// A cover goes with the file that the host removes, and the command could make the next.
     pub(super) fn notice_lost_covers(&mut self) {
-        for path in self.own.covers.keys().filter(|path| path.symlink_metadata().is_err()) {
-            self.suspects
-                .entry(path.clone())
-                .or_insert_with(|| Suspect::new(GuardKind::Hold, true));
+        let lost = self.own.covers.keys().filter(|path| path.symlink_metadata().is_err());
+        for path in Vec::from_iter(lost.cloned()) {
+            self.suspect(&path, GuardKind::Hold, Allows::Inert);
         }
     }
 
@@ -92,31 +109,43 @@ impl Holds<'_> {
     }
 
     fn check_suspect(&mut self, top: &Path, suspect: &mut Suspect, is_last: bool) -> Outcome {
+        if is_last {
+            // A write through a mapping may leave the times as they are.
+            suspect.cleared.clear();
+        }
         let Some(offenders) = self.offenders(top, suspect) else { return self.evict(top, suspect) };
         let was_warned = std::mem::replace(&mut suspect.is_warned, !offenders.is_empty());
-        if offenders.is_empty() || !(was_warned || is_last) {
-            return Ok(());
-        }
+        let is_due = !offenders.is_empty() && (was_warned || is_last);
+        let is_covered = self.own.covers.contains_key(top);
         let can_cover = suspect.kind == GuardKind::Hold
             && self.own.files.is_some()
+            && !is_covered
+            && !is_last
             && !top.is_symlink()
-            && !self.plan.covers().has_below(top);
-        let is_covered = self.own.covers.contains_key(top);
-        if !is_covered && !is_last && can_cover {
+            && !self.plan.covers().has_below(top)
+            && !self.env_files.keys().any(|path| path.starts_with(top) && path != top)
+            && (top.is_dir() || !self.host.would_reveal(top, &Version::at(top)?));
+        // The user's files get a cover too, so that the command's edits of them are held.
+        if can_cover && (is_due || (offenders.is_empty() && !suspect.users.is_empty())) {
             // The host's are removed by the next check, when the cover is up.
             return Ok(self.cover(top, &offenders, suspect)?);
         }
         // Without mounts the command would lose sight of its files.
-        if !is_last && !self.has_mounts && suspect.kind == GuardKind::Hold && suspect.allows_inert {
+        let can_wait =
+            !self.has_mounts && suspect.kind == GuardKind::Hold && suspect.allows == Allows::Inert;
+        if !is_due || (can_wait && !is_last) {
             return Ok(());
         }
-        for (path, stamp) in offenders {
-            if !is_covered {
+        if suspect.allows == Allows::Nothing && suspect.users.is_empty() {
+            return self.evict(top, suspect);
+        }
+        for path in offenders {
+            let version = Version::at(&path)?;
+            if !is_covered || self.host.would_reveal(&path, &version) {
                 self.evict(&path, suspect)?;
                 continue;
             }
-            let version = Version::at(&path)?;
-            if suspect.given.insert(path.clone(), stamp) != Some(stamp) {
+            if suspect.given.insert(path.clone(), version.digest()) != Some(version.digest()) {
                 self.own.write(&path, &version)?;
             }
             self.host.put(&path, &self.own.read(&path)?)?;
@@ -124,67 +153,74 @@ impl Holds<'_> {
             let left = Version::File { mode: 0o644, contents: Vec::new() };
             self.host.write(&path, if path == top { &left } else { &Version::Absent })?;
             self.host.start_from_now(&path);
+            self.own.look_again(&path);
             if path == top {
                 self.own.covers.insert(path, Cover::File(left));
             }
         }
-        if is_last && top.is_dir() {
+        if is_last && top.is_dir() && !top.ends_with("hooks") {
             remove_empty_directories(top);
         }
         Ok(())
     }
 
     /// The files below `top` that may not stay, or `None` if it cannot be judged file by file.
-    fn offenders(&mut self, top: &Path, suspect: &mut Suspect) -> Option<Vec<(PathBuf, Stamp)>> {
+    fn offenders(&mut self, top: &Path, suspect: &mut Suspect) -> Option<Vec<PathBuf>> {
         let root = Path::new("/");
         let entries = Tree::open(root).ok()?.list_except(relative(top), &|name| {
             self.plan.holds().unheld.iter().any(|it| relative(it) == name)
         });
         let entries = entries.ok().filter(|entries| entries.len() <= MAX_ENTRIES)?;
         let mut offenders = Vec::new();
+        if suspect.allows == Allows::Nothing
+            && !entries.is_empty()
+            && entries.iter().all(|(_, it)| it.size == 0 || it.is_dir())
+        {
+            return Some(vec![top.into()]);
+        }
         for (name, node) in entries {
             let (path, stamp) = (root.join(name), node.stamp());
-            if !matches!(node.kind, Kind::File | Kind::Link)
-                || suspect.cleared.get(&path) == Some(&stamp)
-            {
+            if node.is_dir() || suspect.cleared.get(&path) == Some(&stamp) {
                 continue;
             }
             let version = Version::at(&path).ok()?;
-            let is_inert = |contents: &[u8]| {
-                let is_sample = path.extension().is_some_and(|it| it == "sample");
-                if suspect.allows_inert {
-                    is_inert(&path, contents)
-                } else {
-                    is_sample && top.ends_with("hooks")
-                }
-            };
-            let is_mount_point = path == top && node.size == 0 && self.own.covers.contains_key(top);
-            if is_mount_point
-                || version.contents().is_some_and(is_inert)
-                || self.host.was_committed(&path, &version)
-            {
-                suspect.cleared.insert(path, stamp);
-            } else {
-                offenders.push((path, stamp));
+            if !matches!(node.kind, Kind::File | Kind::Link) {
+                return None;
             }
+            // Once it is covered, only the user can change it.
+            let is_users = suspect
+                .users
+                .get(&path)
+                .is_some_and(|it| *it == version.digest() || self.own.covers.contains_key(top));
+            let is_sample =
+                path.extension().is_some_and(|it| it == "sample") && top.ends_with("hooks");
+            let is_mount_point = path == top && node.size == 0 && self.own.covers.contains_key(top);
+            let is_inert = || version.contents().is_some_and(|contents| is_inert(&path, contents));
+            if is_users || self.host.maker(&path) == Maker::User {
+                suspect.users.insert(path.clone(), version.digest());
+            } else if !(is_mount_point
+                || (suspect.allows == Allows::Inert && is_inert())
+                || (suspect.allows >= Allows::Committed
+                    && (is_sample || self.host.was_committed(&path, &version))))
+            {
+                offenders.push(path);
+                continue;
+            }
+            suspect.cleared.insert(path, stamp);
         }
         Some(offenders)
     }
 
-    fn cover(
-        &mut self,
-        top: &Path,
-        files: &[(PathBuf, Stamp)],
-        suspect: &mut Suspect,
-    ) -> io::Result<()> {
-        let is_dir = top.is_dir();
-        for (path, stamp) in files {
-            self.own.write(path, &Version::at(path)?)?;
-            suspect.given.insert(path.clone(), *stamp);
+    fn cover(&mut self, top: &Path, files: &[PathBuf], suspect: &mut Suspect) -> io::Result<()> {
+        self.own.add_cover(top)?;
+        for path in files {
+            let version = Version::at(path)?;
+            if !self.host.would_reveal(path, &version) {
+                self.own.write(path, &version)?;
+                suspect.given.insert(path.clone(), version.digest());
+            }
         }
-        let cover = if is_dir { Cover::Directory } else { Cover::File(Version::at(top)?) };
-        self.own.covers.insert(top.into(), cover);
-        self.mount_points.extend(MountPoint::make(top, is_dir));
+        self.mount_points.extend(MountPoint::make(top, top.is_dir()));
         self.orders.push((Order::Cover(top.into(), GuardKind::Hold), None));
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Git's configuration is held setting by setting. The command has a copy without the tokens.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,14 +8,18 @@ use std::path::{Path, PathBuf};
 use sandbox_guard::mask::{MAX_BYTES, mask_git_config};
 use sandbox_policy::plan::git::config::{Changes, Config, Key};
 use sandbox_policy::plan::git::git_directories;
-use sandbox_policy::plan::git::harmless::{Judge, Verdict, absolute_url};
+use sandbox_policy::plan::git::harmless::{Judge, Verdict, absolute_url, is_module};
 
 use super::host::{Host, Outcome};
 use super::own::Own;
 use crate::review::{Node, Tree, Version};
 
+const MAX_NEW_BYTES: usize = 128 << 10;
+
 pub struct HeldConfig {
     pub path: PathBuf,
+    /// Whether the command made the repository.
+    pub is_new: bool,
     /// The copy's name.
     pub name: OsString,
     /// The host's settings, as far as the command has been shown them.
@@ -36,7 +41,13 @@ impl HeldConfig {
         let copy = file(Config::edit(&shown, &waiting));
         let waiting = Config::parse(&shown).changes_to(&Config::parse(&text(&copy)?));
         Ok((
-            Self { path: path.into(), name: format!("config{number}").into(), shown, waiting },
+            Self {
+                path: path.into(),
+                is_new: false,
+                name: format!("config{number}").into(),
+                shown,
+                waiting,
+            },
             copy,
         ))
     }
@@ -59,9 +70,9 @@ impl HeldConfig {
             return Ok(());
         }
 
-        let verdicts = judge(host, &self.path, &hosts, &copy, &changes, false);
+        let verdicts = judge(host, &self.path, &hosts, &copy, &changes, self.is_new);
         let mut harmless = changes.clone();
-        harmless.retain(|key, _| verdicts.contains(&(key.clone(), Verdict::Harmless)));
+        harmless.retain(|key, _| verdicts[key] == Verdict::Harmless);
         match rewrite(&self.path, &harmless) {
             Ok(()) => {
                 self.shown = Config::edit(&self.shown, &harmless);
@@ -100,17 +111,24 @@ pub fn judge(
     commands: &Config,
     changes: &Changes,
     is_new: bool,
-) -> Vec<(Key, Verdict)> {
+) -> BTreeMap<Key, Verdict> {
+    // Far more than a day's work sets. It would slow each check, and git after it.
+    if changes.values().flatten().map(|value| value.len() + 32).sum::<usize>() > MAX_NEW_BYTES {
+        return changes.keys().map(|key| (key.clone(), Verdict::Unknown)).collect();
+    }
     let git_dir = path.parent().unwrap_or(path);
+    let mut work_trees = host.plan.repositories().work_trees.iter();
+    let work_tree = work_trees.find(|(_, own)| *own == git_dir).map(|(top, _)| top.as_path());
     let known =
         if changes.keys().any(|key| key.name == "url") { submodule_urls(host) } else { Vec::new() };
     let mut gitlinks = host.plan.repositories().gitlinks.iter();
     let judge = Judge {
         git_dir,
+        work_tree,
         hosts: &Config::parse(hosts).values(),
         commands: &commands.values(),
         is_new,
-        is_submodule: git_dir.iter().any(|name| name == "modules")
+        is_submodule: is_module(git_dir)
             || gitlinks.any(|top| git_directories(top).iter().any(|it| it == git_dir)),
         known_urls: &known,
     };
@@ -155,21 +173,15 @@ fn rewrite(path: &Path, changes: &Changes) -> io::Result<()> {
     let (directory, name) =
         (Tree::open(path.parent().unwrap_or(path))?, path.file_name().unwrap_or_default());
     let _lock = Lock::take(&directory, name.as_ref())?;
-    edited(&Version::at(path)?, changes)?.create(&directory, name)
+    let version = edited(&Version::at(path)?, changes)?;
+    // No run would start with a larger one.
+    contents(&version)?;
+    version.create(&directory, name)
 }
 
 /// The configuration file `version`, with `changes` made.
 pub fn edited(version: &Version, changes: &Changes) -> io::Result<Version> {
-    // One character for each byte, so that text which is not UTF-8 stays as it is.
-    let bytes_of = |text: &str| text.bytes().map(char::from).collect::<String>();
-    let mut widened = Changes::new();
-    for (key, values) in changes {
-        let mut key = key.clone();
-        key.subsection = key.subsection.as_deref().map(bytes_of);
-        widened.insert(key, values.iter().map(|value| bytes_of(value)).collect());
-    }
-    let old: String = contents(version)?.iter().copied().map(char::from).collect();
-    let contents = Config::edit(&old, &widened).chars().map(|c| c as u8).collect();
+    let contents = Config::edit_bytes(contents(version)?, changes);
     let mode = if let Version::File { mode, .. } = version { *mode } else { 0o644 };
     Ok(Version::File { mode, contents })
 }

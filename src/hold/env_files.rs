@@ -3,19 +3,49 @@
 //! One that gains a secret is masked from then on. Agents load a `.env` into their own environment,
 //! so a line that would make them run a program moves to the review.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use sandbox_confine::Order;
-use sandbox_guard::mask::without_programs;
+use sandbox_guard::FileKind;
+use sandbox_guard::mask::{STAND_IN, without_programs};
+use sandbox_policy::Plan;
 use sandbox_policy::plan::{Examined, GuardKind};
+use sandbox_sys::resolve::resolve;
 
 use super::Holds;
 use super::host::Outcome;
-use crate::review::{Node, Version};
+use super::idle::Maker;
+use crate::review::{Node, Stamp, Version};
+
+#[derive(Default)]
+pub struct EnvFile {
+    /// Whether agents load it unasked.
+    is_loaded: bool,
+    /// As it was when it was last judged.
+    judged: Option<Stamp>,
+}
+
+impl EnvFile {
+    pub fn all_of(plan: &Plan) -> BTreeMap<PathBuf, Self> {
+        let usual = resolve(&plan.workspace().root.join(".env")).ok().map(|it| it.path);
+        let paths = plan.unmasked().keys().chain(usual.iter().filter(|it| {
+            plan.cover_over(it).is_none()
+                && plan.lets_write(it)
+                && plan.guards().judge(it, FileKind::File).is_some()
+        }));
+        let file = |path: &PathBuf| Self {
+            is_loaded: is_loaded(path) || usual.as_ref() == Some(path),
+            judged: None,
+        };
+        paths.map(|path| (path.clone(), file(path))).collect()
+    }
+}
 
 impl Holds<'_> {
-    /// The watch has found the file at `path`, or has seen it written.
-    pub fn may_hold_secret(&mut self, path: &Path) {
+    /// The watch has found the file at `path`, or has seen it written. `name` is it, or a link to it.
+    pub fn may_hold_secret(&mut self, path: &Path, name: &Path) {
+        self.env_files.entry(path.into()).or_default().is_loaded |= is_loaded(name);
         // What fails is tried again by the next check.
         let _ = self.check_env_file(path, false);
         self.host.release();
@@ -29,24 +59,27 @@ impl Holds<'_> {
     }
 
     fn check_env_file(&mut self, path: &Path, is_last: bool) -> Outcome {
-        let judged = self.env_files.entry(path.into()).or_default();
+        let EnvFile { is_loaded, judged } = *self.env_files.entry(path.into()).or_default();
         let Some(node) = Node::at(path).filter(|node| !node.is_dir()) else { return Ok(()) };
         let is_as_planned =
             !self.host.is_from_run(&node) && self.plan.unmasked().contains_key(path);
-        if *judged == Some(node.stamp()) || is_as_planned {
+        // A write through a mapping may leave the times as they are.
+        if (judged == Some(node.stamp()) && !is_last) || is_as_planned {
             return Ok(());
         }
         let can_mask = self.has_mounts && !is_last;
         let Ok(Examined { contents, template, has_secret }) = self.plan.examine(path) else {
-            if is_env_file(path) && node.size > 0 && self.plan.lets_write(path) {
+            if is_loaded && node.size > 0 && self.plan.lets_write(path) {
                 return self.host.take(path);
             }
             if can_mask {
                 self.orders.push((Order::Cover(path.into(), GuardKind::Hide), None));
             }
-            self.env_files.insert(path.into(), Some(node.stamp()));
+            self.env_files.insert(path.into(), EnvFile { is_loaded, judged: Some(node.stamp()) });
             return Ok(());
         };
+        let (maker, has_secret) =
+            (self.host.maker(path), has_secret && !is_swap_without_secret(path, &contents));
         let before = self.plan.unmasked().get(path).map(Vec::as_slice).unwrap_or_default();
         let version = Version::File { mode: node.mode, contents: contents.clone() };
         // The command may have written the template too.
@@ -59,7 +92,7 @@ impl Holds<'_> {
             Vec::new()
         };
         let harmless = without_programs(&contents, &[before, b"\n", &template].concat())
-            .filter(|_| is_env_file(path) && self.plan.lets_write(path));
+            .filter(|_| is_loaded && self.plan.lets_write(path) && maker != Maker::User);
         let is_news = has_secret || harmless.is_some();
         if contents != before && is_news && !self.host.was_committed(path, &version) {
             // Git is to have a tracked file's new contents, so they are no secret.
@@ -68,19 +101,30 @@ impl Holds<'_> {
                 self.orders.push((Order::Cover(path.into(), GuardKind::Mask), Some(real)));
             }
             if let Some(contents) = harmless {
+                if maker == Maker::Unknown {
+                    return Ok(());
+                }
                 self.host.put(path, &version)?;
                 self.host.write(path, &Version::File { mode: node.mode, contents })?;
                 self.host.start_from_now(path);
                 return Ok(());
             }
         }
-        self.env_files.insert(path.into(), Some(node.stamp()));
+        self.env_files.insert(path.into(), EnvFile { is_loaded, judged: Some(node.stamp()) });
         Ok(())
     }
 }
 
-/// Those that agents load unasked.
-fn is_env_file(path: &Path) -> bool {
+/// Vim must be able to remove its swap file. That has a header at first, and then the lines that vim read.
+fn is_swap_without_secret(path: &Path, contents: &[u8]) -> bool {
+    let lines = contents.get(4096..).unwrap_or_default();
+    let has_stand_in = lines.windows(STAND_IN.len()).any(|it| it == STAND_IN.as_bytes());
+    path.extension().is_some_and(|it| it.as_encoded_bytes().starts_with(b"sw"))
+        && contents.starts_with(b"b0VIM")
+        && (lines.is_empty() || has_stand_in)
+}
+
+fn is_loaded(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     name == b".env" || (name.starts_with(b".env.") && !name.starts_with(b".env.sw"))
 }

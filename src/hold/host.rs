@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs;
+use sandbox_confine::masks::masked;
+use sandbox_guard::{FileKind, GuardKind};
 use sandbox_policy::Plan;
 use sandbox_policy::plan::git::config::Changes;
 use sandbox_policy::plan::git::git_directories;
@@ -13,6 +15,7 @@ use sandbox_policy::plan::git::history::History;
 use sandbox_policy::plan::git::index::Tracked;
 
 use super::Summary;
+use super::idle::{Idleness, Maker};
 use crate::review::{HeldReview, Kind, Node, Time, Tree, Version};
 
 /// The command can cause any number, and the user reads a few.
@@ -25,6 +28,7 @@ pub type Failure = (PathBuf, String);
 
 pub struct Host<'a> {
     pub plan: &'a Plan,
+    pub idleness: Idleness,
     started: Time,
     /// Locked only while a check uses it.
     review: Option<HeldReview>,
@@ -41,6 +45,7 @@ impl<'a> Host<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         Self {
             plan,
+            idleness: Idleness::default(),
             started: file_time(),
             review: None,
             is_urgent: false,
@@ -53,6 +58,32 @@ impl<'a> Host<'a> {
 
     pub fn is_from_run(&self, node: &Node) -> bool {
         node.changed >= self.started
+    }
+
+    /// When the run is over, what is not known to be the user's counts as the command's.
+    pub fn maker(&self, path: &Path) -> Maker {
+        match self.idleness.maker(path) {
+            Maker::Unknown if self.is_urgent => Maker::Command,
+            maker => maker,
+        }
+    }
+
+    /// Whether showing the command `version` at `path` would get round a guard.
+    pub fn would_reveal(&self, path: &Path, version: &Version) -> bool {
+        match (self.plan.guards().judge(path, FileKind::File).map(|it| it.kind), version.contents())
+        {
+            (Some(GuardKind::Mask), Some(contents)) => masked(path, contents, &[]) != contents,
+            (kind, _) => kind.is_some_and(GuardKind::conceals),
+        }
+    }
+
+    /// We are unconfined, and follow names that the command chose. It may get nothing by that.
+    fn check_reach(&self, path: &Path) -> io::Result<()> {
+        let is_guarded = self.plan.cover_over(path).is_some_and(|it| it.kind > GuardKind::Hold);
+        if is_guarded || !self.plan.lets_write(path) {
+            return Err(io::Error::other("the command may not change it"));
+        }
+        Ok(())
     }
 
     /// Whether a commit from before the run has `version` at `path`.
@@ -89,6 +120,7 @@ impl<'a> Host<'a> {
 
     /// Puts `version` in the host's tree.
     pub fn write(&mut self, path: &Path, version: &Version) -> io::Result<()> {
+        self.check_reach(path)?;
         let root = self.root_of(path);
         let mut names = path.strip_prefix(root).map_err(io::Error::other)?.iter();
         let name = names.next_back().unwrap_or_default();
@@ -105,12 +137,14 @@ impl<'a> Host<'a> {
     }
 
     pub fn put(&mut self, path: &Path, version: &Version) -> Outcome {
+        self.check_reach(path)?;
         let root = self.root_of(path);
         Ok(self.review(path)?.put(root, path, version)?)
     }
 
     /// Moves the host's entry at `path` into the review.
     pub fn take(&mut self, path: &Path) -> Outcome {
+        self.check_reach(path)?;
         let (root, was_urgent) = (self.root_of(path), std::mem::replace(&mut self.is_urgent, true));
         let taken = self.review(path).and_then(|review| Ok(review.take(root, path)?));
         self.is_urgent = was_urgent;
@@ -139,8 +173,7 @@ impl<'a> Host<'a> {
         let review = self.review(path)?;
         let mut changes = review.settings(root, path);
         change(&mut changes);
-        let version = super::config::edited(&Version::at(path)?, &changes)?;
-        Ok(review.put_settings(root, path, changes, &version)?)
+        Ok(review.put_settings(root, path, changes)?)
     }
 
     /// We have changed the host's file at `path` ourselves, which is no conflict.
@@ -210,7 +243,7 @@ impl<'a> Host<'a> {
 /// Now, by the clock that stamps files. Every later change has a time that is no earlier.
 ///
 /// That clock moves in ticks, but newer kernels set it right for a file that has been looked at.
-fn file_time() -> Time {
+pub fn file_time() -> Time {
     let stamp = || -> io::Result<Time> {
         let file = fs::memfd_create(c"now", fs::MemfdFlags::CLOEXEC)?;
         fs::fstat(&file)?;

@@ -7,12 +7,13 @@ mod appeared;
 mod config;
 mod env_files;
 mod host;
+mod idle;
 mod own;
 mod repositories;
 mod seed;
 mod stale;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -23,12 +24,15 @@ use sandbox_policy::Plan;
 
 use self::appeared::Suspect;
 use self::config::HeldConfig;
+use self::env_files::EnvFile;
 pub use self::host::Failure;
 use self::host::Host;
+use self::idle::Idleness;
 use self::own::Own;
 use self::repositories::Survey;
 use self::seed::MountPoint;
-use crate::review::{Stamp, Tree};
+use self::stale::Staleness;
+use crate::review::{Stamp, Tree, Waiting};
 
 /// How much a killed supervisor can lose, and how long a planted file can stay unseen.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -41,11 +45,12 @@ pub struct Holds<'a> {
     mount_points: Vec<MountPoint>,
     /// Guarded paths that have appeared, and are still in the host's tree.
     suspects: BTreeMap<PathBuf, Suspect>,
-    /// The files that `mask` names and that have no cover, each as it was when last judged.
-    env_files: BTreeMap<PathBuf, Option<Stamp>>,
+    /// The files that `mask` names and that have no cover.
+    env_files: BTreeMap<PathBuf, EnvFile>,
     survey: Survey,
-    /// The covered files that git has failed to replace.
-    busy: BTreeSet<PathBuf>,
+    staleness: Staleness,
+    /// The held review, when it was last read.
+    review_stamp: Option<Stamp>,
     has_mounts: bool,
     due: Instant,
     /// For init, with the descriptor that goes with each.
@@ -63,12 +68,21 @@ pub struct Summary {
     pub stale: Vec<PathBuf>,
     /// The same, where the host's has been brought up to date.
     pub renewed: Vec<PathBuf>,
+    /// Changes that wait although git has them.
+    pub committed: Vec<PathBuf>,
+    /// Changes that wait, and that the command did not see, since the host's file is newer.
+    pub outdated: Vec<PathBuf>,
 }
 
 impl Holds<'_> {
-    /// Takes init's handle on the command's versions.
-    pub fn adopt(&mut self, handle: OwnedFd) -> io::Result<()> {
-        self.own.open(&Tree::from(handle))
+    /// Takes init's handles on the command's versions and on /proc.
+    pub fn adopt(&mut self, [held, proc]: [OwnedFd; 2]) -> io::Result<()> {
+        self.host.idleness.proc = Some(Tree::from(proc).subtree("")?);
+        self.own.open(&Tree::from(held))
+    }
+
+    pub fn idleness(&mut self) -> &mut Idleness {
+        &mut self.host.idleness
     }
 
     pub fn deadline(&self) -> Instant {
@@ -79,6 +93,9 @@ impl Holds<'_> {
     pub fn check(&mut self) {
         self.check_all(false);
         self.host.release();
+        if self.host.idleness.ask() {
+            self.orders.push((Order::NewestPid, None));
+        }
         self.due = Instant::now() + CHECK_EVERY;
     }
 
@@ -86,24 +103,37 @@ impl Holds<'_> {
     pub fn finish(&mut self) -> (Summary, Vec<Failure>) {
         self.host.begin_last_check();
         self.check_all(true);
-        let (mut stale, renewed) = self.settle_stale_files();
-        self.busy.retain(|path| !stale.contains(path) && !renewed.contains(path));
-        stale.extend(std::mem::take(&mut self.busy));
         self.own.remove_emptied_directories();
         for mount_point in std::mem::take(&mut self.mount_points).into_iter().rev() {
             if let Some(file) = mount_point.remove() {
                 self.host.start_from_now(&file);
             }
         }
-        let (summary, failures) = self.host.settle();
-        (Summary { stale, renewed, ..summary }, failures)
+        let (mut summary, failures) = self.host.settle();
+        self.sum_up_git(&mut summary);
+        summary.outdated = std::mem::take(&mut self.own.outdated);
+        (summary, failures)
     }
 
     /// The host has changed a held path.
     pub fn follow_host(&mut self) {
         self.merge_configs(false);
-        self.own.collect(&mut self.host);
+        self.own.collect(&mut self.host, false);
         self.host.release();
+    }
+
+    /// Runs in one workspace see each other's changes, as they would outside.
+    fn follow_other_runs(&mut self) {
+        let root = &self.plan.workspace().root;
+        let stamp = Waiting::stamp(root);
+        if std::mem::replace(&mut self.review_stamp, stamp) != stamp {
+            for (path, version) in Waiting::read(root, &|path| self.covers(path)).files {
+                if !self.host.would_reveal(&path, &version) {
+                    // Otherwise the command keeps the version that it has.
+                    let _ = self.own.take_over(path, version);
+                }
+            }
+        }
     }
 
     fn merge_configs(&mut self, is_last: bool) {
@@ -120,7 +150,11 @@ impl Holds<'_> {
         self.check_env_files(is_last);
         self.merge_configs(is_last);
         self.check_repositories(is_last);
-        self.own.collect(&mut self.host);
+        self.renew_stale_files();
+        self.own.collect(&mut self.host, is_last);
+        if !is_last {
+            self.follow_other_runs();
+        }
         if self.own.has_directories() && !is_last {
             self.orders.push((Order::RefreshHeld, None));
         }

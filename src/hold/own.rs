@@ -14,16 +14,25 @@ pub enum Cover {
     File(Version),
 }
 
+/// An entry as it was when it was last dealt with. What is absent has no stamp.
+struct Seen {
+    own: Option<Stamp>,
+    digest: Option<(u32, String)>,
+    hosts: Option<Stamp>,
+}
+
 #[derive(Default)]
 pub struct Own {
-    /// The two parts of the sandbox's directory of held versions.
+    /// The parts of the sandbox's directory of held versions.
     pub files: Option<Tree>,
     pub git: Option<Tree>,
+    first: Option<Tree>,
     pub covers: BTreeMap<PathBuf, Cover>,
     /// What waited for review when the run began.
     pub waited: BTreeMap<PathBuf, Version>,
-    /// Each entry as it was when it was last dealt with. A deleted one has no stamp.
-    seen: BTreeMap<PathBuf, Option<Stamp>>,
+    /// The changes that gave way to a newer file of the host's.
+    pub outdated: Vec<PathBuf>,
+    seen: BTreeMap<PathBuf, Seen>,
     /// The host's versions that we have replaced. A command may bring one back, as `git stash pop` does.
     replaced: BTreeMap<PathBuf, Version>,
 }
@@ -31,6 +40,7 @@ pub struct Own {
 impl Own {
     pub fn open(&mut self, held: &Tree) -> io::Result<()> {
         (self.files, self.git) = (Some(held.subtree("own")?), Some(held.subtree("git")?));
+        self.first = Some(held.make("first".as_ref(), 0o755)?);
         Ok(())
     }
 
@@ -43,59 +53,134 @@ impl Own {
     }
 
     /// Gives the command `version` at `path`, where it has none yet or has a copy.
-    pub fn write(&self, path: &Path, version: &Version) -> io::Result<()> {
-        let parent = self.make_directory(path.parent().unwrap_or(path))?;
-        version.create(&parent, path.file_name().unwrap_or_default())
-    }
-
-    pub fn make_directory(&self, path: &Path) -> io::Result<Tree> {
-        let mut directory = self.files.as_ref().ok_or(io::ErrorKind::NotFound)?.subtree("")?;
-        for name in relative(path) {
-            directory = directory.make(name, 0o755)?;
-        }
-        Ok(directory)
-    }
-
-    /// Sends each change since the last time to the host or to the review.
-    pub fn collect(&mut self, host: &mut Host) {
-        for top in Vec::from_iter(self.covers.keys().cloned()) {
-            let result = self
-                .follow_host(&top)
-                .map_err(Into::into)
-                .and_then(|()| self.collect_below(&top, host));
-            host.note(&top, result);
-        }
-    }
-
-    /// A copy that the command has left alone follows the host's file.
-    fn follow_host(&mut self, path: &Path) -> io::Result<()> {
-        let Some(Cover::File(shown)) = self.covers.get(path) else { return Ok(()) };
-        let hosts = Version::at(path)?;
-        if hosts.contents().is_some() && !hosts.is_same(shown) && self.read(path)?.is_same(shown) {
-            self.write(path, &hosts)?;
-            self.covers.insert(path.into(), Cover::File(hosts));
+    pub fn write(&mut self, path: &Path, version: &Version) -> io::Result<()> {
+        self.look_again(path);
+        // Git's filter tells by the second where an edit of a single file began.
+        let first =
+            self.first.as_ref().filter(|_| matches!(self.covers.get(path), Some(Cover::File(_))));
+        for tree in self.files.iter().chain(first) {
+            version.create(
+                &make_directory(tree, path.parent().unwrap_or(path))?,
+                path.file_name().unwrap_or_default(),
+            )?;
         }
         Ok(())
     }
 
-    fn collect_below(&mut self, top: &Path, host: &mut Host) -> Outcome {
+    /// The next collection deals with `path` afresh.
+    pub fn look_again(&mut self, path: &Path) {
+        self.seen.remove(path);
+    }
+
+    /// Prepares a cover for the host's file or directory at `path`.
+    pub fn add_cover(&mut self, path: &Path) -> io::Result<()> {
+        if path.is_dir() {
+            make_directory(self.files.as_ref().ok_or(io::ErrorKind::NotFound)?, path)?;
+            self.covers.insert(path.into(), Cover::Directory);
+        } else {
+            self.covers.insert(path.into(), Cover::File(Version::at(path)?));
+            self.write(path, &Version::at(path)?)?;
+        }
+        Ok(())
+    }
+
+    /// Shows `version`, which another run has left for review, unless the command is changing its own.
+    pub fn take_over(&mut self, path: PathBuf, version: Version) -> io::Result<()> {
+        let own = self.read(&path)?;
+        let is_dealt_with =
+            self.seen.get(&path).and_then(|seen| seen.digest.clone()) == own.digest();
+        if version.contents().is_some()
+            && is_dealt_with
+            && !own.is_same(&version)
+            && !self.outdated.contains(&path)
+        {
+            self.write(&path, &version)?;
+            self.waited.insert(path, version);
+        }
+        Ok(())
+    }
+
+    /// Sends each change since the last time to the host or to the review.
+    pub fn collect(&mut self, host: &mut Host, is_last: bool) {
+        for top in Vec::from_iter(self.covers.keys().cloned()) {
+            let result = self.collect_below(&top, host, is_last);
+            host.note(&top, result);
+        }
+    }
+
+    fn collect_below(&mut self, top: &Path, host: &mut Host, is_last: bool) -> Outcome {
         let now = self.list(top)?;
         let earlier = self.seen.keys().chain(self.waited.keys());
         let gone = earlier.filter(|path| path.starts_with(top) && !now.contains_key(*path));
         for path in BTreeSet::from_iter(gone.cloned()) {
             self.withdraw(&path, host)?;
             self.seen.remove(&path);
+            self.waited.remove(&path);
         }
-        for (path, stamp) in now {
-            if self.seen.get(&path) == Some(&stamp) {
-                continue;
-            }
-            let version = if stamp.is_some() { self.read(&path)? } else { Version::Absent };
-            match self.send(&path, &version, host) {
-                Ok(()) => drop(self.seen.insert(path, stamp)),
-                failed => host.note(&path, failed),
-            }
+        for (path, own) in now {
+            let result = self.collect_one(&path, own, host, is_last);
+            host.note(&path, result);
         }
+        Ok(())
+    }
+
+    fn collect_one(
+        &mut self,
+        path: &Path,
+        own: Option<Stamp>,
+        host: &mut Host,
+        is_last: bool,
+    ) -> Outcome {
+        let hosts = || Node::at(path).map(|node| node.stamp());
+        let seen = self.seen.get(path).filter(|seen| seen.own == own);
+        // A write through a mapping may leave the times as they are, so the last look goes by contents.
+        if seen.is_some_and(|seen| seen.hosts == hosts() && (!is_last || seen.digest.is_none())) {
+            return Ok(());
+        }
+        let version = if own.is_some() { self.read(path)? } else { Version::Absent };
+        let digest = version.digest();
+        match seen.filter(|seen| seen.digest == digest) {
+            None if self.is_behind(path, &version)? => {
+                return Ok(self.give_way(path, &version, host)?);
+            }
+            None => self.send(path, &version, host)?,
+            Some(seen) if seen.hosts == hosts() || is_last => {}
+            Some(_) => return Ok(self.give_way(path, &version, host)?),
+        }
+        self.seen.insert(path.into(), Seen { own, digest, hosts: hosts() });
+        Ok(())
+    }
+
+    /// Whether `version` is an untouched copy of what the host had before.
+    fn is_behind(&self, path: &Path, version: &Version) -> io::Result<bool> {
+        let Some(Cover::File(shown)) = self.covers.get(path) else { return Ok(false) };
+        let was_changed = self.seen.contains_key(path) || self.waited.contains_key(path);
+        Ok(!was_changed && shown.is_same(version) && !Version::at(path)?.is_same(shown))
+    }
+
+    /// The host's file is newer than the command's `version`, which its git must not commit over it.
+    fn give_way(&mut self, path: &Path, version: &Version, host: &mut Host) -> io::Result<()> {
+        let hosts = Version::at(path)?;
+        let is_copy =
+            matches!(self.covers.get(path), Some(Cover::File(shown)) if shown.is_same(version));
+        let is_waiting = (host.has_touched(path) || self.waited.contains_key(path)) && !is_copy;
+        if is_waiting && !hosts.is_same(version) && !self.outdated.iter().any(|it| it == path) {
+            self.outdated.push(path.into());
+        }
+        self.waited.remove(path);
+        self.replaced.remove(path);
+        if !self.covers.contains_key(path) {
+            self.seen.remove(path);
+            return self.files.as_ref().map_or(Ok(()), |files| files.remove(relative(path)));
+        }
+        if hosts.contents().is_some() && !host.would_reveal(path, &hosts) {
+            self.write(path, &hosts)?;
+            self.covers.insert(path.into(), Cover::File(hosts));
+        }
+        // What waits stays in the review, as a conflict.
+        let (own, digest) = (self.list(path)?.remove(path).flatten(), self.read(path)?.digest());
+        self.seen
+            .insert(path.into(), Seen { own, digest, hosts: Node::at(path).map(|it| it.stamp()) });
         Ok(())
     }
 
@@ -189,6 +274,14 @@ impl Own {
         }
         Ok(())
     }
+}
+
+fn make_directory(tree: &Tree, path: &Path) -> io::Result<Tree> {
+    let mut directory = tree.subtree("")?;
+    for name in relative(path) {
+        directory = directory.make(name, 0o755)?;
+    }
+    Ok(directory)
 }
 
 pub fn relative(path: &Path) -> &Path {

@@ -6,12 +6,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use sandbox_policy::plan::git::config::Config;
+use sandbox_confine::Order;
+use sandbox_policy::Plan;
+use sandbox_policy::lower::HELD;
+use sandbox_policy::plan::GuardKind;
+use sandbox_policy::plan::git::config::{Changes, Config};
 use sandbox_policy::plan::git::git_directories;
 use sandbox_policy::plan::git::harmless::Verdict;
 use sandbox_policy::plan::git::index::{Index, SUBMODULE};
 
+use super::appeared::Allows;
+use super::config::HeldConfig;
 use super::host::Outcome;
+use super::idle::Maker;
 use super::{Holds, config};
 use crate::review::{Kind, Node, Stamp, Tree, Version};
 
@@ -38,6 +45,8 @@ enum Reach {
 pub struct Survey {
     /// The directories in which the watch has seen a `.git` or a `HEAD`.
     pub found: BTreeSet<PathBuf>,
+    /// The text of each configuration file when it was last known to be the user's.
+    users: BTreeMap<PathBuf, String>,
     /// The submodules in each index, when it was last read.
     gitlinks: BTreeMap<PathBuf, (Stamp, Vec<PathBuf>)>,
 }
@@ -56,6 +65,9 @@ impl Holds<'_> {
             let result = self.check_pointer(path, text);
             self.host.note(path, result);
         }
+        if is_last {
+            self.survey.gitlinks.clear();
+        }
         let (entered, newly_entered) = self.find_entered();
         for git_dir in &entered {
             let is_new = newly_entered.iter().any(|it| git_dir.starts_with(it));
@@ -66,12 +78,19 @@ impl Holds<'_> {
             );
         }
         if is_last {
-            let mut found =
-                Vec::from_iter(self.survey.found.iter().flat_map(|top| git_directories(top)));
+            // Also those at the top that git ignores.
+            let top =
+                std::fs::read_dir(&self.plan.workspace().root).into_iter().flatten().flatten();
+            let top =
+                top.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path());
+            let tops = top
+                .filter(|it| it.join(".git").symlink_metadata().is_ok())
+                .chain(self.survey.found.clone());
+            let mut found = Vec::from_iter(tops.flat_map(|top| git_directories(&top)));
             let mut done = entered;
             while let Some(git_dir) = found.pop() {
                 if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
-                    found.extend(inner_git_directories(&git_dir));
+                    found.extend(inner_git_directories(self.plan, &git_dir));
                     self.check_repository(&git_dir, Reach::Apart, true);
                 }
             }
@@ -107,7 +126,7 @@ impl Holds<'_> {
         }
         while let Some(git_dir) = git_dirs.pop() {
             if self.plan.lets_write(&git_dir) && entered.insert(git_dir.clone()) {
-                let inner = inner_git_directories(&git_dir);
+                let inner = inner_git_directories(self.plan, &git_dir);
                 let leads_out = |it: &&PathBuf| !it.starts_with(&git_dir) && !is_usual(it);
                 newly_entered.extend(inner.iter().filter(leads_out).cloned());
                 git_dirs.extend(inner);
@@ -172,6 +191,16 @@ impl Holds<'_> {
                 self.host.note(&file, result);
             }
         }
+        if is_unknown
+            && *git_dir == self.plan.workspace().root.join(".git")
+            && git_dir.join("hooks").is_dir()
+        {
+            // The project's own, so the command gets them back.
+            self.suspect(&git_dir.join("hooks"), GuardKind::Hold, Allows::Committed);
+            if !is_last {
+                return;
+            }
+        }
         // A linked worktree's directory that has lost its `commondir` is a repository of its own.
         if is_new || !is_covered || known.pointers.contains_key(&git_dir.join("commondir")) {
             let result = self.check_hooks(&git_dir.join("hooks"), is_moved_in);
@@ -182,9 +211,14 @@ impl Holds<'_> {
     /// Takes back what is not harmless. An address stays while the command may still fetch from it.
     pub(super) fn check_config(&mut self, path: &Path, is_new: bool, is_last: bool) -> Outcome {
         let version = Version::at(path)?;
+        match self.host.maker(path) {
+            Maker::User => drop(self.survey.users.insert(path.into(), config::text(&version)?)),
+            Maker::Unknown => return Ok(()),
+            Maker::Command => {}
+        }
         let Ok(text) = config::text(&version) else { return self.host.take(path) };
         let before = self.plan.repositories().uncovered.get(path).filter(|_| !is_new);
-        let before = before.map_or("", String::as_str);
+        let before = &*self.survey.users.get(path).or(before).cloned().unwrap_or_default();
         let (old, now) = (Config::parse(before), Config::parse(&text));
         let mut changes = old.changes_to(&now);
         let verdicts = config::judge(&mut self.host, path, before, &now, &changes, is_new);
@@ -208,7 +242,24 @@ impl Holds<'_> {
         if changes.is_empty() {
             return Ok(());
         }
-        self.host.put_settings(path, |stored| stored.extend(changes))
+        self.host.put_settings(path, |stored| stored.extend(changes.clone()))?;
+        let is_projects = *path == self.plan.workspace().root.join(".git/config");
+        if is_projects && !is_last && self.configs.iter().all(|config| config.path != path) {
+            self.give_back_config(path, changes)?;
+        }
+        Ok(())
+    }
+
+    /// The command has made the project's repository, and keeps its settings as in an older one.
+    fn give_back_config(&mut self, path: &Path, changes: Changes) -> Outcome {
+        let Some(git) = &self.own.git else { return Ok(()) };
+        let (mut config, copy) = HeldConfig::new(path, self.configs.len(), changes)?;
+        copy.create(git, &config.name)?;
+        self.own.write(path, &Version::Link(Path::new(HELD).join("git").join(&config.name)))?;
+        config.is_new = true;
+        self.configs.push(config);
+        self.orders.push((Order::Cover(path.into(), GuardKind::Hold), None));
+        Ok(())
     }
 
     fn check_hooks(&mut self, hooks: &Path, is_moved_in: bool) -> Outcome {
@@ -223,6 +274,7 @@ impl Holds<'_> {
             let path = hooks.join(name);
             if path.extension().is_none_or(|it| it != "sample")
                 && (is_moved_in || self.is_from_run(&path))
+                && self.host.maker(&path) == Maker::Command
             {
                 self.host.take(&path)?;
             }
@@ -233,9 +285,13 @@ impl Holds<'_> {
     /// `git rebase --continue` would run the programs that these name.
     fn check_unfinished(&mut self, git_dir: &Path) -> Outcome {
         for name in TO_DO.into_iter().chain(STRATEGIES).chain(["sequencer/opts"]) {
-            let Ok(path) = git_dir.join(name).canonicalize() else { continue };
-            if !self.is_from_run(&path) && !self.is_from_run(&git_dir.join(name).with_file_name(""))
-            {
+            let path = git_dir.join(name);
+            let directory = path.parent().unwrap_or(git_dir);
+            if !self.is_from_run(directory) && !self.is_from_run(&path) {
+                continue;
+            }
+            if directory.is_symlink() {
+                self.host.take(directory)?;
                 continue;
             }
             let version = Version::at(&path)?;
@@ -247,7 +303,9 @@ impl Holds<'_> {
                 }
                 None => false,
             };
-            if text.lines().any(|line| names_program(&line)) && self.plan.lets_write(&path) {
+            if text.lines().any(|line| names_program(&line))
+                && self.host.maker(&path) != Maker::User
+            {
                 let kept = text.split_inclusive('\n').filter(|line| !names_program(line));
                 self.host.put(&path, &version)?;
                 self.host.write(
@@ -266,17 +324,20 @@ impl Holds<'_> {
 }
 
 /// Those of the submodules and linked worktrees.
-fn inner_git_directories(git_dir: &Path) -> Vec<PathBuf> {
+fn inner_git_directories(plan: &Plan, git_dir: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for part in ["worktrees", "modules"] {
-        find_git_directories(&git_dir.join(part), &mut found, 0);
+        find_git_directories(plan, &git_dir.join(part), &mut found, 0);
     }
     found
 }
 
 /// Adds the git directories below `directory`. A submodule's name may have slashes.
-fn find_git_directories(directory: &Path, found: &mut Vec<PathBuf>, depth: usize) {
+fn find_git_directories(plan: &Plan, directory: &Path, found: &mut Vec<PathBuf>, depth: usize) {
     let Ok(directory) = directory.canonicalize() else { return };
+    if !plan.lets_write(&directory) || plan.cover_over(&directory).is_some() {
+        return;
+    }
     let own = git_directories(&directory);
     let names = Tree::open_up(&directory).and_then(|it| it.names()).unwrap_or_default();
     for name in names {
@@ -289,7 +350,7 @@ fn find_git_directories(directory: &Path, found: &mut Vec<PathBuf>, depth: usize
         if path.is_symlink() || depth == 64 {
             found.extend(git_directories(&path));
         } else {
-            find_git_directories(&path, found, depth + 1);
+            find_git_directories(plan, &path, found, depth + 1);
         }
     }
     // A later run could complete it, and would take it for the user's.

@@ -14,6 +14,7 @@ use sandbox_policy::lower::{HELD, HeldVersions};
 use sandbox_policy::plan::GuardKind;
 
 use super::config::HeldConfig;
+use super::env_files::EnvFile;
 use super::host::Host;
 use super::own::{Cover, Own};
 use super::{CHECK_EVERY, Holds};
@@ -56,9 +57,10 @@ impl<'a> Holds<'a> {
             configs: Vec::new(),
             mount_points: Vec::new(),
             suspects: BTreeMap::new(),
-            env_files: plan.unmasked().keys().map(|path| (path.clone(), None)).collect(),
+            env_files: EnvFile::all_of(plan),
             survey: Default::default(),
-            busy: BTreeSet::new(),
+            staleness: Default::default(),
+            review_stamp: None,
             has_mounts: level == Level::Full,
             due: Instant::now() + CHECK_EVERY,
             orders: Vec::new(),
@@ -73,14 +75,19 @@ impl<'a> Holds<'a> {
         // The outermost held path above one, unless something stronger has a say.
         let held_at = |path: &Path| {
             let ruling = plan.guards().judge(path, FileKind::File)?;
-            let is_open = plan.lets_write(path) && !ruling.at.iter().any(|name| name == ".git");
+            let is_open = plan.lets_write(path)
+                && !plan.holds().unheld.iter().any(|it| path.starts_with(it))
+                && !ruling.at.iter().any(|name| name == ".git");
             match plan.cover_over(path) {
                 Some(cover) if cover.kind == GuardKind::Hold => Some(cover.at.to_owned()),
                 None if ruling.kind == GuardKind::Hold && is_open => Some(ruling.at.to_owned()),
                 _ => None,
             }
         };
+        self.review_stamp = Waiting::stamp(&plan.workspace().root);
         let mut waiting = Waiting::read(&plan.workspace().root, &|path| held_at(path).is_some());
+        waiting.files.retain(|path, version| !self.host.would_reveal(path, version));
+        self.own.outdated = std::mem::take(&mut waiting.outdated);
 
         let covers = plan.covers().iter().filter(|(_, guard)| guard.kind == GuardKind::Hold);
         let mut paths: BTreeSet<_> = covers.map(|(path, _)| path.clone()).collect();

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::git_index::{self, Digest, Held};
 use super::scan::{Change, is_opaque, relative};
+use super::store::read;
 use super::stored_path::StoredPath;
 use super::tree::{Kind, Layer, Node, Time, Tree};
 use super::{Context, Result, Review};
@@ -19,7 +20,7 @@ const BASELINE: &str = "baseline.json";
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Base {
+pub enum Base {
     /// The command started from this.
     Seen(Option<Node>),
     /// The command started from a git index with these entries.
@@ -107,6 +108,21 @@ impl Review {
             }
             known.insert(name, Base::Index(before));
         }
+    }
+}
+
+pub fn read_unlocked(review: &Tree) -> Baseline {
+    serde_json::from_slice(&read(review, BASELINE).unwrap_or_default()).unwrap_or_default()
+}
+
+/// Whether the host's file at `path` has changed since the change to it began. An empty one is a
+/// mount point of another run.
+pub fn is_outdated(baseline: &Baseline, workspace: &Path, path: &Path) -> bool {
+    let filled = |node: Option<Node>| node.filter(|node| node.size > 0);
+    match baseline.get(&StoredPath(relative(workspace, path))) {
+        Some(Base::Seen(then)) => !Node::is_untouched(filled(*then), filled(Node::at(path))),
+        Some(_) => true,
+        None => false,
     }
 }
 

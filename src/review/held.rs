@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 use sandbox_policy::dirs;
-use sandbox_policy::plan::git::config::{Changes, Key};
+use sandbox_policy::plan::git::config::{Changes, Config, Key};
 use sandbox_policy::trust::sha256;
 use sandbox_sys::remove::remove_tree;
 
 use super::store::{now, read, read_record};
 use super::stored_path::StoredPath;
-use super::tree::{Kind, Time, Tree};
+use super::tree::{Kind, Node, Stamp, Time, Tree};
 use super::version::Version;
-use super::{Context, Error, Result, Review, Store};
+use super::{Context, Error, Result, Review, Store, baseline};
 
 /// For each of git's configuration files, the settings in which the review's differs from the host's.
 const SETTINGS: &str = "settings.json";
@@ -31,6 +31,8 @@ type Settings = BTreeMap<StoredPath, Vec<(Key, Vec<String>)>>;
 pub struct Waiting {
     pub files: BTreeMap<PathBuf, Version>,
     pub settings: BTreeMap<PathBuf, Changes>,
+    /// Those left out, because the host's file has changed since.
+    pub outdated: Vec<PathBuf>,
 }
 
 pub struct HeldReview {
@@ -44,6 +46,11 @@ fn id_for(workspace: &Path) -> String {
 }
 
 impl Waiting {
+    /// Changes whenever a run has added to the review.
+    pub fn stamp(workspace: &Path) -> Option<Stamp> {
+        Some(Node::at(&dirs::state().ok()?.join("reviews").join(id_for(workspace)))?.stamp())
+    }
+
     /// Takes no lock, so that a diff in a pager holds up no run. What cannot be read stays in the review.
     pub fn read(workspace: &Path, is_wanted: &dyn Fn(&Path) -> bool) -> Self {
         let (mut waiting, id, mut room) = (Self::default(), id_for(workspace), MAX_BYTES);
@@ -56,15 +63,18 @@ impl Waiting {
         }
         let stored = read(&directory, SETTINGS).unwrap_or_default();
         let mut settings: Settings = serde_json::from_slice(&stored).unwrap_or_default();
+        let baseline = baseline::read_unlocked(&directory);
         for (index, root) in record.roots.iter().enumerate() {
             let Ok(upper) = directory.subtree(format!("upper{index}")) else { continue };
             for (name, node) in upper.list(Path::new("")).unwrap_or_default() {
                 let path = StoredPath(root.0.join(&name));
                 if let Some(changes) = settings.remove(&path) {
                     waiting.settings.insert(path.0, Changes::from_iter(changes));
-                } else if !node.is_dir()
-                    && is_wanted(&path.0)
-                    && let Some(left) = room.checked_sub(node.size)
+                } else if node.is_dir() || !is_wanted(&path.0) {
+                    continue;
+                } else if baseline::is_outdated(&baseline, workspace, &path.0) {
+                    waiting.outdated.push(path.0);
+                } else if let Some(left) = room.checked_sub(node.size)
                     && let Ok(version) = Version::read(&upper, &name)
                 {
                     room = left;
@@ -116,7 +126,10 @@ impl HeldReview {
                     .and_then(|()| parent.own_file(name.as_ref())?.sync_data()),
             }
         };
-        put().cannot("keep", path)
+        put().cannot("keep", path)?;
+        let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
+        let times = fs::Timestamps { last_access: now, last_modification: now };
+        fs::futimens(&self.review.directory, &times).cannot("keep", path)
     }
 
     /// Moves the host's entry at `path` here, whatever it holds.
@@ -151,20 +164,20 @@ impl HeldReview {
         stored.into_iter().flatten().cloned().collect()
     }
 
-    /// `version` is the host's file as it is now, with the `changes` made.
-    pub fn put_settings(
-        &mut self,
-        root: &Path,
-        path: &Path,
-        changes: Changes,
-        version: &Version,
-    ) -> Result<()> {
+    /// Has applying make the `changes` in the host's file as it is now.
+    pub fn put_settings(&mut self, root: &Path, path: &Path, changes: Changes) -> Result<()> {
         if changes.is_empty() {
             self.settings.remove(&StoredPath(path.into()));
             self.forget(root, path)?;
         } else {
+            let version = match Version::at(path).cannot("read", path)? {
+                Version::File { mode, contents } => {
+                    Version::File { mode, contents: Config::edit_bytes(&contents, &changes) }
+                }
+                _ => Version::File { mode: 0o644, contents: Config::edit_bytes(&[], &changes) },
+            };
             self.settings.insert(StoredPath(path.into()), changes.into_iter().collect());
-            self.put(root, path, version)?;
+            self.put(root, path, &version)?;
             self.review.start_from_now(path)?;
         }
         self.review.save(SETTINGS, &self.settings)
@@ -234,7 +247,32 @@ impl HeldReview {
     }
 }
 
+impl Review {
+    /// Settings merge key by key, so what the user has set meanwhile is no conflict.
+    pub(super) fn with_settings_merged(self) -> Result<Self> {
+        if !self.record.is_held || self.refuse_half_applied().is_err() {
+            return Ok(self);
+        }
+        let mut held =
+            HeldReview { settings: self.load(SETTINGS)?.unwrap_or_default(), review: self };
+        for StoredPath(path) in Vec::from_iter(held.settings.keys().cloned()) {
+            for StoredPath(root) in held.review.record.roots.clone() {
+                let changes = held.settings(&root, &path);
+                if !changes.is_empty() {
+                    held.put_settings(&root, &path, changes)?;
+                }
+            }
+        }
+        Ok(held.review)
+    }
+}
+
 impl Store {
+    /// A review to show or to apply.
+    pub fn current(&self, id: &str) -> Result<Review> {
+        self.review(id)?.with_settings_merged()
+    }
+
     fn held(&self, workspace: &Path, id: &str) -> Result<Review> {
         let path = self.path.join(id);
         // Whoever has the lock may remove the review while we wait for it.

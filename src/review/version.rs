@@ -74,6 +74,11 @@ impl Version {
         }
     }
 
+    /// Tells versions apart without keeping them.
+    pub fn digest(&self) -> Option<(u32, String)> {
+        self.as_blob().map(|(mode, contents)| (mode, sandbox_policy::trust::sha256(contents)))
+    }
+
     /// As git compares.
     pub fn is_same(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Absent, Self::Absent))

@@ -48,6 +48,10 @@ pub enum Notice {
     GuardedFromNow(PathBuf),
     /// The id of the held review, and the run's changes that wait in it.
     Held(String, Vec<PathBuf>),
+    /// Those of them that git has staged or committed.
+    Committed(Vec<PathBuf>),
+    /// Held changes that the command lost sight of, since the host's file has changed.
+    Outdated(Vec<PathBuf>),
     /// Protected paths that appeared, and were moved to the held review.
     Blocked(Vec<PathBuf>),
     /// Guarded files that git could not replace when it switched to another commit.
@@ -84,6 +88,8 @@ impl fmt::Display for Notice {
                 "held back from the host: {}. See `sandbox review diff {id}`, then apply or discard it",
                 some_of(paths)
             ),
+            Self::Committed(paths) => write!(f, "git has the new {} already; apply the review first, or your next `git commit -a` reverts that", some_of(paths)),
+            Self::Outdated(paths) => write!(f, "you have changed {} too, so the command saw your version; its own is in `sandbox review`", some_of(paths)),
             Self::Blocked(paths) => {
                 write!(f, "protected, but appeared during the run and so moved to the review: {}", some_of(paths))
             }
@@ -94,7 +100,7 @@ impl fmt::Display for Notice {
             ),
             Self::Stale(paths) => write!(
                 f,
-                "git cannot replace {} in the sandbox. No commit has the stale version; check `git status`, and repeat outside what failed",
+                "git cannot replace {} in the sandbox. No commit made there has the stale version. Check `git status` and `sandbox review`, and repeat outside what failed",
                 some_of(paths)
             ),
             Self::Changed(path) => write!(

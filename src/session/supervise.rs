@@ -198,7 +198,11 @@ impl Session<'_> {
                         return Ok(Some(outcome));
                     }
                 }
-                Source::Rpc(door) => self.rpc.open(door, &self.console),
+                Source::Rpc(door) => {
+                    // From now on we may write files for the command.
+                    self.holds.idleness().proc = None;
+                    self.rpc.open(door, &self.console);
+                }
             }
         }
         Ok(None)
@@ -227,11 +231,12 @@ impl Session<'_> {
                 match self.plan.covers().get(&path).map(|guard| guard.kind) {
                     // The line at the end names what is held.
                     Some(GuardKind::Hold) => {}
-                    None if self.holds.covers(&path) => {}
+                    None if self.holds.covers(&path) || path.ends_with(".git/config") => {}
                     Some(kind) => self.notify(Notice::GuardRestored { path, kind }),
                     None => self.notify(Notice::GuardedFromNow(path)),
                 }
             }
+            Report::NewestPid(pid) => self.holds.idleness().sample(pid),
             Report::MemoryClosed => self.notify(Notice::MemoryClosed),
             Report::Ready => {}
         }
@@ -289,7 +294,8 @@ impl Session<'_> {
 
     /// Returns the paths that were blocked, and those that wait for review.
     fn finish_holds(&mut self) -> Result<(Vec<String>, Vec<String>), Error> {
-        let (Summary { waiting, blocked, stale, renewed }, failures) = self.holds.finish();
+        let (Summary { waiting, blocked, stale, renewed, committed, outdated }, failures) =
+            self.holds.finish();
         let root = &self.plan.workspace().root;
         let short = |paths: &[PathBuf]| {
             Vec::from_iter(
@@ -301,7 +307,9 @@ impl Session<'_> {
             (Notice::Stale(short(&stale)), &stale),
             (Notice::Renewed(short(&renewed)), &renewed),
             (Notice::Blocked(short(&blocked)), &blocked),
+            (Notice::Outdated(short(&outdated)), &outdated),
             (Notice::Held(id, short(&held)), &held),
+            (Notice::Committed(short(&committed)), &committed),
         ] {
             if !paths.is_empty() {
                 self.events.push_back(Event::Notice(notice));

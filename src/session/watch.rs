@@ -156,6 +156,11 @@ impl<'a> Watch<'a> {
             changes.written.insert(path);
             return;
         }
+        if event.mask.contains(AddWatchFlags::IN_MOVED_FROM) {
+            // An editor is about to write the new file. Init waits for it.
+            changes.may_have_lost_covers |= cover == Some(GuardKind::Mask);
+            return;
+        }
         changes.may_have_lost_covers |= self.plan.covers().has_below(&path);
         if self.walks.iter().any(|walk| walk.concerns(directory, &name, is_dir)) {
             changes.directories.insert(directory.clone());
@@ -197,6 +202,7 @@ impl<'a> Watch<'a> {
             new.into_iter().filter(|path| path.exists()).take(MAX_WATCHES - known.len()).collect();
         let flags = AddWatchFlags::IN_CREATE
             | AddWatchFlags::IN_MOVED_TO
+            | AddWatchFlags::IN_MOVED_FROM
             | AddWatchFlags::IN_CLOSE_WRITE
             | AddWatchFlags::IN_ONLYDIR
             | AddWatchFlags::IN_DONT_FOLLOW;
@@ -233,6 +239,7 @@ impl<'a> Watch<'a> {
                 |path: &Path| plan.cover_over(path).is_some_and(|it| it.kind >= guard.kind);
             match guard.kind {
                 GuardKind::Hide | GuardKind::Mask => {
+                    let name = path.clone();
                     // A link that leads nowhere has nothing to hide but itself.
                     let target = if is_link { resolve(&path).ok() } else { None };
                     for path in target.map(|target| target.path).into_iter().chain([path]) {
@@ -241,8 +248,8 @@ impl<'a> Watch<'a> {
                         }
                         if guard.kind == GuardKind::Hide {
                             holds.orders.push((Order::Cover(path.into(), guard.kind), None));
-                        } else if !path.is_symlink() {
-                            holds.may_hold_secret(&path);
+                        } else if !path.is_symlink() && !plan.is_systems(&path) {
+                            holds.may_hold_secret(&path, &name);
                         }
                     }
                 }

@@ -79,10 +79,17 @@ fn fail_each_call(level: &str, guards: &str, allowed: &[&str]) {
     let mut refusals = 0;
     let mut faults = Vec::new();
     for &call in &whole.calls {
-        let (Trace { status, hung, .. }, said, reached) = launch(&fixture, "sandbox run --", Some(call));
+        let (Trace { status, hung, .. }, said, reached) =
+            launch(&fixture, "sandbox run --", Some(call));
         // A failure after the start may end the command early.
-        if hung || reached > open || !confined.starts_with(&said) || (status == 0 && said != confined) {
-            faults.push(format!("{call:?}: status {status}, hung {hung}, {reached} reached, {said:?}"));
+        if hung
+            || reached > open
+            || !confined.starts_with(&said)
+            || (status == 0 && said != confined)
+        {
+            faults.push(format!(
+                "{call:?}: status {status}, hung {hung}, {reached} reached, {said:?}"
+            ));
         }
         refusals += usize::from(status == 125);
     }

@@ -78,8 +78,8 @@ pub struct Handles {
     /// The master of [`Launch::terminal`].
     pub terminal: Option<OwnedFd>,
     pub rpc: Option<RpcSockets>,
-    /// The directory [`spec::Full::held`]. It outlasts the sandbox.
-    pub held: Option<OwnedFd>,
+    /// The directory [`spec::Full::held`], which outlasts the sandbox, and the sandbox's /proc.
+    pub held: Option<[OwnedFd; 2]>,
     /// Present if the command is held, so that a network can be set up before it starts.
     pub sockets: Option<Sockets>,
 }
@@ -142,7 +142,7 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
         handles.rpc = Some(RpcSockets { listener: next()?.into(), pair });
     }
     if matches!(&spec.isolation, spec::Isolation::Full(full) if full.held.is_some()) {
-        handles.held = Some(next()?);
+        handles.held = Some([next()?, next()?]);
     }
     Ok((sandbox, handles))
 }

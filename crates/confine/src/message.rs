@@ -40,17 +40,20 @@ pub enum Order {
     Cover(OsString, GuardKind),
     /// Show what the host has changed in the held directories.
     RefreshHeld,
+    /// Report the newest process id.
+    NewestPid,
 }
 
 /// From init to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the terminal's master, the RPC's listener and the held versions, where they exist.
+    /// Carries the terminal's master, the RPC's listener, the held versions and /proc, where they exist.
     Ready,
     /// The first command was stopped by this signal.
     Stopped(i32),
     /// A guard was put on this path during the run.
     Guarded(OsString),
+    NewestPid(u32),
     /// The broker may not read a process's memory, so that process's brokered calls fail.
     MemoryClosed,
     /// For the first command this is the last report, and nothing else is alive by then.

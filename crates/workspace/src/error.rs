@@ -24,10 +24,13 @@ pub enum Error {
     #[error("already exists: '{}'", plain_path(path))]
     AlreadyExists { path: PathBuf },
     /// A `hide` pattern covers the file.
-    #[error("permission denied: '{}' is hidden by `workspace.hide`", plain_path(path))]
+    #[error("permission denied: '{}' is hidden by `workspace.hide` or `mask`", plain_path(path))]
     Hidden { path: PathBuf },
     /// A `protect` pattern covers the file.
-    #[error("permission denied: '{}' is protected by `workspace.protect`", plain_path(path))]
+    #[error(
+        "permission denied: '{}' is protected by `workspace.protect` or `hold`",
+        plain_path(path)
+    )]
     Protected { path: PathBuf },
     /// The system refused.
     #[error("permission denied: '{}'", plain_path(path))]

@@ -151,7 +151,9 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
     }
     if let Some(covers) = &covers {
         covers.seal_root()?;
-        handles.extend(covers.held().step("open the held files")?);
+        if let Some(held) = covers.held().step("open the held files")? {
+            handles.extend([held, open_resolved("/proc".as_ref()).step("open /proc")?]);
+        }
     }
 
     let confinement = Confinement { spec, program: &program, cgroup: launch.cgroup };

@@ -140,6 +140,12 @@ impl Init<'_> {
                 self.first.signal(libc::SIGCONT, true);
             }
             Order::RestoreGuards => self.restore_guards()?,
+            Order::NewestPid => {
+                let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+                if let Some(Ok(pid)) = load.split_whitespace().last().map(str::parse) {
+                    self.notify(&Report::NewestPid(pid));
+                }
+            }
             Order::RefreshHeld => self.covers.iter().for_each(Covers::refresh_held),
             Order::Cover(path, kind) => {
                 if let Some(covers) = &mut self.covers

@@ -11,6 +11,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::MountAttrFlags;
@@ -25,6 +26,7 @@ use crate::{Context, Error, Spec};
 
 /// How often to try a path that the host replaces just as it is covered.
 const ATTEMPTS: usize = 4;
+const SAVE_TAKES: Duration = Duration::from_millis(10);
 
 pub struct Covers<'a> {
     spec: &'a Spec,
@@ -41,6 +43,8 @@ pub struct Covers<'a> {
     active: BTreeMap<PathBuf, GuardKind>,
     /// The file backstage that stands for each masked path.
     masks: BTreeMap<PathBuf, PathBuf>,
+    /// The masked paths that did not come back in time.
+    gone: BTreeSet<PathBuf>,
     made: u64,
 }
 
@@ -62,6 +66,7 @@ impl<'a> Covers<'a> {
             pinned: BTreeSet::new(),
             active: BTreeMap::new(),
             masks: BTreeMap::new(),
+            gone: BTreeSet::new(),
             made: 0,
         };
         for (path, guard) in spec.guards.paths() {
@@ -108,6 +113,7 @@ impl<'a> Covers<'a> {
         let mut restored = Vec::new();
         // Readers that wait for the save are about to wake, so these go first.
         for path in self.masks.keys().cloned().collect::<Vec<_>>() {
+            self.await_return(&path);
             if self.cover(&path, self.active[&path], false)? {
                 restored.push(path);
             }
@@ -118,6 +124,18 @@ impl<'a> Covers<'a> {
             }
         }
         Ok(restored)
+    }
+
+    /// An editor may move a file away and write a new one. Looking again and again beats being woken.
+    fn await_return(&mut self, path: &Path) {
+        let deadline = Instant::now() + SAVE_TAKES;
+        while locate(&self.root, relative(path)).is_err() {
+            if self.gone.contains(path) || Instant::now() > deadline {
+                self.gone.insert(path.into());
+                return;
+            }
+        }
+        self.gone.remove(path);
     }
 
     pub fn refresh_held(&self) {

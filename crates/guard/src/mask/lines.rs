@@ -67,13 +67,18 @@ pub fn mask(text: &str, format: Format, template: &str) -> String {
 }
 
 impl<'a> Masker<'a> {
+    /// Only a key's first value counts, or a command could leave many guesses there for its next run.
     fn learn(&mut self, mut template: &'a str) {
+        let mut keys = BTreeSet::new();
         while !template.is_empty() {
             let line = first_line(template);
-            self.public_lines.insert(line.trim_ascii());
-            if let Some(name) = setting::name(line, self.format) {
-                let value = setting::value(&template[name.value_at..], false, true);
-                self.public_settings.insert((name.text, value.text));
+            let name = setting::name(line, self.format);
+            if name.as_ref().is_none_or(|name| keys.insert(name.text)) {
+                self.public_lines.insert(line.trim_ascii());
+                if let Some(name) = name {
+                    let value = setting::value(&template[name.value_at..], false, true);
+                    self.public_settings.insert((name.text, value.text));
+                }
             }
             template = template[line.len()..].trim_ascii_start();
         }

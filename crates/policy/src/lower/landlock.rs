@@ -75,7 +75,7 @@ pub fn over_mounts(
     // Only what is granted is mounted, so everything may be listed.
     rules.push(required("/", ReadDir.into()));
     rules.push(required(OWN_DIRECTORY, reading() | Execute));
-    if !host.held.paths.is_empty() {
+    if !host.held.nodes.is_empty() {
         rules.push(required(Path::new(HELD).join("git"), reading() | changing()));
     }
     rules

@@ -205,7 +205,7 @@ impl Lowering<'_> {
             mounts.push(Step::Make(Node::File { path, contents }));
         }
         let HeldVersions { paths, nodes, mut passages } = self.host.held.clone();
-        let held = if paths.is_empty() { None } else { Some(PathBuf::from(HELD)) };
+        let held = if nodes.is_empty() { None } else { Some(PathBuf::from(HELD)) };
         if held.is_some() {
             let mount = Mount::Private { mode: 0o700, writable: true, executable: true };
             mounts.push(Step::Make(Node::Directory { path: HELD.into() }));

@@ -27,8 +27,8 @@ impl Planner {
         for pattern in [hide, mask, protect, protect_existing, hold].into_iter().flatten() {
             self.refuse_absolute(pattern)?;
         }
-        self.guard_by(policy, &root)?;
         self.note_holds(&with_exceptions(hold, protect));
+        self.guard_by(policy, &root)?;
         self.inherit(inherited)?;
         self.mask_remembered()?;
         self.guard_ourselves(policy)?;
@@ -184,6 +184,7 @@ impl Planner {
             return Ok(());
         };
         match (&metadata, guard.kind) {
+            (_, GuardKind::Mask) if self.is_systems(&path) => return Ok(()),
             // A link to a virtual environment may be called `.env`. One that is closed may hold the file.
             (Some(found), GuardKind::Mask) if found.is_dir() && path.join(".").exists() => {
                 return Ok(());

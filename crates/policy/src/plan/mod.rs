@@ -293,7 +293,23 @@ impl Plan {
 
     /// The cover on `path` or on a directory above it; one that hides comes first.
     pub fn cover_over<'a>(&self, path: &'a Path) -> Option<Ruling<'a, Origin>> {
-        self.covers.judge(path, FileKind::Directory)
+        let outermost = self.covers.judge(path, FileKind::Directory)?;
+        let mut unheld = self.holds.unheld.iter().filter(|it| it.starts_with(outermost.at));
+        match unheld.find(|it| path.starts_with(it)) {
+            Some(open) if outermost.kind == GuardKind::Hold => {
+                let (at, guard) =
+                    self.covers().over(path).filter(|(at, _)| at.starts_with(open))?;
+                let at = path.ancestors().find(|above| *above == at)?;
+                Some(Ruling { at, kind: guard.kind, origin: guard.origin.clone() })
+            }
+            _ => Some(outermost),
+        }
+    }
+
+    /// Whether `path` is among the system's files, which hold no secret of the project.
+    pub fn is_systems(&self, path: &Path) -> bool {
+        !path.starts_with(&self.workspace.root)
+            && self.grant_over(path).is_some_and(|(_, grant)| grant.origin.is_default())
     }
 
     /// Whether a cover hides `path`.

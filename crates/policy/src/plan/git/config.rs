@@ -102,7 +102,9 @@ impl Config {
             Some(setting) => setting.starts_with(|c: char| c.is_ascii_alphabetic()),
             None => line.starts_with('[') && line.find(']') == Some(line.len() - 1),
         };
-        let is_odd = |c: char| c == '\\' || (c.is_control() && !"\t\n".contains(c));
+        let is_odd = |c: char| {
+            c == '\\' || c == char::REPLACEMENT_CHARACTER || (c.is_control() && !"\t\n".contains(c))
+        };
         !text.contains(is_odd) && text.lines().all(is_plain)
     }
 
@@ -122,6 +124,18 @@ impl Config {
         }
         changes.retain(|key, values| old.get(key) != Some(values));
         changes
+    }
+
+    /// Like [`Self::edit`]. Text that is not UTF-8 stays as it is.
+    pub fn edit_bytes(bytes: &[u8], changes: &Changes) -> Vec<u8> {
+        let widen = |bytes: &[u8]| bytes.iter().copied().map(char::from).collect::<String>();
+        let mut widened = Changes::new();
+        for (key, values) in changes {
+            let subsection = key.subsection.as_ref().map(|name| widen(name.as_bytes()));
+            let values = values.iter().map(|value| widen(value.as_bytes())).collect();
+            widened.insert(Key { subsection, ..key.clone() }, values);
+        }
+        Self::edit(&widen(bytes), &widened).chars().map(|c| c as u8).collect()
     }
 
     /// `text` with the `changes` made, and with all else as it was written.
@@ -219,7 +233,8 @@ fn end_line(text: &mut String) {
 }
 
 fn name(text: &mut Text) -> String {
-    let letters = std::iter::from_fn(|| text.next_if(|c| c.is_alphanumeric() || "-.".contains(*c)));
+    let letters =
+        std::iter::from_fn(|| text.next_if(|c| c.is_ascii_alphanumeric() || "-.".contains(*c)));
     letters.map(|c| c.to_ascii_lowercase()).collect()
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use sandbox_guard::pattern::Patterns;
 
 use super::index::{Index, SUBMODULE};
-use super::inspect::{closed_by_owner, entry, existing, read_if_present, subdirectories};
+use super::inspect::{closed_by_owner, entries, entry, existing, read_if_present, subdirectories};
 use super::repository::{Repository, git_directories, is_bare, named_in, work_tree};
 use crate::plan::planner::MAX_SETTINGS;
 use crate::plan::walk::PatternList;
@@ -67,6 +67,7 @@ impl Planner {
             .filter(|(path, grant)| **path == workspace || grant.is_writable_host() && grant.is_dir)
             .map(|(path, _)| path.clone())
             .collect();
+        let (mut clones, is_project) = (Vec::new(), own.is_some_and(|own| own.top == workspace));
         for root in roots {
             if self.cover_over(&root).is_some() {
                 continue;
@@ -79,11 +80,16 @@ impl Planner {
             // A git directory in there is found through its work tree.
             let below = below.into_iter().filter(|path| !path.ends_with(".git"));
             for directory in [root].into_iter().chain(below).filter(|path| !is_own(path)) {
-                self.guard_if_repository(&directory)?;
+                let is_inside = is_project && directory.parent() == Some(&workspace);
+                if is_inside && self.purpose == Purpose::Run && is_plain_clone(&directory) {
+                    clones.push(directory);
+                } else {
+                    self.guard_if_repository(&directory)?;
+                }
             }
         }
         self.guard_gitlinks()?;
-        self.note_uncovered();
+        self.note_uncovered(clones);
         Ok(())
     }
 
@@ -116,13 +122,18 @@ impl Planner {
     }
 
     /// A cover would keep these from being removed, so what changes in them is taken back instead.
-    fn note_uncovered(&mut self) {
-        let found = self.walks.iter().flat_map(|walk| &walk.repositories);
-        for git_dir in Vec::from_iter(found.flat_map(|directory| git_directories(directory))) {
-            if !self.repositories.covered.contains(&git_dir) {
+    fn note_uncovered(&mut self, mut tops: Vec<PathBuf>) {
+        tops.extend(self.walks.iter().flat_map(|walk| walk.repositories.clone()));
+        for top in tops {
+            for git_dir in git_directories(&top) {
+                if self.repositories.covered.contains(&git_dir) || !self.is_changeable(&git_dir) {
+                    continue;
+                }
                 for file in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
                     // What cannot be read now counts as new if it changes.
-                    if let Ok(text) = read_if_present(&file, MAX_SETTINGS) {
+                    let Ok(text) = read_if_present(&file, MAX_SETTINGS) else { continue };
+                    let guarded = self.guard_config(&file, false);
+                    if guarded.and_then(|hooks| self.hold_hooks_paths(&top, &hooks)).is_ok() {
                         self.repositories.uncovered.insert(file, text);
                     }
                 }
@@ -183,8 +194,8 @@ impl Planner {
             if self.is_changeable(common) && (repository.is_confirmed || is_bare(common)?) {
                 self.guard_bare(common)?;
             }
-            let mut hooks = self.guard_config(&common.join("config"))?;
-            hooks.extend(self.guard_config(&git_dir.join("config.worktree"))?);
+            let mut hooks = self.guard_config(&common.join("config"), true)?;
+            hooks.extend(self.guard_config(&git_dir.join("config.worktree"), true)?);
             self.hold_hooks_paths(top, &hooks)?;
             self.repositories.work_trees.insert(top.clone(), git_dir.clone());
         }
@@ -214,8 +225,8 @@ impl Planner {
         if self.purpose == Purpose::Run && self.lets_write(git_dir) {
             self.holds.mount_points.push(git_dir.join("hooks"));
         }
-        let shared = self.guard_config(&git_dir.join("config"))?;
-        let own = self.guard_config(&git_dir.join("config.worktree"))?;
+        let shared = self.guard_config(&git_dir.join("config"), true)?;
+        let own = self.guard_config(&git_dir.join("config.worktree"), true)?;
         self.hold_hooks_paths(top.unwrap_or(git_dir), &[&shared[..], &own].concat())?;
         if let Some(top) = top {
             self.repositories.work_trees.insert(top.into(), git_dir.into());
@@ -240,7 +251,8 @@ impl Planner {
     ) -> Result<(), Error> {
         let pointer = named_in(&worktree.join("gitdir"), "")?.filter(|it| it.ends_with(".git"));
         let top = pointer.as_ref().and_then(|it| it.parent()).filter(|top| self.shows(top));
-        let own = self.guard_config(&worktree.join("config.worktree"))?;
+        let is_removable = top.is_some_and(|top| self.can_be_removed(top));
+        let own = self.guard_config(&worktree.join("config.worktree"), !is_removable)?;
         if let Some(top) = top {
             self.hold_hooks_paths(top, &[hooks_paths, &own].concat())?;
             self.repositories.work_trees.insert(top.into(), worktree.into());
@@ -249,7 +261,7 @@ impl Planner {
         let names = WORKTREE_PROTECTED.map(|name| pattern(root, &worktree.join(name)));
         let config = worktree.join("config.worktree");
         match (&pointer, top) {
-            (Some(pointer), Some(top)) if self.can_be_removed(top) => {
+            (Some(pointer), _) if is_removable => {
                 for file in [pointer.clone(), worktree.join("commondir")] {
                     let text = read_if_present(&file, MAX_SETTINGS)?;
                     let guard = self.git_guard(GuardKind::Hold);
@@ -354,6 +366,13 @@ impl Planner {
     pub(super) fn is_changeable(&self, path: &Path) -> bool {
         self.lets_write(path) || path.starts_with(&self.workspace.root)
     }
+}
+
+/// Whether `top` is a repository with no hook, so that a run can destroy nothing of the user's set-up.
+fn is_plain_clone(top: &Path) -> bool {
+    let is_sample = |path: &PathBuf| path.extension().is_some_and(|it| it == "sample");
+    top.join(".git").symlink_metadata().is_ok_and(|it| it.is_dir())
+        && entries(&top.join(".git/hooks"), |_| true).is_ok_and(|hooks| hooks.iter().all(is_sample))
 }
 
 fn pattern(root: &Path, path: &Path) -> String {

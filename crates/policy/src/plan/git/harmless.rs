@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use sandbox_guard::mask::STAND_IN;
+use sandbox_sys::resolve::resolve;
 
 use super::config::{Changes, Key};
 use super::repository::git_directories;
@@ -53,6 +54,8 @@ pub enum Verdict {
 /// The file whose changes are judged.
 pub struct Judge<'a> {
     pub git_dir: &'a Path,
+    /// The one that it had before the run.
+    pub work_tree: Option<&'a Path>,
     /// The settings that the host has, and those that the command has.
     pub hosts: &'a Changes,
     pub commands: &'a Changes,
@@ -102,8 +105,12 @@ impl Judge<'_> {
             ("user", false, "name" | "email") | ("commit" | "tag", false, "gpgsign") => self.is_new,
             ("extensions", false, "objectformat" | "refstorage") => self.is_new && all(&is_word),
             ("remote", true, "mirror") => self.is_new,
-            ("remote", true, "promisor" | "partialclonefilter" | "tagopt" | "gh-resolved")
-            | ("branch", true, "description" | "vscode-merge-base" | "gh-merge-base")
+            ("remote", true, "promisor" | "partialclonefilter" | "tagopt" | "gh-resolved") => {
+                // Git takes the name of a remote that has no address for one.
+                key.subsection.as_ref().is_some_and(|name| self.has_remote(name))
+                    && (key.name != "gh-resolved" || all(&|it| it == "base"))
+            }
+            ("branch", true, "description" | "vscode-merge-base" | "gh-merge-base")
             | ("submodule", _, "active") => true,
             ("branch", true, "rebase")
             | ("submodule", true, "update")
@@ -131,11 +138,15 @@ impl Judge<'_> {
         urls.iter().all(|url| self.known_urls.contains(url))
     }
 
-    /// Git writes a checkout there, so it must be a directory that names this one as its own.
+    /// Git writes a checkout there. So it is only for a submodule, reached by no link, and names
+    /// this directory as its own.
     fn is_own_work_tree(&self, path: &str) -> bool {
-        self.git_dir.join(path).canonicalize().is_ok_and(|top| {
-            !top.iter().any(|name| name == ".git")
-                && git_directories(&top).first().is_some_and(|it| it == self.git_dir)
+        resolve(&self.git_dir.join(path)).is_ok_and(|top| {
+            is_module(self.git_dir)
+                && top.links.is_empty()
+                && self.work_tree.is_none_or(|known| known == top.path)
+                && !top.path.iter().any(|name| name == ".git")
+                && git_directories(&top.path).first().is_some_and(|it| it == self.git_dir)
         })
     }
 
@@ -143,6 +154,11 @@ impl Judge<'_> {
         let key = Key { section: section.into(), subsection: Some(sub.into()), name: name.into() };
         all.get(&key).map_or(&[], Vec::as_slice)
     }
+}
+
+/// Whether `git_dir` is where another keeps a submodule's.
+pub fn is_module(git_dir: &Path) -> bool {
+    git_dir.ancestors().any(|it| it.ends_with("modules") && it.with_file_name("HEAD").exists())
 }
 
 /// What git makes of a submodule's `url`, which may start from `base`, its parent's own address.
@@ -164,7 +180,9 @@ pub fn absolute_url(base: &str, url: &str) -> String {
 }
 
 fn is_real_text(text: &str) -> bool {
-    !text.contains(|c: char| c.is_control() && c != '\n') && !text.contains(STAND_IN)
+    !text.contains(|c: char| c.is_control() && c != '\n')
+        && !text.contains(STAND_IN)
+        && !text.contains(char::REPLACEMENT_CHARACTER)
 }
 
 fn is_word(text: &str) -> bool {
@@ -221,8 +239,15 @@ mod tests {
             let known_urls = &[absolute_url("https://a.test/app", "../lib")];
             for (is_new, expected) in [(false, for_old), (true, for_new)] {
                 let (hosts, commands, git_dir) = (&old.values(), &new.values(), Path::new("/none"));
-                let judge =
-                    Judge { git_dir, hosts, commands, is_new, is_submodule: false, known_urls };
+                let judge = Judge {
+                    git_dir,
+                    work_tree: None,
+                    hosts,
+                    commands,
+                    is_new,
+                    is_submodule: false,
+                    known_urls,
+                };
                 for (key, values) in old.changes_to(&new) {
                     assert_eq!(judge.verdict(&key, &values), expected, "{key:?}, new: {is_new}");
                 }

@@ -18,7 +18,11 @@ const MAX_INCLUDES: usize = 256;
 impl Planner {
     /// Guards the files that `file` includes, and returns every `core.hooksPath` among them all.
     /// Conditions are not judged, since the command can change what they depend on.
-    pub(super) fn guard_config(&mut self, file: &Path) -> Result<Vec<String>, Error> {
+    pub(super) fn guard_config(
+        &mut self,
+        file: &Path,
+        has_cover: bool,
+    ) -> Result<Vec<String>, Error> {
         let (mut hooks, mut seen, mut pending) = (Vec::new(), Vec::new(), vec![file.to_owned()]);
         while let Some(next) = pending.pop() {
             if next != file {
@@ -32,7 +36,7 @@ impl Planner {
                 )));
             }
             let text = read_if_present(&next, MAX_SETTINGS)?;
-            self.guard_tokens(&real, &text);
+            self.guard_tokens(&real, &text, has_cover || next != file);
             for setting in Config::parse(&text).0 {
                 if setting.is_include() {
                     pending.push(self.configured_path(&next.with_file_name(""), &setting.value));
@@ -46,9 +50,10 @@ impl Planner {
     }
 
     /// A held configuration is shown without its tokens. One that cannot change is masked.
-    fn guard_tokens(&mut self, file: &Path, text: &str) {
+    fn guard_tokens(&mut self, file: &Path, text: &str, has_cover: bool) {
         let has_token = mask_git_config(text.as_bytes()) != text.as_bytes();
-        let is_held = self.purpose == Purpose::Run
+        let is_held = has_cover
+            && self.purpose == Purpose::Run
             && self.lets_write(file)
             && self.cover_over(file).is_none_or(|it| it.kind == GuardKind::Hold);
         if is_held && (has_token || is_git_config(file) || file.ends_with("config")) {

@@ -109,6 +109,10 @@ pub fn git_directories(directory: &Path) -> Vec<PathBuf> {
 
 /// The existing, canonical path that `file` holds after `prefix`.
 pub fn named_in(file: &Path, prefix: &str) -> Result<Option<PathBuf>, Error> {
+    // Git does not follow a larger one either.
+    if file.metadata().is_ok_and(|it| it.len() > MAX_SETTINGS) {
+        return Ok(None);
+    }
     match read_if_present(file, MAX_SETTINGS)?
         .strip_prefix(prefix)
         .map(|rest| rest.trim_end_matches(['\r', '\n']))
@@ -125,5 +129,9 @@ pub fn is_bare(directory: &Path) -> Result<bool, Error> {
     if !has("config")? || !(has("HEAD")? || has("hooks")?) {
         return Ok(false);
     }
-    Ok(Config::read(&directory.join("config"))?.get("core", "repositoryformatversion").is_some())
+    match Config::read(&directory.join("config")) {
+        Ok(config) => Ok(config.get("core", "repositoryformatversion").is_some()),
+        Err(_) if !has("objects")? => Ok(false),
+        Err(error) => Err(error),
+    }
 }
