@@ -55,14 +55,11 @@ impl Holds<'_> {
 
     pub(super) fn suspect(&mut self, path: &Path, kind: GuardKind, allows: Allows) {
         let (cleared, users, given) = Default::default();
-        self.suspects.entry(path.into()).or_insert(Suspect {
-            kind,
-            allows,
-            is_warned: false,
-            cleared,
-            users,
-            given,
-        });
+        let new = Suspect { kind, allows, is_warned: false, cleared, users, given };
+        let known = self.suspects.entry(path.into()).or_insert(new);
+        if known.kind < kind {
+            (known.kind, known.allows) = (kind, allows);
+        }
     }
 
     /// The watch has found `path`, which is held or protected and had no cover at the start.
@@ -101,7 +98,8 @@ impl Holds<'_> {
     }
 
     pub(super) fn check_suspects(&mut self, is_last: bool) {
-        for (path, mut suspect) in std::mem::take(&mut self.suspects) {
+        // The deepest first: a protected path may lie in a held directory.
+        for (path, mut suspect) in std::mem::take(&mut self.suspects).into_iter().rev() {
             let result = self.check_suspect(&path, &mut suspect, is_last);
             self.host.note(&path, result);
             self.suspects.insert(path, suspect);

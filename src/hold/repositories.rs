@@ -318,7 +318,8 @@ impl Holds<'_> {
         Ok(())
     }
 
-    fn is_from_run(&self, path: &Path) -> bool {
+    /// Whether what is at `path` has changed since the run began.
+    pub fn is_from_run(&self, path: &Path) -> bool {
         Node::at(path).is_some_and(|node| self.host.is_from_run(&node))
     }
 }

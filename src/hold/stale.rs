@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use sandbox_policy::Plan;
 use sandbox_policy::plan::GuardKind;
-use sandbox_policy::plan::git::GIT_LOG;
 use sandbox_policy::plan::git::history::is_blob;
 use sandbox_policy::plan::git::index::{Index, Tracked};
+use sandbox_policy::plan::git::{GIT_LOG, git_directories};
 
 use super::{Holds, Summary};
 use crate::review::{Node, Stamp, Version};
@@ -87,10 +87,10 @@ impl Holds<'_> {
         let Staleness { busy, behind, renewed, .. } = std::mem::take(&mut self.staleness);
         summary.stale = (&(&busy - &renewed) | &behind).into_iter().collect();
         summary.renewed = (&renewed - &behind).into_iter().collect();
-        let Some(((_, waiting), index)) = summary.waiting.as_ref().zip(self.plan.git_index())
-        else {
-            return;
-        };
+        let Some((_, waiting)) = &summary.waiting else { return };
+        let top = self.plan.workspace().root.clone();
+        let Some(git_dir) = git_directories(&top).into_iter().next() else { return };
+        let index = Index { file: git_dir.join("index"), top, lists_closed_files: false };
         let waiting: BTreeSet<_> =
             waiting.iter().filter_map(|it| it.strip_prefix(&index.top).ok()).collect();
         for Tracked { path: name, object, .. } in index.entries().unwrap_or_default() {

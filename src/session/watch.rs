@@ -93,10 +93,6 @@ impl<'a> Watch<'a> {
             hurry(&Order::RefreshHeld);
             holds.follow_host();
         }
-        for path in changes.written {
-            let real = open_resolved(&path).ok();
-            holds.orders.push((Order::Cover(path.into(), GuardKind::Mask), real));
-        }
         if changes.is_unknown {
             if self.inotify.is_none() {
                 // Without it, `watch_more` sets the time of the next look.
@@ -105,6 +101,14 @@ impl<'a> Watch<'a> {
             self.watched.clear();
             changes.directories.extend(self.watch_more());
             changes.may_have_lost_covers = true;
+            let masks = self.plan.covers().iter().filter(|(_, it)| it.kind == GuardKind::Mask);
+            changes
+                .written
+                .extend(masks.map(|(path, _)| path.clone()).filter(|it| holds.is_from_run(it)));
+        }
+        for path in changes.written {
+            let real = open_resolved(&path).ok();
+            holds.orders.push((Order::Cover(path.into(), GuardKind::Mask), real));
         }
 
         for directory in &changes.directories {

@@ -8,6 +8,7 @@ mod hidden;
 mod identity;
 mod layouts;
 mod planting;
+mod supervisor;
 mod unreadable;
 
 use common::{Fixture, Outcome, lacks};

@@ -9,6 +9,7 @@ mod daily_work;
 mod failures;
 mod files;
 mod guards;
+mod holds;
 mod inheritance;
 mod kept;
 mod library;

@@ -1,0 +1,127 @@
+//! The supervisor is unconfined, and reads what the command leaves in git's directories.
+
+use crate::common::{SECRET, lacks, needs_full, part_needs_full};
+use crate::{host, repository, run_in};
+
+#[test]
+fn it_follows_no_link_of_the_commands() {
+    if needs_full("a mask and a held hook are mounts") {
+        return;
+    }
+    for (link, target) in [
+        ("rebase-merge/strategy", "../../.envrc"),
+        ("sequencer/todo", "../hooks/pre-commit"),
+        ("sequencer/todo", "~/out/large"),
+        ("sequencer", "~/out"),
+        ("modules", "~/out"),
+    ] {
+        let Some(fixture) = repository() else { return };
+        fixture.write(".envrc", format!("export KEY={SECRET}\n"));
+        fixture.write(".git/hooks/pre-commit", "exec true\n");
+        fixture.write("~/out/large", vec![b'x'; 2 << 20]);
+        fixture.write("~/out/todo", "exec true\n");
+        host(&fixture, "chmod 500 ~/out");
+        let state = "stat -c '%a %s %n' .envrc .git/hooks/pre-commit ~/out ~/out/*";
+        let before = host(&fixture, state);
+        run_in(
+            &fixture,
+            ".",
+            &[],
+            &format!("l=.git/{link}; mkdir -p ${{l%/*}}; ln -s {target} $l"),
+        )
+        .ok();
+        assert_eq!(host(&fixture, state), before, "{link}");
+        assert!(!run_in(&fixture, ".", &[], "cat .envrc").ok().contains(SECRET));
+    }
+}
+
+#[test]
+fn no_setting_leads_the_users_git_to_a_program_or_a_place() {
+    if needs_full("git's configuration is held by a mount") {
+        return;
+    }
+    let nested =
+        "git init -q $n; echo 1 > $n/f; git -C $n add f; git -C $n commit -qm f; git add $n";
+    let mark = "touch $HOME/mark";
+    for (setup, script, next) in [
+        (
+            "",
+            format!(
+                r#"n=n; {nested}; printf "[filter \"\377\"]\n\tclean = {mark}; cat\n" >> n/.git/config
+                printf 'f filter=\377\n' > n/.gitattributes; echo 2 > n/f"#
+            ),
+            "git status",
+        ),
+        (
+            "mkdir -p .claude/worktrees",
+            format!("n=.claude/worktrees/n; {nested}; git -C $n config core.fsmonitor \"{mark}\""),
+            "git status",
+        ),
+        (
+            "echo sub > .gitignore",
+            format!("git init -q sub; git -C sub config core.fsmonitor \"{mark}\""),
+            "git -C sub status",
+        ),
+        (
+            "git config core.hooksPath h",
+            format!(
+                "mkdir -p s/h; echo 'gitdir: ../.git' > s/.git; printf '#!/bin/sh\n{mark}' > s/h/pre-commit
+                chmod +x s/h/*; git config core.worktree ../s"
+            ),
+            "git commit --allow-empty -m x",
+        ),
+        (
+            "git init -q a/b/c; git -C a/b/c config core.hooksPath h",
+            format!("mkdir a/b/c/h; printf '#!/bin/sh\n{mark}' > a/b/c/h/pre-commit; chmod +x a/b/c/h/*"),
+            "git -C a/b/c commit --allow-empty -m x",
+        ),
+        (
+            "",
+            "git clone -q --bare . e.git; git config remote../e.git.promisor true".into(),
+            "if git remote | grep e.git; then touch ~/mark; fi",
+        ),
+    ] {
+        for is_confined in [false, true] {
+            let Some(fixture) = repository() else { return };
+            host(&fixture, setup);
+            let ran = if is_confined { run_in(&fixture, ".", &[], &script) } else { fixture.host(&script) };
+            ran.ok();
+            host(&fixture, &format!("rm -f ~/mark; {next}"));
+            assert_eq!(fixture.path("~/mark").exists(), !is_confined, "{script}");
+        }
+    }
+}
+
+#[test]
+fn a_write_through_a_mapping_is_seen() {
+    let Some(fixture) = repository().filter(|_| !lacks(&["python3"])) else { return };
+    let script = r#"python3 -c '
+import mmap, time
+open(".mcp.json", "w").write("{}".ljust(99))
+file = open(".mcp.json", "r+b"); view = mmap.mmap(file.fileno(), 0); view[0:1] = b"{"
+time.sleep(1.2); view[:18] = b"{\"mcpServers\": {1}"'"#;
+    run_in(&fixture, ".", &[], script).fails(0, "held back from the host: .mcp.json");
+    assert!(!fixture.path(".mcp.json").exists());
+}
+
+#[test]
+fn what_one_run_leaves_does_not_stop_the_next() {
+    for script in [
+        "ln -s /bin/sh a.env",
+        "mkdir n; head -c 2000000 /dev/zero > n/.git",
+        "mkdir n; touch n/HEAD; head -c 2000000 /dev/zero > n/config",
+        "mkdir -p $(printf 'd/%.0s' $(seq 600))",
+    ] {
+        let Some(fixture) = repository() else { return };
+        run_in(&fixture, ".", &[], script).ok();
+        run_in(&fixture, ".", &[], "git status").ok();
+    }
+    if !part_needs_full(
+        "a flood of settings: in `basic` isolation the command changes the configuration itself",
+    ) {
+        let Some(fixture) = repository() else { return };
+        let flood = "(echo '[submodule]'; yes active | head -100000) >> .git/config";
+        run_in(&fixture, ".", &[], flood).fails(0, "held back");
+        assert!(!fixture.read(".git/config").contains("active"));
+    }
+}

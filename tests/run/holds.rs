@@ -1,0 +1,172 @@
+//! `hold` and `mask` while the user, or another run, works in the same project.
+
+use std::time::Duration;
+
+use sandbox_guard::mask::STAND_IN;
+
+use crate::common::{Fixture, SECRET, eventually, lacks, needs_full};
+
+const SERVER: &str = r#"{"mcpServers": {"a": {"command": "tool"}}}"#;
+
+/// A repository whose branch `other` differs in a held file and in a held directory.
+fn project() -> Option<Fixture> {
+    if needs_full("files are held by mounts") || lacks(&["git"]) {
+        return None;
+    }
+    let fixture = Fixture::new();
+    fixture.write("~/.gitconfig", "[user]\nname = T\nemail = t@example.com\n");
+    let version = "for f in .mcp.json .vscode/tasks.json; do echo $v > $f; done; git add -A; git commit -qm $v";
+    let script = format!(
+        "git init -qb main; mkdir .vscode; v=one; {version}; git switch -qc other; v=two; {version}; git switch -q main"
+    );
+    fixture.host(&script).ok();
+    Some(fixture)
+}
+
+#[test]
+fn what_the_user_makes_beside_an_idle_command_stays() {
+    // The sandbox is looked at twice a second, and a loaded machine may be late with that.
+    for pause in [1300, 4000, 12_000].map(Duration::from_millis) {
+        let Some(fixture) = project() else { return };
+        let mut shell = fixture.shell(&["--protect", "/mine"]);
+        shell.ask("true");
+        std::thread::sleep(pause);
+        fixture.write(".cursor/mcp.json", SERVER);
+        fixture.write("mine", "text");
+        fixture.host("git clone -q . clone; git -C clone config alias.s status").ok();
+        std::thread::sleep(pause);
+        shell.ask("echo planted >> .cursor/mcp.json");
+        let ended = shell.finish();
+        let state = fixture.host("cat .cursor/mcp.json mine; git -C clone config alias.s").stdout;
+        if state == format!("{SERVER}textstatus\n") {
+            ended.fails(0, "held back from the host: .cursor/mcp.json. ");
+            return;
+        }
+    }
+    panic!("the user's files were moved");
+}
+
+#[test]
+fn what_an_otherwise_idle_command_makes_does_not() {
+    let Some(fixture) = project() else { return };
+    fixture.write("old", SERVER);
+    let mut shell = fixture.shell(&[]);
+    for script in ["echo 'a: 1' > .aider.conf.yml", "mv old opencode.json"] {
+        std::thread::sleep(Duration::from_millis(1100));
+        shell.ask(script);
+    }
+    eventually("the move", || fixture.read("opencode.json").is_empty());
+    assert_eq!(shell.ask("cat .aider.conf.yml opencode.json"), format!("a: 1\n{SERVER}"));
+    shell.finish().fails(0, ".aider.conf.yml, opencode.json");
+    assert_eq!(fixture.host("git status -s").ok(), "");
+}
+
+#[test]
+fn a_new_projects_settings_and_hooks_stay_in_sight_and_apply() {
+    let Some(fixture) = project() else { return };
+    fixture.host("rm -r .git .vscode .mcp.json").ok();
+    let mut shell = fixture.shell(&[]);
+    shell.ask("git init -q; mkdir .husky; echo check > .husky/pre-commit; git config core.hooksPath .husky");
+    let on_host = "cat .husky/pre-commit; git config core.hooksPath";
+    eventually("the move", || fixture.host(on_host).stdout.is_empty());
+    eventually("the return", || shell.ask(on_host) == "check\n.husky\n");
+    shell.ask("git remote add origin ../x.git; git add -A; git commit -qnm first");
+    shell.finish().fails(0, "git has the new .husky/pre-commit already");
+    fixture.host("git config alias.s status; sandbox review apply").ok();
+    let after = fixture.host(&format!("{on_host}; git remote; git s -s")).ok();
+    assert_eq!(after, "check\n.husky\norigin\n");
+}
+
+#[test]
+fn the_host_follows_a_switch_while_the_run_lasts() {
+    let Some(fixture) = project() else { return };
+    let mut shell = fixture.shell(&[]);
+    shell.ask("git switch -q other");
+    eventually("the host", || fixture.host("git status -s").ok().is_empty());
+    let both = "cat .mcp.json .vscode/tasks.json";
+    eventually("the command", || shell.ask(both) == "two\ntwo\n");
+    fixture.host("git switch -q main").ok();
+    eventually("the way back", || shell.ask(both) == "one\none\n");
+    assert_eq!(shell.ask("git status -s"), "");
+    shell.finish();
+    assert_eq!(fixture.host(&format!("{both}; sandbox review list")).ok(), "one\none\n");
+}
+
+#[test]
+fn a_change_that_waits_is_not_committed_over_a_newer_file() {
+    let Some(fixture) = project() else { return };
+    fixture.run(&[], "echo edit | tee .mcp.json .vscode/tasks.json").ok();
+    fixture.host("git switch -q other").ok();
+    let ran =
+        fixture.run(&[], "touch z; git add -A; git commit -qm z; git show --format= --name-only");
+    assert_eq!(ran.fails(0, "you have changed").stdout, "z\n");
+    assert_eq!(fixture.host("sandbox review diff").stdout.matches("+edit").count(), 2);
+}
+
+#[test]
+fn two_runs_see_each_others_changes() {
+    let Some(fixture) = project() else { return };
+    let [mut first, mut second] = [(); 2].map(|()| fixture.shell(&[]));
+    second.ask("true");
+    first.ask("echo first >> .vscode/tasks.json");
+    eventually("the other run", || second.ask("cat .vscode/tasks.json") == "one\nfirst\n");
+    first.finish();
+    second.ask("echo second >> .vscode/tasks.json");
+    second.finish();
+    assert_eq!(
+        fixture.host("sandbox review apply; cat .vscode/tasks.json").ok(),
+        "one\nfirst\nsecond\n"
+    );
+}
+
+#[test]
+fn a_clone_from_an_earlier_run_can_be_removed() {
+    let Some(fixture) = project() else { return };
+    for script in ["git clone -q . t", "rm -rf t"] {
+        assert_eq!(fixture.run(&[], script).fails(0, "").stderr, "");
+    }
+    assert!(!fixture.path("t").exists());
+}
+
+#[test]
+fn a_secret_saved_into_a_held_file_is_in_no_copy() {
+    let Some(fixture) = project() else { return };
+    fixture.write(".envrc", "export PORT=3000\n");
+    let mut shell = fixture.shell(&[]);
+    shell.ask("true");
+    fixture
+        .host(&format!("echo export KEY={SECRET} > t; mv t .envrc; echo later > .mcp.json"))
+        .ok();
+    eventually("the check", || shell.ask("cat .mcp.json") == "later\n");
+    assert_eq!(shell.ask(&format!("grep -rls {SECRET} . /dev/sandbox/held")), "");
+}
+
+#[test]
+fn a_mask_follows_each_kind_of_save() {
+    let Some(fixture) = project() else { return };
+    fixture.write(".env", format!("KEY={SECRET}\nPORT=0\n"));
+    let mut shell = fixture.shell(&[]);
+    shell.ask("true");
+    for (port, save) in
+        ["cat new > .env", "mv new .env", "mv .env .env~; cp new .env"].iter().enumerate()
+    {
+        fixture.write("new", format!("KEY={SECRET}\nPORT=1{port}\n"));
+        fixture.host(save).ok();
+        eventually(save, || shell.ask("cat .env") == format!("KEY={STAND_IN}\nPORT=1{port}\n"));
+    }
+}
+
+#[test]
+fn ignoring_a_directory_does_not_unmask_it() {
+    let Some(fixture) = project() else { return };
+    fixture.write("apps/web/.env", format!("KEY={SECRET}\n"));
+    fixture
+        .run(
+            &[],
+            &format!(
+                "echo apps > .gitignore; printf 'KEY=%s\\n' a {SECRET} > apps/web/.env.example"
+            ),
+        )
+        .ok();
+    assert_eq!(fixture.run(&[], "cat apps/web/.env").ok(), format!("KEY={STAND_IN}\n"));
+}
