@@ -209,7 +209,8 @@ impl<'a> Covers<'a> {
     }
 
     fn mask(&mut self, path: &Path, mut target: OwnedFd) -> io::Result<()> {
-        if !self.masks.contains_key(path) {
+        let mut is_outdated = self.masks.contains_key(path);
+        if !is_outdated {
             let name = self.new_name();
             let mode =
                 Mode::from_raw_mode(fs::fstat(&target)?.st_mode & 0o777) | Mode::RUSR | Mode::WUSR;
@@ -225,9 +226,11 @@ impl<'a> Covers<'a> {
             if !is_gone(&error) || !is(&next, FileType::RegularFile)? {
                 return Err(error);
             }
-            target = next;
+            (target, is_outdated) = (next, true);
         }
-        self.fill_mask(path, &target);
+        if is_outdated {
+            self.fill_mask(path, &target);
+        }
         Ok(())
     }
 
