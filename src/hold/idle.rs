@@ -55,6 +55,10 @@ struct Spells(Vec<(Time, Time)>);
 impl Idleness {
     /// Whether init is to be asked for the newest process id now.
     pub fn ask(&mut self) -> bool {
+        // Init drops an answer that we have no room for. No file may wait for it for ever.
+        if self.asked.is_some_and(|asked| file_time().0 - asked.0 > 2) {
+            self.proc = None;
+        }
         let is_due = self.proc.is_some() && self.asked.is_none();
         if is_due {
             self.asked = Some(file_time());

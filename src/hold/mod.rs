@@ -111,7 +111,9 @@ impl Holds<'_> {
         }
         let (mut summary, failures) = self.host.settle();
         self.sum_up_git(&mut summary);
-        summary.outdated = std::mem::take(&mut self.own.outdated);
+        // Init is still clearing away the sandbox's files. With these open, that would be left to us.
+        self.host.idleness.proc = None;
+        summary.outdated = std::mem::take(&mut self.own).outdated;
         (summary, failures)
     }
 

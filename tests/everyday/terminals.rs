@@ -42,6 +42,16 @@ fn vim_edits_a_file_and_a_commit_message() {
 }
 
 #[test]
+fn node_takes_the_terminal_and_gives_it_back() {
+    if lacks(&["node"]) {
+        return;
+    }
+    let script =
+        "node -e 'process.stdin.setRawMode(true); console.log(process.stdin.isRaw + \"!\")'";
+    Pair::new("").on_terminal(script, |_, terminal| drop(terminal.expect("true!"))).same();
+}
+
+#[test]
 fn git_pages_through_less() {
     if lacks(&["less"]) {
         return;

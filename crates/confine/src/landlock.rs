@@ -117,11 +117,15 @@ impl Builder<'_> {
     /// Lets `/dev/stderr` and the like be opened again, for what they are open for already.
     fn allow_streams(&mut self) -> io::Result<()> {
         for stream in [stdin(), stdout(), stderr()] {
-            let rights = match rustix::fs::fcntl_getfl(stream)? & OFlags::RWMODE {
+            let mut rights = match rustix::fs::fcntl_getfl(stream)? & OFlags::RWMODE {
                 OFlags::RDONLY => AccessFs::ReadFile.into(),
                 OFlags::WRONLY => AccessFs::WriteFile | AccessFs::Truncate,
                 _ => AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate,
             };
+            // It is the sandbox's own. Node opens it again, and then sets its modes.
+            if rustix::termios::isatty(stream) {
+                rights |= AccessFs::IoctlDev;
+            }
             // Pipes and sockets take no rule and need none.
             let _ = self.allow(stream, rights);
         }

@@ -6,6 +6,7 @@
 #![warn(missing_docs)]
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::Cursor;
 
@@ -19,7 +20,7 @@ pub struct PatternError {
 
 /// An ordered list of patterns. The last one that matches decides, and `!` takes a match back.
 #[derive(Debug, Clone, Default)]
-pub struct Patterns(Vec<Pattern>);
+pub struct Patterns(Vec<Arc<Pattern>>);
 
 #[derive(Debug, Clone)]
 struct Pattern {
@@ -27,8 +28,6 @@ struct Pattern {
     negated: bool,
     directories_only: bool,
     parts: Vec<Part>,
-    /// Each part as it is written.
-    names: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -51,14 +50,16 @@ impl Patterns {
     pub fn new<S: AsRef<str>>(patterns: impl IntoIterator<Item = S>) -> Result<Self, PatternError> {
         let parse = |text: S| {
             let text = text.as_ref();
-            Pattern::parse(text).map_err(|problem| PatternError { pattern: text.into(), problem })
+            Pattern::parse(text)
+                .map(Arc::new)
+                .map_err(|problem| PatternError { pattern: text.into(), problem })
         };
         patterns.into_iter().map(parse).collect::<Result<_, _>>().map(Self)
     }
 
     /// Those of `lines` that are patterns.
     pub(crate) fn of_valid<'a>(lines: impl Iterator<Item = &'a str>) -> Self {
-        Self(lines.filter_map(|line| Pattern::parse(line).ok()).collect())
+        Self(lines.filter_map(|line| Pattern::parse(line).ok().map(Arc::new)).collect())
     }
 
     pub(crate) fn append(&mut self, later: Self) {
@@ -185,7 +186,8 @@ impl Patterns {
     pub(crate) fn remainders(&self, cursor: &Cursor) -> Vec<(usize, String)> {
         let certain = cursor.0.iter().rev().take_while(|&&(index, _)| !self.0[index].negated);
         let remainder = |&(index, part): &(usize, usize)| {
-            let Pattern { names, directories_only, .. } = &self.0[index];
+            let Pattern { text, directories_only, .. } = &*self.0[index];
+            let names = Pattern::names(text);
             (
                 index,
                 format!("/{}{}", names[part..].join("/"), if *directories_only { "/" } else { "" }),
@@ -218,17 +220,9 @@ impl Pattern {
             return Err("ends with a space; remove it, or write `\\ `");
         }
         let directories_only = body.ends_with('/');
-        let body = body.trim_end_matches('/');
-        let mut names: Vec<_> = body.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        let names = Self::names(text);
         if names.is_empty() {
             return Err("names nothing; write `/*` for everything in the workspace");
-        }
-        if !body.contains('/') {
-            names.insert(0, "**");
-        }
-        names.dedup_by(|name, before| *name == "**" && *before == "**");
-        if names.last() == Some(&"**") {
-            names.push("*");
         }
         let part = |name: &&str| match *name {
             ".." => Err("holds `..`, but patterns stay inside the workspace"),
@@ -236,19 +230,30 @@ impl Pattern {
             _ => Part::parse(name.as_bytes()),
         };
         let parts = names.iter().map(part).collect::<Result<_, _>>()?;
-        Ok(Self {
-            text: text.into(),
-            negated,
-            directories_only,
-            parts,
-            names: names.into_iter().map(Into::into).collect(),
-        })
+        Ok(Self { text: text.into(), negated, directories_only, parts })
+    }
+
+    /// Each part as it is written.
+    fn names(text: &str) -> Vec<&str> {
+        let body = text.strip_prefix('!').unwrap_or(text).trim_end_matches('/');
+        let mut names: Vec<_> = body.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        if !body.contains('/') && !names.is_empty() {
+            names.insert(0, "**");
+        }
+        names.dedup_by(|name, before| *name == "**" && *before == "**");
+        if names.last() == Some(&"**") {
+            names.push("*");
+        }
+        names
     }
 }
 
 impl Part {
     fn parse(mut rest: &[u8]) -> Result<Self, &'static str> {
-        let mut tokens = Vec::new();
+        if !rest.iter().any(|byte| matches!(byte, b'*' | b'?' | b'[' | b'{' | b'\\')) {
+            return Ok(Self::Name(rest.into()));
+        }
+        let mut tokens = Vec::with_capacity(rest.len());
         while let Some(&byte) = rest.split_off_first() {
             tokens.push(match byte {
                 b'*' => Token::Star,

@@ -24,7 +24,11 @@ impl Policy {
         from.set(&mut ours.path, theirs.path, |path| expand(&path))?;
         from.replace(&mut ours.access, theirs.access);
         from.replace(&mut ours.git, theirs.git);
-        let pattern = |text: String| Patterns::new([&text]).map(|_| text);
+        // Every start reads the built-in ones, and the plan parses them anyway.
+        let pattern = |text: String| match source.path {
+            Some(_) => Patterns::new([&text]).map(|_| text),
+            None => Ok(text),
+        };
         ours.protect.extend(from.each(theirs.protect, pattern)?);
         ours.protect_existing.extend(from.each(theirs.protect_existing, pattern)?);
         ours.hide.extend(from.each(theirs.hide, pattern)?);

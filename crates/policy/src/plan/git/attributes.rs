@@ -67,7 +67,10 @@ impl Planner {
         for (pattern, kind) in lines {
             // The filter lets through what has no cover, so nothing need be taken back.
             if !pattern.starts_with('!') && !pattern.ends_with('/') {
-                let quoted = pattern.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "?");
+                let mut quoted = pattern;
+                if quoted.contains(['\\', '"', '\n']) {
+                    quoted = quoted.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "?");
+                }
                 let _ = writeln!(attributes, "\"{quoted}\" filter=sandbox-{kind}");
             }
         }
