@@ -61,7 +61,13 @@ impl<'a> Question<'a> {
         if let Some(verdict) = self.supplied(level) {
             return verdict;
         }
-        let Some((at, guard)) = self.guard() else { return self.granted(level) };
+        let Some((at, guard)) = self.guard() else {
+            let cover = self.plan.cover_over(&self.resolved.path);
+            return match cover.filter(|it| it.kind == GuardKind::Hold && level == Level::Full) {
+                Some(_) => self.granted(level).note("it is held: the command has its own version"),
+                None => self.granted(level),
+            };
+        };
         let is_missing = !self.will_exist(&at);
         let limit = match guard.kind {
             // The watch that moves it needs no mounts.

@@ -7,6 +7,7 @@ mod cgroup;
 mod changes;
 mod copies;
 mod event;
+mod held;
 mod host;
 mod keep;
 mod layers;

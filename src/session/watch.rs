@@ -88,6 +88,8 @@ impl<'a> Watch<'a> {
         }
         if changes.may_have_lost_covers {
             hurry(&Order::RestoreGuards);
+            // Init races whoever reads the file, and needs the processor more than we do.
+            std::thread::sleep(Duration::from_micros(500));
         }
         if changes.is_held_changed {
             hurry(&Order::RefreshHeld);
@@ -95,6 +97,7 @@ impl<'a> Watch<'a> {
         }
         if changes.is_unknown {
             if self.inotify.is_none() {
+                let _ = sandbox_sys::process::wake_promptly();
                 // Without it, `watch_more` sets the time of the next look.
                 self.inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
             }

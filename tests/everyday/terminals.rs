@@ -48,7 +48,7 @@ fn node_takes_the_terminal_and_gives_it_back() {
     }
     let script =
         "node -e 'process.stdin.setRawMode(true); console.log(process.stdin.isRaw + \"!\")'";
-    Pair::new("").on_terminal(script, |_, terminal| drop(terminal.expect("true!"))).same();
+    Pair::new("").on_terminal(script, |_, terminal| terminal.expect("true!")).same();
 }
 
 #[test]

@@ -114,3 +114,17 @@ pub fn share_heap() {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
+
+/// Asks for short turns on the processor, which Linux 6.12 and later give sooner after a wake-up.
+/// Children and threads that start later do not inherit that.
+pub fn wake_promptly() -> io::Result<()> {
+    // SAFETY: the structure is made of integers.
+    let mut wishes: libc::sched_attr = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&wishes);
+    // SAFETY: the kernel writes at most `size` bytes there.
+    checked(unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut wishes, size, 0) })?;
+    wishes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+    wishes.sched_runtime = 100_000;
+    // SAFETY: the kernel only reads the structure, whose size it has just filled in.
+    checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const wishes, 0) }).map(drop)
+}

@@ -177,6 +177,10 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
     let descriptors: Vec<_> = handles.iter().map(AsFd::as_fd).collect();
     supervisor.send(&Report::Ready, &descriptors).step("report to the supervisor")?;
     drop(handles);
+    if covers.is_some() {
+        // Lost covers then come back sooner. They come back without it too.
+        let _ = sandbox_sys::process::wake_promptly();
+    }
 
     let mut init = Init {
         supervisor,

@@ -5,13 +5,13 @@
 //! point anywhere in the namespace, so pins go into a second copy of the grant that lies out of
 //! sight. The command then meets no mount boundary, and can rename and link files across them.
 
+mod hold;
+mod mask;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::MountAttrFlags;
@@ -20,13 +20,11 @@ use sandbox_sys::confine::restrict_mount;
 use sandbox_sys::handle::locate;
 
 use super::tree::{self, NO_EXEC, READ_ONLY, relative};
-use super::{masks, overlay};
-use crate::spec::{Full, Passage};
+use crate::spec::Full;
 use crate::{Context, Error, Spec};
 
 /// How often to try a path that the host replaces just as it is covered.
 const ATTEMPTS: usize = 4;
-const SAVE_TAKES: Duration = Duration::from_millis(10);
 
 pub struct Covers<'a> {
     spec: &'a Spec,
@@ -86,11 +84,6 @@ impl<'a> Covers<'a> {
         restrict_mount(self.root.as_fd(), READ_ONLY, false).step("make the new root read-only")
     }
 
-    /// A handle on the command's versions of the held paths.
-    pub fn held(&self) -> io::Result<Option<OwnedFd>> {
-        self.full.held.as_ref().map(|held| locate(&self.root, relative(held))).transpose()
-    }
-
     /// Guards `path` from now on, and says whether that took a mount. `real` is the file beneath a mask.
     pub fn add(
         &mut self,
@@ -126,25 +119,6 @@ impl<'a> Covers<'a> {
         Ok(restored)
     }
 
-    /// An editor may move a file away and write a new one. Looking again and again beats being woken.
-    fn await_return(&mut self, path: &Path) {
-        let deadline = Instant::now() + SAVE_TAKES;
-        while locate(&self.root, relative(path)).is_err() {
-            if self.gone.contains(path) || Instant::now() > deadline {
-                self.gone.insert(path.into());
-                return;
-            }
-        }
-        self.gone.remove(path);
-    }
-
-    pub fn refresh_held(&self) {
-        for (path, _) in self.active.iter().filter(|(_, kind)| **kind == GuardKind::Hold) {
-            // Only an overlay needs it, and the others refuse.
-            let _ = locate(&self.root, relative(path)).and_then(|top| overlay::refresh(&top));
-        }
-    }
-
     fn cover(&mut self, path: &Path, kind: GuardKind, is_new: bool) -> Result<bool, Error> {
         for _ in 0..ATTEMPTS {
             match self.try_cover(path, kind, is_new) {
@@ -171,81 +145,6 @@ impl<'a> Covers<'a> {
         }
         self.pin_above(path)?;
         Ok(true)
-    }
-
-    fn hold(&mut self, path: &Path, target: OwnedFd) -> io::Result<()> {
-        let mut open = Vec::new();
-        for passage in self.full.passages.iter().filter(|it| it.path.starts_with(path)) {
-            if let Ok(source) = locate(&self.root, relative(&passage.source)) {
-                open.push((&passage.path, tree::copy(source, MountAttrFlags::empty())?));
-            }
-        }
-        match self.own_version(path, &target) {
-            Ok(own) => tree::attach(own, target)?,
-            // As on a file system that no overlay can lie on.
-            Err(_) => tree::attach(tree::copy(&target, READ_ONLY)?, target)?,
-        }
-        for (inner, source) in open {
-            tree::attach(source, locate(&self.root, relative(inner))?)?;
-        }
-        Ok(())
-    }
-
-    fn own_version(&mut self, path: &Path, target: &OwnedFd) -> io::Result<OwnedFd> {
-        let held = self.held()?.ok_or(io::ErrorKind::NotFound)?;
-        let own = locate(&held, &Path::new("own").join(relative(path)))?;
-        if !is(target, FileType::Directory)? && !is(&own, FileType::Directory)? {
-            return tree::copy(own, MountAttrFlags::empty());
-        }
-        let work = self.new_name();
-        fs::mkdirat(&held, &work, Mode::RWXU)?;
-        let overlay = overlay::create(target, &own, &locate(&held, &work)?);
-        // Git cannot do without what lies in a passage, so here the host's files stay out of sight.
-        let is_needed = |it: &Passage| it.path != it.source && it.path.starts_with(path);
-        if overlay.is_err() && self.full.passages.iter().any(is_needed) {
-            return tree::copy(own, MountAttrFlags::empty());
-        }
-        overlay
-    }
-
-    fn mask(&mut self, path: &Path, mut target: OwnedFd) -> io::Result<()> {
-        let mut is_outdated = self.masks.contains_key(path);
-        if !is_outdated {
-            let name = self.new_name();
-            let mode =
-                Mode::from_raw_mode(fs::fstat(&target)?.st_mode & 0o777) | Mode::RUSR | Mode::WUSR;
-            fs::mknodat(&self.backstage, &name, FileType::RegularFile, mode, 0)?;
-            self.masks.insert(path.into(), name);
-            self.fill_mask(path, &target);
-        }
-        let cover = tree::copy(locate(&self.backstage, &self.masks[path])?, READ_ONLY)?;
-        // We wake while the host's rename is still under way, and wait here for its end. The cover
-        // is then on the new file before its watchers have heard of it, as a rule.
-        while let Err(error) = tree::attach(&cover, &target) {
-            let next = locate(&self.root, relative(path))?;
-            if !is_gone(&error) || !is(&next, FileType::RegularFile)? {
-                return Err(error);
-            }
-            (target, is_outdated) = (next, true);
-        }
-        if is_outdated {
-            self.fill_mask(path, &target);
-        }
-        Ok(())
-    }
-
-    /// If the real file cannot be read, the copy stays as it was, which gives nothing away.
-    fn fill_mask(&self, path: &Path, real: &OwnedFd) {
-        let fill = |name: &PathBuf| -> io::Result<()> {
-            let template = masks::template(self.root.as_fd(), path, &self.spec.guards);
-            let text = masks::masked(path, &masks::read_small(real.as_fd())?, &template);
-            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-            let copy = File::from(fs::openat(&self.backstage, name, flags, Mode::empty())?);
-            copy.write_all_at(&text, 0)?;
-            copy.set_len(text.len() as u64)?;
-            Ok(fs::futimens(copy, &times_of(&fs::fstat(real)?))?)
-        };
-        let _ = self.masks.get(path).map(fill);
     }
 
     fn new_name(&mut self) -> PathBuf {

@@ -1,4 +1,4 @@
-//! A masked file's cover: a read-only copy with the secret values replaced.
+//! The contents of a masked file's cover. The plan asks too, to learn whether a file needs one.
 
 use std::fs::File;
 use std::io::{self, Read};
