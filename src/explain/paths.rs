@@ -199,6 +199,14 @@ impl<'a> Question<'a> {
                 Git::ReadOnly => Fix::Set("workspace", r#"git = "commit""#),
                 _ => Fix::Set("workspace", r#"git = "read-write""#),
             }),
+            _ if guard.kind == GuardKind::Mask
+                && self.operation != Operation::Read
+                && self.is_held_too(at) =>
+            {
+                Some(Fix::Advice(
+                    "take it back with a `!` pattern in both `mask` and `hold`".into(),
+                ))
+            }
             _ => self.taken_back(at, guard).or(Some(Fix::Advice("remove that rule".into()))),
         };
         let verdict = Verdict::deny(format!("{} is {}", self.name(at), guard.kind))
@@ -219,6 +227,12 @@ impl<'a> Question<'a> {
                 verdict.note("it does not exist; if it appears, it is hidden")
             }
         }
+    }
+
+    fn is_held_too(&self, path: &Path) -> bool {
+        let mut holding = self.plan.guards().clone();
+        holding.retain(|kind| kind == GuardKind::Hold);
+        holding.judge(path, FileKind::File).is_some()
     }
 
     /// The `!` pattern that lifts a guard, if one of the workspace's patterns made it.

@@ -113,6 +113,8 @@ pub fn try_level(isolation: Isolation) -> Result<Conditions, Error> {
     policy.isolation = origin.with(isolation);
     policy.workspace.path = Some(Origin::Flag("--workspace").with("/usr".into()));
     policy.workspace.access = origin.with(WorkspaceAccess::ReadOnly);
+    // The search for secrets would go through all of it.
+    policy.workspace.mask.clear();
     let plan = Plan::new(&policy)?;
     let null = File::options().read(true).write(true).open("/dev/null").map_err(Error::new)?;
     let command = ["sandbox", "--version"].map(OsString::from);
