@@ -91,7 +91,10 @@ impl Holds<'_> {
 
     /// A cover goes with the file that the host removes, and the command could make the next.
     pub(super) fn notice_lost_covers(&mut self) {
-        let lost = self.own.covers.keys().filter(|path| path.symlink_metadata().is_err());
+        let is_gone = |path: &&PathBuf| {
+            path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+        };
+        let lost = self.own.covers.keys().filter(is_gone);
         for path in Vec::from_iter(lost.cloned()) {
             self.suspect(&path, GuardKind::Hold, Allows::Inert);
         }

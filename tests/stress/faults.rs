@@ -46,7 +46,7 @@ fn scene() -> Fixture {
 
 /// Executes `launcher` on the witness, and returns what that said and which held files it reached.
 fn launch(fixture: &Fixture, launcher: &str, fail: Option<Call>) -> (Trace, String, usize) {
-    let times = || HELD.map(|path| fixture.path(path).metadata().unwrap().modified().unwrap());
+    let times = || HELD.map(|path| fixture.path(path).metadata().and_then(|it| it.modified()).ok());
     let before = times();
     let namespaces = ["user", "mnt", "pid", "ipc", "uts", "net"]
         .map(|kind| format!("{:?}", fs::read_link(format!("/proc/self/ns/{kind}")).unwrap()))

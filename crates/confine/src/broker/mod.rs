@@ -153,8 +153,12 @@ fn deliver(listener: BorrowedFd, call: &Call, answer: Answer) -> io::Result<()> 
 }
 
 fn respond(listener: BorrowedFd, call: &Call, val: i64, error: i32, flags: u32) {
-    // This fails only if the caller is gone.
-    let _ = notify::answer(listener, libc::seccomp_notif_resp { id: call.id, val, error, flags });
+    let answer =
+        || notify::answer(listener, libc::seccomp_notif_resp { id: call.id, val, error, flags });
+    // Unless the caller is gone, it would wait for ever.
+    if answer().is_err() {
+        let _ = answer();
+    }
 }
 
 fn has_hung_up(listener: BorrowedFd) -> bool {
