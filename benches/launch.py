@@ -120,6 +120,11 @@ def plant_tree() -> None:
             (directory / "key.pem").touch()
 
 
+def masks(bench: Bench) -> None:
+    ours, peer = interleave([spawner(run(bench, "full", "--", TRUE)), spawner(["find", "."])], 11)
+    report("start among 300,000 files that git does not ignore / find", ours, peer, None)
+
+
 def patterns(bench: Bench) -> None:
     globs = "*.pem *.key *.p12 *.pfx *.jks *.kdbx id_rsa* .env* *.tfstate secrets/ .npmrc .netrc"
     hide = [f"--hide={glob}" for glob in [*globs.split(), "*secret*", "credentials*", "**/.aws"]]
@@ -146,6 +151,9 @@ def main() -> None:
         measure(bench)
     plant_tree()
     os.sync()
+    masks(bench)
+    # From here on the search for secrets would be counted as a part of the work.
+    Path(".gitignore").write_text("tree\n")
     work(bench)
     patterns(bench)
 
