@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use sandbox_confine::Order;
 use sandbox_policy::Origin;
 use sandbox_policy::inert::is_inert;
+use sandbox_policy::plan::git::is_sample_hook;
 use sandbox_policy::plan::{Guard, GuardKind};
 
 use super::Holds;
@@ -193,8 +194,7 @@ impl Holds<'_> {
                 .users
                 .get(&path)
                 .is_some_and(|it| *it == version.digest() || self.own.covers.contains_key(top));
-            let is_sample =
-                path.extension().is_some_and(|it| it == "sample") && top.ends_with("hooks");
+            let is_sample = is_sample_hook(&path) && top.ends_with("hooks");
             let is_mount_point = path == top && node.size == 0 && self.own.covers.contains_key(top);
             let is_inert = || version.contents().is_some_and(|contents| is_inert(&path, contents));
             if is_users || self.host.maker(&path) == Maker::User {

@@ -125,8 +125,7 @@ impl Holds<'_> {
 
     /// The submodules in the index of `top`, unless the plan has read that index as it is.
     fn new_gitlinks(&mut self, top: &Path, git_dir: &Path) -> Vec<PathBuf> {
-        let index =
-            Index { file: git_dir.join("index"), top: top.into(), lists_closed_files: false };
+        let index = Index::of(top, git_dir);
         let Ok(status) = rustix::fs::stat(&index.file) else { return Vec::new() };
         let (node, is_known) =
             (Node::from(status), self.plan.repositories().work_trees.contains_key(top));

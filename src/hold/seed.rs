@@ -16,7 +16,7 @@ use sandbox_policy::plan::GuardKind;
 use super::config::HeldConfig;
 use super::env_files::EnvFile;
 use super::host::Host;
-use super::own::{Cover, Own};
+use super::own::{Cover, Own, relative};
 use super::{CHECK_EVERY, Holds};
 use crate::review::{Tree, Version, Waiting};
 
@@ -163,7 +163,7 @@ impl<'a> Holds<'a> {
 }
 
 fn inside(part: &str, path: &Path) -> PathBuf {
-    Path::new(HELD).join(part).join(path.strip_prefix("/").unwrap_or(path))
+    Path::new(HELD).join(part).join(relative(path))
 }
 
 impl Nodes {

@@ -88,9 +88,9 @@ impl Holds<'_> {
         summary.stale = (&(&busy - &renewed) | &behind).into_iter().collect();
         summary.renewed = (&renewed - &behind).into_iter().collect();
         let Some((_, waiting)) = &summary.waiting else { return };
-        let top = self.plan.workspace().root.clone();
-        let Some(git_dir) = git_directories(&top).into_iter().next() else { return };
-        let index = Index { file: git_dir.join("index"), top, lists_closed_files: false };
+        let top = &self.plan.workspace().root;
+        let Some(git_dir) = git_directories(top).into_iter().next() else { return };
+        let index = Index::of(top, &git_dir);
         let waiting: BTreeSet<_> =
             waiting.iter().filter_map(|it| it.strip_prefix(&index.top).ok()).collect();
         for Tracked { path: name, object, .. } in index.entries().unwrap_or_default() {
@@ -118,6 +118,6 @@ pub fn has_left_index(plan: &Plan, path: &Path) -> bool {
     let Some((top, git_dir)) = work_trees.rfind(|(top, _)| path.starts_with(top)) else {
         return false;
     };
-    let index = Index { file: git_dir.join("index"), top: top.clone(), lists_closed_files: false };
+    let index = Index::of(top, git_dir);
     index.entries().is_some_and(|files| files.iter().all(|file| top.join(&file.path) != path))
 }

@@ -7,6 +7,7 @@ use sandbox_policy::lower::HELD;
 use sandbox_policy::plan::GuardKind;
 use sandbox_policy::plan::git::config::{Changes, Config};
 use sandbox_policy::plan::git::harmless::Verdict;
+use sandbox_policy::plan::git::is_sample_hook;
 
 use super::Reach;
 use crate::hold::appeared::Allows;
@@ -140,7 +141,7 @@ impl Holds<'_> {
             is_moved_in || (self.host.is_from_run(&node) && node.changed != node.modified);
         for name in Tree::open_up(hooks)?.names()? {
             let path = hooks.join(name);
-            if path.extension().is_none_or(|it| it != "sample")
+            if !is_sample_hook(&path)
                 && (is_moved_in || self.is_from_run(&path))
                 && self.host.maker(&path) == Maker::Command
             {

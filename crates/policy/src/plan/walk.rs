@@ -19,6 +19,7 @@ use sandbox_guard::{Cursor, FileKind, Ignores, Rules, Step};
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::closed_on_way;
 
+use super::git::is_ours;
 use super::guards::follow;
 use super::planner::{MAX_SETTINGS, read_text};
 use super::{Guard, GuardKind};
@@ -263,7 +264,11 @@ impl<'a> Walker<'a> {
             // It is gone, or is no directory any more.
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
             // Another user's, as a container leaves them. The command cannot open that up.
-            Err(Errno::ACCESS) if is_usual && !is_ours(path) => return,
+            Err(Errno::ACCESS)
+                if is_usual && path.symlink_metadata().is_ok_and(|it| !is_ours(&it)) =>
+            {
+                return;
+            }
             Err(Errno::ACCESS) => return self.guard_whole(path, visit),
             Err(error) => return self.fail(path, error),
         };
@@ -459,8 +464,4 @@ impl<'a> Walker<'a> {
 
 fn is_mark_of_repository(name: &[u8]) -> bool {
     matches!(name, b".git" | b"HEAD")
-}
-
-fn is_ours(path: &Path) -> bool {
-    path.symlink_metadata().map_or(true, |it| it.uid() == rustix::process::geteuid().as_raw())
 }

@@ -8,7 +8,9 @@ use sandbox_guard::pattern::Patterns;
 
 use super::index::{Index, SUBMODULE};
 use super::inspect::{closed_by_owner, entries, entry, existing, read_if_present, subdirectories};
-use super::repository::{Repository, git_directories, is_bare, named_in, work_tree};
+use super::repository::{
+    Repository, git_directories, is_bare, is_sample_hook, named_in, work_tree,
+};
 use crate::plan::planner::MAX_SETTINGS;
 use crate::plan::walk::PatternList;
 use crate::plan::{Guard, GuardKind, Planner, Purpose};
@@ -100,8 +102,7 @@ impl Planner {
             && let Some((top, git_dir)) =
                 self.repositories.work_trees.iter().find(|(top, _)| !done.contains(*top))
         {
-            let index =
-                Index { file: git_dir.join("index"), top: top.clone(), lists_closed_files: false };
+            let index = Index::of(top, git_dir);
             let other;
             let files = if *top == self.workspace.root {
                 self.staged_files()
@@ -370,9 +371,9 @@ impl Planner {
 
 /// Whether `top` is a repository with no hook, so that a run can destroy nothing of the user's set-up.
 fn is_plain_clone(top: &Path) -> bool {
-    let is_sample = |path: &PathBuf| path.extension().is_some_and(|it| it == "sample");
     top.join(".git").symlink_metadata().is_ok_and(|it| it.is_dir())
-        && entries(&top.join(".git/hooks"), |_| true).is_ok_and(|hooks| hooks.iter().all(is_sample))
+        && entries(&top.join(".git/hooks"), |_| true)
+            .is_ok_and(|hooks| hooks.iter().all(|hook| is_sample_hook(hook)))
 }
 
 fn pattern(root: &Path, path: &Path) -> String {

@@ -68,6 +68,11 @@ pub struct Contents {
 }
 
 impl Index {
+    /// That of the work tree `top`, whose own files git keeps in `git_dir`.
+    pub fn of(top: &Path, git_dir: &Path) -> Self {
+        Self { file: git_dir.join("index"), top: top.into(), lists_closed_files: false }
+    }
+
     pub fn open(&self) -> io::Result<File> {
         open(&self.file)
     }

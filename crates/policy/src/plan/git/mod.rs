@@ -22,7 +22,7 @@ pub use self::index::Index;
 use self::index::Tracked;
 pub(super) use self::inspect::is_ours;
 pub(super) use self::repository::Repository;
-pub use self::repository::git_directories;
+pub use self::repository::{git_directories, is_sample_hook};
 use super::{Access, Grant, Plan, Planner, Purpose};
 use crate::{Error, Git, WorkspaceAccess};
 
@@ -58,8 +58,7 @@ impl Planner {
         let Some(repository) = Repository::at(&self.workspace.root)? else {
             return Repository::around(self);
         };
-        let (file, top) = (repository.git_dir.join("index"), repository.top.clone());
-        self.index = Some(Index { file, top, lists_closed_files: false });
+        self.index = Some(Index::of(&repository.top, &repository.git_dir));
         self.grant_git_directory(&repository);
         Ok(Some(repository))
     }
@@ -95,15 +94,14 @@ impl Planner {
         if *self.workspace.git != Git::ReadWrite {
             self.guard_repositories(own.as_ref())?;
         }
+        let root = self.workspace.root.clone();
         let mut ours = identity::Additions::default();
         ours.settings.extend(UPKEEP_IN_FOREGROUND);
         if !self.is_for_tool() {
             // Also for a repository that the command is yet to make.
-            let top = self.workspace.root.clone();
-            ours.attributes = self.filter_guarded_files(&top, own.as_ref().map(|own| &own.config));
+            ours.attributes = self.filter_guarded_files(&root, own.as_ref().map(|own| &own.config));
             ours.settings.push(("include", "path", attributes::FILTERS));
         }
-        let root = self.workspace.root.clone();
         ours.ignored = self.closed_to_git(&root);
         let is_hidden = |path: &PathBuf| path.starts_with(&root) && self.hides(path);
         if let Some(own) = own

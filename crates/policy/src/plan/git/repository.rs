@@ -135,3 +135,8 @@ pub fn is_bare(directory: &Path) -> Result<bool, Error> {
         Err(error) => Err(error),
     }
 }
+
+/// Whether the file at `path` in a directory of hooks is an example, which git never runs.
+pub fn is_sample_hook(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "sample")
+}
