@@ -103,7 +103,9 @@ finally: s.create_connection((\"127.0.0.2\", {port}))'"
 fn a_run_without_network_has_no_proxy_and_no_thread() {
     let Some(world) = World::needing(&[]) else { return };
     let inspect = |network| {
-        let mut command = world.sandbox(network, "echo \"[$https_proxy]\"; read line");
+        // A thread takes its name when it first runs, which the proxy's has once it has answered.
+        let script = "curl -so /dev/null http://other.test/; echo \"[$https_proxy]\"; read line";
+        let mut command = world.sandbox(network, script);
         let (process, proxy) =
             crate::world::Process::start(command.stdin(std::process::Stdio::piped()));
         let names = format!("cat /proc/{}/task/*/comm", process.0.id());
