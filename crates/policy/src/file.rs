@@ -32,6 +32,7 @@ pub struct File {
     pub limits: Limits,
     pub syscalls: Syscalls,
     pub audit: Audit,
+    pub agent: crate::agent::Table,
 }
 
 /// The directory that the command works in.
@@ -80,6 +81,8 @@ pub struct Filesystem {
     pub cache: Vec<At<String>>,
     /// Files in the home directory that the command gets a copy of, which is saved when it ends.
     pub copy: Vec<Copy>,
+    /// Directories and files of which the command changes its own version, which lasts between this workspace's runs.
+    pub hold: Vec<Hold>,
     /// Files of settings that may be read, less their tokens and passwords. They may be missing.
     pub redact: Vec<At<String>>,
 }
@@ -94,12 +97,32 @@ pub struct Copy {
     pub protect_keys: Vec<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "{ path = \"...\" }")]
+pub struct Hold {
+    /// A directory, or with `file = true` a file in the home directory. It may be missing.
+    pub path: At<String>,
+    /// Whether `path` is a file.
+    #[serde(default)]
+    pub file: bool,
+    /// What reaches the host: `DIRECTORY/`, a file or a pattern for files, or `FILE#/KEY/*/KEY` of a JSON file.
+    #[serde(default)]
+    pub share: Vec<At<String>>,
+    /// Patterns in gitignore syntax for what the command does not get from the host, such as logs.
+    #[serde(default)]
+    pub omit: Vec<At<String>>,
+}
+
 /// With nothing listed there is no network, only a private loopback.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Network {
     /// `HOST` (ports 80 and 443) or `HOST:PORT`; `*.` in front admits subdomains.
     pub allow: Vec<At<String>>,
+    /// Hosts, written as in `allow`, whose refusal is not mentioned.
+    pub quiet: Vec<At<String>>,
+    /// Addresses such as `https://login.example.com/oauth/`, below which the command may open your browser.
+    pub logins: Vec<At<String>>,
     /// Fixed addresses, used instead of DNS and trusted even if private.
     pub hosts: BTreeMap<String, At<String>>,
     /// Private ranges that allowed names may resolve to.

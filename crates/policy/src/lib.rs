@@ -1,6 +1,7 @@
 //! TOML and flags become a checked [`Policy`], a policy becomes a [`Plan`], and [`lower`] turns a
 //! plan into the `Spec` of one launch. Only [`trust`] and [`answers`] write anything.
 
+pub mod agent;
 pub mod answers;
 pub mod builtin;
 pub mod dirs;
@@ -16,6 +17,7 @@ pub mod network;
 mod origin;
 mod overrides;
 pub mod plan;
+pub mod share;
 pub mod show;
 pub mod template;
 pub mod trust;
@@ -59,6 +61,7 @@ pub struct Policy {
     pub rpc: Rpc,
     pub limits: Limits,
     pub syscalls: Syscalls,
+    pub agent: agent::Agent,
     pub audit_log: Option<Sourced<PathBuf>>,
     /// Further files that the supervisor will write, such as the status file.
     pub outputs: Vec<Sourced<PathBuf>>,
@@ -149,6 +152,7 @@ pub struct Filesystem {
     pub state: Vec<Sourced<PathEntry>>,
     pub cache: Vec<Sourced<PathEntry>>,
     pub copy: Vec<Sourced<CopyEntry>>,
+    pub hold: Vec<Sourced<HoldEntry>>,
     pub redact: Vec<Sourced<PathEntry>>,
 }
 
@@ -157,6 +161,15 @@ pub struct CopyEntry {
     pub path: PathBuf,
     /// JSON keys that keep the host's value.
     pub protect_keys: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct HoldEntry {
+    pub path: PathBuf,
+    pub is_file: bool,
+    pub share: Vec<share::Share>,
+    /// Patterns for what is not copied from the host.
+    pub omit: Vec<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -11,7 +11,7 @@ use super::error::suggestion;
 use super::expand::{ExpandError, expand};
 use super::file::{self, At, File, Quantity};
 use super::units::{parse_duration, parse_size};
-use super::{CopyEntry, Credential, Error, Origin, PathEntry, Policy, Source, Sourced};
+use super::{CopyEntry, Credential, Error, HoldEntry, Origin, PathEntry, Policy, Source, Sourced};
 use crate::network::rules::IpRange;
 
 impl Policy {
@@ -50,7 +50,14 @@ impl Policy {
             let entry = |path: String| expand(&path).map(|path| CopyEntry { path, protect_keys });
             ours.copy.push(from.one(path, entry)?);
         }
+        for file::Hold { path, file, share, omit } in theirs.hold {
+            let share = from.each(share, parse)?.into_iter().map(|it| it.value).collect();
+            let omit = from.each(omit, pattern)?.into_iter().map(|it| it.value).collect();
+            let entry = |path| HoldEntry { path, is_file: file, share, omit };
+            ours.hold.push(from.one(path, |path| expand(&path).map(entry))?);
+        }
 
+        self.agent.merge(file.agent, &from)?;
         self.merge_network(file.network, &from)?;
 
         self.env.pass.extend(from.each(file.env.pass, variable_name)?);
@@ -95,6 +102,8 @@ impl Policy {
     fn merge_network(&mut self, theirs: file::Network, from: &Checker) -> Result<(), Error> {
         let ours = &mut self.network;
         ours.allow.extend(from.each(theirs.allow, parse)?);
+        ours.quiet.extend(from.each(theirs.quiet, parse)?);
+        ours.logins.extend(from.each(theirs.logins, parse)?);
         for (name, address) in theirs.hosts {
             let pair =
                 from.one(address, |address| Ok::<_, String>((parse(name)?, parse(address)?)))?;
@@ -128,14 +137,14 @@ impl Policy {
 }
 
 /// Ties values, and complaints about them, to their place in one file.
-struct Checker<'a>(&'a Arc<Source>);
+pub(crate) struct Checker<'a>(&'a Arc<Source>);
 
 impl Checker<'_> {
     fn sourced<T>(&self, at: At<T>) -> Sourced<T> {
         Sourced { value: at.value, origin: Origin::File { source: self.0.clone(), span: at.span } }
     }
 
-    fn one<T, U, E: Display>(
+    pub(crate) fn one<T, U, E: Display>(
         &self,
         at: At<T>,
         check: impl FnOnce(T) -> Result<U, E>,
@@ -145,7 +154,7 @@ impl Checker<'_> {
         Ok(Sourced { value, origin })
     }
 
-    fn each<T, U, E: Display>(
+    pub(crate) fn each<T, U, E: Display>(
         &self,
         list: Vec<At<T>>,
         check: impl Fn(T) -> Result<U, E>,
@@ -230,7 +239,7 @@ pub fn variable_name(name: String) -> Result<String, String> {
     Ok(name)
 }
 
-fn program_name(name: String) -> Result<String, String> {
+pub(crate) fn program_name(name: String) -> Result<String, String> {
     if name.is_empty()
         || name.starts_with('.')
         || name.contains(|c: char| c == '/' || c.is_control() || c.is_whitespace())

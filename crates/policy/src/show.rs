@@ -41,11 +41,19 @@ pub fn as_toml(policy: &Policy) -> String {
         let keys: Vec<_> = entry.protect_keys.iter().map(quote).collect();
         format!("{{ path = {}, protect_keys = [{}] }}", quote_path(&entry.path), keys.join(", "))
     });
+    out.list("hold", &filesystem.hold, |entry| {
+        let share: Vec<_> = entry.share.iter().map(quote).collect();
+        let omit: Vec<_> = entry.omit.iter().map(quote).collect();
+        let (path, share, omit) = (quote_path(&entry.path), share.join(", "), omit.join(", "));
+        format!("{{ path = {path}, file = {}, share = [{share}], omit = [{omit}] }}", entry.is_file)
+    });
     out.list("redact", &filesystem.redact, |entry| quote_path(&entry.path));
 
     let network = &policy.network;
     out.table("[network]");
     out.list("allow", &network.allow, |rule| quote(rule));
+    out.list("quiet", &network.quiet, |rule| quote(rule));
+    out.list("logins", &network.logins, |address| quote(address));
     out.inline("private", network.private.iter().map(quote));
     out.inline("publish", network.publish.iter().map(u16::to_string));
     out.line("unrestricted", network.unrestricted);
@@ -101,35 +109,41 @@ pub fn as_toml(policy: &Policy) -> String {
 
     out.table("[audit]");
     out.value("log", policy.audit_log.as_ref(), |path| quote_path(path));
+    policy.agent.show(&mut out);
     out.text
 }
 
 #[derive(Default)]
-struct Toml {
+pub(crate) struct Toml {
     text: String,
     /// Written only once the table has a key.
     heading: Option<&'static str>,
 }
 
 impl Toml {
-    fn table(&mut self, heading: &'static str) {
+    pub(crate) fn table(&mut self, heading: &'static str) {
         self.heading = Some(heading);
     }
 
-    fn line(&mut self, key: &str, value: impl Display) {
+    pub(crate) fn line(&mut self, key: &str, value: impl Display) {
         if let Some(heading) = self.heading.take() {
             let _ = writeln!(self.text, "\n{heading}");
         }
         let _ = writeln!(self.text, "{key} = {value}");
     }
 
-    fn value<T>(&mut self, key: &str, value: Option<&Sourced<T>>, show: impl Fn(&T) -> String) {
+    pub(crate) fn value<T>(
+        &mut self,
+        key: &str,
+        value: Option<&Sourced<T>>,
+        show: impl Fn(&T) -> String,
+    ) {
         if let Some(value) = value {
             self.line(key, format!("{}  # {}", show(value), value.origin));
         }
     }
 
-    fn list<T>(&mut self, key: &str, list: &[Sourced<T>], show: impl Fn(&T) -> String) {
+    pub(crate) fn list<T>(&mut self, key: &str, list: &[Sourced<T>], show: impl Fn(&T) -> String) {
         let lines: String =
             list.iter().map(|item| format!("    {},  # {}\n", show(item), item.origin)).collect();
         if !lines.is_empty() {
@@ -137,7 +151,7 @@ impl Toml {
         }
     }
 
-    fn inline(&mut self, key: &str, items: impl Iterator<Item = String>) {
+    pub(crate) fn inline(&mut self, key: &str, items: impl Iterator<Item = String>) {
         let items: Vec<_> = items.collect();
         if !items.is_empty() {
             self.line(key, format!("[{}]", items.join(", ")));

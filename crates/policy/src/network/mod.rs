@@ -1,5 +1,6 @@
 //! The `[network]` table: hosts, ranges, ports and credentials.
 
+pub mod login;
 pub mod rules;
 pub mod sockets;
 
@@ -19,6 +20,8 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 #[derive(Debug, Clone, Default)]
 pub struct Network {
     pub allow: Vec<Sourced<HostRule>>,
+    pub quiet: Vec<Sourced<HostRule>>,
+    pub logins: Vec<Sourced<login::LoginPage>>,
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub private: Vec<IpRange>,
     pub publish: Vec<u16>,
