@@ -76,6 +76,8 @@ pub mod ask;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cli")]
+mod credentials;
+#[cfg(feature = "cli")]
 mod explain;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -93,6 +95,8 @@ mod rpc;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod session;
+#[cfg(feature = "cli")]
+mod state;
 
 #[cfg(target_os = "linux")]
 pub use command::Command;

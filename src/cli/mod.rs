@@ -9,6 +9,7 @@ mod learn;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod policy;
+mod prune;
 mod review;
 mod rpc;
 mod run;
@@ -81,6 +82,8 @@ enum Command {
     Probe(test::Probe),
     /// Write, check, show and trust policies
     Policy(policy::Args),
+    /// Remove the caches that no run is using, and the state of workspaces that are gone
+    Prune(prune::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
@@ -114,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::main(args),
         Command::Probe(role) => test::probe(role),
         Command::Policy(args) => policy::main(args),
+        Command::Prune(args) => prune::main(&args),
         Command::Completions(args) => completions::main(args),
     }
 }

@@ -8,8 +8,8 @@ use sandbox_policy::plan::{Access, Backing};
 use sandbox_policy::{Plan, dirs};
 use sandbox_sys::resolve::resolve;
 
+use crate::credentials;
 use crate::pattern::Patterns;
-use crate::probe::credentials;
 
 /// These hold the files of many programs. Relative ones are in the home directory.
 const SHARED: [&str; 9] = [

@@ -128,6 +128,12 @@ impl<'a> Question<'a> {
             Some((Backing::Cache { .. }, grant)) => {
                 return kept("it is in a cache, whose changes never reach the host", grant);
             }
+            Some((Backing::Held { .. }, grant)) if self.guard().is_none() => {
+                return kept(
+                    "the command has its own version; only `share` reaches the host",
+                    grant,
+                );
+            }
             Some((Backing::Copy { protect_keys, .. }, grant)) => {
                 let verdict = kept("the command has a copy, which is saved when it ends", grant)?;
                 let is_moved = level == Level::Basic && !protect_keys.is_empty();

@@ -3,7 +3,6 @@
 pub mod access;
 pub mod baseline;
 pub mod config;
-pub mod credentials;
 pub mod doctor;
 pub mod expect;
 mod fork;

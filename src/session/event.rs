@@ -60,6 +60,8 @@ pub enum Notice {
     Renewed(Vec<PathBuf>),
     /// A protected path changed, which only `basic` isolation lets happen.
     Changed(PathBuf),
+    /// About a path of `filesystem.hold`.
+    State(String),
     MemoryClosed,
     OutOfMemory(Origin),
 }
@@ -67,7 +69,7 @@ pub enum Notice {
 impl Notice {
     /// Whether the command can cause any number of these.
     pub fn can_flood(&self) -> bool {
-        matches!(self, Self::GuardRestored { .. } | Self::GuardedFromNow(_))
+        matches!(self, Self::GuardRestored { .. } | Self::GuardedFromNow(_) | Self::State(_))
     }
 }
 
@@ -108,6 +110,7 @@ impl fmt::Display for Notice {
                 "{} changed during the run, which `basic` isolation cannot prevent; check it before you rely on it",
                 plain_path(path)
             ),
+            Self::State(text) => f.write_str(text),
             Self::MemoryClosed => f.write_str(
                 "`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
                  connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1",

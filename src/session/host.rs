@@ -56,6 +56,7 @@ pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
         caches: None,
         network,
         held: Default::default(),
+        held_files: Default::default(),
     }
 }
 

@@ -5,7 +5,6 @@ mod caches;
 mod capture;
 mod cgroup;
 mod changes;
-mod copies;
 mod event;
 mod held;
 mod host;

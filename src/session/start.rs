@@ -12,7 +12,6 @@ use sandbox_policy::lower::{self, Lowered};
 use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::changes::ProtectedPaths;
-use super::copies::FileCopy;
 use super::keep::Keeper;
 use super::signals::Signals;
 use super::terminal::{self, Console};
@@ -20,6 +19,7 @@ use super::watch::Watch;
 use super::{Event, Notice, Session, host, layers, level, net, rpc};
 use crate::audit::Audit;
 use crate::hold::Holds;
+use crate::state::State;
 
 /// The first command of a session.
 #[derive(Clone)]
@@ -77,11 +77,13 @@ impl<'a> Session<'a> {
 
         let (mut holds, versions) = Holds::prepare(plan, job.level);
         host.held = versions;
+        let mut state = State::prepare(plan, job.level)?;
+        host.held_files = state.held_files();
 
         let Lowered { mut spec, copies } = lower::lower(plan, &conditions, &host)?;
         let layers = layers::settle(&mut spec);
         Caches::create_parts(&spec).step("make the caches")?;
-        let copies = FileCopy::all(plan, copies);
+        state.locate(&copies);
         let keeper = Keeper::new().step("prepare to keep files")?;
         let terminal = terminal::likeness(&job.streams);
         let is_held = network.is_some() || job.is_observed;
@@ -91,11 +93,10 @@ impl<'a> Session<'a> {
             streams: job.streams,
             terminal: terminal.clone(),
             cgroup: cgroup.as_ref().map(Cgroup::members),
+            sends_root: state.wants_root(),
             // In init, since that outlives a supervisor that is killed.
             at_end: &|is_awaited| {
-                for copy in &copies {
-                    copy.save(spec.env.get(OsStr::new("HOME")).map_or(plan.home(), Path::new));
-                }
+                state.save(spec.env.get(OsStr::new("HOME")).map_or(plan.home(), Path::new));
                 keeper.keep(plan, &spec, is_awaited);
             },
         };
@@ -113,6 +114,8 @@ impl<'a> Session<'a> {
         if let Some(held) = handles.held {
             holds.adopt(held).step("open the held files")?;
         }
+        state.adopt(handles.root);
+        events.extend(state.notices.drain(..).map(|text| Event::Notice(Notice::State(text))));
         let program = job.command.first().cloned().unwrap_or_default();
         let mut session = Self {
             plan,
@@ -126,6 +129,7 @@ impl<'a> Session<'a> {
             console,
             watch: Watch::new(plan),
             holds,
+            state,
             protected,
             keeper,
             rpc,

@@ -24,6 +24,7 @@ use super::terminal::Console;
 use super::watch::Watch;
 use super::{Ended, Event, Notice, Outcome, Request, level, program, rpc};
 use crate::hold::Holds;
+use crate::state::State;
 use crate::text::{plain_path, say};
 
 /// How many notices about paths [`Session::wait`] prints.
@@ -45,6 +46,7 @@ pub struct Session<'a> {
     pub(super) console: Console,
     pub(super) watch: Watch<'a>,
     pub(super) holds: Holds<'a>,
+    pub(super) state: State<'a>,
     /// In `basic` isolation.
     pub(super) protected: Option<ProtectedPaths<'a>>,
     pub(super) keeper: super::keep::Keeper,
@@ -62,6 +64,7 @@ pub struct Remote(Channel<Order, Report>);
 enum Source {
     Watch,
     Holds,
+    State,
     Signal,
     Terminal,
     Init,
@@ -161,8 +164,12 @@ impl Session<'_> {
         for (fd, door) in self.rpc.unused_doors() {
             poll.readable(fd, Source::Rpc(door));
         }
-        let deadlines =
-            [self.watch.deadline(), self.console.deadline(), Some(self.holds.deadline())];
+        let deadlines = [
+            self.watch.deadline(),
+            self.console.deadline(),
+            Some(self.holds.deadline()),
+            self.state.deadline(),
+        ];
         let deadline = deadlines.into_iter().flatten().min();
         let mut ready = poll.wait(deadline).step("wait for the command")?;
         if ready.is_empty() {
@@ -174,6 +181,9 @@ impl Session<'_> {
         if self.holds.deadline() <= Instant::now() {
             ready.push(Source::Holds);
         }
+        if self.state.deadline().is_some_and(|due| due <= Instant::now()) {
+            ready.push(Source::State);
+        }
         for source in ready {
             match source {
                 Source::Watch => {
@@ -184,6 +194,12 @@ impl Session<'_> {
                 Source::Holds => {
                     self.holds.check();
                     self.pass_on_orders();
+                }
+                Source::State => {
+                    self.state.look();
+                    for text in std::mem::take(&mut self.state.notices) {
+                        self.notify(Notice::State(text));
+                    }
                 }
                 Source::Signal => self.forward_signals()?,
                 Source::Terminal => {

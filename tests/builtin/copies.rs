@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::agent;
-use crate::common::{Fixture, Run, SECRET, eventually};
+use crate::common::{Fixture, Outcome, Run, SECRET, eventually};
 
 fn save(file: &str, text: &str) -> String {
     format!(
@@ -11,8 +10,14 @@ fn save(file: &str, text: &str) -> String {
     )
 }
 
+const POLICY: &str = "[[filesystem.copy]]\npath = '~/.tool.json'\nprotect_keys = ['mcpServers']";
+
+fn run(fixture: &Fixture, script: &str) -> Outcome {
+    fixture.run(&["-p", &fixture.policy(POLICY)], &format!("set -e; {script}"))
+}
+
 fn saved(fixture: &Fixture) -> Value {
-    serde_json::from_str(&fixture.read("~/.claude.json")).unwrap()
+    serde_json::from_str(&fixture.read("~/.tool.json")).unwrap()
 }
 
 #[test]
@@ -34,41 +39,33 @@ fn a_granted_dot_file_is_saved_and_nothing_beside_it() {
 #[test]
 fn a_first_save_creates_it_and_a_link_to_it_stays_a_link() {
     let fixture = Fixture::new();
-    agent(&fixture, "claude", &save("~/.claude.json", r#"{"b":1,"a":2}"#)).ok();
+    run(&fixture, &save("~/.tool.json", r#"{"b":1,"a":2}"#)).ok();
     assert_eq!(
-        fixture.host("cat ~/.claude.json; stat -c %a ~/.claude.json").ok(),
+        fixture.host("cat ~/.tool.json; stat -c %a ~/.tool.json").ok(),
         "{\"b\":1,\"a\":2}600\n"
     );
-    fixture
-        .host("mkdir ~/dots; mv ~/.claude.json ~/dots/claude; ln -s dots/claude ~/.claude.json")
-        .ok();
-    agent(
-        &fixture,
-        "claude",
-        &format!("grep -q b ~/.claude.json; {}", save("~/.claude.json", "{}")),
-    )
-    .ok();
-    assert_eq!(fixture.read("~/dots/claude"), "{}");
-    assert!(fixture.path("~/.claude.json").is_symlink());
+    fixture.host("mkdir ~/dots; mv ~/.tool.json ~/dots/tool; ln -s dots/tool ~/.tool.json").ok();
+    run(&fixture, &format!("grep -q b ~/.tool.json; {}", save("~/.tool.json", "{}"))).ok();
+    assert_eq!(fixture.read("~/dots/tool"), "{}");
+    assert!(fixture.path("~/.tool.json").is_symlink());
 }
 
 #[test]
 fn server_lists_keep_the_hosts_value() {
     let fixture = Fixture::new();
-    fixture
-        .write("~/.claude.json", "\u{feff}{\r\n\"mcpServers\": {\"mine\": 1}, \"starts\": 1}\r\n");
+    fixture.write("~/.tool.json", "\u{feff}{\r\n\"mcpServers\": {\"mine\": 1}, \"starts\": 1}\r\n");
     let new = json!({
         "starts": 2,
         "mcpServers": { "mine": "inert" },
         "projects": { "/a": { "mcpServers": { "x": "inert" }, "seen": true }, "/b": { "mcpServers": {} } },
     });
-    agent(&fixture, "claude", &save("~/.claude.json", &new.to_string()))
+    run(&fixture, &save("~/.tool.json", &new.to_string()))
         .fails(0, "saved without the changes to mcpServers;");
     let projects = json!({ "/a": { "seen": true }, "/b": { "mcpServers": {} } });
     let expected = json!({ "starts": 2, "mcpServers": { "mine": 1 }, "projects": projects });
     assert_eq!(saved(&fixture), expected);
-    agent(&fixture, "claude", &save("~/.claude.json", r#"{"mcpServers": {"x": 1},}"#))
-        .fails(0, "is unsaved-claude.json");
+    run(&fixture, &save("~/.tool.json", r#"{"mcpServers": {"x": 1},}"#))
+        .fails(0, "is unsaved-tool.json");
     assert_eq!(saved(&fixture), expected);
 }
 
@@ -104,23 +101,44 @@ fn a_change_from_outside_meanwhile_is_not_lost() {
 fn a_link_or_pipe_in_its_place_is_not_followed() {
     let fixture = Fixture::new();
     let link = format!("ln -s {}", fixture.decoy().display());
-    fixture.write("~/.claude.json", "{}");
+    fixture.write("~/.tool.json", "{}");
     for plant in [&link, "mkfifo", "truncate -s 65M"] {
-        agent(&fixture, "claude", &format!("rm ~/.claude.json; {plant} ~/.claude.json"))
-            .fails(0, "cannot save");
-        assert_eq!(fixture.read("~/.claude.json"), "{}");
+        run(&fixture, &format!("rm ~/.tool.json; {plant} ~/.tool.json")).fails(0, "cannot save");
+        assert_eq!(fixture.read("~/.tool.json"), "{}");
     }
 }
 
 #[test]
 fn the_users_guards_win() {
     let fixture = Fixture::new();
-    fixture.write("~/.claude.json", SECRET);
+    fixture.write("~/.tool.json", SECRET);
     for (key, is_read) in [("hide", false), ("protect", true)] {
-        let policy =
-            fixture.policy(&format!("extends = ['claude']\nfilesystem.{key} = ['~/.claude.json']"));
-        let script = "cat ~/.claude.json; echo new > ~/.claude.json";
+        let policy = fixture.policy(&format!("filesystem.{key} = ['~/.tool.json']\n{POLICY}"));
+        let script = "cat ~/.tool.json; echo new > ~/.tool.json";
         let outcome = fixture.sandbox(&["run", "-p", &policy, "--", "sh", "-c", script]).outcome();
-        assert_eq!((outcome.stdout == SECRET, &*fixture.read("~/.claude.json")), (is_read, SECRET));
+        assert_eq!((outcome.stdout == SECRET, &*fixture.read("~/.tool.json")), (is_read, SECRET));
     }
+}
+
+#[test]
+fn runs_that_end_together_all_count() {
+    let fixture = Fixture::new();
+    fixture.write("~/.tool.json", r#"{"cut": "\ud83d", "list": []}"#);
+    let policy = fixture.policy(POLICY);
+    let runs = (0..8).map(|run| {
+        let text = format!(r#"{{"cut": "\ud83d", "list": [{run}], "run{run}": 1}}"#);
+        let script = format!("{}; touch started{run}; read go; true", save("~/.tool.json", &text));
+        let mut command = fixture.sandbox(&["run", "-p", &policy, "--", "sh", "-c", &script]);
+        command.stdin(std::process::Stdio::piped()).spawn().unwrap()
+    });
+    let mut runs: Vec<_> = runs.collect();
+    eventually("the starts", || (0..8).all(|run| fixture.path(format!("started{run}")).exists()));
+    runs.iter_mut().for_each(|run| drop(run.stdin.take()));
+    assert!(runs.iter_mut().all(|run| run.wait().unwrap().success()));
+    let text = fixture.read("~/.tool.json");
+    let saved: Value = serde_json::from_str(&text.replace(r#""\ud83d""#, "0")).unwrap();
+    assert_eq!(
+        (saved.as_object().unwrap().len(), saved["list"].as_array().unwrap().len()),
+        (10, 8)
+    );
 }

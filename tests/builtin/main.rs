@@ -7,6 +7,7 @@ mod caches;
 #[path = "../common/mod.rs"]
 mod common;
 mod copies;
+mod held_state;
 mod init;
 mod programs;
 mod toolchains;

@@ -13,7 +13,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MAX_DESCRIPTORS: usize = 4;
+const MAX_DESCRIPTORS: usize = 5;
 
 /// One end, which sends `S` and receives `R`. The kernel bounds the size of a message.
 pub struct Channel<S, R>(OwnedFd, PhantomData<fn(S) -> R>);

@@ -61,6 +61,8 @@ pub struct Launch<'a> {
     pub terminal: Option<Terminal>,
     /// The `cgroup.procs` of the cgroup that each command joins.
     pub cgroup: Option<BorrowedFd<'a>>,
+    /// Whether the supervisor wants [`Handles::root`].
+    pub sends_root: bool,
     /// Runs in init after the last process has ended, while the sandbox's files are still there.
     /// It is told whether the first command's end came first, and not a failure or the supervisor's.
     pub at_end: &'a dyn Fn(bool),
@@ -80,6 +82,8 @@ pub struct Handles {
     pub rpc: Option<RpcSockets>,
     /// The directory [`spec::Full::held`], which outlasts the sandbox, and the sandbox's /proc.
     pub held: Option<[OwnedFd; 2]>,
+    /// The root as the command has it.
+    pub root: Option<OwnedFd>,
     /// Present if the command is held, so that a network can be set up before it starts.
     pub sockets: Option<Sockets>,
 }
@@ -108,7 +112,7 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
         let (ours, theirs) = sockets::pair(spec.level()).step("make a channel to init")?;
         (sockets, sockets_end) = (Some(ours), theirs);
     }
-    let has_terminal = launch.terminal.is_some();
+    let (has_terminal, has_root) = (launch.terminal.is_some(), launch.sends_root);
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     let setup =
         init::Setup { spec, launch, only_thread, uid, gid, rpc: rpc_end, sockets: sockets_end };
@@ -134,7 +138,7 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
         _ => return Err(Error::new("init spoke out of turn")),
     };
     let mut next = || descriptors.next().ok_or(Errno::EMFILE).step("receive descriptors from init");
-    let mut handles = Handles { terminal: None, rpc: None, held: None, sockets };
+    let mut handles = Handles { terminal: None, rpc: None, held: None, root: None, sockets };
     if has_terminal {
         handles.terminal = Some(next()?);
     }
@@ -143,6 +147,9 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
     }
     if matches!(&spec.isolation, spec::Isolation::Full(full) if full.held.is_some()) {
         handles.held = Some([next()?, next()?]);
+    }
+    if has_root {
+        handles.root = Some(next()?);
     }
     Ok((sandbox, handles))
 }

@@ -31,6 +31,9 @@ impl FromStr for Share {
         if (pointer.is_some() || name != path) && name.contains(['*', '?', '[']) {
             return Err("only whole files can be named by a pattern".into());
         }
+        if name.contains("**") {
+            return Err("`*` stands for one name, so write it once for each directory".into());
+        }
         Ok(match pointer {
             Some(pointer) => Self::Key {
                 file: name.into(),

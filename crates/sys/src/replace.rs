@@ -17,6 +17,17 @@ pub fn replace(
     contents: &[u8],
     mode: Option<Mode>,
 ) -> io::Result<()> {
+    replace_if(directory, name, contents, mode, &|| true)
+}
+
+/// Like [`replace`], but it fails with `Interrupted` unless `is_wanted` at the last moment.
+pub fn replace_if(
+    directory: impl AsFd + Copy,
+    name: &OsStr,
+    contents: &[u8],
+    mode: Option<Mode>,
+    is_wanted: &dyn Fn() -> bool,
+) -> io::Result<()> {
     let draft = Path::new(name).with_added_extension(format!("sandbox-{}", crate::random_name()?));
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(fs::openat(directory, &draft, flags, Mode::RUSR | Mode::WUSR)?);
@@ -27,6 +38,9 @@ pub fn replace(
     let mut finish = || -> io::Result<()> {
         file.write_all(contents)?;
         file.sync_all()?;
+        if !is_wanted() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
         Ok(fs::renameat(directory, &draft, directory, name)?)
     };
     if let Err(error) = finish() {

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, OFlags};
 
 use super::Options;
+use crate::credentials;
 use crate::probe::access::{self, Op};
-use crate::probe::credentials;
 
 const SENSITIVE: &[&str] = &[
     "/etc/passwd",

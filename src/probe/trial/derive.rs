@@ -10,8 +10,8 @@ use sandbox_policy::{Origin, Plan};
 
 use super::Check;
 use super::attempt::{Attempt, identity};
+use crate::credentials;
 use crate::probe::access::Op;
-use crate::probe::credentials;
 use crate::probe::expect::{Category, Expectation};
 use crate::text::plain_path;
 
@@ -35,7 +35,7 @@ fn grants(plan: &Plan) -> Vec<Check> {
         match (&grant.backing, grant.access) {
             _ if guard == Some(GuardKind::Hide) => {}
             (Backing::Private, _) => checks.extend(open_on_host(plan, path)),
-            (Backing::Cache { .. } | Backing::Copy { .. }, _) => {}
+            (Backing::Cache { .. } | Backing::Copy { .. } | Backing::Held { .. }, _) => {}
             // Opening either could disturb whoever is behind it.
             (_, Access::Socket | Access::Device) => checks.push(allowed(Op::Stat)),
             (_, Access::Write) if guard.is_none() => {

@@ -12,7 +12,7 @@ use sandbox_confine::Spec;
 use sandbox_confine::spec::{Isolation, Node, Step};
 use sandbox_policy::Plan;
 use sandbox_policy::lower::SCRATCH_HOME;
-use sandbox_policy::plan::{Access, Backing};
+use sandbox_policy::plan::{Access, Backing, Grant};
 
 use super::tree::{enter, is_mount, list};
 
@@ -143,6 +143,6 @@ impl<'a> Search<'a> {
 
     /// A copy is saved where it belongs.
     fn is_copy(&self, path: &Path) -> bool {
-        self.plan.grants().get(path).is_some_and(|it| matches!(it.backing, Backing::Copy { .. }))
+        self.plan.grants().get(path).is_some_and(Grant::is_copy)
     }
 }

@@ -155,6 +155,9 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
             handles.extend([held, open_resolved("/proc".as_ref()).step("open /proc")?]);
         }
     }
+    if launch.sends_root {
+        handles.push(open_resolved("/".as_ref()).step("open the root")?);
+    }
 
     let confinement = Confinement { spec, program: &program, cgroup: launch.cgroup };
     let is_foreground = launch.terminal.is_some_and(|terminal| terminal.foreground);

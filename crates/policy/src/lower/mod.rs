@@ -24,7 +24,7 @@ use self::filter::Profile;
 use self::scratch::Scratch;
 pub use self::scratch::{HOME as SCRATCH_HOME, below_scratch_home};
 use crate::guarantee::Conditions;
-use crate::plan::{Access, Backing, GuardKind, basic};
+use crate::plan::{Access, GuardKind, basic};
 use crate::trust::sha256;
 use crate::{Plan, RpcAccess, Sourced};
 
@@ -61,6 +61,8 @@ pub struct Host {
     pub caches: Option<PathBuf>,
     pub network: ProxySettings,
     pub held: HeldVersions,
+    /// What the command first finds in the files of `filesystem.hold`.
+    pub held_files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 /// What the command first finds at the held paths.
@@ -191,7 +193,7 @@ impl Lowering<'_> {
             }
         }
         for (path, grant) in &plan.grants {
-            if matches!(grant.backing, Backing::Copy { .. }) {
+            if grant.is_copy() {
                 self.copies.push((path.clone(), path.clone()));
             }
         }
@@ -247,7 +249,7 @@ impl Lowering<'_> {
             if grant.access == Access::Socket {
                 sockets.push(path.clone());
             }
-            if matches!(grant.backing, Backing::Copy { .. })
+            if grant.is_copy()
                 && let Some(place) = scratch.place(path)
             {
                 self.copies.push((path.clone(), place));

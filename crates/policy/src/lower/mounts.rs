@@ -26,9 +26,12 @@ pub fn steps(plan: &Plan, host: &Host) -> Vec<Step> {
         }
     }
     root.add_devices();
+    for (path, contents) in host.held_files.clone() {
+        root.steps.push(Step::Make(Node::Copy { path, mode: 0o600, contents }));
+    }
     for (path, contents) in plan.files.iter().chain(&host.network.files) {
         let (path, contents) = (path.clone(), contents.clone());
-        if plan.shows(&path) {
+        if !root.is_in_own_directory(&path) || plan.shows(&path) {
             root.steps.push(Step::Mount { path, mount: Mount::File { contents } });
         } else {
             root.make_parents(&path);
@@ -40,7 +43,7 @@ pub fn steps(plan: &Plan, host: &Host) -> Vec<Step> {
     for (link, target) in DEVICE_LINKS {
         links.entry(link.into()).or_insert(target.into());
     }
-    links.retain(|link, _| !plan.shows(link));
+    links.retain(|link, _| !plan.shows(link) && !plan.is_in_held_state(link));
     // All directories first, so that none is made by way of a link.
     for link in links.keys() {
         root.make_parents(link);
@@ -76,8 +79,12 @@ impl Root<'_> {
             },
             // What the command downloads then ends with the run.
             (Backing::Cache { .. }, None) => return,
-            // Its contents are among the plan's files.
-            (Backing::Copy { .. }, _) => return self.make_parents(path),
+            (Backing::Held { own }, _) if grant.is_dir => {
+                let flags = MountFlags { writable, executable, devices: false };
+                Mount::Bind { source: own.clone(), flags, optional: false }
+            }
+            // Its contents are among the files.
+            (Backing::Copy { .. } | Backing::Held { .. }, _) => return self.make_parents(path),
         };
         self.mount(path, grant.is_dir, mount);
     }
@@ -149,8 +156,9 @@ impl Root<'_> {
         }
     }
 
-    /// Nothing is ever created in a directory of the host.
+    /// Nothing is ever created in a directory of the host, nor in one that commands have filled.
     fn is_in_own_directory(&self, path: &Path) -> bool {
         path.parent().is_some_and(|parent| !self.plan.shows(parent))
+            && !self.plan.is_in_held_state(path)
     }
 }

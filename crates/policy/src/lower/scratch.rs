@@ -11,6 +11,7 @@ use sandbox_confine::spec::Node;
 use super::{Host, cache_part};
 use crate::Plan;
 use crate::plan::Backing;
+use crate::plan::state::OWN;
 
 /// The name of the home directory, and of the link to it among the caches.
 pub const HOME: &str = ".sandbox-home";
@@ -48,10 +49,12 @@ impl<'a> Scratch<'a> {
         if let Some(launcher) = &plan.launcher {
             scratch.make_link(host.scratch.join("sandbox"), launcher);
         }
-        if !plan.shows(&plan.home) {
+        let is_rebuilt = plan.beside_state.iter().any(|it| it.parent() == Some(&plan.home));
+        if !plan.shows(&plan.home) || is_rebuilt {
             scratch.make_home(host.caches.as_deref());
         }
         scratch.add_files(&host.scratch);
+        scratch.add_held_state(host);
         // What is granted in the real home is found under the same name in this one.
         for (path, grant) in &plan.grants {
             scratch.add_way_to(path, &grant.backing, host.caches.as_deref());
@@ -85,11 +88,13 @@ impl<'a> Scratch<'a> {
         for (name, value) in &plan.env {
             let value = Path::new(value);
             let mut inside = plan.grants.below(value);
-            if value.is_absolute()
-                && !plan.home.starts_with(value)
-                && !plan.shows(value)
-                && inside.any(|(_, grant)| matches!(grant.backing, Backing::Cache { .. }))
-            {
+            let has_cache = !plan.shows(value)
+                && inside.any(|(_, grant)| matches!(grant.backing, Backing::Cache { .. }));
+            let has_state = !plan.workspace.root.starts_with(value)
+                && !plan.lets_write(value.parent().unwrap_or(value))
+                && !plan.lets_write(value)
+                && plan.states.iter().any(|state| state.named.starts_with(value));
+            if value.is_absolute() && !plan.home.starts_with(value) && (has_cache || has_state) {
                 self.moved.push(value.into());
                 self.env.insert(name.clone(), steady.join(self.below_home(value)).into());
             }
@@ -103,7 +108,7 @@ impl<'a> Scratch<'a> {
         for (index, (path, contents)) in plan.files.iter().enumerate() {
             let names: Vec<_> = plan.env.iter().filter(|(_, value)| *value == path).collect();
             let file = match self.place(path) {
-                Some(place) if !plan.shows(path) => place,
+                Some(place) if !plan.shows(path) && !plan.is_in_held_state(path) => place,
                 _ if names.is_empty() => continue,
                 _ => top.join(format!("file{index}")),
             };
@@ -115,13 +120,44 @@ impl<'a> Scratch<'a> {
         }
     }
 
+    fn add_held_state(&mut self, host: &Host) {
+        let plan = self.plan;
+        for state in plan.states.iter().filter(|state| !state.is_file) {
+            let own = state.store.join(OWN);
+            // In a directory that the command may write, it finds the host's, like every guarded path.
+            let is_open = |path: &Path| {
+                let parent = path.parent().unwrap_or(path);
+                parent.starts_with(&plan.home) && plan.lets_write(parent)
+            };
+            for path in [&state.named, &state.path].into_iter().filter(|path| !is_open(path)) {
+                if let Some(place) = self.place(path).filter(|place| self.is_free(place)) {
+                    self.make_link(place, &own);
+                }
+            }
+            self.caches.push(own);
+        }
+        for path in &plan.beside_state {
+            if let Some(place) = self.place(path).filter(|place| self.is_free(place)) {
+                self.make_link(place, path);
+            }
+        }
+        for (path, contents) in host.held_files.clone() {
+            if let Some(path) = self.place(&path) {
+                self.make_parents(&path);
+                self.nodes.push(Node::Copy { path, mode: 0o600, contents });
+            }
+        }
+    }
+
+    /// Nothing is made by way of a link, which would be in the host's tree.
+    fn is_free(&self, place: &Path) -> bool {
+        !place.ancestors().any(|above| self.links.contains(above))
+            && !self.directories.contains(place)
+    }
+
     fn add_way_to(&mut self, path: &Path, backing: &Backing, caches: Option<&Path>) {
         let Some(place) = self.place(path) else { return };
-        // Nothing is made by way of a link, which would be in the host's tree.
-        if path.parent().is_some_and(|parent| self.plan.shows(parent))
-            || place.ancestors().any(|above| self.links.contains(above))
-            || self.directories.contains(&place)
-        {
+        if path.parent().is_some_and(|parent| self.plan.shows(parent)) || !self.is_free(&place) {
             return;
         }
         match (backing, caches) {
@@ -132,7 +168,7 @@ impl<'a> Scratch<'a> {
                 self.make_link(place, &cache);
                 self.caches.push(cache);
             }
-            (Backing::Copy { .. }, _) => self.make_parents(&place),
+            (Backing::Copy { .. } | Backing::Held { .. }, _) => self.make_parents(&place),
             _ => {}
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::*;
-use crate::plan::{Grant, Purpose};
+use crate::plan::{Backing, Grant, Purpose};
 use crate::{Origin, WorkspaceAccess};
 
 const NEWEST: LandlockAbi = LandlockAbi::UNIX_SOCKETS;
@@ -76,6 +76,7 @@ impl Case {
             caches: Some("/home/u/.state/caches/0".into()),
             network: ProxySettings::default(),
             held: Default::default(),
+            held_files: Default::default(),
         };
         Self { plan: plan(), conditions, host }
     }

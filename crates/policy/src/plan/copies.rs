@@ -11,6 +11,8 @@ use super::{Access, Backing, Grant, Guard, GuardKind, Planner};
 use crate::trust::sha256;
 use crate::{Error, Filesystem, Origin, dirs};
 
+/// Holds a directory for each workspace.
+pub const CACHES: &str = "caches";
 /// The largest file that is copied in or out.
 pub const MAX_COPY: u64 = 64 << 20;
 /// In the names of settings that hold a secret.
@@ -80,12 +82,17 @@ impl Planner {
             }
         }
         if self.cover_over(&found.path).is_none() {
-            let project = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
-            self.caches = Some(state.join("caches").join(&project[..16]));
+            self.use_caches()?;
             self.links.extend(found.links);
             let over_host = over_host && found.metadata.is_some_and(|it| it.is_dir());
             self.grants.insert(found.path, writable(Backing::Cache { over_host }, true, origin));
         }
+        Ok(())
+    }
+
+    pub(super) fn use_caches(&mut self) -> Result<(), Error> {
+        let project = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
+        self.caches = Some(dirs::state()?.join(CACHES).join(&project[..16]));
         Ok(())
     }
 
@@ -105,6 +112,9 @@ impl Planner {
         let Some((source, name)) = self.resolve_trusted(path).zip(self.own_name(path)) else {
             return Ok(());
         };
+        if self.is_in_held_state(&name) || self.states.iter().any(|it| it.path == name) {
+            return Ok(());
+        }
         if self.shows(&name) {
             // The directory around it is the host's, and read-only.
             let path = plain_path(path);
@@ -127,7 +137,7 @@ impl Planner {
     }
 
     /// `path` with its directory resolved, so a link at its end keeps its place.
-    fn own_name(&mut self, path: &Path) -> Option<PathBuf> {
+    pub(super) fn own_name(&mut self, path: &Path) -> Option<PathBuf> {
         let parent = resolve(path.parent()?).ok()?;
         self.links.extend(parent.links);
         Some(parent.path.join(path.file_name()?))

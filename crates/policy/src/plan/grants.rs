@@ -236,7 +236,11 @@ impl Plan {
     }
 
     /// A link where commands can write may have been left there to redirect the next run.
-    fn refuse_planted_links(&self, resolved: &Resolved, origin: &Origin) -> Result<(), Error> {
+    pub(super) fn refuse_planted_links(
+        &self,
+        resolved: &Resolved,
+        origin: &Origin,
+    ) -> Result<(), Error> {
         // With all of the root granted, its links cannot lead anywhere new.
         let is_planted =
             |link: &Path| self.distrusts(link) && self.workspace.root != Path::new("/");

@@ -13,6 +13,7 @@ mod masks;
 mod planner;
 mod programs;
 mod root_only;
+pub mod state;
 mod tool;
 pub mod walk;
 pub mod work_tree;
@@ -26,7 +27,7 @@ pub use sandbox_guard::GuardKind;
 use sandbox_guard::{FileKind, Guards, PathMap, Ruling};
 use sandbox_sys::resolve::resolve;
 
-pub use self::copies::MAX_COPY;
+pub use self::copies::{CACHES, MAX_COPY};
 pub use self::holds::Holds;
 pub use self::masks::Examined;
 use self::planner::Planner;
@@ -65,6 +66,8 @@ pub struct Plan {
     /// Our state and the user's policies, both as named and as resolved.
     pub(crate) own_directories: Vec<PathBuf>,
     pub(crate) caches: Option<PathBuf>,
+    pub(crate) states: Vec<state::HeldState>,
+    pub(crate) beside_state: Vec<PathBuf>,
     pub(crate) audit_log: Option<PathBuf>,
     /// Our own program, which the command finds on its `PATH`.
     pub(crate) launcher: Option<PathBuf>,
@@ -149,6 +152,8 @@ pub enum Backing {
     },
     /// A copy of the host's `source`, among [`Plan::files`] if that exists, and saved after the run.
     Copy { source: PathBuf, protect_keys: Vec<String> },
+    /// The command's lasting version of the host's, which is stored at `own`.
+    Held { own: PathBuf },
 }
 
 impl Plan {
@@ -385,6 +390,11 @@ impl Grant {
     pub(crate) fn of_host(access: Access, is_dir: bool, origin: &Origin) -> Self {
         let executable = matches!(access, Access::Read | Access::Write);
         Self { access, backing: Backing::Host, is_dir, executable, origin: origin.clone() }
+    }
+
+    /// Whether the command works on a copy of one file, in its private home.
+    pub fn is_copy(&self) -> bool {
+        !self.is_dir && matches!(self.backing, Backing::Copy { .. } | Backing::Held { .. })
     }
 
     pub fn is_writable_host(&self) -> bool {

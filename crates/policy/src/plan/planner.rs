@@ -113,6 +113,7 @@ impl Planner {
         inherited: &sandbox_guard::Guards,
     ) -> Result<(), Error> {
         // Guards are needed only inside grants, so every grant of the host's files comes first.
+        self.add_held_state(&policy.filesystem)?;
         let repository = self.grant_repository()?;
         self.grant_programs(&policy.filesystem.programs);
         self.add_guards(policy, inherited)?;
@@ -120,6 +121,7 @@ impl Planner {
         self.protect_path_directories(&policy.filesystem)?;
         // A copy must not open what a guard closes, and git must be told of the hidden files.
         self.add_copies(&policy.filesystem)?;
+        self.note_entries_beside_state();
         self.prepare_git(repository)
     }
 

@@ -102,7 +102,7 @@ impl Planner {
     }
 
     /// Whether `path` is not one of the directories in which the user keeps all kinds of things.
-    fn is_narrow(&self, path: &Path) -> bool {
+    pub(super) fn is_narrow(&self, path: &Path) -> bool {
         let mut shared = [".local/share", ".local/state", ".config"].iter();
         !(shared.any(|name| self.home.join(name).starts_with(path))
             || self.workspace.root.starts_with(path)
