@@ -135,8 +135,11 @@ fn execute(verb: Verb) -> Outcome {
             apply(review, &Request { paths, force, helper })
         }
         Verb::Discard { .. } => {
-            store.discard(&id)?;
+            let kept = store.discard(&id)?;
             say(format_args!("discarded review {id}"));
+            if let Some(kept) = kept.map(plain_path) {
+                say(format_args!("what was moved out of your tree may be yours, and is in {kept}"));
+            }
             Ok(())
         }
     }

@@ -151,6 +151,7 @@ impl Holds<'_> {
                 self.own.write(&path, &version)?;
             }
             self.host.put(&path, &self.own.read(&path)?)?;
+            self.host.note_taken(&path)?;
             // The cover on a single file needs something to lie on.
             let left = Version::File { mode: 0o644, contents: Vec::new() };
             self.host.write(&path, if path == top { &left } else { &Version::Absent })?;

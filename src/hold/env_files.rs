@@ -95,16 +95,27 @@ impl Holds<'_> {
             .filter(|_| is_loaded && self.plan.lets_write(path) && maker != Maker::User);
         let is_news = has_secret || harmless.is_some();
         if contents != before && is_news && !self.host.was_committed(path, &version) {
-            // Git is to have a tracked file's new contents, so they are no secret.
-            if has_secret && can_mask && self.plan.staged(path).is_none() {
-                let real = sandbox_sys::handle::open_resolved(path)?;
-                self.orders.push((Order::Cover(path.into(), GuardKind::Mask), Some(real)));
+            if has_secret && can_mask {
+                let real = Some(sandbox_sys::handle::open_resolved(path)?);
+                match (self.plan.staged(path), maker) {
+                    (None, _) => {
+                        self.orders.push((Order::Cover(path.into(), GuardKind::Mask), real))
+                    }
+                    // Git would stage a mask that it was not told of at the start.
+                    (_, Maker::User) => {
+                        self.orders.push((Order::Cover(path.into(), GuardKind::Hide), None))
+                    }
+                    (_, Maker::Unknown) => return Ok(()),
+                    // Git is to have what the command wrote, so that is no secret.
+                    (_, Maker::Command) => {}
+                }
             }
             if let Some(contents) = harmless {
                 if maker == Maker::Unknown {
                     return Ok(());
                 }
                 self.host.put(path, &version)?;
+                self.host.note_taken(path)?;
                 self.host.write(path, &Version::File { mode: node.mode, contents })?;
                 self.host.start_from_now(path);
                 return Ok(());

@@ -29,7 +29,7 @@ pub type Failure = (PathBuf, String);
 pub struct Host<'a> {
     pub plan: &'a Plan,
     pub idleness: Idleness,
-    started: Time,
+    pub started: Time,
     /// Locked only while a check uses it.
     review: Option<HeldReview>,
     /// Whether a review that is in use may not be waited for until the next check.
@@ -147,8 +147,17 @@ impl<'a> Host<'a> {
         self.check_reach(path)?;
         let (root, was_urgent) = (self.root_of(path), std::mem::replace(&mut self.is_urgent, true));
         let taken = self.review(path).and_then(|review| Ok(review.take(root, path)?));
+        if taken.is_ok() {
+            // On a full disk, it matters more that it has moved.
+            let _ = self.note_taken(path);
+        }
         self.is_urgent = was_urgent;
         taken
+    }
+
+    /// What the review has for `path` was in the host's tree, and so may be the user's.
+    pub fn note_taken(&mut self, path: &Path) -> Outcome {
+        Ok(self.review(path)?.note_taken(path)?)
     }
 
     /// Like [`Self::take`], for a protected path.

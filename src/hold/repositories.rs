@@ -4,6 +4,7 @@
 //! that is done only where the host's git enters unasked.
 
 mod check;
+mod ignored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -22,6 +23,8 @@ const DATA: [&str; 6] = ["objects", "refs", "logs", "lfs", "hooks", "rr-cache"];
 enum Reach {
     /// Only if the user goes there.
     Apart,
+    /// Likewise, below an ignored directory, where we do not know what it was like before the run.
+    Unwatched,
     /// By itself, as to a submodule.
     Entered,
     /// Likewise, but only since this run. An earlier run may have made it in an ignored directory,
@@ -33,6 +36,8 @@ enum Reach {
 pub struct Survey {
     /// The directories in which the watch has seen a `.git` or a `HEAD`.
     pub found: BTreeSet<PathBuf>,
+    /// Whether the command started no other process, and wrote nothing to a disk.
+    is_traceless: bool,
     /// The text of each configuration file when it was last known to be the user's.
     users: BTreeMap<PathBuf, String>,
     /// The submodules in each index, when it was last read.
@@ -42,6 +47,10 @@ pub struct Survey {
 impl Holds<'_> {
     pub fn may_be_repository(&mut self, directory: &Path) {
         self.survey.found.insert(directory.into());
+    }
+
+    pub fn note_traceless(&mut self) {
+        self.survey.is_traceless = true;
     }
 
     pub(super) fn check_repositories(&mut self, is_last: bool) {
@@ -74,13 +83,19 @@ impl Holds<'_> {
             let tops = top
                 .filter(|it| it.join(".git").symlink_metadata().is_ok())
                 .chain(self.survey.found.clone());
-            let mut found = Vec::from_iter(tops.flat_map(|top| git_directories(&top)));
-            let mut done = entered;
-            while let Some(git_dir) = found.pop() {
-                if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
-                    found.extend(inner_git_directories(self.plan, &git_dir));
-                    self.check_repository(&git_dir, Reach::Apart, true);
-                }
+            let (tops, mut done) = (Vec::from_iter(tops), entered);
+            self.check_apart(&tops, Reach::Apart, &mut done);
+            let tops = self.search_everywhere();
+            self.check_apart(&tops, Reach::Unwatched, &mut done);
+        }
+    }
+
+    fn check_apart(&mut self, tops: &[PathBuf], reach: Reach, done: &mut BTreeSet<PathBuf>) {
+        let mut found = Vec::from_iter(tops.iter().flat_map(|top| git_directories(top)));
+        while let Some(git_dir) = found.pop() {
+            if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
+                found.extend(inner_git_directories(self.plan, &git_dir));
+                self.check_repository(&git_dir, reach, true);
             }
         }
     }

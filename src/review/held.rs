@@ -1,6 +1,6 @@
 //! The review in which a workspace's held changes wait. Runs add to it, and start from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
-use sandbox_policy::dirs;
+use sandbox_policy::dirs::{self, shelf_name};
 use sandbox_policy::plan::git::config::{Changes, Config, Key};
 use sandbox_policy::trust::sha256;
 use sandbox_sys::remove::remove_tree;
@@ -21,6 +21,8 @@ use super::{Context, Error, Result, Review, Store, baseline};
 
 /// For each of git's configuration files, the settings in which the review's differs from the host's.
 const SETTINGS: &str = "settings.json";
+/// The paths that were moved here from the host's tree.
+const TAKEN: &str = "taken.json";
 /// How much of the review a run starts from. It is copied into memory.
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -155,6 +157,11 @@ impl HeldReview {
         clear(&real, name).cannot("move", path)
     }
 
+    pub fn note_taken(&mut self, path: &Path) -> Result<()> {
+        let mut taken: BTreeSet<StoredPath> = self.review.load(TAKEN)?.unwrap_or_default();
+        if taken.insert(StoredPath(path.into())) { self.review.save(TAKEN, &taken) } else { Ok(()) }
+    }
+
     /// The settings that wait for git's configuration file at `path`.
     pub fn settings(&self, root: &Path, path: &Path) -> Changes {
         // Without the file they have been applied.
@@ -248,6 +255,33 @@ impl HeldReview {
 }
 
 impl Review {
+    /// The user may have made what was taken from the host's tree, so it outlives the review.
+    /// Returns the directory that has it now.
+    pub(super) fn keep_taken(&self) -> Result<Option<PathBuf>> {
+        let taken: BTreeSet<StoredPath> = self.load(TAKEN)?.unwrap_or_default();
+        let (shelf, mut has_any) =
+            (dirs::state()?.join("kept").join(shelf_name().cannot("name", &self.path)?), false);
+        for (index, StoredPath(root)) in self.record.roots.iter().enumerate() {
+            for name in taken.iter().filter_map(|path| path.0.strip_prefix(root).ok()) {
+                let upper = Path::new(&format!("upper{index}")).join(name);
+                let Ok((from, last)) = self.directory.parent(&upper) else { continue };
+                if from.node(last).cannot("keep", name)?.is_some_and(|it| it.kind != Kind::Whiteout)
+                {
+                    let to = shelf.join(if root == self.workspace() { name } else { &upper });
+                    let mut builder = std::fs::DirBuilder::new();
+                    builder
+                        .recursive(true)
+                        .mode(0o700)
+                        .create(to.with_file_name(""))
+                        .cannot("create", &to)?;
+                    fs::renameat(&from, last, fs::CWD, &to).cannot("keep", &to)?;
+                    has_any = true;
+                }
+            }
+        }
+        Ok(has_any.then_some(shelf))
+    }
+
     /// Settings merge key by key, so what the user has set meanwhile is no conflict.
     pub(super) fn with_settings_merged(self) -> Result<Self> {
         if !self.record.is_held || self.refuse_half_applied().is_err() {

@@ -192,12 +192,12 @@ impl Store {
     }
 
     /// Removes a review, even one that cannot be read or whose workspace is gone.
-    pub fn discard(&self, id: &str) -> Result<()> {
+    pub fn discard(&self, id: &str) -> Result<Option<PathBuf>> {
         let directory = self.locked_directory(id)?;
         let path = self.path.join(id);
         match read_record(&directory, id) {
             Ok(record) => Review { id: id.into(), path, directory, record, index: None }.discard(),
-            Err(_) => remove(&path),
+            Err(_) => remove(&path).map(|()| None),
         }
     }
 
@@ -244,8 +244,9 @@ impl Review {
         &self.record.workspace.0
     }
 
-    pub fn discard(self) -> Result<()> {
-        let result = self.refuse_stranding().and_then(|()| self.remove());
+    pub fn discard(self) -> Result<Option<PathBuf>> {
+        let kept = self.refuse_stranding().and_then(|()| self.keep_taken());
+        let result = kept.and_then(|kept| self.remove().map(|()| kept));
         self.log("discard", [(self.workspace(), result.as_ref().err())]);
         result
     }

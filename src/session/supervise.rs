@@ -251,6 +251,7 @@ impl Session<'_> {
                 }
             }
             Report::NewestPid(pid) => self.holds.idleness().sample(pid),
+            Report::Traceless => self.holds.note_traceless(),
             Report::MemoryClosed => self.notify(Notice::MemoryClosed),
             Report::Ready => {}
         }

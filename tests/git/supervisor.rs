@@ -63,6 +63,20 @@ fn no_setting_leads_the_users_git_to_a_program_or_a_place() {
             "git -C sub status",
         ),
         (
+            "echo ign > .gitignore; git add .; git commit -qm ignore; git branch base",
+            format!(
+                "git switch -qc feat; n=ign/deep/n; {}; git commit -qm link; git switch -q base
+                git -C $n config core.fsmonitor \"{mark}\"",
+                nested.replace("git add $n", "git add -f $n")
+            ),
+            "git merge -q feat; git status",
+        ),
+        (
+            "git init -q node_modules/a/b",
+            format!("echo \"[core] fsmonitor = {mark}\" >> node_modules/a/b/.git/config"),
+            "git -C node_modules/a/b status",
+        ),
+        (
             "git config core.hooksPath h",
             format!(
                 "mkdir -p s/h; echo 'gitdir: ../.git' > s/.git; printf '#!/bin/sh\n{mark}' > s/h/pre-commit
@@ -90,6 +104,19 @@ fn no_setting_leads_the_users_git_to_a_program_or_a_place() {
             assert_eq!(fixture.path("~/mark").exists(), !is_confined, "{script}");
         }
     }
+}
+
+#[test]
+fn the_users_repository_in_an_ignored_directory_keeps_its_hooks_and_settings() {
+    let Some(fixture) = repository() else { return };
+    let setup = "echo ign > .gitignore; git init -q ign/a/b; cd ign/a/b; git config core.pager mine
+        echo true > .git/hooks/post-commit";
+    host(&fixture, setup);
+    let work =
+        "cd ign/a/b; touch f; git add f; git commit -qm f; echo > f; git stash -q; git gc -q";
+    assert!(!run_in(&fixture, ".", &[], work).fails(0, "").stderr.contains("held back"));
+    let kept = host(&fixture, "cd ign/a/b; git config core.pager; cat .git/hooks/post-commit");
+    assert_eq!(kept, "mine\ntrue\n");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandbox_guard::mask::STAND_IN;
 
-use crate::common::{Fixture, SECRET, eventually, lacks, needs_full};
+use crate::common::{Fixture, Run, SECRET, eventually, lacks, needs_full};
 
 const SERVER: &str = r#"{"mcpServers": {"a": {"command": "tool"}}}"#;
 
@@ -169,4 +169,68 @@ fn ignoring_a_directory_does_not_unmask_it() {
         )
         .ok();
     assert_eq!(fixture.run(&[], "cat apps/web/.env").ok(), format!("KEY={STAND_IN}\n"));
+}
+
+#[test]
+fn discarding_keeps_what_was_taken_from_the_users_tree() {
+    let Some(fixture) = project() else { return };
+    let mut shell = fixture.shell(&[]);
+    shell.ask("echo planted > .vscode/tasks.json; while sleep 0.05; do :; done &\ntrue");
+    for name in [".cursor/mcp.json", "opencode.json"] {
+        fixture.write(name, r#"{"mcpServers": {"mine": {"command": "mine"}}}"#);
+    }
+    shell.finish().fails(0, ".cursor/mcp.json");
+    fixture.host("sandbox review discard").fails(0, "may be yours");
+    let kept = "cd ~/.local/state/sandbox/kept/*; grep -rl -e mine -e planted | sort";
+    assert_eq!(fixture.host(kept).ok(), ".cursor/mcp.json\nopencode.json\n");
+}
+
+#[test]
+fn a_secret_that_the_user_saves_into_a_tracked_file_is_closed() {
+    let Some(fixture) = project() else { return };
+    fixture.host("echo PORT=1 > .env; git add -f .env; git commit -qm env").ok();
+    let mut shell = fixture.shell(&[]);
+    assert_eq!(shell.ask("cat .env"), "PORT=1\n");
+    // The first saves may come before the sandbox is known to be idle.
+    eventually("the cover", || {
+        fixture.host(&format!("sleep 1.2; echo KEY={SECRET} > new; mv new .env; sleep 1.5")).ok();
+        !shell.ask("cat .env").contains(SECRET)
+    });
+}
+
+#[test]
+fn a_file_made_through_the_rpc_is_not_taken_for_the_users() {
+    let Some(fixture) = project().filter(|_| !lacks(&["python3"])) else { return };
+    // The supervisor does the writing, so the sandbox looks idle.
+    let script = r#"import json, os, socket, sys, time
+rpc = socket.socket(socket.AF_UNIX); rpc.connect(os.environ["SANDBOX_RPC_SOCKET"]); time.sleep(1.6)
+params = {"path": "draft", "content": sys.argv[1]}
+rpc.send(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "fs.write", "params": params}).encode() + b"\n")
+rpc.recv(999); os.rename("draft", "opencode.json"); time.sleep(1.6)"#;
+    let ran = fixture.sandbox(&["run", "--", "python3", "-c", script, SERVER]).outcome();
+    ran.fails(0, "held back from the host: opencode.json");
+}
+
+#[test]
+fn a_tracked_secret_with_a_filter_of_its_own_is_hidden_and_never_staged() {
+    let Some(fixture) = project() else { return };
+    let setup = format!(
+        "git config filter.crypt.clean 'tr a-z b-za'; echo '.env filter=crypt' > .gitattributes
+        echo KEY={SECRET} > .env; git add -f .env .gitattributes; git commit -qm env"
+    );
+    fixture.host(&setup).ok();
+    let staged = fixture.host("git rev-parse :.env").ok();
+    fixture.run(&[], "cat .env").denied();
+    fixture.run(&[], "git add --renormalize .env; git add -A");
+    assert_eq!(fixture.host("git rev-parse :.env").ok(), staged);
+}
+
+#[test]
+fn vim_can_remove_its_swap_file() {
+    let Some(fixture) = project().filter(|_| !lacks(&["vim"])) else { return };
+    fixture.write(".env", format!("KEY={SECRET}\n"));
+    let script = "vim -T dumb -c 'normal oA=1' -c preserve -c 'sleep 1200m' -c '!ls .env.swp > seen' -c q! .env";
+    fixture.run(&[], &format!("{script} < /dev/null"));
+    assert_eq!(fixture.read("seen"), ".env.swp\n");
+    assert!(!fixture.path(".env.swp").exists());
 }

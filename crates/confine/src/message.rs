@@ -47,13 +47,15 @@ pub enum Order {
 /// From init to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the terminal's master, the RPC's listener, the held versions and /proc, where they exist.
+    /// Carries the terminal's master, the RPC's listener, the held versions, /proc and the root, where they exist.
     Ready,
     /// The first command was stopped by this signal.
     Stopped(i32),
     /// A guard was put on this path during the run.
     Guarded(OsString),
     NewestPid(u32),
+    /// The first command has ended, having started no process and written nothing to a disk.
+    Traceless,
     /// The broker may not read a process's memory, so that process's brokered calls fail.
     MemoryClosed,
     /// For the first command this is the last report, and nothing else is alive by then.

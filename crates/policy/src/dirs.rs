@@ -29,6 +29,12 @@ pub fn config() -> Option<PathBuf> {
     absolute("XDG_CONFIG_HOME").or_else(|| Some(home()?.join(".config")))
 }
 
+/// A new name for a directory of kept files.
+pub fn shelf_name() -> io::Result<String> {
+    let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+    Ok(format!("{}-{}", time.replace(':', ""), sandbox_sys::random_name()?))
+}
+
 /// Replaces the file at `path`, in our state, with `value` as JSON.
 pub(crate) fn save(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
     let (directory, name) = (path.with_file_name(""), path.file_name().unwrap_or_default());

@@ -48,7 +48,12 @@ impl Holds<'_> {
         let is_unknown = !is_covered && !known.uncovered.contains_key(&git_dir.join("config"));
         let is_new = is_unknown || reach == Reach::NewlyEntered;
         // Old files count too then: the command may have moved them there.
-        let is_moved_in = is_new && (reach != Reach::Apart || self.is_from_run(git_dir));
+        let is_moved_in = is_new
+            && match reach {
+                Reach::Apart => self.is_from_run(git_dir),
+                Reach::Unwatched => self.is_made_by_run(git_dir),
+                Reach::Entered | Reach::NewlyEntered => true,
+            };
         for file in ["config", "config.worktree"].map(|name| git_dir.join(name)) {
             if is_moved_in || (self.plan.cover_over(&file).is_none() && self.is_from_run(&file)) {
                 let result = self.check_config(&file, is_new, is_last);
@@ -112,6 +117,7 @@ impl Holds<'_> {
             return Ok(());
         }
         self.host.put_settings(path, |stored| stored.extend(changes.clone()))?;
+        self.host.note_taken(path)?;
         let is_projects = *path == self.plan.workspace().root.join(".git/config");
         if is_projects && !is_last && self.configs.iter().all(|config| config.path != path) {
             self.give_back_config(path, changes)?;

@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -55,9 +54,7 @@ impl Shelf {
         failure: &mut io::Error,
     ) -> io::Result<(PathBuf, Vec<Stray>)> {
         let shelf = make_path(&self.start, &self.missing)?;
-        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let name =
-            format!("{}{}-{}", self.prefix, time.replace(':', ""), sandbox_sys::random_name()?);
+        let name = format!("{}{}", self.prefix, dirs::shelf_name()?);
         fs::mkdirat(&shelf, &name, Mode::RWXU)?;
         let mut taken = Vec::new();
         let result = fill(&shelf, name.as_ref(), strays, &mut taken, failure);

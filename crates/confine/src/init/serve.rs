@@ -6,6 +6,7 @@ use std::fs::File;
 use std::iter;
 use std::os::fd::{AsFd, OwnedFd};
 
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
@@ -73,6 +74,9 @@ impl Init<'_> {
                         children.read_signal().step("watch for children")?;
                         if let Some(ending) = self.reap()? {
                             self.send_ends();
+                            if self.covers.is_some() && is_traceless(self.first.pid) {
+                                self.notify(&Report::Traceless);
+                            }
                             return Ok(ending);
                         }
                     }
@@ -141,8 +145,7 @@ impl Init<'_> {
             }
             Order::RestoreGuards => self.restore_guards()?,
             Order::NewestPid => {
-                let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-                if let Some(Ok(pid)) = load.split_whitespace().last().map(str::parse) {
+                if let Some(pid) = newest_pid() {
                     self.notify(&Report::NewestPid(pid));
                 }
             }
@@ -243,4 +246,13 @@ impl Init<'_> {
             self.unsent.pop_front();
         }
     }
+}
+
+fn newest_pid() -> Option<u32> {
+    std::fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
+}
+
+fn is_traceless(first: rustix::process::Pid) -> bool {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
+    usage.is_ok_and(|it| it.block_writes() == 0) && newest_pid() == Some(first.as_raw_pid() as u32)
 }

@@ -9,7 +9,7 @@ use super::config::{Changes, Key};
 use super::repository::git_directories;
 
 /// Keys with no subsection whose value is a word, and never a program or a place.
-const WORDS: [(&str, &[&str]); 12] = [
+const WORDS: [(&str, &[&str]); 13] = [
     (
         "core",
         &[
@@ -38,6 +38,7 @@ const WORDS: [(&str, &[&str]); 12] = [
     ("rerere", &["enabled", "autoupdate"]),
     ("push", &["autosetupremote"]),
     ("gc", &["auto"]),
+    ("advice", &["detachedhead"]),
     ("lfs", &["repositoryformatversion"]),
     ("init", &["defaultbranch"]),
 ];
