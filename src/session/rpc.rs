@@ -97,6 +97,10 @@ impl Service {
         }
     }
 
+    pub fn is_used(&self) -> bool {
+        self.server.is_some()
+    }
+
     pub fn close(&mut self) {
         if let Some(server) = self.server.take() {
             server.close();

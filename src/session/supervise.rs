@@ -213,9 +213,11 @@ impl Session<'_> {
                     }
                 }
                 Source::Rpc(door) => {
-                    // From now on we may write files for the command.
-                    self.holds.idleness().proc = None;
                     self.rpc.open(door, &self.console);
+                    if self.rpc.is_used() {
+                        // From now on we may write files for the command.
+                        self.holds.idleness().proc = None;
+                    }
                 }
             }
         }

@@ -39,14 +39,20 @@ const UPKEEP_IN_FOREGROUND: [(&str, &str, &str); 2] =
 impl Plan {
     /// The index's entries, as they were when first asked for.
     pub fn staged_files(&self) -> &[Tracked] {
-        let read = || self.index.as_ref().and_then(Index::entries).unwrap_or_default();
-        self.staged.get_or_init(read)
+        self.staged.get_or_init(|| {
+            let mut files = self.index.as_ref().and_then(Index::entries).unwrap_or_default();
+            // Git keeps them so, but a command may have written the index.
+            files.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+            files
+        })
     }
 
     /// The entry among [`Self::staged_files`] for the absolute `path`.
     pub fn staged(&self, path: &Path) -> Option<&Tracked> {
         let name = path.strip_prefix(&self.index.as_ref()?.top).ok()?.as_os_str();
-        self.staged_files().iter().find(|file| file.path.as_os_str() == name)
+        let files = self.staged_files();
+        let first = files.get(files.partition_point(|file| file.path.as_os_str() < name))?;
+        (first.path.as_os_str() == name).then_some(first)
     }
 }
 
