@@ -13,13 +13,14 @@ use sandbox_policy::Plan;
 use sandbox_policy::plan::state::{HeldState, OWN, Place};
 use sandbox_policy::share::Share;
 use sandbox_sys::handle::{add_rights, locate};
-use sandbox_sys::resolve::resolve;
+use sandbox_sys::resolve::{Resolved, resolve};
 
 use super::file::Spot;
 use super::links::SharedDirectory;
 use super::mirror::Mirror;
 use super::shared::{SharedFile, replaced};
 use super::store::{Store, Turn};
+use crate::credentials;
 use crate::pattern::Patterns;
 use crate::review::{Kind, Tree};
 
@@ -84,7 +85,7 @@ impl<'a> HeldDirectory<'a> {
             Share::Directory(name) => {
                 let path = resolve(&self.held.source.join(name))?.path;
                 if self.plan.lets_write(&path) && self.plan.cover_over(&path).is_none() {
-                    self.shared.push(SharedDirectory::open(path)?);
+                    self.shared.push(SharedDirectory::open(path, &self.store)?);
                 }
                 return Ok(());
             }
@@ -92,13 +93,14 @@ impl<'a> HeldDirectory<'a> {
             Share::Files(name) | Share::Key { file: name, .. } => name,
         };
         let (path, named) = (Path::new(name), self.held.path.join(name));
-        let found = resolve(&named)?;
-        let is_planted = found.links.iter().any(|(link, _)| self.plan.distrusts(link));
-        if self.may_share(path) && !is_planted && self.apart.insert(path.into()) {
+        let real = resolve(&named)?.path;
+        let is_guarded = self.plan.guards().judge(&real, FileKind::File).is_some();
+        let is_open = real == named || (!is_guarded && self.follow(path).is_some());
+        if self.may_share(path) && is_open && self.apart.insert(path.into()) {
             self.clear_way(path, notices)?;
-            let spots = [Spot::of_host(&found.path)?, self.own(path), self.store.base(path)];
+            let spots = [Spot::of_host(&real)?, self.own(path), self.store.base(path)];
             self.files.push(SharedFile::new(name, &self.held.share, named, spots));
-        } else if self.conceals(&named, false) {
+        } else if self.conceals(&named, false) || self.conceals(&real, false) {
             // An earlier run may have had a copy.
             let _ = (self.own.remove(path), self.store.top.remove(&self.store.base(path).path));
         }
@@ -134,8 +136,42 @@ impl<'a> HeldDirectory<'a> {
         Spot { tree: self.own.clone(), path: path.into() }
     }
 
-    pub fn leaves_out(&self, path: &Path, is_dir: bool) -> bool {
+    /// Where the host's link at `path` leads, if the command may have what is there.
+    pub fn follow(&self, path: &Path) -> Option<PathBuf> {
+        let (plan, home) = (self.plan, self.plan.home());
+        let Resolved { path: real, links, .. } = resolve(&self.held.source.join(path)).ok()?;
+        let overlaps = |other: &Path| other.starts_with(&real) || real.starts_with(other);
+        // A run in the repository of the user's dot files could have made a further link there.
+        let is_doubtful = |link: &Path| {
+            let is_deep = link.parent().is_some_and(|it| it.starts_with(home) && it != home);
+            plan.distrusts(link)
+                || (is_deep && !link.starts_with(&self.held.source) && !plan.shows(&real))
+        };
+        // Two homes of one agent may have one login.
+        let is_secret = |secret: PathBuf| {
+            overlaps(&secret)
+                && !(self.is_named_in_share(path) && secret.file_name() == path.file_name())
+        };
+        let is_closed = overlaps(&self.held.source)
+            || overlaps(&plan.workspace().root)
+            || overlaps(&self.held.store)
+            || links.iter().any(|(link, _)| is_doubtful(link))
+            || credentials::paths(home).any(is_secret)
+            || plan.guards().paths().below(&real).any(|(_, guard)| guard.kind.conceals())
+            || self.conceals(&real, true);
+        (!is_closed).then_some(real)
+    }
+
+    fn is_named_in_share(&self, path: &Path) -> bool {
+        self.held.share.iter().any(|it| matches!(it, Share::Files(name) if path == name))
+    }
+
+    pub fn is_apart(&self, path: &Path) -> bool {
         self.apart.contains(path)
+    }
+
+    pub fn leaves_out(&self, path: &Path, is_dir: bool) -> bool {
+        self.is_apart(path)
             || self.omitted.covering(path, is_dir).is_some()
             || self.conceals(&self.held.source.join(path), is_dir)
     }
@@ -199,7 +235,10 @@ impl<'a> HeldDirectory<'a> {
 
     fn displace(&self, path: &Path, notices: &mut Vec<String>) -> io::Result<()> {
         let spot = self.own(path);
-        let holds_data = spot.node()?.is_some_and(|node| node.kind == Kind::File && node.size > 0);
+        let hosts = Spot { tree: self.host.clone(), path: path.into() }.read().unwrap_or_default();
+        let is_copy = || spot.read().is_ok_and(|own| own.contents == hosts.contents);
+        let holds_data =
+            spot.node()?.is_some_and(|it| it.kind == Kind::File && it.size > 0) && !is_copy();
         if holds_data || self.own.remove(path).is_err() {
             notices.push(replaced(&self.held.path.join(path), &self.store.set_aside(&spot)?));
         }

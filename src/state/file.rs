@@ -1,6 +1,8 @@
 //! One file of a tree that a program may be changing. No link is followed.
 
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,6 +12,9 @@ use sandbox_policy::plan::MAX_COPY;
 use sandbox_sys::replace::replace_if;
 
 use crate::review::{Kind, Node, Stamp, Tree};
+
+/// The largest file that is copied at all.
+pub const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Clone)]
 pub struct Spot {
@@ -101,10 +106,44 @@ impl Spot {
             return Ok(());
         }
         self.make_parent()?;
-        self.open(OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)?.write_all(lines)
+        let (mut file, mut last) =
+            (self.open(OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?, *b"\n");
+        if let Some(end) = file.metadata()?.len().checked_sub(1) {
+            file.read_exact_at(&mut last, end)?;
+        }
+        if last == *b"\n" {
+            file.write_all(lines)
+        } else {
+            file.write_all(&[b"\n", lines].concat())
+        }
     }
 
-    pub fn make_parent(&self) -> io::Result<(Tree, &std::ffi::OsStr)> {
+    /// Nothing waits for the disk here, since the host still has it all.
+    pub fn copy_to(&self, node: Node, to: &Spot) -> io::Result<()> {
+        if node.size > MAX_BYTES {
+            return Err(io::Error::other(
+                "it is larger than 1 GiB; list it under `omit` or `cache`",
+            ));
+        }
+        let (parent, name) = to.make_parent()?;
+        let draft = format!(".sandbox-{}", sandbox_sys::random_name()?);
+        let fill = || {
+            if node.kind == Kind::Link {
+                let (from, name) = self.tree.parent(&self.path)?;
+                let target =
+                    OsString::from_vec(fs::readlinkat(from, name, Vec::new())?.into_bytes());
+                fs::symlinkat(target, &parent, &draft)?;
+            } else {
+                let mut file = parent.create(&draft)?;
+                io::copy(&mut self.tree.file(&self.path)?, &mut file)?;
+                fs::fchmod(&file, Mode::from_raw_mode(node.mode) | Mode::WUSR)?;
+            }
+            Ok(fs::renameat(&parent, &draft, &parent, name)?)
+        };
+        fill().inspect_err(|_: &io::Error| drop(parent.remove(draft.as_ref())))
+    }
+
+    pub fn make_parent(&self) -> io::Result<(Tree, &OsStr)> {
         let parts = self.path.parent().zip(self.path.file_name());
         let (parent, name) = parts.ok_or(ErrorKind::InvalidInput)?;
         Ok((make_way(&self.tree, parent)?, name))

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{self, FileType, Mode};
+use sandbox_policy::trust::sha256;
 use sandbox_sys::handle::{add_rights, locate};
+use sandbox_sys::remove::remove_tree;
 
+use super::file::Spot;
+use super::store::Store;
 use crate::review::{Kind, Tree};
 use crate::text::plain_path;
 
@@ -19,16 +23,47 @@ const MAX_DEPTH: usize = 32;
 pub struct SharedDirectory {
     path: PathBuf,
     top: Tree,
-    /// The links and pipes that were there at the start, each with what it leads to.
-    users: BTreeSet<(PathBuf, PathBuf)>,
+    /// What the sweep would have removed at the start, by [`Suspect::id`].
+    users: BTreeSet<String>,
+    /// Has `users` until the last sweep, so that the next run can do that for one that is killed.
+    note: Spot,
     next_sweep: Instant,
 }
 
+struct Suspect<'a> {
+    directory: &'a Tree,
+    path: &'a Path,
+    /// Where it leads, or what it is.
+    what: &'a Path,
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Suspect) -> io::Result<()>;
+
+impl Suspect<'_> {
+    fn id(&self) -> String {
+        sha256([self.path, self.what].map(|it| it.as_os_str().as_bytes()).join(&0).as_slice())
+    }
+}
+
 impl SharedDirectory {
-    pub fn open(path: PathBuf) -> io::Result<Self> {
-        let (top, mut users) = (Tree::open_up(&path)?, BTreeSet::new());
-        find(&top, Path::new(""), &mut users)?;
-        Ok(Self { path, top, users, next_sweep: Instant::now() })
+    pub fn open(path: PathBuf, store: &Store) -> io::Result<Self> {
+        let note = store.spot(format!("unswept-{}", &sha256(path.as_os_str().as_bytes())[..16]));
+        let noted = note.read()?.contents.and_then(|it| serde_json::from_slice(&it).ok());
+        let (top, users, next_sweep) = (Tree::open_up(&path)?, BTreeSet::new(), Instant::now());
+        let mut shared = Self { path, top, users, note, next_sweep };
+        shared.users = noted.unwrap_or_else(|| {
+            let mut users = BTreeSet::new();
+            // The last sweep tells of a directory that cannot be searched.
+            let _ = shared.search(&shared.top, Path::new(""), &mut |suspect| {
+                users.insert(suspect.id());
+                Ok(())
+            });
+            // A full disk must not stop the run.
+            let text = serde_json::to_vec(&users).unwrap_or_default();
+            let _ = store.top.create(&shared.note.path).and_then(|mut file| file.write_all(&text));
+            users
+        });
+        Ok(shared)
     }
 
     /// A large history is swept less often, so that this takes a hundredth of the time at most.
@@ -42,67 +77,90 @@ impl SharedDirectory {
     }
 
     pub fn sweep(&self, notices: &mut Vec<String>) {
-        if let Err(error) = self.remove_new(notices) {
-            let path = plain_path(&self.path);
-            notices.push(format!("cannot look for links in {path}: {error}; check it yourself"));
+        match self.remove_new(notices) {
+            // Another run may have removed it.
+            Ok(()) => drop(self.note.tree.remove(&self.note.path)),
+            Err(error) => {
+                let path = plain_path(&self.path);
+                notices
+                    .push(format!("cannot look for links in {path}: {error}; check it yourself"));
+            }
         }
     }
 
     fn remove_new(&self, notices: &mut Vec<String>) -> io::Result<()> {
-        let mut found = BTreeSet::new();
-        let searched = find(&self.top, Path::new(""), &mut found);
-        let mut new = found.difference(&self.users).peekable();
-        if let Some((path, target)) = new.peek() {
-            let (path, target) = (plain_path(self.path.join(path)), plain_path(target));
-            notices.push(format!(
-                "removed {path} ({target}) and the like: a shared directory takes no new link out of it, and no pipe"
-            ));
-        }
-        for (path, _) in new {
-            add_rights(&locate(&self.top, path.parent().unwrap_or(path))?, Mode::RWXU)?;
-            match self.top.remove(path) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => {}
+        let mut is_told = false;
+        // The command may have closed it.
+        let _ = fs::fchmod(&self.top, Mode::from_raw_mode(self.top.own_node()?.mode) | Mode::RWXU);
+        self.search(&self.top, Path::new(""), &mut |suspect| {
+            if self.users.contains(&suspect.id()) {
+                return Ok(());
             }
-        }
-        searched
+            if !std::mem::replace(&mut is_told, true) {
+                let (path, what) = (plain_path(self.path.join(suspect.path)), plain_path(suspect.what));
+                notices.push(format!(
+                    "removed {path} ({what}) and the like: a shared directory takes no new link out of it, and no pipe"
+                ));
+            }
+            let name = suspect.path.file_name().unwrap_or_default();
+            add_rights(&locate(suspect.directory, Path::new(""))?, Mode::RWXU)?;
+            match suspect.directory.remove(name.as_ref()) {
+                Err(error) if error.kind() != ErrorKind::NotFound => remove_tree(suspect.directory, name),
+                _ => Ok(()),
+            }
+        })
     }
-}
 
-/// The kinds come with the listing, so that plain files cost no call.
-fn find(top: &Tree, at: &Path, found: &mut BTreeSet<(PathBuf, PathBuf)>) -> io::Result<()> {
-    let open = || {
-        add_rights(&locate(top, at)?, Mode::RUSR | Mode::XUSR)?;
-        top.subtree(at)
-    };
-    let directory = match open() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        directory => directory?,
-    };
-    let mut result = Ok(());
-    for entry in fs::Dir::read_from(&directory)? {
-        let entry = entry?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        let kind = match entry.file_type() {
-            _ if name == "." || name == ".." => continue,
-            FileType::RegularFile => continue,
-            FileType::Directory => Some(Kind::Directory),
-            _ => directory.node(name)?.map(|node| node.kind),
-        };
-        match kind {
-            Some(Kind::Directory) if at.iter().count() < MAX_DEPTH => {
-                result = result.and(find(top, &at.join(name), found));
-            }
-            Some(Kind::Directory | Kind::File) | None => {}
-            Some(Kind::Link) => {
-                let Ok(target) = fs::readlinkat(&directory, name, Vec::new()) else { continue };
-                let target = Path::new(OsStr::from_bytes(target.as_bytes()));
-                if !target.components().all(|part| matches!(part, Component::Normal(_))) {
-                    found.insert((at.join(name), target.into()));
+    /// The kinds come with the listing, so that plain files cost no call. A failure spares nothing else.
+    fn search(&self, directory: &Tree, at: &Path, visit: Visit) -> io::Result<()> {
+        let mut result = Ok(());
+        for entry in fs::Dir::read_from(directory)? {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if entry.file_type() != FileType::RegularFile && name != "." && name != ".." {
+                match self.examine(directory, &at.join(name), visit) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    examined => result = result.and(examined),
                 }
             }
-            Some(_) => drop(found.insert((at.join(name), "no regular file".into()))),
         }
+        result
     }
-    result
+
+    fn examine(&self, directory: &Tree, path: &Path, visit: Visit) -> io::Result<()> {
+        let (name, depth) = (path.file_name().unwrap_or_default(), path.iter().count());
+        let node = directory.node(name)?.ok_or(ErrorKind::NotFound)?;
+        let what = match node.kind {
+            Kind::File => return Ok(()),
+            Kind::Directory if depth < MAX_DEPTH => {
+                if node.mode & 0o500 != 0o500 {
+                    add_rights(&locate(directory, name.as_ref())?, Mode::RWXU)?;
+                }
+                return self.search(&directory.subtree(name)?, path, visit);
+            }
+            Kind::Directory => "32 directories deep".into(),
+            Kind::Link => {
+                let target = fs::readlinkat(directory, name, Vec::new())?;
+                let target = PathBuf::from(OsStr::from_bytes(target.as_bytes()));
+                if self.stays_inside(&target, depth - 1) {
+                    return Ok(());
+                }
+                target
+            }
+            _ => "no regular file".into(),
+        };
+        visit(Suspect { directory, path, what: &what })
+    }
+
+    /// A `..` counts only at the start, since after another link it could lead anywhere.
+    fn stays_inside(&self, target: &Path, depth: usize) -> bool {
+        let (target, room) =
+            target.strip_prefix(&self.path).map_or((target, depth), |rest| (rest, 0));
+        let mut parts =
+            target.components().skip_while(|part| *part == Component::CurDir).peekable();
+        for _ in 0..room {
+            parts.next_if_eq(&Component::ParentDir);
+        }
+        parts.all(|part| matches!(part, Component::Normal(_)))
+    }
 }

@@ -1,8 +1,10 @@
 //! Three-way merges of settings and of logs, and the choice of keys that may reach the host.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::path::Path;
 
+use sandbox_policy::plan::MAX_COPY;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -35,7 +37,12 @@ impl Format {
 
     pub fn write(self, value: &Value) -> Option<Vec<u8>> {
         let text = match self {
-            Self::Json => with_halves(&format!("{value:#}\n")),
+            Self::Json => {
+                // Indenting can make a deep value a hundred times as long.
+                let mut text = Bounded(Vec::new());
+                serde_json::to_writer_pretty(&mut text, value).ok()?;
+                with_halves(&String::from_utf8(text.0).ok()?) + "\n"
+            }
             Self::Toml => toml::to_string(&toml::Table::deserialize(value).ok()?).ok()?,
         };
         Some(text.into())
@@ -51,6 +58,21 @@ impl Format {
             Some((_, bytes)) => Some(bytes.to_vec()),
             None => self.write(&merged),
         }
+    }
+}
+
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.0.len() + bytes.len()) as u64 >= MAX_COPY {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

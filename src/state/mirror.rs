@@ -4,39 +4,48 @@
 //! the host's tree, and at the command's only where the host's has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStringExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::fs::{self, Mode};
-use sandbox_policy::plan::MAX_COPY;
-use sandbox_sys::resolve::resolve;
+use sandbox_policy::trust::sha256;
+use serde::{Deserialize, Serialize};
 
+use super::database;
 use super::directory::HeldDirectory;
-use super::file::{Seen, Spot};
+use super::file::{MAX_BYTES, Seen, Spot};
 use super::merge::Format;
 use super::shared::replaced;
-use crate::credentials;
 use crate::pattern::Patterns;
 use crate::review::{Kind, Node, Stamp, Tree};
 use crate::text::plain_path;
 
 const RECORD: &str = "copied.json";
 const MAX_ENTRIES: usize = 200_000;
+const MAX_NOTICES: usize = 20;
 const MAX_DEPTH: usize = 32;
-const MAX_BYTES: u64 = 1 << 30;
-const DATABASES: [&str; 3] = ["db", "sqlite", "sqlite3"];
+/// Beyond this, a file that the user has only touched counts as changed.
+const MAX_HASHED: u64 = 1 << 20;
+
+/// A file when it was last copied.
+#[derive(Clone, Serialize, Deserialize)]
+struct Copied {
+    host: Stamp,
+    /// `None` if the command's version had changes of its own even then.
+    own: Option<Stamp>,
+    /// Of the host's contents.
+    digest: Option<String>,
+}
 
 pub struct Mirror<'a> {
     directory: &'a HeldDirectory<'a>,
     notices: &'a mut Vec<String>,
-    /// The host's stamp, and the command's.
-    record: BTreeMap<String, (Stamp, Option<Stamp>)>,
+    record: BTreeMap<String, Copied>,
     stored: Seen,
     found: BTreeSet<String>,
     entries_left: usize,
+    /// Of what may go to the host. Sparse files and hard links cost the command nothing.
+    bytes_left: u64,
 }
 
 impl<'a> Mirror<'a> {
@@ -52,6 +61,7 @@ impl<'a> Mirror<'a> {
             stored,
             found: BTreeSet::new(),
             entries_left: MAX_ENTRIES,
+            bytes_left: MAX_BYTES,
         }
     }
 
@@ -106,18 +116,7 @@ impl<'a> Mirror<'a> {
 
     /// What a link that the user has made leads to, as with settings that are kept among dot files.
     fn followed(&self, path: &Path) -> Option<(Spot, Node)> {
-        let (plan, top) = (self.directory.plan, &self.directory.held.source);
-        let found = resolve(&top.join(path)).ok()?;
-        let overlaps =
-            |other: &Path| other.starts_with(&found.path) || found.path.starts_with(other);
-        let is_closed = overlaps(top)
-            || overlaps(&plan.workspace().root)
-            || overlaps(&self.directory.held.store)
-            || found.links.iter().any(|(link, _)| plan.distrusts(link))
-            || credentials::paths(plan.home()).any(|secret| overlaps(&secret))
-            || plan.guards().paths().below(&found.path).any(|(_, guard)| guard.kind.conceals())
-            || self.directory.conceals(&found.path, true);
-        let spot = Spot::of_host(&found.path).ok().filter(|_| !is_closed)?;
+        let spot = Spot::of_host(&self.directory.follow(path)?).ok()?;
         let node = spot.node().ok()??;
         Some((spot, node))
     }
@@ -126,46 +125,44 @@ impl<'a> Mirror<'a> {
         let Some(key) = path.to_str().filter(|_| node.kind != Kind::Special) else { return Ok(()) };
         let own = self.directory.own(path);
         self.found.insert(key.into());
-        if is_database(path) {
-            self.record.entry(key.into()).or_insert((node.stamp(), None));
-            // A part from one side and a part from the other would make a damaged database.
-            let is_main =
-                path.extension().is_some_and(|it| DATABASES.map(OsStr::new).contains(&it));
-            return if is_main && own.node()?.is_none() {
-                copy_database(source, &own)
-            } else {
-                Ok(())
-            };
+        if database::is_part(path) {
+            let copied = Copied { host: node.stamp(), own: None, digest: None };
+            self.record.entry(key.into()).or_insert(copied);
+            return database::copy_once(source, &own);
         }
-        let recorded = self.record.get(key).copied();
-        if recorded.is_some_and(|(hosts, _)| hosts == node.stamp()) {
+        if self.record.get(key).is_some_and(|copied| copied.host == node.stamp()) {
             return Ok(());
+        }
+        let format = Format::of(path).filter(|_| path.iter().count() == 1);
+        let is_read = format.is_some() || node.size <= MAX_HASHED;
+        let hosts = if is_read { source.read().unwrap_or_default().contents } else { None };
+        let digest = hosts.as_deref().map(|contents| sha256(contents)[..16].to_owned());
+        let mut recorded = None;
+        if let Some(copied) = self.record.get_mut(key) {
+            recorded = copied.own;
+            // An untouched copy is renewed anyway, for the sake of its mode.
+            if digest.is_some() && digest == copied.digest && own.stamp() != recorded {
+                copied.host = node.stamp();
+                return Ok(());
+            }
         }
         self.directory.clear_way(path, self.notices)?;
         let base = self.directory.store.base(path);
-        let format = Format::of(path).filter(|_| path.iter().count() == 1 && node.size <= MAX_COPY);
-        let hosts = if format.is_some() { source.read().ok() } else { None }.unwrap_or_default();
         // An empty file or a link has nothing to lose.
-        let changed = own.node()?.filter(|now| {
-            Some(now.stamp()) != recorded.and_then(|it| it.1)
-                && now.size > 0
-                && now.kind != Kind::Link
+        let is_changed = own.node()?.is_some_and(|now| {
+            Some(now.stamp()) != recorded && now.size > 0 && now.kind != Kind::Link
         });
-        let mut own_stamp = None;
-        if changed.is_none() || !self.merge(format, source, &own, &base)? {
-            if changed.is_some() {
+        let mut copied = Copied { host: node.stamp(), own: None, digest };
+        if !is_changed || !self.merge(format, source, &own, &base)? {
+            if is_changed {
                 let aside = self.directory.store.set_aside(&own)?;
                 self.notices.push(replaced(&self.directory.held.path.join(path), &aside));
             }
-            copy(source, node, &own)?;
-            own_stamp = own.stamp();
+            source.copy_to(node, &own)?;
+            copied.own = own.stamp();
         }
-        self.record.insert(key.into(), (node.stamp(), own_stamp));
-        if hosts.contents.is_some() {
-            base.write(hosts.contents.as_deref(), &base.read()?)
-        } else {
-            Ok(())
-        }
+        self.record.insert(key.into(), copied);
+        if format.is_some() { base.write(hosts.as_deref(), &base.read()?) } else { Ok(()) }
     }
 
     /// Says whether the command's version now has the changes of both sides.
@@ -192,11 +189,13 @@ impl<'a> Mirror<'a> {
 
     fn remove_what_is_gone(&mut self) {
         let gone: Vec<_> = self.record.extract_if(.., |key, _| !self.found.contains(key)).collect();
-        for (key, (_, stamp)) in gone {
+        for (key, Copied { own: stamp, .. }) in gone {
             let path = Path::new(&key);
             let own = self.directory.own(path);
             let is_hidden = self.directory.conceals(&self.directory.held.source.join(path), false);
-            if (stamp.is_some() && own.stamp() == stamp) || is_hidden {
+            let is_stale =
+                stamp.is_some() && own.stamp() == stamp && !self.directory.is_apart(path);
+            if is_stale || is_hidden {
                 // It ends at the first directory that still holds something.
                 let _ = path.ancestors().try_for_each(|path| own.tree.remove(path));
             }
@@ -227,70 +226,27 @@ impl<'a> Mirror<'a> {
         let own = self.directory.own(path);
         let host = Spot { tree: self.directory.host.clone(), path: path.into() };
         let (Some(key), Some(node)) = (path.to_str(), own.node()?) else { return Ok(()) };
-        let recorded = self.record.get(key).copied();
+        let recorded = self.record.get(key);
         let is_changed =
-            node.kind == Kind::File && Some(node.stamp()) != recorded.and_then(|it| it.1);
-        if is_changed && host.stamp() == recorded.map(|it| it.0) {
+            node.kind == Kind::File && Some(node.stamp()) != recorded.and_then(|it| it.own);
+        if is_changed && host.stamp() == recorded.map(|it| it.host) {
+            let left = self.bytes_left.checked_sub(node.size);
+            self.bytes_left = left.ok_or_else(|| io::Error::other("a run saves 1 GiB at most"))?;
             host.write(own.read()?.contents.as_deref(), &host.read()?)?;
-            self.record.extend(host.stamp().map(|stamp| (key.into(), (stamp, Some(node.stamp())))));
+            let copied = |host| Copied { host, own: Some(node.stamp()), digest: None };
+            self.record.extend(host.stamp().map(|stamp| (key.into(), copied(stamp))));
         }
         Ok(())
     }
 
     fn tell(&mut self, verb: &str, path: &Path, result: io::Result<()>) {
-        if let Err(error) = result {
+        if let Err(error) = result
+            && self.notices.len() < MAX_NOTICES
+        {
             let path = plain_path(self.directory.held.path.join(path).components().as_path());
             self.notices.push(format!("cannot {verb} {path}: {error}"));
         }
     }
-}
-
-fn is_database(path: &Path) -> bool {
-    let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
-    DATABASES.contains(&extension.split('-').next().unwrap_or_default())
-}
-
-/// The log comes first, so that nothing opens the database without it.
-fn copy_database(source: &Spot, own: &Spot) -> io::Result<()> {
-    let log = |spot: &Spot| {
-        let mut path = spot.path.clone().into_os_string();
-        path.push("-wal");
-        Spot { tree: spot.tree.clone(), path: path.into() }
-    };
-    super::file::persist(|| {
-        let Some(node) = source.node()? else { return Ok(()) };
-        let _ = own.tree.remove(&log(own).path);
-        if let Some(node) = log(source).node()? {
-            copy(&log(source), node, &log(own))?;
-        }
-        copy(source, node, own)?;
-        if source.stamp() == Some(node.stamp()) {
-            return Ok(());
-        }
-        own.tree.remove(&own.path).and(Err(ErrorKind::Interrupted.into()))
-    })
-}
-
-/// Nothing waits for the disk here, since the host still has it all.
-fn copy(source: &Spot, node: Node, to: &Spot) -> io::Result<()> {
-    if node.size > MAX_BYTES {
-        return Err(io::Error::other("it is larger than 1 GiB; list it under `omit` or `cache`"));
-    }
-    let (parent, name) = to.make_parent()?;
-    let draft = format!(".sandbox-{}", sandbox_sys::random_name()?);
-    let fill = || {
-        if node.kind == Kind::Link {
-            let (from, name) = source.tree.parent(&source.path)?;
-            let target = OsString::from_vec(fs::readlinkat(from, name, Vec::new())?.into_bytes());
-            fs::symlinkat(target, &parent, &draft)?;
-        } else {
-            let mut file = parent.create(&draft)?;
-            io::copy(&mut source.tree.file(&source.path)?, &mut file)?;
-            fs::fchmod(&file, Mode::from_raw_mode(node.mode) | Mode::WUSR)?;
-        }
-        Ok(fs::renameat(&parent, &draft, &parent, name)?)
-    };
-    fill().inspect_err(|_: &io::Error| drop(parent.remove(draft.as_ref())))
 }
 
 fn too_many() -> io::Error {

@@ -4,6 +4,7 @@
 //! the run. Init saves the rest at the end, since it outlives a supervisor that is killed.
 
 mod copy;
+mod database;
 mod directory;
 mod file;
 mod links;

@@ -3,7 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use sandbox_policy::plan::MAX_COPY;
 use sandbox_policy::share::Share;
+use serde_json::Value;
 
 use super::file::{Seen, Spot, persist};
 use super::merge::{Format, merge, new_lines, only};
@@ -66,7 +68,8 @@ impl<'a> SharedFile<'a> {
         if result.as_ref().is_err_and(|it| it.kind() == ErrorKind::InvalidData) && is_usable() {
             result = store.set_aside(&self.own).and_then(|aside| {
                 notices.push(replaced(&self.path, &aside));
-                self.base.write(None, &self.base.read()?)?;
+                // It may be missing.
+                let _ = self.base.tree.remove(&self.base.path);
                 self.carry()
             });
         }
@@ -89,14 +92,17 @@ impl<'a> SharedFile<'a> {
             if self.pointers.is_none() && self.path.extension() == Some("jsonl".as_ref()) {
                 return self.carry_lines(&base, &host, &own);
             }
-            let (hosts, owns) = if own.contents == base.contents || own.contents == host.contents {
-                (host.contents.clone(), host.contents.clone())
-            } else if let Some(pointers) = &self.pointers {
-                with_keys(pointers, &base, &host, &own)?
-            } else {
-                let both = whole(&self.path, &base, &host, &own)?;
-                (both.clone(), both)
-            };
+            // As a mount point is left.
+            let is_blank = base.contents.is_none() && own.contents.as_deref() == Some(b"");
+            let (hosts, owns) =
+                if is_blank || own.contents == base.contents || own.contents == host.contents {
+                    (host.contents.clone(), host.contents.clone())
+                } else if let Some(pointers) = &self.pointers {
+                    with_keys(pointers, &base, &host, &own)?
+                } else {
+                    let both = whole(&self.path, &base, &host, &own)?;
+                    (both.clone(), both)
+                };
             self.host.write(hosts.as_deref(), &host)?;
             self.own.write(owns.as_deref(), &own)?;
             self.base.write(hosts.as_deref(), &base)
@@ -115,6 +121,13 @@ impl<'a> SharedFile<'a> {
         }
         let (outwards, inwards) =
             (new_lines(&from_own, &from_host), new_lines(&from_host, &from_own));
+        // The host's must stay small enough for every workspace to read it.
+        if !outwards.is_empty() && (hosts.len() + outwards.len()) as u64 > MAX_COPY / 4 * 3 {
+            return Err(io::Error::new(
+                ErrorKind::InvalidData,
+                "it would be over 48 MiB; shorten it",
+            ));
+        }
         self.host.append(&outwards)?;
         self.own.append(&inwards)?;
         self.base.append(&[from_host, outwards].concat())
@@ -123,14 +136,15 @@ impl<'a> SharedFile<'a> {
 
 /// Of two logins, the later one is the one that still works.
 fn by_age<'a>(host: &'a Seen, own: &'a Seen) -> [&'a Seen; 2] {
-    let time = |side: &Seen| side.node.map(|node| node.modified);
+    let time = |side: &Seen| side.node.map(|node| node.changed);
     if time(own) > time(host) { [own, host] } else { [host, own] }
 }
 
 fn whole(path: &Path, base: &Seen, host: &Seen, own: &Seen) -> io::Result<Option<Vec<u8>>> {
     let format = Format::of(path);
-    if let (Some(format), Some(contents)) = (format, &own.contents)
-        && format.parse(contents).is_none()
+    // A full disk leaves a file empty.
+    if let Some(contents) = &own.contents
+        && (contents.is_empty() || format.is_some_and(|format| format.parse(contents).is_none()))
     {
         return Err(damaged());
     }
@@ -161,18 +175,29 @@ fn with_keys(pointers: &[&[String]], base: &Seen, host: &Seen, own: &Seen) -> io
             Some(_) => Err(damaged()),
         };
     }
-    let ([newer, older], hosts) = (by_age(host, own).map(parse), parse(host));
-    let merged = merge(parse(base).as_ref(), newer.as_ref(), older.as_ref());
-    let shared = only(pointers, hosts.as_ref(), merged.as_ref());
-    let bytes = |value: Option<serde_json::Value>, side: &Seen| match value {
-        value if value == parse(side) => side.contents.clone(),
-        value => Format::Json.write(&value?),
+    let (bases, hosts, owns) = (parse(base), parse(host), parse(own));
+    // A file that the user has removed has lost its keys.
+    let hosts_or_none = hosts.clone().unwrap_or(Value::Object(Default::default()));
+    let [hosts_win, owns_win] =
+        [[Some(&hosts_or_none), owns.as_ref()], [owns.as_ref(), Some(&hosts_or_none)]]
+            .map(|[winner, other]| merge(bases.as_ref(), winner, other));
+    let newer_wins = if std::ptr::eq(by_age(host, own)[0], own) { &owns_win } else { &hosts_win };
+    let bytes = |beside: &Option<Value>, now: &Option<Value>, side: &Seen| match only(
+        pointers,
+        beside.as_ref(),
+        newer_wins.as_ref(),
+    ) {
+        value if value == *now => Ok(side.contents.clone()),
+        value => value.and_then(|it| Format::Json.write(&it)).map(Some).ok_or_else(damaged),
     };
-    Ok((bytes(shared, host), bytes(merged, own)))
+    Ok((bytes(&hosts, &hosts, host)?, bytes(&hosts_win, &owns, own)?))
 }
 
 fn damaged() -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, "a version of it does not parse")
+    io::Error::new(
+        ErrorKind::InvalidData,
+        "a version of it does not parse, or is empty or too large",
+    )
 }
 
 pub fn replaced(path: &Path, aside: &Path) -> String {

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self, FlockOperation};
+use rustix::fs::{self, FlockOperation, Mode};
 use rustix::io::Errno;
 use sandbox_policy::Plan;
 use sandbox_policy::plan::state::HeldState;
-use sandbox_sys::remove::remove_tree;
+use sandbox_sys::handle::{add_rights, locate};
 
 use super::file::{Spot, make_way};
 use crate::review::Tree;
@@ -66,12 +66,14 @@ impl Store {
         let (from, name) = spot.tree.parent(&spot.path)?;
         let directory = Path::new(REPLACED).join(spot.path.parent().unwrap_or(&spot.path));
         let to = make_way(&self.top, &directory)?;
-        if fs::renameat(&from, name, &to, name).is_err() {
-            // An earlier one of another kind is there.
-            to.remove(name.as_ref()).or_else(|_| remove_tree(&to, name))?;
-            fs::renameat(&from, name, &to, name)?;
+        let mut aside = name.to_owned();
+        if to.node(name)?.is_some() {
+            aside.push(format!(".{}", sandbox_sys::random_name()?));
         }
-        Ok(self.path.join(directory).join(name))
+        // A directory cannot be moved unless it can be written.
+        add_rights(&locate(&from, name.as_ref())?, Mode::RWXU)?;
+        fs::renameat(&from, name, &to, &aside)?;
+        Ok(self.path.join(directory).join(aside))
     }
 }
 

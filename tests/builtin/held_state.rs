@@ -5,7 +5,9 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::common::{Fixture, Outcome, Run, SECRET, eventually, lacks, needs_full};
+use crate::common::{
+    Fixture, Outcome, Run, SECRET, eventually, lacks, needs_full, part_needs_full,
+};
 
 const POLICY: &str = r#"
 env.pass = ["AGENT_HOME"]
@@ -350,4 +352,109 @@ fn prune_takes_caches_and_finished_state_and_leaves_what_is_in_use() {
     quietly(&fixture, "test -e ~/.agent/own");
     prune(&["--all"]);
     assert_eq!((count(), prune(&[]).as_str()), (0, "nothing to remove\n"));
+}
+
+#[test]
+fn a_link_takes_no_shared_file_past_a_guard() {
+    let fixture = Fixture::new();
+    let text = format!("\"{SECRET}\"");
+    fixture.symlink(fixture.write("~/vault/a.json", &text), "~/.agent/auth.json");
+    assert_eq!(quietly(&fixture, "cat ~/.agent/auth.json"), text);
+    for key in ["hide", "protect"] {
+        let policy = fixture.policy(&format!("filesystem.{key} = ['~/vault']\n{POLICY}"));
+        let ran = fixture.run(
+            &["-p", &policy],
+            "cd ~/.agent; cat auth.json; rm auth.json; echo [1] > auth.json",
+        );
+        assert_eq!(
+            (ran.stdout == text, fixture.read("~/vault/a.json")),
+            (key == "protect", text.clone())
+        );
+    }
+}
+
+#[test]
+fn dot_files_are_held_in_their_own_repository() {
+    let fixture = Fixture::new();
+    fixture.symlink(fixture.write("dots/hooks.json", "mine"), "~/.agent/hooks.json");
+    fixture.symlink(fixture.mkdir("dots/skills"), "~/.agent/skills");
+    if !part_needs_full("the hold, which is a mount") {
+        run(&fixture, "echo planted > dots/hooks.json").fails(0, "held back");
+        assert_eq!(fixture.read("dots/hooks.json"), "mine");
+    }
+    fixture.write("~/private/notes", SECRET);
+    fixture
+        .run(
+            &[],
+            &format!("rmdir dots/skills; ln -s {}/private dots/skills", fixture.home.display()),
+        )
+        .ok();
+    assert_eq!(fixture.read("~/.agent/skills/notes"), SECRET);
+    fixture.mkdir("~/other");
+    fixture
+        .run(&["-p", &fixture.policy(POLICY), "-w", "~/other"], "cat ~/.agent/skills/notes")
+        .denied();
+}
+
+#[test]
+fn no_depth_and_no_kill_saves_a_link() {
+    let fixture = Fixture::new();
+    let (plant, links) =
+        (format!("ln -s {} link", fixture.decoy().display()), "find ~/.agent -type l");
+    for (name, depth) in [("d".repeat(250), 18), ("d".into(), 34)] {
+        let down = format!("for i in $(seq {depth}); do mkdir -p {name}; cd -P {name}; done");
+        let script = format!("cd ~/.agent/sessions; bash -c '{down}; {plant}; true'");
+        run(&fixture, &script).fails(0, "takes no new link");
+        assert_eq!(fixture.host(links).ok(), "");
+    }
+    let mut live = Live::start(&fixture, &[]);
+    let pid = live.0.id();
+    fixture.host(&format!("kill -STOP {pid}")).ok();
+    live.ask(&format!("cd ~/.agent/sessions; {plant}"));
+    fixture.host(&format!("kill -KILL $(cat /proc/{pid}/task/{pid}/children) {pid}")).ok();
+    live.0.wait().unwrap();
+    assert_ne!(fixture.host(links).ok(), "");
+    run(&fixture, "cd ~/.agent/sessions; ln -s ./x a; ln -s ../x d/b")
+        .fails(0, "takes no new link");
+    assert_eq!(fixture.host("cd ~/.agent/sessions; find -type l | sort").ok(), "./a\n./d/b\n");
+}
+
+#[test]
+fn no_run_spoils_the_next() {
+    let fixture = Fixture::new();
+    fixture.write("~/.agent/auth.json", "[0]");
+    fixture.write("~/.agent/history.jsonl", "host");
+    fixture.write("~/.agent/notes", "notes");
+    let protect =
+        format!("filesystem.protect = ['~/.agent/auth.json', '~/.agent/notes']\n{POLICY}");
+    let deep =
+        "import sys; print('{\"account\":' + '[' * 120 + '0,' * 400000 + '0' + ']' * 120 + '}')";
+    fixture.write("deep.py", deep);
+    let all = "cd ~/.agent; cat auth.json notes";
+    for spoil in [
+        "rm auth.json; mkdir -m 500 auth.json",
+        "echo own > history.jsonl",
+        "truncate -s 50M history.jsonl; echo >> history.jsonl",
+        "python3 $OLDPWD/deep.py > ~/.agent.json",
+    ] {
+        fixture.run(&["-p", &fixture.policy(&protect)], all).ok();
+        run(&fixture, &format!("cd ~/.agent; {spoil}")).ok();
+        assert_eq!(run(&fixture, all).ok(), "[0]notes");
+        assert_eq!(quietly(&fixture, all), "[0]notes");
+    }
+    assert_eq!(fixture.read("~/.agent/history.jsonl"), "host\nown\n");
+    assert!(!fixture.path("~/.agent.json").exists());
+}
+
+#[test]
+fn touching_or_removing_a_file_outside_does_what_it_would() {
+    let fixture = Fixture::new();
+    fixture.write("~/.agent/notes", "host");
+    quietly(
+        &fixture,
+        "echo own > ~/.agent/notes; echo '{\"account\": 1, \"own\": 1}' > ~/.agent.json",
+    );
+    fixture.host("touch ~/.agent/notes; rm ~/.agent.json").ok();
+    assert_eq!(quietly(&fixture, "cat ~/.agent/notes ~/.agent.json"), "own\n{\n  \"own\": 1\n}\n");
+    assert!(!fixture.path("~/.agent.json").exists());
 }

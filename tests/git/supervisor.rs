@@ -65,7 +65,7 @@ fn no_setting_leads_the_users_git_to_a_program_or_a_place() {
         (
             "echo ign > .gitignore; git add .; git commit -qm ignore; git branch base",
             format!(
-                "git switch -qc feat; n=ign/deep/n; {}; git commit -qm link; git switch -q base
+                "git switch -qc feat; n=ign/HEAD/n; {}; git commit -qm link; git switch -q base
                 git -C $n config core.fsmonitor \"{mark}\"",
                 nested.replace("git add $n", "git add -f $n")
             ),

@@ -37,11 +37,11 @@ impl Holds<'_> {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name == ".git" || name == "HEAD" {
                 found.push(path.into());
-                continue;
             }
             let may_be_directory =
                 matches!(entry.file_type(), FileType::Directory | FileType::Unknown);
-            if !may_be_directory || name == "." || name == ".." || room == 0 {
+            if !may_be_directory || [".", "..", ".git"].map(OsStr::new).contains(&name) || room == 0
+            {
                 continue;
             }
             let Ok(Some(node)) = directory.node(name) else { continue };

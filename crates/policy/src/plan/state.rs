@@ -8,7 +8,7 @@ use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::resolve;
 
 use super::guards::follow;
-use super::{Access, Backing, Grant, MissingDirectory, Plan, Planner, Purpose};
+use super::{Access, Backing, Grant, Guard, GuardKind, MissingDirectory, Plan, Planner, Purpose};
 use crate::share::Share;
 use crate::trust::sha256;
 use crate::{Error, Filesystem, HoldEntry, Origin, PathEntry, Sourced, dirs};
@@ -160,6 +160,41 @@ impl Planner {
             let (path, origin) = (path.into(), origin.clone());
             self.missing_directories.push(MissingDirectory { path, origin, is_for_cover: false });
         }
+    }
+
+    /// The user's links may lead into the workspace, as when that holds their dot files.
+    pub(super) fn hold_linked_settings(&mut self) -> Result<(), Error> {
+        for state in self.states.clone() {
+            let origin = self.grants[&state.path].origin.clone();
+            let omitted = Patterns::new(&state.omit).unwrap_or_default();
+            let (mut targets, mut pending) =
+                (vec![state.source.clone()], vec![state.source.clone()]);
+            while let Some(directory) = pending.pop() {
+                for entry in std::fs::read_dir(&directory).into_iter().flatten().flatten() {
+                    let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+                    let is_omitted =
+                        || omitted.covering(entry.file_name().as_ref(), true).is_some();
+                    if self.shows(&path) || self.links.contains_key(&path) {
+                        continue;
+                    } else if kind.is_symlink() {
+                        targets.extend(resolve(&path).map(|found| found.path));
+                    } else if kind.is_dir() && directory == state.source && !is_omitted() {
+                        pending.push(path);
+                    }
+                }
+            }
+            for target in targets {
+                let is_apart =
+                    target.starts_with(&state.path) || self.workspace.root.starts_with(&target);
+                if self.lets_write(&target) && !is_apart && self.purpose != Purpose::Review {
+                    self.guard_path(
+                        &target,
+                        Guard { kind: GuardKind::Hold, origin: origin.clone() },
+                    )?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Without mounts, a read-only directory around a held one is rebuilt from links to its entries.
