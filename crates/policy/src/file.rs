@@ -45,6 +45,8 @@ pub struct Workspace {
     pub access: Option<At<WorkspaceAccess>>,
     /// What the command may do to git repositories.
     pub git: Option<At<Git>>,
+    /// Whether an agent or an interactive shell gets the toolchains that the files here call for. Default: true.
+    pub toolchains: Option<At<bool>>,
     /// Patterns in gitignore syntax: readable, never changed or created.
     pub protect: Vec<At<String>>,
     /// Like `protect`, but only for what exists when the run starts.
@@ -73,7 +75,7 @@ pub struct Filesystem {
     pub protect: Vec<At<PathEntry>>,
     /// Paths inside a grant that are neither read nor changed.
     pub hide: Vec<At<PathEntry>>,
-    /// Programs, by name on PATH or by path, to make readable along with their installation and interpreter.
+    /// Programs, by name on PATH or by path, to make readable along with their installation and interpreter; or installations.
     pub programs: Vec<At<String>>,
     /// Like `write`, for directories that are created if missing. Those on PATH inside them stay read-only.
     pub state: Vec<At<PathEntry>>,

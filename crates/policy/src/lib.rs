@@ -131,6 +131,7 @@ pub struct Workspace {
     pub path: Option<Sourced<PathBuf>>,
     pub access: Sourced<WorkspaceAccess>,
     pub git: Sourced<Git>,
+    pub toolchains: Option<Sourced<bool>>,
     pub protect: Vec<Sourced<String>>,
     pub protect_existing: Vec<Sourced<String>>,
     pub hide: Vec<Sourced<String>>,

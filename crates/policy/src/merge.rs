@@ -24,6 +24,7 @@ impl Policy {
         from.set(&mut ours.path, theirs.path, |path| expand(&path))?;
         from.replace(&mut ours.access, theirs.access);
         from.replace(&mut ours.git, theirs.git);
+        from.set(&mut ours.toolchains, theirs.toolchains, Ok::<_, String>)?;
         // Every start reads the built-in ones, and the plan parses them anyway.
         let pattern = |text: String| match source.path {
             Some(_) => Patterns::new([&text]).map(|_| text),
@@ -42,7 +43,8 @@ impl Policy {
         ours.devices.extend(from.paths(theirs.devices)?);
         ours.protect.extend(from.paths(theirs.protect)?);
         ours.hide.extend(from.paths(theirs.hide)?);
-        ours.programs.extend(from.each(theirs.programs, |program| expand(&program))?);
+        let programs = from.paths(optional(theirs.programs))?;
+        ours.programs.extend(programs.map(|entry| entry.origin.with(entry.value.path)));
         ours.state.extend(from.paths(theirs.state)?);
         ours.cache.extend(from.paths(optional(theirs.cache))?);
         ours.redact.extend(from.paths(optional(theirs.redact))?);

@@ -20,6 +20,7 @@ pub fn as_toml(policy: &Policy) -> String {
     out.value("path", workspace.path.as_ref(), |path| quote_path(path));
     out.value("access", Some(&workspace.access), |access| quote(word(access)));
     out.value("git", Some(&workspace.git), |git| quote(word(git)));
+    out.value("toolchains", workspace.toolchains.as_ref(), bool::to_string);
     out.list("protect", &workspace.protect, |pattern| quote(pattern));
     out.list("mask", &workspace.mask, |pattern| quote(pattern));
     out.list("hold", &workspace.hold, |pattern| quote(pattern));
