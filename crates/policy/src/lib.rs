@@ -17,9 +17,11 @@ pub mod network;
 mod origin;
 mod overrides;
 pub mod plan;
+mod redact;
 pub mod share;
 pub mod show;
 pub mod template;
+pub mod toolchains;
 pub mod trust;
 pub mod units;
 

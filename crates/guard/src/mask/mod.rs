@@ -17,6 +17,7 @@ mod words;
 
 pub use self::git::mask_git_config;
 pub use self::programs::without_programs;
+pub use self::words::{looks_random, sounds_secret};
 
 /// A larger file is replaced whole.
 pub const MAX_BYTES: u64 = 1 << 20;

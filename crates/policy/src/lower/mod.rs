@@ -149,6 +149,7 @@ pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowere
         Level::Full => lowering.full(),
         Level::Basic => lowering.basic(),
     };
+    plan.lead_runtimes(&mut lowering.env);
     let spec = Spec {
         isolation,
         guards: lowering.guards,
@@ -202,6 +203,7 @@ impl Lowering<'_> {
         // Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
         let writes_proc =
             *plan.nested || plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace);
+        let writes_proc = writes_proc || plan.has_cuda();
         let mut mounts = mounts::steps(plan, self.host);
         for (path, contents) in plan.mounted_files.clone() {
             mounts.push(Step::Make(Node::File { path, contents }));

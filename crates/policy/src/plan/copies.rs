@@ -15,9 +15,6 @@ use crate::{Error, Filesystem, Origin, dirs};
 pub const CACHES: &str = "caches";
 /// The largest file that is copied in or out.
 pub const MAX_COPY: u64 = 64 << 20;
-/// In the names of settings that hold a secret.
-const SECRET_WORDS: [&str; 7] =
-    ["token", "auth", "password", "secret", "key", "credential", "header"];
 
 impl Planner {
     pub(super) fn add_copies(&mut self, lists: &Filesystem) -> Result<(), Error> {
@@ -69,6 +66,11 @@ impl Planner {
     fn add_cache(&mut self, path: &Path, over_host: bool, origin: &Origin) -> Result<(), Error> {
         // Where the command may write the host's own, it needs no other.
         let Some(found) = self.resolve_trusted(path) else { return Ok(()) };
+        // A run must not fail for a cache that nobody asked for.
+        let is_file = found.path.ancestors().any(Path::is_file);
+        if !origin.is_users() && (is_file || dirs::state().is_err()) {
+            return Ok(());
+        }
         let state = dirs::state()?;
         match self.grants.below(&found.path).next() {
             Some((same, _)) if same == found.path && same != self.home => return Ok(()),
@@ -94,15 +96,6 @@ impl Planner {
         let project = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
         self.caches = Some(dirs::state()?.join(CACHES).join(&project[..16]));
         Ok(())
-    }
-
-    fn add_redacted(&mut self, path: &Path, origin: &Origin) {
-        let Some(text) = self.read_trusted(path) else { return };
-        match (redacted(&text), self.own_name(path)) {
-            (same, _) if same == text => self.grant_reading(path, origin),
-            (text, Some(path)) if !self.shows(&path) => drop(self.files.insert(path, text.into())),
-            _ => {}
-        }
     }
 
     fn add_copy(&mut self, path: &Path, keys: &[String], origin: &Origin) -> Result<(), Error> {
@@ -162,32 +155,6 @@ fn writable(backing: Backing, is_dir: bool, origin: &Origin) -> Grant {
     Grant { access: Access::Write, backing, is_dir, executable: true, origin: origin.clone() }
 }
 
-/// `text` without the settings that are named like secrets, and without the users in its URLs.
-fn redacted(text: &str) -> String {
-    let mut kept = String::new();
-    // What ends a dropped value that runs over several lines.
-    let mut until = None;
-    for line in text.split_inclusive('\n') {
-        if let Some(end) = until {
-            if line.contains(end) {
-                until = None;
-            }
-            continue;
-        }
-        let line = without_users(line);
-        let lower = line.to_lowercase();
-        let names = lower.rsplit_once('=').or(lower.rsplit_once(": ")).map_or("", |it| it.0);
-        if SECRET_WORDS.iter().any(|word| names.contains(word)) {
-            let is_open = |start, end| lower.trim_end().ends_with(start) && !names.contains(end);
-            let pairs = [("[", "]"), ("\"\"\"", "\"\"\""), ("'''", "'''")];
-            until = pairs.into_iter().find(|(start, end)| is_open(*start, *end)).map(|it| it.1);
-        } else {
-            kept += &line;
-        }
-    }
-    kept
-}
-
 pub fn without_users(line: &str) -> String {
     let mut parts = line.split("://");
     let mut kept = parts.next().unwrap_or_default().to_owned();
@@ -200,32 +167,4 @@ pub fn without_users(line: &str) -> String {
         };
     }
     kept
-}
-
-#[cfg(test)]
-mod tests {
-    use super::redacted;
-
-    #[test]
-    fn secrets_go_and_addresses_stay() {
-        for (text, expected) in [
-            (
-                "registry=https://r.test/\r\n//r.test/:_authToken=x==\r\n",
-                "registry=https://r.test/\r\n",
-            ),
-            ("index-url = https://me:p@ss@r.test/simple\n", "index-url = https://r.test/simple\n"),
-            (
-                "GOPROXY=https://a:b@one.test,https://t@two.test",
-                "GOPROXY=https://one.test,https://two.test",
-            ),
-            (
-                "[registry]\ntoken = \"\"\"\nx\n\"\"\"\ndefault = 'a'\n",
-                "[registry]\ndefault = 'a'\n",
-            ),
-            ("mine = { index = 'i', token = 'x' }\nnpmAuthToken: x\n", ""),
-            ("index = 'ssh://git@r.test/keys'\n", "index = 'ssh://git@r.test/keys'\n"),
-        ] {
-            assert_eq!(redacted(text), expected);
-        }
-    }
 }

@@ -13,6 +13,8 @@ mod masks;
 mod planner;
 mod programs;
 mod root_only;
+mod runtimes;
+mod settings;
 pub mod state;
 mod tool;
 pub mod walk;
@@ -27,6 +29,7 @@ pub use sandbox_guard::GuardKind;
 use sandbox_guard::{FileKind, Guards, PathMap, Ruling};
 use sandbox_sys::resolve::resolve;
 
+pub(crate) use self::copies::without_users;
 pub use self::copies::{CACHES, MAX_COPY};
 pub use self::holds::Holds;
 pub use self::masks::Examined;
@@ -82,6 +85,8 @@ pub struct Plan {
     /// Those of them that git has the same contents of.
     pub(crate) committed: Vec<PathBuf>,
     pub(crate) remembered_masks: BTreeSet<PathBuf>,
+    pub(crate) runtimes: runtimes::Runtimes,
+    pub(crate) sources: Vec<std::sync::Arc<crate::Source>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

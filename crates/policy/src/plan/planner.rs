@@ -89,6 +89,7 @@ impl Planner {
                 git: policy.workspace.git.clone(),
             },
             exec: policy.exec.clone(),
+            sources: policy.sources.clone(),
             limits: policy.limits.clone(),
             syscalls: policy.syscalls.clone(),
             ..Plan::default()
@@ -123,6 +124,7 @@ impl Planner {
         // A copy must not open what a guard closes, and git must be told of the hidden files.
         self.add_copies(&policy.filesystem)?;
         self.note_entries_beside_state();
+        self.add_runtimes(&policy.filesystem);
         self.prepare_git(repository)
     }
 
