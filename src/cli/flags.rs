@@ -1,13 +1,14 @@
 //! The `[POLICY]` flags that most subcommands share.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sandbox_policy::network::rules::HostRule;
 use sandbox_policy::units::parse_duration;
-use sandbox_policy::{Error, Isolation, Overrides, Plan, Policy, answers};
+use sandbox_policy::{Error, Isolation, Overrides, Plan, Policy, answers, toolchains};
 
 use super::subdirectory;
 use crate::command::VALUE_PREFIX;
@@ -76,20 +77,34 @@ impl PolicyFlags {
         Plan::new(&self.load(program, &|_| false)?)
     }
 
-    /// The policies that apply to a run, with the flags on top.
+    /// The policies that apply to a run of `program` alone on a terminal, with the flags on top.
     pub fn policy(&self, program: Option<&OsStr>) -> Result<Policy, Error> {
-        self.policy_asking(program, &|_| false)
+        self.for_run(program.map(OsString::from).as_slice(), true, &|_| false)
     }
 
-    /// Like [`Self::policy`]. `ask` decides about a work tree for which no answer is remembered.
+    /// Those for `command`. `ask` decides about a work tree for which no answer is remembered.
     pub fn policy_asking(
         &self,
-        program: Option<&OsStr>,
+        command: &[OsString],
+        ask: &dyn Fn(&Path) -> bool,
+    ) -> Result<Policy, Error> {
+        self.for_run(command, io::stdin().is_terminal(), ask)
+    }
+
+    fn for_run(
+        &self,
+        command: &[OsString],
+        is_on_terminal: bool,
         ask: &dyn Fn(&Path) -> bool,
     ) -> Result<Policy, Error> {
         let wants_whole =
             |top: &Path| !self.no_repo && answers::find(top).unwrap_or_else(|| ask(top));
-        let policy = self.load(program, &wants_whole)?;
+        let mut policy = self.load(command.first().map(OsString::as_os_str), &wants_whole)?;
+        if (policy.agent.command.is_some() || toolchains::runs_any_tool(command, is_on_terminal))
+            && let Some(chosen) = policy.add_toolchains()?
+        {
+            say(format_args!("using the project's toolchains: {chosen}"));
+        }
         if self.policy.is_empty()
             && self.workspace.is_none()
             && !self.no_repo
@@ -114,7 +129,7 @@ impl PolicyFlags {
         Ok(policy)
     }
 
-    fn overrides(&self) -> Overrides {
+    pub fn overrides(&self) -> Overrides {
         let flags = self.clone();
         Overrides {
             policy: flags.policy,

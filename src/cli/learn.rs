@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandbox_confine::Error;
-use sandbox_policy::{Origin, Plan, Policy, WORKSPACE_POLICY, builtin};
+use sandbox_policy::{Origin, Plan, Policy, WORKSPACE_POLICY};
 
 use super::flags::PolicyFlags;
 use crate::explain::learn::{HEADING, Lesson};
@@ -40,7 +40,7 @@ pub fn main(args: Args) -> ExitCode {
 }
 
 fn learn(args: &Args) -> Result<u8, Error> {
-    let mut policy = args.policy.policy(args.command.first().map(OsString::as_os_str))?;
+    let mut policy = args.policy.policy_asking(&args.command, &|_| false)?;
     let named = args.output.clone().filter(|path| path != "-" && path != "/dev/stdout");
     let behind_stdout = fs::read_link("/proc/self/fd/1").ok().filter(|path| path.is_file());
     if let Some(path) = named.as_ref().or(behind_stdout.as_ref()) {
@@ -74,10 +74,9 @@ fn learn(args: &Args) -> Result<u8, Error> {
 /// `extends` would skip its trust check.
 fn extends(args: &Args, policy: &Policy) -> Vec<PathBuf> {
     if args.policy.policy.is_empty() {
-        let name = args.command.first().and_then(|program| Path::new(program).file_name());
-        let is_builtin =
-            |name: &&std::ffi::OsStr| builtin::POLICIES.iter().any(|(builtin, _)| name == builtin);
-        return Vec::from_iter(name.filter(is_builtin).map(PathBuf::from));
+        let overrides = args.policy.overrides();
+        let name = args.command.first().and_then(|program| overrides.builtin_for(program));
+        return Vec::from_iter(name.map(PathBuf::from));
     }
     let file = |name: &Path| {
         let source = policy.sources.iter().find(|source| Path::new(&source.name) == name)?;
@@ -95,6 +94,7 @@ fn advice(args: &Args, policy: &Policy, lesson: &Lesson, status: u8) -> String {
             format!("learned {count} entries; check them, since the command chose what to try")
         }
     }];
+    lines.extend(lesson.policies().map(|fix| format!("a built-in policy fits: {fix}")));
     lines.extend(lesson.refused.iter().take(SHOWN).map(|line| format!("refused: {line}")));
     if lesson.refused.len() > SHOWN {
         lines.push("the policy lists more refusals".into());

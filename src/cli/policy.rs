@@ -1,5 +1,6 @@
 //! `sandbox policy`
 
+use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::fs::{self, OpenOptions};
 use std::io::Write as _;
@@ -42,6 +43,9 @@ enum Verb {
         /// Print instead what the kernel would be given, as JSON: mounts, Landlock rules, filter, environment and limits
         #[arg(long)]
         spec: bool,
+        /// Choose the policies as `sandbox run -- CMD` would
+        #[arg(long, value_name = "CMD")]
+        command: Option<OsString>,
         #[command(flatten)]
         flags: Box<PolicyFlags>,
     },
@@ -86,9 +90,9 @@ pub fn main(args: Args) -> ExitCode {
     let output = match args.verb {
         Verb::Init(place) => init(&place),
         Verb::Check { file, place } => check(file, place),
-        Verb::Show { named, spec, mut flags } => {
+        Verb::Show { named, spec, command, mut flags } => {
             flags.policy.extend(named);
-            flags.policy(None).and_then(if spec { as_spec } else { as_toml })
+            flags.policy(command.as_deref()).and_then(if spec { as_spec } else { as_toml })
         }
         Verb::List => Ok(list()),
         Verb::Trust { only, place } => approve(&place, only),

@@ -80,8 +80,7 @@ pub fn main(args: Args) -> ExitCode {
 }
 
 fn plan(args: &Args, ask: &dyn Fn(&Path) -> bool) -> Result<(Policy, Plan), Error> {
-    let program = args.command.first().map(OsString::as_os_str);
-    let mut policy = args.policy.policy_asking(program, ask)?;
+    let mut policy = args.policy.policy_asking(&args.command, ask)?;
     if let Some(path) = &args.status_file {
         policy.outputs.push(StatusFile::ORIGIN.with(path.clone()));
     }

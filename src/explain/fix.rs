@@ -18,6 +18,11 @@ pub enum Fix {
     Host(HostRule),
     Private(IpAddr),
     Syscall(&'static str),
+    /// A built-in policy, beside those in use. These are `None` if a file is among them.
+    Policy {
+        name: &'static str,
+        beside: Option<Vec<String>>,
+    },
     /// A key with a single value: its table, and its line.
     Set(&'static str, &'static str),
     /// What no addition to a policy can do, in words.
@@ -44,6 +49,10 @@ impl Fix {
             Self::Pattern(GuardKind::Mask, pattern) => ("--mask", shell_word(pattern)),
             Self::Pattern(GuardKind::Hold, pattern) => ("--hold", shell_word(pattern)),
             Self::Host(rule) => ("--allow-host", shell_word(rule.to_string())),
+            Self::Policy { name, beside: Some(others) } => {
+                let others: String = others.iter().map(|other| format!("{other} -p ")).collect();
+                ("-p", others + name)
+            }
             _ => return None,
         };
         Some(format!("{flag} {value}"))
@@ -62,6 +71,7 @@ impl Fix {
             Self::Host(rule) => ("network", "allow", quote(rule)),
             Self::Private(address) => ("network", "private", quote(address)),
             Self::Syscall(name) => ("syscalls", "allow", quote(name)),
+            Self::Policy { name, .. } => ("", "extends", quote(name)),
             Self::Set(..) | Self::Advice(_) => return None,
         };
         Some(Entry { table, key, value })

@@ -74,6 +74,12 @@ impl<'a> Lesson<'a> {
         self.suggested.len()
     }
 
+    /// The suggestions that are built-in policies.
+    pub fn policies(&self) -> impl Iterator<Item = &Fix> {
+        let fixes = self.suggested.iter().map(|entry| &entry.fix);
+        fixes.filter(|fix| matches!(fix, Fix::Policy { .. }))
+    }
+
     fn merge_neighbours(&mut self) {
         let place = |fix: &Fix| match fix {
             Fix::Grant(access @ (Access::Read | Access::Write), path) => {
@@ -125,11 +131,14 @@ impl<'a> Lesson<'a> {
         text.push_str(
             "# The command chose what to try. Check each entry before you use this policy.\n",
         );
-        if !extends.is_empty() {
-            let names: Vec<_> = extends.iter().map(|name| quote_path(name)).collect();
+        let names: Vec<_> = extends.iter().map(|name| quote_path(name)).collect();
+        let mut tables = BTreeMap::<_, BTreeMap<_, String>>::new();
+        if self.policies().next().is_some() {
+            let lines = names.iter().map(|name| format!("    {name},\n")).collect();
+            tables.entry("").or_default().insert("extends", lines);
+        } else if !names.is_empty() {
             let _ = writeln!(text, "\nextends = [{}]", names.join(", "));
         }
-        let mut tables = BTreeMap::<_, BTreeMap<_, String>>::new();
         for Suggestion { fix, first, others } in &self.suggested {
             let Some(Entry { table, key, value }) = fix.entry() else { continue };
             let lines = tables.entry(table).or_default().entry(key).or_default();
@@ -137,7 +146,7 @@ impl<'a> Lesson<'a> {
             let _ = writeln!(lines, "    # {}\n    {value},", comment(&first.and(*others)));
         }
         for (table, keys) in tables {
-            let _ = writeln!(text, "\n[{table}]");
+            text += &if table.is_empty() { "\n".into() } else { format!("\n[{table}]\n") };
             for (key, lines) in keys {
                 let _ = writeln!(text, "{key} = [\n{lines}]");
             }
@@ -179,6 +188,7 @@ fn suggestion(denial: &Denial) -> Result<Fix, String> {
         (Some(fix @ (Fix::Grant(..) | Fix::Host(_) | Fix::Syscall(_))), None) if !is_guard => {
             Ok(fix.clone())
         }
+        (Some(fix @ Fix::Policy { .. }), None) => Ok(fix.clone()),
         (Some(Fix::Advice(advice)), _) => Err(format!("{}; {advice}", verdict.grounds())),
         (Some(fix), Some(caution)) => Err(format!("{caution} (the fix: {fix})")),
         _ => Err(verdict.grounds()),

@@ -9,6 +9,7 @@ pub mod learn;
 pub mod paths;
 mod run;
 mod syscalls;
+mod toolchains;
 mod trace;
 mod witness;
 

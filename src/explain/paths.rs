@@ -12,6 +12,7 @@ use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind, basic};
 use sandbox_policy::{Git, Origin, Plan};
 use sandbox_sys::resolve::{Resolved, resolve};
 
+use super::toolchains::Toolchains;
 use super::{Fix, Verdict, caution};
 use crate::pattern::Patterns;
 use crate::text::{plain_path, shell_word};
@@ -90,10 +91,23 @@ impl<'a> Question<'a> {
     /// What would really happen.
     pub fn judge_with_permissions(&self, level: Level) -> Verdict {
         match self.judge(level) {
-            verdict if self.is_permitted() => verdict,
+            verdict if self.is_permitted() => self.advised(verdict, &Toolchains::default()),
             verdict if verdict.allowed => Verdict::by_permissions(),
             verdict => verdict.note("the permissions on the host refuse it too"),
         }
+    }
+
+    /// `verdict`, with a built-in policy as its fix where one fits.
+    pub(super) fn advised(&self, verdict: Verdict, toolchains: &Toolchains) -> Verdict {
+        if verdict.allowed || self.guard().is_some() {
+            return verdict;
+        }
+        toolchains.advise(self.plan, self, verdict)
+    }
+
+    pub(super) fn is_allowed_by(&self, other: &Plan) -> bool {
+        Question::new(other, self.operation, self.asked)
+            .is_ok_and(|it| it.judge(Level::Full).allowed)
     }
 
     /// Whether the operation would get past the permissions on the host, outside any sandbox.

@@ -37,6 +37,7 @@ const ROUTINE_PATHS: [&str; 7] = [
 pub struct Witness {
     plan: Plan,
     profile: Profile,
+    toolchains: super::toolchains::Toolchains,
     /// Until its first `execve` the process is ours, and not the command.
     has_begun: bool,
     pub denials: Denials,
@@ -45,7 +46,8 @@ pub struct Witness {
 impl Witness {
     pub fn new(plan: &Plan, conditions: &Conditions) -> Self {
         let profile = Profile::new(plan, conditions, Arch::NATIVE);
-        Self { plan: plan.clone(), profile, has_begun: false, denials: Denials::default() }
+        let (toolchains, denials) = Default::default();
+        Self { plan: plan.clone(), profile, toolchains, has_begun: false, denials }
     }
 
     pub fn entered(&mut self, caller: &Caller, arch: u32, number: u64) {
@@ -132,7 +134,7 @@ impl Witness {
         if !(question.resolved.metadata.is_some() || has_a_place) || !question.is_permitted() {
             return;
         }
-        let verdict = question.judge(level);
+        let verdict = question.advised(question.judge(level), &self.toolchains);
         if !verdict.allowed {
             let routine = routine_place(action, &real);
             self.add(caller, Subject::Path(path, action), verdict, routine);

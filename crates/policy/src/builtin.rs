@@ -27,7 +27,13 @@ pub const POLICIES: &[(&str, &str)] = policies![
     "node",
     "python",
     "go",
-    "c"
+    "c",
+    "java",
+    "ruby",
+    "pre-commit",
+    "mise",
+    "asdf",
+    "gpu"
 ];
 
 /// The name of the policy that suits the command `program`, if there is one by that name.
@@ -36,6 +42,10 @@ pub fn name_for(program: &str) -> &str {
         "cargo" => "rust",
         "npm" | "npx" | "pnpm" | "yarn" => "node",
         "pip" | "pip3" | "uv" | "uvx" => "python",
+        "javac" | "mvn" | "mvnw" | "gradle" | "gradlew" => "java",
+        "gem" | "bundle" | "rake" => "ruby",
+        // Only the user gives away devices.
+        "gpu" => "",
         other => other,
     }
 }

@@ -4,21 +4,14 @@
 //! used, and they can only select built-in toolchains or add protection.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 
 use super::show::quote;
+use super::toolchains::{called_for, entries};
 
-const TOOLCHAINS: [(&str, &[&str]); 5] = [
-    ("rust", &["Cargo.toml"]),
-    ("node", &["package.json"]),
-    ("python", &["pyproject.toml", "setup.py", "requirements*.txt", "Pipfile"]),
-    ("go", &["go.mod"]),
-    ("c", &["Makefile", "CMakeLists.txt", "meson.build", "configure.ac", "*.c", "*.cpp"]),
-];
 const SECRETS: [&str; 17] = [
     ".env",
     ".env.*",
@@ -49,16 +42,12 @@ const RUN_ELSEWHERE: [&str; 7] = [
 ];
 /// What the default policy hides already.
 const HIDDEN: [&str; 3] = ["/.env", "/.env.local", "/.env.*.local"];
-/// Other people's code, and what was built.
-const SKIPPED: [&str; 8] =
-    [".*/", "node_modules/", "target/", "vendor/", "venv/", "build/", "dist/", "third_party/"];
-const MAX_DEPTH: usize = 3;
 const MAX_ENTRIES: usize = 50_000;
 const MAX_LISTED: usize = 50;
 
 /// A commented policy for the project in `workspace`. Lines that need mounts are active only if `can_guard`.
 pub fn starter(workspace: &Path, can_guard: bool) -> String {
-    let entries = entries(workspace);
+    let entries = BTreeSet::from_iter(entries(workspace, MAX_ENTRIES));
     let matching = |patterns: &[&str]| {
         let patterns = Patterns::new(patterns).unwrap_or_default();
         let found =
@@ -67,10 +56,8 @@ pub fn starter(workspace: &Path, can_guard: bool) -> String {
         found.dedup_by(|inner, outer| inner.starts_with(outer));
         found
     };
-    let toolchains = TOOLCHAINS.iter().filter_map(|(name, signs)| {
-        let sign = matching(signs).into_iter().min_by_key(|path| path.iter().count())?;
-        Some(format!("{},  # for {}", quote(name), plain_path(sign)))
-    });
+    let toolchains = (called_for(workspace).into_iter())
+        .map(|(name, sign)| format!("{},  # for {}", quote(name), plain_path(sign)));
     let hidden = matching(&HIDDEN);
     let secrets = matching(&SECRETS).into_iter().filter(|path| !hidden.contains(path));
     let hide = secrets.map(|path| quote(Patterns::literal(path)) + ",");
@@ -125,24 +112,4 @@ fn list(key: &str, items: impl Iterator<Item = String>, is_active: bool, example
     }
     let lines = [format!("{key} = [")].into_iter().chain(lines).chain(["]".into()]);
     lines.map(|line| format!("{}{line}\n", if is_active { "" } else { "# " })).collect()
-}
-
-/// The project's paths near its top, and whether each is a directory.
-fn entries(workspace: &Path) -> BTreeSet<(PathBuf, bool)> {
-    let skipped = Patterns::new(SKIPPED).unwrap_or_default();
-    let (mut found, mut level) = (BTreeSet::new(), vec![PathBuf::new()]);
-    for _ in 0..MAX_DEPTH {
-        for directory in std::mem::take(&mut level) {
-            let listing = fs::read_dir(workspace.join(&directory)).into_iter().flatten().flatten();
-            for entry in listing.take(MAX_ENTRIES - found.len()) {
-                let path = directory.join(entry.file_name());
-                let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
-                if is_dir && skipped.covering(&path, true).is_none() {
-                    level.push(path.clone());
-                }
-                found.insert((path, is_dir));
-            }
-        }
-    }
-    found
 }

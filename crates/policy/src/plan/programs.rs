@@ -5,14 +5,39 @@ use std::path::{Path, PathBuf};
 
 use sandbox_sys::search_path::{self, Program, first_bytes};
 
-use super::{Access, Grant, Planner};
-use crate::{Origin, Sourced};
+use super::{Access, Grant, Plan, Planner};
+use crate::{Error, Origin, Policy, Sourced};
 
 /// What a prefix holds for running programs. Its `etc` and its dot files may hold tokens.
 const IN_PREFIX: [&str; 8] =
     ["bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg"];
+/// Marks of Go, a JDK and Maven, which fill a directory of their own and need all of it.
+const WHOLE: [&str; 3] = ["go.env", "lib/jvm.cfg", "bin/m2.conf"];
 /// A script, its interpreter, and that one's base installation.
 const MAX_STEPS: usize = 4;
+
+impl Plan {
+    /// The policies that it was made from.
+    pub fn sources(&self) -> &[std::sync::Arc<crate::Source>] {
+        &self.sources
+    }
+
+    /// This plan with what the built-in toolchain `name` adds itself, for questions and not for a run.
+    pub fn with_toolchain(&self, name: &str) -> Result<Self, Error> {
+        let mut policy = Policy::default();
+        policy.add_builtin(name)?;
+        let is_own = |it: &Origin| matches!(it, Origin::File { source, .. } if source.name == name);
+        let mut lists = policy.filesystem;
+        lists.programs.retain(|entry| is_own(&entry.origin));
+        lists.cache.retain(|entry| is_own(&entry.origin));
+        lists.redact.retain(|entry| is_own(&entry.origin));
+        let mut planner = Planner(self.clone());
+        planner.grant_programs(&lists.programs);
+        planner.add_copies(&lists)?;
+        planner.add_runtimes(&lists);
+        Ok(planner.0)
+    }
+}
 
 impl Planner {
     pub(super) fn grant_programs(&mut self, programs: &[Sourced<PathBuf>]) {
@@ -24,6 +49,9 @@ impl Planner {
     fn grant_program(&mut self, program: &Path, origin: &Origin, step: usize) {
         let is_bare = program.parent() == Some(Path::new(""));
         let name = if is_bare { program.into() } else { self.workspace.root.join(program) };
+        if !is_bare && name.is_dir() {
+            return self.grant_reading(&name, origin);
+        }
         let path = std::env::var_os("PATH").unwrap_or_default();
         // What a command could have put there chooses no grant.
         let trusted =
@@ -92,7 +120,9 @@ impl Planner {
         }
         let directory = program.parent().filter(|directory| directory.ends_with("bin"));
         match directory.and_then(Path::parent).filter(|prefix| self.is_narrow(prefix)) {
-            Some(go) if go.join("go.env").is_file() => vec![go.into()],
+            Some(whole) if WHOLE.iter().any(|name| whole.join(name).is_file()) => {
+                vec![whole.into()]
+            }
             Some(prefix) if prefix.join("lib").is_dir() => {
                 let parts = IN_PREFIX.iter().map(|name| prefix.join(name));
                 parts.chain(target_directory(prefix)).collect()
