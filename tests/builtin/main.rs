@@ -4,9 +4,11 @@
 
 mod agents;
 mod caches;
+mod chosen;
 #[path = "../common/mod.rs"]
 mod common;
 mod copies;
+mod gpu;
 mod held_state;
 mod init;
 mod programs;

@@ -257,3 +257,50 @@ fn go_builds_with_a_dependency() {
     );
     registry.check("go", "go build; ./app 2>&1", "GOPROXY=off go build; ./app 2>&1", "~/go/pkg");
 }
+
+#[test]
+#[ignore = "needs .ci/toolchains"]
+fn bundler_installs_beside_the_users_gems() {
+    let fixture = Fixture::new();
+    let registry = Registry::start(&fixture);
+    for name in ["demo", "mine"] {
+        registry.write(&format!("lib/{name}.rb"), format!("puts '{name}'"));
+        let fields = format!("s.summary = s.author = 'a'; s.files = ['lib/{name}.rb']");
+        let spec = format!("Gem::Specification.new('{name}', '1.0') {{ |s| {fields} }}");
+        registry.write(&format!("{name}.gemspec"), spec);
+    }
+    registry.pack(
+        "mkdir gems; gem build demo.gemspec -o gems/demo-1.0.gem; gem build mine.gemspec
+        GEM_HOME=~/gems gem install -lN mine-1.0.gem; gem generate_index",
+    );
+    fixture.write("Gemfile", format!("source 'http://{}'\ngem 'demo'\n", registry.host));
+    fixture.write("~/.gemrc", "http_proxy: http://127.0.0.1:9\n");
+    let run = |words: &str| fixture.host(&format!("GEM_HOME=~/gems sandbox run {words}")).ok();
+    run(&format!("--allow-host {} -- bundle install", registry.host));
+    assert_eq!(run("-- ruby -rmine -rdemo -e 0"), "mine\ndemo\n");
+    assert_eq!(fixture.host("ls ~/gems/gems").ok(), "mine-1.0\n");
+}
+
+#[test]
+#[ignore = "needs .ci/toolchains"]
+fn maven_reaches_its_mirror_by_name_past_the_users_proxy() {
+    let fixture = Fixture::new();
+    let registry = Registry::start(&fixture);
+    let host = registry.host.replace("localhost", "repo.test");
+    let id = "<groupId>demo</groupId><artifactId>parent</artifactId><version>1</version>";
+    let pom = |rest: String| format!("<project><modelVersion>4.0.0</modelVersion>{rest}</project>");
+    registry.write("demo/parent/1/parent-1.pom", pom(format!("{id}<packaging>pom</packaging>")));
+    fixture.write("pom.xml", pom(format!("<parent>{id}</parent><artifactId>app</artifactId>")));
+    fixture.write(
+        "~/.m2/settings.xml",
+        format!(
+            "<settings><proxies><proxy><host>127.0.0.1</host><port>9</port></proxy></proxies>
+            <mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>http://{host}</url></mirror></mirrors>
+            </settings>"
+        ),
+    );
+    let network = format!("[network]\nallow = ['{host}']\nhosts = {{ 'repo.test' = '127.0.0.1' }}");
+    fixture.run(&["-p", "java", "-p", &fixture.policy(&network)], "mvn -B validate").ok();
+    fixture.host("sandbox run -- mvn -B --offline validate").ok();
+    assert!(!fixture.path("~/.m2/repository").exists());
+}

@@ -23,4 +23,5 @@ mod state;
 mod subdirectories;
 mod terminals;
 mod test_runners;
+mod tools;
 mod trust;
