@@ -1,7 +1,7 @@
 //! The caller's own proxy is chained to, and its password stays outside.
 
 use crate::common::{Run, SECRET};
-use crate::world::World;
+use crate::world::{Process, World};
 
 /// `me:` and [`SECRET`], as a proxy is sent them.
 const TOKEN: &str = "bWU6ZGVjb3ktc2VjcmV0LTdmM2E=";
@@ -71,9 +71,11 @@ fn no_proxy_sends_a_host_directly() {
 fn a_proxy_that_cannot_be_used_is_named_without_its_password() {
     let Some(world) = World::needing(&[]) else { return };
     let closer = crate::world::shouter("127.0.0.1");
-    for (scheme, words) in
-        [("socks5", "$HTTP_PROXY must look like"), ("http", "cannot reach far.test")]
-    {
+    for (scheme, words) in [
+        ("socks4", "$HTTP_PROXY must look like"),
+        ("http", "cannot reach far.test"),
+        ("socks5h", "does not speak SOCKS5"),
+    ] {
         let mut command = world.sandbox(r#"allow = ["far.test"]"#, "curl -s http://far.test/");
         let outcome = command
             .env("HTTP_PROXY", format!("{scheme}://me:{SECRET}@127.0.0.1:{closer}"))
@@ -81,4 +83,46 @@ fn a_proxy_that_cannot_be_used_is_named_without_its_password() {
         assert!(outcome.stdout.contains(words), "{outcome:?}");
         assert!(!format!("{outcome:?}{}", world.audit()).contains(SECRET));
     }
+}
+
+/// Starts proxy.py in front of the origin on `port`, and returns its own port too.
+fn start_proxy(world: &World, protocol: &str, port: u16) -> (Process, String) {
+    let script = world.fixture.write(world.servers.join("proxy.py"), include_str!("proxy.py"));
+    let mut command = world.fixture.command("python3");
+    Process::start(command.arg(script).arg(&world.servers).args([protocol, &port.to_string()]))
+}
+
+#[test]
+fn https_and_socks_proxies_carry_what_an_http_proxy_does() {
+    let Some(world) = World::needing(&[]) else { return };
+    let origin = world.origin();
+    let large: Vec<u8> = (0..3u32 << 20).map(|index| (index % 251) as u8).collect();
+    world.fixture.write(world.servers.join("www/large"), &large);
+    world.fixture.write("large", &large);
+    for (protocol, scheme, login) in [("https", "https", TOKEN), ("socks", "socks5h", SECRET)] {
+        let (_proxy, port) = start_proxy(&world, protocol, origin.port);
+        for url in ["https://far.test/large", "http://far.test/large"] {
+            for route in ["", "--noproxy '*'"] {
+                let script = format!("curl -fsS {route} {url} | cmp - large; env");
+                let mut run = world.sandbox(r#"allow = ["far.test"]"#, &script);
+                run.env("ALL_PROXY", format!("{scheme}://me:{SECRET}@localhost:{port}"));
+                let shown = run.env("SSL_CERT_FILE", world.servers.join("ca.pem")).outcome().ok();
+                let asked = world.fixture.read(world.servers.join("log.proxy"));
+                assert!(asked.contains("far.test") && asked.contains(login), "{asked}");
+                assert!(!shown.contains(SECRET) && !origin.seen().contains(SECRET));
+            }
+        }
+    }
+}
+
+#[test]
+fn an_https_proxy_that_is_not_trusted_never_gets_the_password() {
+    let Some(world) = World::needing(&[]) else { return };
+    let origin = world.origin();
+    let (_proxy, port) = start_proxy(&world, "https", origin.port);
+    let mut run = world.sandbox(r#"allow = ["far.test"]"#, "curl -s http://far.test/hello");
+    run.env("HTTP_PROXY", format!("https://me:{SECRET}@localhost:{port}"));
+    assert!(run.outcome().ok().contains("certificate"));
+    assert!(!world.servers.join("log.proxy").exists());
+    assert_eq!(run.env("SSL_CERT_FILE", world.servers.join("ca.pem")).outcome().ok(), "hello\n");
 }

@@ -240,7 +240,13 @@ impl Gateway {
     pub async fn open_tunnel(&self, destination: Destination) -> Result<Stage, Failure> {
         self.allow_list.require(&destination).await?;
         let mode = ProxyMode::for_port(destination.port);
-        if mode == ProxyMode::Forward && self.egress.upstream_proxy(&destination, mode).is_some() {
+        let is_forwarded = match self.egress.upstream_proxy(&destination, mode) {
+            Some(Ok(proxy)) => proxy.forwards(mode),
+            // An HTTP client can be told what is wrong with it.
+            Some(Err(_)) => mode == ProxyMode::Forward,
+            None => false,
+        };
+        if is_forwarded {
             return Ok(Stage::Http(Role::Host(destination), None));
         }
         let server = self.connect(&destination, mode).await?;

@@ -1,5 +1,6 @@
 //! Plain HTTP from the child. Each request is parsed, checked and written out afresh.
 
+mod raw_target;
 mod server_connection;
 
 use std::fmt::Display;
@@ -17,6 +18,7 @@ use sandbox_policy::network::rules::Destination;
 use sandbox_sys::locked;
 use tokio::io::AsyncWriteExt as _;
 
+use self::raw_target::{FromClient, RawTarget};
 pub use self::server_connection::ServerConnection;
 use self::server_connection::{BUFFER_LIMIT, Endpoint};
 use super::gateway::{Gateway, Stage};
@@ -67,7 +69,15 @@ pub async fn serve(
         last: None.into(),
         next: None.into(),
     };
-    let service = hyper::service::service_fn(|request| Box::pin(state.respond(request)));
+    let client = FromClient::new(client);
+    let raw_target = client.target.clone();
+    let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
+        if let Some(target) = locked(&raw_target).take() {
+            request.extensions_mut().insert(target);
+        }
+        give_path(&mut request);
+        Box::pin(state.respond(request))
+    });
     let (ended, mut client) = {
         let mut connection = Box::new(
             hyper::server::conn::http1::Builder::new()
@@ -83,7 +93,7 @@ pub async fn serve(
         );
         let ended = poll_fn(|context| connection.poll_without_shutdown(context)).await;
         let parts = connection.into_parts();
-        let mut client = parts.io.into_inner();
+        let mut client = parts.io.into_inner().into_stream();
         client.put_back(&parts.read_buf);
         (ended, client)
     };
@@ -172,7 +182,7 @@ impl ClientConnection<'_> {
         let credential = &self.gateway.credentials[index];
         let upstream = &credential.upstream;
         let refuse = |reason| Blocked::new(&upstream.destination, reason);
-        check_names(&request, &self.gateway.layout.credentials[index].into())
+        check_names(&request, &self.gateway.layout.credentials[index].into(), true)
             .map_err(|blocked| refuse(blocked.reason))?;
         let path = credential.admit(&request).map_err(|why| refuse(Reason::Request(why)))?;
         let too_long = || refuse(Reason::Request("the request's path is too long"));
@@ -195,7 +205,9 @@ impl ClientConnection<'_> {
         endpoint: Endpoint,
     ) -> Result<Response, Failure> {
         self.gateway.allow_list.require(&endpoint.destination).await?;
-        check_names(&request, &endpoint.destination)?;
+        // A port of the host's own is allowed whole, whichever names its server goes by.
+        let destination = &endpoint.destination;
+        check_names(&request, destination, !destination.host.is_loopback())?;
         self.forward(request, endpoint, None).await
     }
 
@@ -207,9 +219,11 @@ impl ClientConnection<'_> {
     ) -> Result<Response, Failure> {
         let (last, fresh) = (locked(&self.last).take(), locked(&self.fresh).take());
         let credential = credential.map(|index| &self.gateway.credentials[index]);
-        let mut server = match ServerConnection::reuse(last, &endpoint).await {
+        // Only on a new connection is it certain where the request's bytes begin.
+        let is_raw = request.extensions().get::<RawTarget>().is_some();
+        let mut server = match ServerConnection::reuse(last.filter(|_| !is_raw), &endpoint).await {
             Some(server) => server,
-            None => Box::pin(ServerConnection::open(self.gateway, endpoint, fresh)).await?,
+            None => Box::pin(ServerConnection::open(self.gateway, endpoint, fresh, is_raw)).await?,
         };
         let response = server.send(self.gateway, request, credential).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
@@ -221,15 +235,31 @@ impl ClientConnection<'_> {
     }
 }
 
-/// Refuses a request that names any host but `destination`, in its target or its `Host` header.
-fn check_names<B>(request: &Request<B>, destination: &Destination) -> Result<(), Blocked> {
+/// Makes `http://host/?query` of `http://host?query`, since a server is always sent a path.
+fn give_path<B>(request: &mut Request<B>) {
+    let uri = request.uri();
+    if uri.path_and_query().is_some_and(|rest| rest.as_str().starts_with('?'))
+        && let Ok(whole) = uri.to_string().parse()
+    {
+        // It is printed with the slash.
+        *request.uri_mut() = whole;
+    }
+}
+
+/// Refuses a request that names any host but `destination`: in its target, or, if `checks_header`,
+/// in its `Host` header.
+fn check_names<B>(
+    request: &Request<B>,
+    destination: &Destination,
+    checks_header: bool,
+) -> Result<(), Blocked> {
     let refuse = |reason| Err(Blocked::new(destination, reason));
     if request.method() == Method::CONNECT {
         return refuse(Reason::Request("it was asked for a tunnel to somewhere else"));
     }
     let hosts = request.headers().get_all(header::HOST).iter().map(HeaderValue::as_bytes);
     let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
-    for name in hosts.chain(in_target) {
+    for name in hosts.filter(|_| checks_header).chain(in_target) {
         let named = Destination::parse(&String::from_utf8_lossy(name), destination.port);
         let is_same = named.is_ok_and(|named| {
             named.port == destination.port && destination.host.agrees_with(&named.host)

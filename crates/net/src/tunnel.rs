@@ -116,6 +116,10 @@ async fn check_server_name(client: &Stream, head: &mut Vec<u8>, host: &Host) -> 
 }
 
 fn is_name_of(host: &Host, name: &[u8]) -> bool {
+    // A port of the host's own is allowed whole, whichever names its server goes by.
+    if host.is_loopback() {
+        return true;
+    }
     // Clients that send an address, against the standard, write it without brackets.
     let name = String::from_utf8_lossy(name);
     if let Ok(address) = name.parse() {

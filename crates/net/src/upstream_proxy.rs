@@ -1,4 +1,6 @@
-//! The upstream proxy: the caller's own, from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+//! The upstream proxy: the caller's own, from `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
+
+mod connect;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hyper::header::HeaderValue;
@@ -8,8 +10,20 @@ use sandbox_policy::network::rules::{Destination, Host, IpRange};
 
 /// Has no `Debug`, so that nothing can print the password.
 pub struct UpstreamProxy {
-    pub address: Destination,
-    pub authorization: Option<HeaderValue>,
+    protocol: Protocol,
+    address: Destination,
+    /// A user and a password.
+    login: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Http,
+    Https,
+    /// We resolve the name, and the proxy is given an address.
+    Socks5,
+    /// The proxy resolves the name.
+    Socks5h,
 }
 
 /// How traffic passes through an upstream proxy.
@@ -50,14 +64,25 @@ impl UpstreamProxies {
             Some(value.to_string_lossy().trim().to_owned())
         };
         let setting = |name| {
-            let unusable = || format!("${name} must look like http://[USER:PASSWORD@]HOST:PORT");
-            Some(UpstreamProxy::parse(&read(name)?).ok_or_else(unusable))
+            let (name, url) =
+                [name, "ALL_PROXY"].into_iter().find_map(|it| Some((it, read(it)?)))?;
+            Some(UpstreamProxy::parse(&url).ok_or_else(|| {
+                format!(
+                    "${name} must look like SCHEME://[USER:PASSWORD@]HOST:PORT, \
+                     where SCHEME is http, https, socks5 or socks5h"
+                )
+            }))
         };
         Self {
             http: setting("HTTP_PROXY"),
             https: setting("HTTPS_PROXY"),
             no_proxy: read("NO_PROXY").unwrap_or_default().to_lowercase(),
         }
+    }
+
+    pub fn need_tls(&self) -> bool {
+        let mut proxies = self.http.iter().chain(&self.https).flatten();
+        proxies.any(|proxy| proxy.protocol == Protocol::Https)
     }
 
     /// The proxy to use for `destination`, or `None` to connect directly.
@@ -76,20 +101,32 @@ impl UpstreamProxies {
 
 impl UpstreamProxy {
     fn parse(url: &str) -> Option<Self> {
-        let rest = match url.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => rest,
-            Some(_) => return None,
-            None => url,
+        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+        let (protocol, port) = match scheme.to_ascii_lowercase().as_str() {
+            "http" => (Protocol::Http, 80),
+            "https" => (Protocol::Https, 443),
+            "socks5" => (Protocol::Socks5, 1080),
+            // Desktops write `socks` for their setting.
+            "socks5h" | "socks" => (Protocol::Socks5h, 1080),
+            _ => return None,
         };
-        let (user, address) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let mut authorization = None;
-        if !user.is_empty() {
-            let pair = if user.contains(':') { user.into() } else { format!("{user}:") };
-            let token = BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<u8>>());
-            authorization = Some(HeaderValue::try_from(format!("Basic {token}")).ok()?);
-        }
-        let address = Destination::parse(address.trim_end_matches('/'), 80).ok()?;
-        Some(Self { address, authorization })
+        let (pair, address) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (user, password) = pair.split_once(':').unwrap_or((pair, ""));
+        let decode = |text| percent_decode_str(text).collect();
+        let login = (!pair.is_empty()).then(|| (decode(user), decode(password)));
+        let address = Destination::parse(address.trim_end_matches('/'), port).ok()?;
+        Some(Self { protocol, address, login })
+    }
+
+    /// Whether it is sent the HTTP requests themselves. SOCKS only ever carries a connection.
+    pub fn forwards(&self, mode: ProxyMode) -> bool {
+        mode == ProxyMode::Forward && matches!(self.protocol, Protocol::Http | Protocol::Https)
+    }
+
+    pub fn authorization(&self) -> Option<HeaderValue> {
+        let (user, password) = self.login.as_ref()?;
+        let token = BASE64_STANDARD.encode([user, &b":"[..], password].concat());
+        HeaderValue::try_from(format!("Basic {token}")).ok()
     }
 }
 

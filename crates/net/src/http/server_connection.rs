@@ -1,14 +1,18 @@
 //! An HTTP connection to a server, kept from one of a client's requests to the next.
 
+use std::sync::{Arc, Mutex};
+
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, Parts, SendRequest};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use sandbox_policy::network::rules::Destination;
+use sandbox_sys::locked;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt as _};
 use tokio::task::JoinSet;
 
+use super::raw_target::{RawTarget, ToServer};
 use crate::credentials::Credential;
 use crate::gateway::Gateway;
 use crate::refusals::Failure;
@@ -43,6 +47,8 @@ pub struct ServerConnection {
     endpoint: Endpoint,
     sender: SendRequest<Incoming>,
     is_reused: bool,
+    /// Takes the place of the start of the first request, if that has a [`RawTarget`].
+    raw_start: Option<Arc<Mutex<Vec<u8>>>>,
     /// The task that does hyper's I/O. A `JoinSet` aborts it when dropped.
     driver: JoinSet<hyper::Result<Parts<Io>>>,
 }
@@ -58,17 +64,22 @@ impl ServerConnection {
         gateway: &Gateway,
         endpoint: Endpoint,
         fresh: Option<Stream>,
+        has_raw_target: bool,
     ) -> Result<Self, Failure> {
         let stream = match fresh {
             Some(stream) => stream,
             None => gateway.connect(&endpoint.destination, endpoint.mode).await?,
         };
-        let io: Box<dyn Duplex> = if endpoint.tls {
+        let mut io: Box<dyn Duplex> = if endpoint.tls {
             let secured = gateway.egress.start_tls(stream, &endpoint.destination.host).await;
             Box::new(secured.map_err(|error| endpoint.failure(format!("TLS: {error}")))?)
         } else {
             Box::new(stream)
         };
+        let raw_start = has_raw_target.then(Arc::default);
+        if let Some(start) = raw_start.clone() {
+            io = Box::new(ToServer { io, start });
+        }
         let (sender, connection) = Builder::new()
             .max_buf_size(BUFFER_LIMIT)
             .preserve_header_case(true)
@@ -78,7 +89,7 @@ impl ServerConnection {
             .map_err(|error| endpoint.failure(error))?;
         let mut driver = JoinSet::new();
         driver.spawn(connection.without_shutdown());
-        Ok(Self { endpoint, sender, is_reused: false, driver })
+        Ok(Self { endpoint, sender, is_reused: false, raw_start, driver })
     }
 
     /// The `last` connection, if it leads to `endpoint` and the server has kept it open.
@@ -100,14 +111,17 @@ impl ServerConnection {
     ) -> Result<Response<Incoming>, Failure> {
         let Endpoint { destination, mode, .. } = &self.endpoint;
         // A proxy that only carries a tunnel sees no request, and its password must not go in one.
-        let proxy = match (mode, gateway.egress.upstream_proxy(destination, *mode)) {
-            (ProxyMode::Forward, Some(Ok(proxy))) => Some(proxy),
+        let proxy = match gateway.egress.upstream_proxy(destination, *mode) {
+            Some(Ok(proxy)) if proxy.forwards(*mode) => Some(proxy),
             _ => None,
         };
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let uri = if proxy.is_some() { format!("http://{destination}{path}") } else { path.into() };
         *request.uri_mut() = uri.try_into().map_err(|error| self.endpoint.failure(error))?;
         *request.version_mut() = Version::HTTP_11;
+        if let Some(start) = self.raw_start.take() {
+            *locked(&start) = RawTarget::start_of(&request).unwrap_or_default();
+        }
 
         let headers = request.headers_mut();
         let host = match headers.remove(header::HOST) {
@@ -126,7 +140,7 @@ impl ServerConnection {
         if let Some(credential) = credential {
             credential.inject(headers);
         }
-        if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization.clone()) {
+        if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization()) {
             headers.insert(header::PROXY_AUTHORIZATION, authorization);
         }
 
@@ -143,9 +157,7 @@ impl ServerConnection {
                 return Err(self.endpoint.failure("it switched protocols unasked"));
             }
             StatusCode::PROXY_AUTHENTICATION_REQUIRED if proxy.is_some() => {
-                return Err(self
-                    .endpoint
-                    .failure("the proxy in $HTTP_PROXY wants a valid password"));
+                return Err(self.endpoint.failure("the upstream proxy wants a valid password"));
             }
             _ => None,
         };
