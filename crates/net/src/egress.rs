@@ -7,10 +7,6 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http_body_util::Empty;
-use hyper::body::Bytes;
-use hyper::{Request, header};
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use sandbox_policy::network::rules::{Destination, Host, HostName, IpRange};
@@ -24,7 +20,7 @@ use super::addresses::{is_public, unwrapped};
 use super::layout::LOOPBACKS;
 use super::refusals::{Blocked, Failure, Reason};
 use super::stream::Stream;
-use super::upstream_proxy::{ProxyMode, Setting, UpstreamProxies, UpstreamProxy};
+use super::upstream_proxy::{ProxyMode, Setting, UpstreamProxies};
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 /// How long one address may stay silent before the next is tried beside it.
@@ -102,11 +98,7 @@ impl Egress {
             match self.upstream_proxy(destination, mode) {
                 None => self.connect_directly(destination).await,
                 Some(Err(unusable)) => Err(unreachable(unusable.clone())),
-                Some(Ok(proxy)) => {
-                    self.connect_through(proxy, destination, mode).await.map_err(|error| {
-                        unreachable(format!("the proxy at {}: {error}", proxy.address))
-                    })
-                }
+                Some(Ok(proxy)) => proxy.connect(self, destination, mode).await,
             }
         };
         timeout(CONNECT_TIME, connecting)
@@ -115,6 +107,15 @@ impl Egress {
     }
 
     async fn connect_directly(&self, destination: &Destination) -> Result<Stream, Failure> {
+        let addresses = self.permitted_addresses(destination).await?;
+        let dialled = self.dial(addresses, destination.port).await;
+        dialled.map_err(|error| Failure::Unreachable(destination.clone(), error.to_string()))
+    }
+
+    pub async fn permitted_addresses(
+        &self,
+        destination: &Destination,
+    ) -> Result<Vec<IpAddr>, Failure> {
         let unreachable =
             |error: io::Error| Failure::Unreachable(destination.clone(), error.to_string());
         let addresses = match self.locate(&destination.host).await.map_err(unreachable)? {
@@ -129,7 +130,7 @@ impl Egress {
                 permitted
             }
         };
-        self.dial(addresses, destination.port).await.map_err(unreachable)
+        Ok(addresses)
     }
 
     /// Whether an answer is public and not this machine's, or is listed in `network.private`.
@@ -176,38 +177,11 @@ impl Egress {
         }
     }
 
-    async fn connect_through(
-        &self,
-        proxy: &UpstreamProxy,
-        to: &Destination,
-        mode: ProxyMode,
-    ) -> io::Result<Stream> {
-        // The caller chose this proxy, so any address of it will do.
+    /// For an upstream proxy. The caller chose it, so any address of it will do.
+    pub async fn dial_unchecked(&self, proxy: &Destination) -> io::Result<Stream> {
         let (Located::Fixed(addresses) | Located::Resolved { answers: addresses, .. }) =
-            self.locate(&proxy.address.host).await?;
-        let stream = self.dial(addresses, proxy.address.port).await?;
-        if mode == ProxyMode::Forward {
-            return Ok(stream);
-        }
-        let mut request = Request::connect(to.to_string()).header(header::HOST, to.to_string());
-        if let Some(authorization) = &proxy.authorization {
-            request = request.header(header::PROXY_AUTHORIZATION, authorization);
-        }
-        let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
-        let mut builder = hyper::client::conn::http1::Builder::new();
-        let handshake = builder.title_case_headers(true).handshake(TokioIo::new(stream));
-        let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
-        let accepted = async {
-            match sender.send_request(request).await.map_err(io::Error::other)?.status() {
-                status if status.is_success() => Ok(()),
-                status => Err(io::Error::other(format!("it answered {status}"))),
-            }
-        };
-        let handed_back = async { connection.without_shutdown().await.map_err(io::Error::other) };
-        let ((), parts) = tokio::try_join!(accepted, handed_back)?;
-        let mut stream = parts.io.into_inner();
-        stream.put_back(&parts.read_buf);
-        Ok(stream)
+            self.locate(&proxy.host).await?;
+        self.dial(addresses, proxy.port).await
     }
 
     /// Trusts the system's authorities, or those of the caller's `SSL_CERT_FILE` and `SSL_CERT_DIR`.

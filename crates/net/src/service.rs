@@ -103,7 +103,8 @@ impl Service {
     pub(super) fn serve(gateway: Arc<Gateway>, publish: BTreeSet<u16>) -> Result<Self, Error> {
         let failed = |error| Error(format!("cannot start the network: {error}"));
         // Load the CA certificates before the child runs, since it may be able to write their file.
-        if gateway.credentials.iter().any(|credential| credential.upstream.tls) {
+        let has_tls = gateway.credentials.iter().any(|credential| credential.upstream.tls);
+        if has_tls || gateway.egress.proxies.need_tls() {
             gateway.egress.tls_connector().map_err(Error)?;
         }
         let mut builder = tokio::runtime::Builder::new_current_thread();

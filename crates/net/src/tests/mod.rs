@@ -6,6 +6,7 @@ mod decisions;
 mod limits;
 mod names;
 mod relay;
+mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
