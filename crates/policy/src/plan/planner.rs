@@ -123,6 +123,11 @@ impl Planner {
         // A copy must not open what a guard closes, and git must be told of the hidden files.
         self.add_copies(&policy.filesystem)?;
         self.note_entries_beside_state();
+        if !self.is_for_tool() {
+            self.link_nix_profiles();
+            self.add_authorities();
+            self.copy_ssh_settings();
+        }
         self.prepare_git(repository)
     }
 
