@@ -274,13 +274,13 @@ fn patterns_cost_one_walk_and_anchored_ones_none() {
     let fixture = Fixture::new();
     (0..40).for_each(|index| drop(fixture.write(format!("d{index}/file"), "")));
     let listings = |flags: &str| {
-        let strace = "strace -o ../trace -e getdents64,clone";
+        let strace = "strace -y -o ../trace -e getdents64,clone";
         fixture.host(&format!("{strace} sandbox run {flags} -- true")).ok();
         // Up to the launch: a command that lasts has its directories watched, beside it.
         let trace = fixture.read("~/trace");
         let before_launch = trace.lines().take_while(|line| !line.starts_with("clone("));
         // However many calls a listing takes, its last one returns nothing.
-        before_launch.filter(|line| line.ends_with(" = 0")).count()
+        before_launch.filter(|line| line.ends_with(" = 0") && !line.contains("/etc/ssh/")).count()
     };
     assert_eq!(listings(""), 41);
     // The default masks look into no directory that git ignores.

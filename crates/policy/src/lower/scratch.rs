@@ -10,8 +10,8 @@ use sandbox_confine::spec::Node;
 
 use super::{Host, cache_part};
 use crate::Plan;
-use crate::plan::Backing;
 use crate::plan::state::OWN;
+use crate::plan::{Backing, authorities};
 
 /// The name of the home directory, and of the link to it among the caches.
 pub const HOME: &str = ".sandbox-home";
@@ -55,6 +55,7 @@ impl<'a> Scratch<'a> {
         }
         scratch.add_files(&host.scratch);
         scratch.add_held_state(host);
+        scratch.env.extend(authorities::moved_variables(&plan.env, &host.scratch));
         // What is granted in the real home is found under the same name in this one.
         for (path, grant) in &plan.grants {
             scratch.add_way_to(path, &grant.backing, host.caches.as_deref());
@@ -109,6 +110,7 @@ impl<'a> Scratch<'a> {
             let names: Vec<_> = plan.env.iter().filter(|(_, value)| *value == path).collect();
             let file = match self.place(path) {
                 Some(place) if !plan.shows(path) && !plan.is_in_held_state(path) => place,
+                _ if path.starts_with(authorities::COPIES) => authorities::moved(path, top),
                 _ if names.is_empty() => continue,
                 _ => top.join(format!("file{index}")),
             };

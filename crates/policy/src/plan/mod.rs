@@ -2,6 +2,7 @@
 //!
 //! Making a plan writes nothing, and nothing changes a plan once it is made.
 
+pub(crate) mod authorities;
 pub mod basic;
 mod copies;
 mod env;
@@ -10,9 +11,11 @@ mod grants;
 mod guards;
 mod holds;
 mod masks;
+mod nix;
 mod planner;
 mod programs;
 mod root_only;
+mod ssh;
 pub mod state;
 mod tool;
 pub mod walk;
