@@ -42,7 +42,15 @@ impl Cgroup {
             // Absent where the kernel does not account for swap.
             let _ = fs::write(cgroup.directory.join("memory.swap.max"), "0");
         }
+        if let Ok(quota) = fs::read(own.join("cpu.max")) {
+            // The caller's cgroup has this file only where ours does, or is above ours.
+            let _ = fs::write(cgroup.directory.join("cpu.max"), quota);
+        }
         Some(cgroup)
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
     }
 
     pub fn members(&self) -> BorrowedFd<'_> {

@@ -79,6 +79,34 @@ fn the_limit_on_processes_holds_for_root() {
 
 #[test]
 #[ignore = "needs cgroup v2; scripts/kernels runs it"]
+fn a_run_reads_the_limits_on_it_and_nothing_of_other_cgroups() {
+    let root = Root::new().unwrap();
+    let slice = Slice::new(&root.0);
+    let top = slice.0.display();
+    root.0.write("own", "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max");
+    let policy = root.0.policy("limits.memory = '128MiB'");
+    for level in levels() {
+        let run =
+            |rest: &str| slice.run(&root, USER, &format!("sandbox run --isolation {level} {rest}"));
+        fs::write(slice.0.join("memory.max"), "max").unwrap();
+        run("sh own").denied();
+        assert_eq!(run(&format!("-p {policy} sh own")).ok(), "134217728\n");
+        fs::write(slice.0.join("memory.max"), "1G").unwrap();
+        assert_eq!(run("sh own").ok(), "max\n");
+        assert_eq!(run(&format!("cat {top}/memory.max")).ok(), "1073741824\n");
+        for other in [format!("cat {top}/memory.stat"), "cat /sys/fs/cgroup/cpu.stat".into()] {
+            slice.run(&root, USER, &other).ok();
+            run(&other).denied();
+        }
+        let lift = format!("sh -c 'echo max > {top}/scope/memory.max'");
+        std::os::unix::fs::chown(slice.0.join("scope/memory.max"), Some(USER), None).unwrap();
+        slice.run(&root, USER, &lift).ok();
+        run(&lift).denied();
+    }
+}
+
+#[test]
+#[ignore = "needs cgroup v2; scripts/kernels runs it"]
 fn a_run_does_not_shed_its_callers_limit() {
     let root = Root::new().unwrap();
     let slice = Slice::new(&root.0);

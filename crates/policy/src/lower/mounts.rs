@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_confine::spec::{Mount, MountFlags, Node, Step};
 
+use super::system::{CGROUPS, System};
 use super::{DEVICES, Host, OWN_DIRECTORY, cache_part};
 use crate::Plan;
 use crate::plan::{Access, Backing, Grant};
@@ -29,6 +30,7 @@ pub fn steps(plan: &Plan, host: &Host) -> Vec<Step> {
     for (path, contents) in host.held_files.clone() {
         root.steps.push(Step::Make(Node::Copy { path, mode: 0o600, contents }));
     }
+    root.add_system(&host.system);
     for (path, contents) in plan.files.iter().chain(&host.network.files) {
         let (path, contents) = (path.clone(), contents.clone());
         if !root.is_in_own_directory(&path) || plan.shows(&path) {
@@ -109,6 +111,22 @@ impl Root<'_> {
                 let mount = Mount::Private { mode: 0o755, writable: false, executable: true };
                 return self.mount(&directory, true, mount);
             }
+        }
+    }
+
+    fn add_system(&mut self, system: &System) {
+        // Runtimes find their cgroup through the table of mounts, so it must be the whole hierarchy.
+        let cgroups = Path::new(CGROUPS);
+        if !system.cgroups.is_empty() && !self.plan.shows(cgroups) {
+            let flags = MountFlags { writable: false, executable: false, devices: false };
+            self.mount(
+                cgroups,
+                true,
+                Mount::Bind { source: cgroups.into(), flags, optional: true },
+            );
+        }
+        for (path, contents) in system.files.clone() {
+            self.steps.push(Step::Mount { path, mount: Mount::File { contents } });
         }
     }
 
