@@ -15,7 +15,8 @@ pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -
         !matches!(filter::build(&profile).action(call.id() as u32, arguments), Action::Fail(_))
     };
     let same = || profile.clone();
-    if passes(same()) {
+    // Giving a file to root is refused outside too.
+    if passes(Profile { is_nobody: true, ..same() }) {
         return None;
     }
     if let Some(rule) = plan.syscalls().deny.iter().find(|rule| rule.value == call) {

@@ -11,7 +11,7 @@ use sandbox_confine::spec::LandlockAbi;
 use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
 use sandbox_policy::Plan;
-use sandbox_policy::guarantee::Conditions;
+use sandbox_policy::guarantee::{Conditions, NOBODY};
 use sandbox_policy::lower::{Host, ProxySettings, lower};
 
 use super::{caches, cgroup, net};
@@ -35,8 +35,9 @@ pub fn landlock_abi() -> Result<LandlockAbi, Error> {
 
 /// Those of a run at `level` that has no cgroup.
 pub fn conditions(level: Level) -> Result<Conditions, Error> {
-    let is_root = geteuid().is_root();
-    Ok(Conditions { level, landlock_abi: landlock_abi()?, is_root, has_cgroup: false })
+    let (uid, gid) = (geteuid(), rustix::process::getegid());
+    let (is_root, is_nobody) = (uid.is_root(), [uid.as_raw(), gid.as_raw()].contains(&NOBODY));
+    Ok(Conditions { level, landlock_abi: landlock_abi()?, is_root, is_nobody, has_cgroup: false })
 }
 
 /// With no scratch directory and no caches yet.
@@ -57,6 +58,7 @@ pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
         network,
         held: Default::default(),
         held_files: Default::default(),
+        system: Default::default(),
     }
 }
 
@@ -68,6 +70,7 @@ pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
     let (_, network) = net::prepare(plan, level, false)?;
     let mut host = describe(plan, level, network);
     host.held = Holds::preview(plan, level);
+    host.system = super::system::examine(plan, level, None)?.0;
     let place = plan.temporary_directories().into_iter().next().unwrap_or("/tmp".into());
     host.scratch = place.join("sandbox-XXXXXXXX");
     host.caches = plan.caches().map(|all| caches::set(all, 0));

@@ -20,6 +20,7 @@ mod signals;
 mod start;
 mod status;
 mod supervise;
+mod system;
 mod terminal;
 pub mod tool;
 mod watch;

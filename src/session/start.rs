@@ -59,6 +59,8 @@ impl<'a> Session<'a> {
         let mut host = host::describe(plan, job.level, proxy_settings);
         let cgroup = Cgroup::create(plan.limits());
         conditions.has_cgroup = cgroup.is_some();
+        let names;
+        (host.system, names) = super::system::examine(plan, job.level, cgroup.as_ref())?;
         let mut caches = None;
         if let Some(all) = plan.caches() {
             match Caches::take(all) {
@@ -135,6 +137,7 @@ impl<'a> Session<'a> {
             rpc,
             network: None,
             cgroup,
+            _names: names.start().step("serve the user's name")?,
             _caches: caches,
             signals,
         };

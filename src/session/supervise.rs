@@ -53,6 +53,7 @@ pub struct Session<'a> {
     pub(super) rpc: rpc::Service,
     pub(super) network: Option<sandbox_net::Service>,
     pub(super) cgroup: Option<Cgroup>,
+    pub(super) _names: super::system::NameService,
     pub(super) _caches: Option<Caches>,
     /// Last, so that no signal can end us before the rest is cleared up.
     pub(super) signals: Signals,

@@ -8,6 +8,7 @@ mod call;
 mod files;
 mod listing;
 mod metadata;
+mod names;
 mod processes;
 mod tcp;
 mod terminal;
@@ -108,6 +109,7 @@ fn answer(
         },
         Syscall::connect => match call.protocol(call.int(0))?.as_str() {
             "TCP" => tcp.connect(call),
+            "UNIX-STREAM" if names::is_asked(call, basic) => names::connect(basic),
             // Landlock judges the socket's path, and allows no TCP connection.
             _ if spec.landlock.abi.has(LandlockAbi::UNIX_SOCKETS) => Ok(Answer::Proceed),
             protocol => unix::connect(call, protocol, spec, basic),

@@ -99,6 +99,9 @@ pub struct Basic {
     /// The host's UNIX sockets that the broker connects to.
     #[serde(serialize_with = "os_text::list")]
     pub sockets: Vec<PathBuf>,
+    /// The abstract socket that the broker connects to in place of nscd's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name_service: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]

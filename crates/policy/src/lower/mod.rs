@@ -5,6 +5,7 @@ pub mod filter;
 mod landlock;
 mod mounts;
 mod scratch;
+pub mod system;
 #[cfg(test)]
 mod tests;
 
@@ -63,6 +64,7 @@ pub struct Host {
     pub held: HeldVersions,
     /// What the command first finds in the files of `filesystem.hold`.
     pub held_files: BTreeMap<PathBuf, Vec<u8>>,
+    pub system: system::System,
 }
 
 /// What the command first finds at the held paths.
@@ -93,7 +95,7 @@ pub struct Lowered {
 pub fn check(plan: &Plan, conditions: &Conditions) -> Result<(), Error> {
     let Conditions { level, landlock_abi: abi, is_root, .. } = *conditions;
     let (least, kernel) = match level {
-        Level::Full => (LandlockAbi::REFER, "5.19"),
+        Level::Full => (LandlockAbi(1), "5.15"),
         Level::Basic => (LandlockAbi::TRUNCATE, "6.2"),
     };
     if abi == LandlockAbi(0) {
@@ -140,6 +142,7 @@ pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowere
         copies: Vec::new(),
     };
     lowering.env.extend(host.network.env.clone());
+    host.system.tell_runtimes(&mut lowering.env);
     // An outer sandbox's socket and descriptor do not exist in this one.
     lowering.env.retain(|name, _| !name.as_encoded_bytes().starts_with(b"SANDBOX_RPC_"));
     lowering.env.entry("HOME".into()).or_insert(plan.home.clone().into());
@@ -264,8 +267,9 @@ impl Lowering<'_> {
         let rules = landlock::over_host(plan, host, self.rpc_socket, &scratch);
         self.env.extend(scratch.env);
         let published_ports = plan.network.publish.clone();
+        let (nodes, name_service) = (scratch.nodes, host.system.name_service.clone());
         let basic =
-            Basic { scratch: host.scratch.clone(), nodes: scratch.nodes, published_ports, sockets };
+            Basic { scratch: host.scratch.clone(), nodes, published_ports, sockets, name_service };
         (Isolation::Basic(basic), rules)
     }
 

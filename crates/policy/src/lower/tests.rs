@@ -66,8 +66,13 @@ struct Case {
 
 impl Case {
     fn new(level: Level) -> Self {
-        let conditions =
-            Conditions { level, landlock_abi: NEWEST, is_root: false, has_cgroup: false };
+        let conditions = Conditions {
+            level,
+            landlock_abi: NEWEST,
+            is_root: false,
+            is_nobody: false,
+            has_cgroup: false,
+        };
         let host = Host {
             arch: Arch::X86_64,
             other_tasks: 2,
@@ -77,6 +82,7 @@ impl Case {
             network: ProxySettings::default(),
             held: Default::default(),
             held_files: Default::default(),
+            system: Default::default(),
         };
         Self { plan: plan(), conditions, host }
     }

@@ -3,6 +3,7 @@
 mod basic;
 #[cfg(test)]
 mod tests;
+mod unmapped;
 
 use std::collections::BTreeMap;
 
@@ -34,6 +35,7 @@ pub struct Profile {
     pub level: Level,
     pub abi: LandlockAbi,
     pub is_root: bool,
+    pub is_nobody: bool,
     pub nested: bool,
     /// Whether the host's network is shared.
     pub unrestricted: bool,
@@ -53,6 +55,7 @@ impl Profile {
             level: conditions.level,
             abi: conditions.landlock_abi,
             is_root: conditions.is_root,
+            is_nobody: conditions.is_nobody,
             nested: *plan.nested,
             unrestricted: plan.network.unrestricted,
             brokers_files: plan.is_for_tool() && covers.keys().any(|path| plan.lets_write(path)),
@@ -86,9 +89,8 @@ pub fn build(profile: &Profile) -> Filter {
     sockets(&mut filter);
     if profile.level == Level::Basic {
         basic::tighten(&mut filter, profile);
-    }
-    if profile.brokers_listings {
-        filter.set(Syscall::getdents64, Action::Broker);
+    } else {
+        unmapped::soften(&mut filter, profile);
     }
     if profile.is_root {
         no_setuid_files(&mut filter);

@@ -39,6 +39,7 @@ fn profile(arch: Arch) -> Profile {
         level: Level::Full,
         abi: LandlockAbi(9),
         is_root: false,
+        is_nobody: false,
         nested: false,
         unrestricted: false,
         allow: Vec::new(),
