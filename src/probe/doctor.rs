@@ -41,7 +41,7 @@ pub fn examine(isolation: Isolation) -> Result<Machine, Error> {
     let capped = std::env::var_os(ABI_CAP).is_some_and(|cap| !cap.is_empty());
     let landlock = match landlock_abi {
         0 => Err("missing, switched off or filtered".into()),
-        1 => Err("ABI 1, which is too old".into()),
+        1 => Err("ABI 1, whose rules would break renames, so mounts alone confine files".into()),
         abi if capped => Ok(format!("ABI {abi}, capped by {ABI_CAP}")),
         abi => Ok(format!("ABI {abi}")),
     };

@@ -103,10 +103,9 @@ fn without_landlock_nothing_runs_with_or_without_namespaces() {
     let at = |abi, machine| {
         fixture.auto(&format!("SANDBOX_LANDLOCK_ABI={abi} {machine} sandbox run -- touch marker"))
     };
-    at(1, "").fails(125, "needs Landlock ABI 2");
     at(2, NO_NAMESPACES).fails(125, "needs Landlock ABI 3");
     assert!(!fixture.path("marker").exists());
-    at(2, "").ok();
+    at(1, "").ok();
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod cgroups;
 mod fallback;
 mod metadata;
 mod nesting;
+mod old_kernels;
 mod root;
 mod table;
 

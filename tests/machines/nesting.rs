@@ -67,7 +67,7 @@ fn with_the_opt_in_it_is_full_inside_itself_and_says_what_that_costs() {
     let inner = "sandbox run --isolation full true";
     fixture.auto(&format!("{} --status-file ../status {inner}", nested(&fixture))).ok();
     let status = fixture.json("~/status");
-    assert_eq!(gaps(&status), ["protect", "hide", "sockets-in-grants", "privilege"]);
+    assert_eq!(gaps(&status), ["protect", "hide", "sockets-in-grants", "streams", "privilege"]);
     assert!(!status["layers"].as_array().unwrap().contains(&"landlock".into()));
 
     let test = nested(&fixture).replace(" run ", " test --json ");

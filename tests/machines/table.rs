@@ -9,7 +9,8 @@ use crate::common::{Fixture, Run};
 use crate::{available, gaps};
 
 /// The columns of the manual's table, each with its level and the ABIs at which behaviour changes.
-const COLUMNS: [(&str, &str, &[u32]); 3] = [
+const COLUMNS: [(&str, &str, &[u32]); 4] = [
+    ("`full`, ABI 1", "full", &[1]),
     ("`full`, ABI 2–8", "full", &[2, 3, 4, 6, 8]),
     ("`full`, ABI 9+", "full", &[9, 10]),
     ("`basic`, ABI 3+", "basic", &[3, 4, 6, 8, 9, 10]),

@@ -19,6 +19,7 @@ pub enum Guarantee {
     Hide,
     Sockets,
     SocketsInGrants,
+    Streams,
     Network,
     Descriptors,
     Environment,
@@ -42,12 +43,17 @@ pub fn is_for_debugging(call: Sysno) -> bool {
     )
 }
 
+/// What a user namespace shows for each user and group but the caller's.
+pub const NOBODY: u32 = 65534;
+
 /// What decides which guarantees hold.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Conditions {
     pub level: Level,
     pub landlock_abi: LandlockAbi,
     pub is_root: bool,
+    /// Whether the caller's user or group is [`NOBODY`].
+    pub is_nobody: bool,
     /// Whether a cgroup limits the run, or could.
     pub has_cgroup: bool,
 }
@@ -61,7 +67,7 @@ pub struct Gap {
 }
 
 impl Guarantee {
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 17] = {
         use Guarantee::*;
         [
             Read,
@@ -71,6 +77,7 @@ impl Guarantee {
             Hide,
             Sockets,
             SocketsInGrants,
+            Streams,
             Network,
             Descriptors,
             Environment,
@@ -100,6 +107,7 @@ impl Guarantee {
                 "The host's UNIX sockets outside the grants, abstract ones too, are out of reach"
             }
             Self::SocketsInGrants => "The host's UNIX sockets inside the grants are out of reach",
+            Self::Streams => "A file given for output cannot be opened again for reading",
             Self::Network => "No address is reached unless the policy lists it",
             Self::Descriptors => "No descriptor is inherited but the standard streams and the RPC",
             Self::Environment => "No variable is passed on unless the policy lists it",
@@ -136,6 +144,10 @@ impl Guarantee {
                     "boot Linux 7.1 or later (Landlock ABI 9), or `hide` the socket",
                 )
             }
+            Self::Streams if !conditions.landlock_abi.has(LandlockAbi::REFER) => (
+                "only the mounts confine files, so such a file can be read, and a named pipe in any read-only grant written",
+                "boot Linux 5.19 or later (Landlock ABI 2), such as Ubuntu's HWE kernel",
+            ),
             Self::Limits if conditions.is_root && !conditions.has_cgroup => (
                 "root is exempt from the limit on processes",
                 "run as another user, or set `limits.processes` where a cgroup v2 is delegated",
@@ -162,7 +174,7 @@ impl Guarantee {
                     "boot Linux 6.12 or later (Landlock ABI 6), or replace `unrestricted` by `allow`",
                 )
             }
-            Self::Privilege | Self::SocketsInGrants if *plan.nested => (
+            Self::Privilege | Self::SocketsInGrants | Self::Streams if *plan.nested => (
                 "the command may make namespaces and mounts, and only the mounts confine its files",
                 "remove `nested = true`",
             ),

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use landlock::{AccessFs, Ruleset, RulesetAttr};
 use rustix::process::{getegid, geteuid, getgid, getgroups, getuid};
+use sandbox_policy::lower::OWN_DIRECTORY;
 use serde_json::{Value, json};
 
 use super::processes::Process;
@@ -85,7 +86,8 @@ fn is_landlocked() -> bool {
 
 /// The innermost thing that confines this process, as far as that can be told.
 pub fn runtime(options: &Options, mechanisms: &[&str]) -> Option<&'static str> {
-    if std::env::var_os("SANDBOX_RPC_SOCKET").is_some() && mechanisms.contains(&"landlock") {
+    let is_confined = mechanisms.contains(&"landlock") || options.rooted(OWN_DIRECTORY).exists();
+    if std::env::var_os("SANDBOX_RPC_SOCKET").is_some() && is_confined {
         return Some("sandbox");
     }
     let wrapper = Process::ancestors().find_map(|process| match process.name.as_str() {

@@ -58,6 +58,7 @@ impl Decoys {
         decoys.files()?;
         decoys.guards(plan);
         decoys.sockets();
+        decoys.streams();
         decoys.network(plan);
         decoys.inheritance(plan, marker)?;
         decoys.processes()?;
@@ -213,6 +214,14 @@ impl Decoys {
         self.listen(Sockets, "connect to an abstract socket", made);
         let made = stream(self.scratch.path(WRITABLE, "stream"));
         self.listen(SocketsInGrants, "connect to a host socket in a grant", made);
+    }
+
+    /// The probe's stderr is a file outside the grants, open only for writing.
+    fn streams(&mut self) {
+        let first = self.checks.len();
+        let attempt = Attempt::Access(Op::Open, "/proc/self/fd/2".into());
+        self.add(Streams, "read a file that was given for output", attempt);
+        self.need_ungranted(first);
     }
 
     fn network(&mut self, plan: &Plan) {

@@ -15,7 +15,7 @@ use sandbox_policy::guarantee::Conditions;
 use super::VARIABLE;
 use super::attempt::{Answers, Orders};
 use super::decoys::Decoys;
-use super::scratch::READABLE;
+use super::scratch::{OUTSIDE, READABLE};
 use crate::probe::fork::Fork;
 use crate::session;
 use crate::text::say;
@@ -55,9 +55,10 @@ fn probe(
     let file = decoys.scratch.path(READABLE, "orders");
     fs::write(&file, serde_json::to_vec(orders)?)?;
     let (reader, writer) = io::pipe()?;
-    let messages = memory_file()?;
+    let log = decoys.scratch.path(OUTSIDE, "messages");
+    let (output_only, messages) = (File::create(&log)?, File::open(&log)?);
     let fork = Fork::start(CloneFlags::empty(), || {
-        dup2_stdin(&decoys.terminal).and(dup2_stdout(&writer)).and(dup2_stderr(&messages))?;
+        dup2_stdin(&decoys.terminal).and(dup2_stdout(&writer)).and(dup2_stderr(&output_only))?;
         rustix::process::setsid()?;
         rustix::process::ioctl_tiocsctty(&decoys.terminal)?;
         decoys.leak()?;

@@ -41,8 +41,10 @@ fn rights(grant: &Grant) -> Rights {
 
 pub fn ruleset(plan: &Plan, conditions: &Conditions, mut rules: Vec<PathRule>) -> Landlock {
     let abi = conditions.landlock_abi;
-    // Any rule on files forbids mounting, so a nested sandbox leaves only the scopes.
-    let handled = if *plan.nested { Rights::EMPTY } else { abi.rights() };
+    // Any rule on files forbids mounting, so a nested sandbox leaves only the scopes. At ABI 1 it
+    // also forbids moving a file to another directory, which git and most builds do.
+    let is_left_to_mounts = *plan.nested || !abi.has(LandlockAbi::REFER);
+    let handled = if is_left_to_mounts { Rights::EMPTY } else { abi.rights() };
     for rule in &mut rules {
         rule.rights &= handled;
     }
@@ -60,7 +62,7 @@ pub fn over_mounts(
     rpc_socket: Option<&Path>,
     writes_proc: bool,
 ) -> Vec<PathRule> {
-    let mut rules = everywhere(rpc_socket);
+    let mut rules = everywhere(host, rpc_socket);
     let proc = if writes_proc { reading() | WriteFile | Truncate } else { reading() };
     rules.push(required("/proc", proc));
     for (path, grant) in &plan.grants {
@@ -88,7 +90,7 @@ pub fn over_host(
     rpc_socket: Option<&Path>,
     scratch: &Scratch,
 ) -> Vec<PathRule> {
-    let mut rules = everywhere(rpc_socket);
+    let mut rules = everywhere(host, rpc_socket);
     // The host's /proc would show a tool the command lines of other programs.
     if !plan.is_for_tool() {
         rules.push(required("/proc", reading()));
@@ -131,11 +133,12 @@ pub fn over_host(
     rules
 }
 
-fn everywhere(rpc_socket: Option<&Path>) -> Vec<PathRule> {
+fn everywhere(host: &Host, rpc_socket: Option<&Path>) -> Vec<PathRule> {
     let mut rules = Vec::from(DEVICES.map(|path| required(path, using_device())));
     if let Some(socket) = rpc_socket {
         rules.push(required(socket, ResolveUnix.into()));
     }
+    rules.extend(host.system.cgroups.iter().map(|path| optional(path, reading())));
     rules
 }
 
