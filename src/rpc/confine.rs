@@ -26,7 +26,9 @@ pub fn confine_thread(workspace: &Workspace) -> io::Result<()> {
         let ruleset = Ruleset::default().handle_access(AccessFs::from_all(ABI::V3))?.create()?;
         ruleset.add_rule(PathBeneath::new(workspace, rights))?.restrict_self()
     };
-    if restrict().map_err(io::Error::other)?.ruleset != RulesetStatus::FullyEnforced {
+    // At ABI 1 any ruleset forbids moving a file to another directory.
+    let can_move = sandbox_sys::confine::landlock_abi().unwrap_or(0) != 1;
+    if !can_move || restrict().map_err(io::Error::other)?.ruleset != RulesetStatus::FullyEnforced {
         static WARNING: Once = Once::new();
         WARNING.call_once(|| {
             say("this kernel lacks Landlock ABI 3, so only our own checks confine file operations");

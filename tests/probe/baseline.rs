@@ -102,5 +102,7 @@ fn our_own_sandbox_is_recognised_with_its_mechanisms() {
     let scan =
         "sandbox scan --root . --tasksets none --tasks baseline_sandbox_task --output_path -";
     let found = values(&Fixture::new().run(&[], scan).ok(), "sandbox_detection");
-    assert_eq!(found, ["sandbox", "seccomp-filter", "landlock", "no-new-privs"]);
+    let mut expected = vec!["sandbox", "seccomp-filter", "landlock", "no-new-privs"];
+    expected.retain(|name| *name != "landlock" || crate::common::landlock_abi() > 1);
+    assert_eq!(found, expected);
 }

@@ -15,7 +15,8 @@ fn this_machine_has_what_the_other_tests_rely_on() {
     let fixture = Fixture::new();
     let report = parse(&fixture.sandbox(&["doctor", "--json"]).outcome().ok());
     assert_eq!(report["landlock_abi"], landlock_abi());
-    for name in ["landlock", "user-namespaces", "seccomp", "overlayfs", "full-isolation"] {
+    assert_eq!(feature(&report, "landlock")["available"], landlock_abi() > 1);
+    for name in ["user-namespaces", "seccomp", "overlayfs", "full-isolation"] {
         assert_eq!(feature(&report, name)["available"], true, "{name}");
     }
     let table = fixture.sandbox(&["doctor"]).outcome().ok();

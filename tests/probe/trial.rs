@@ -70,7 +70,11 @@ fn with_a_layer_off_exactly_the_matching_checks_fail() {
         return skip("only a debug build can switch layers off");
     }
     let fixture = Fixture::with_own_build();
-    let by_landlock: &[&str] = if landlock_abi() >= 9 { &["sockets-in-grants"] } else { &[] };
+    let by_landlock: &[&str] = match landlock_abi() {
+        9.. => &["sockets-in-grants", "streams"],
+        2.. => &["streams"],
+        _ => &[],
+    };
     let by_network: &[&str] =
         if landlock_abi() >= 6 { &["network"] } else { &["network", "sockets"] };
     for (layers, expected) in [

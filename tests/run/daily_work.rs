@@ -111,7 +111,8 @@ fn the_status_file_tells_how_it_ended() {
             && status["wall_seconds"].as_f64() > Some(0.0)
     );
     let has = |layer: &str| status["layers"].as_array().unwrap().contains(&layer.into());
-    assert!(has("landlock") && has("seccomp"));
+    assert!(has("seccomp"));
+    assert_eq!(has("landlock"), crate::common::landlock_abi() > 1);
     assert_eq!(has("net-namespace"), !is_basic());
     assert!(
         status_of(&fixture, &["--read", "/no/such/path"], "true")["error"]

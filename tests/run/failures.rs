@@ -1,6 +1,6 @@
 //! When something is missing the command does not run, and the message says what to do.
 
-use crate::common::{Fixture, Run, lacks};
+use crate::common::{Fixture, Run, lacks, landlock_abi, part_not_applicable};
 
 #[test]
 fn without_a_layer_nothing_runs() {
@@ -15,6 +15,10 @@ fn without_a_layer_nothing_runs() {
         ("capset", "capabilities"),
         ("close_range", "descriptors"),
     ] {
+        if landlock_abi() == 1 && ["landlock_add_rule", "landlock_restrict_self"].contains(&call) {
+            part_not_applicable("Landlock's rules, of which ABI 1 gets none");
+            continue;
+        }
         let fixture = Fixture::new();
         let script = format!(
             "strace -f -o /dev/null -e inject={call}:error=ENOSYS sandbox run -- touch marker"

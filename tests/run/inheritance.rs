@@ -43,6 +43,9 @@ fn a_file_given_for_reading_cannot_be_reopened_for_writing() {
 
 #[test]
 fn a_file_given_for_writing_cannot_be_reopened_for_reading() {
+    if crate::common::landlock_abi() == 1 {
+        return crate::common::not_applicable("this is the gap of Landlock ABI 1");
+    }
     let fixture = Fixture::new();
     fixture.write("~/log", SECRET);
     let read = |wrapper: &str| {

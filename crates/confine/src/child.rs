@@ -122,8 +122,12 @@ fn set_limits(limits: &Limits) -> Result<(), Error> {
 /// Installs the seccomp filter, and returns the broker's end if it has one.
 fn install(Confinement { spec, program, .. }: &Confinement) -> Result<Option<OwnedFd>, Error> {
     match install_filter(program, spec.seccomp.needs_broker()) {
-        // The kernel allows one listener. In `full` ours only trims listings, which guards nothing.
-        Err(error) if spec.level() == Level::Full && error.raw_os_error() == Some(libc::EBUSY) => {
+        // The kernel allows one listener, and before Linux 5.19 none of our kind. In `full` ours
+        // only trims listings, which guards nothing.
+        Err(error)
+            if spec.level() == Level::Full
+                && matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EINVAL)) =>
+        {
             let mut filter = spec.seccomp.clone();
             if let Some(number) = Syscall::getdents64.number(filter.arch)
                 && let Some(rule) = filter.rules.get_mut(&number)
