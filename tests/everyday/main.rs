@@ -12,6 +12,7 @@ mod common;
 mod git;
 mod held;
 mod hooks;
+mod machines;
 mod packaging;
 mod pair;
 mod plants;
