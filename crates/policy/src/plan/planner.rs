@@ -125,6 +125,11 @@ impl Planner {
         self.add_copies(&policy.filesystem)?;
         self.note_entries_beside_state();
         self.add_runtimes(&policy.filesystem);
+        if !self.is_for_tool() {
+            self.link_nix_profiles();
+            self.add_authorities();
+            self.copy_ssh_settings();
+        }
         self.prepare_git(repository)
     }
 
