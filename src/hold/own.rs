@@ -28,6 +28,8 @@ pub struct Own {
     pub git: Option<Tree>,
     first: Option<Tree>,
     pub covers: BTreeMap<PathBuf, Cover>,
+    /// The host's files in held directories, of which the command began with a copy.
+    pub copies: BTreeMap<PathBuf, Version>,
     /// What waited for review when the run began.
     pub waited: BTreeMap<PathBuf, Version>,
     /// The changes that gave way to a newer file of the host's.
@@ -153,7 +155,10 @@ impl Own {
 
     /// Whether `version` is an untouched copy of what the host had before.
     fn is_behind(&self, path: &Path, version: &Version) -> io::Result<bool> {
-        let Some(Cover::File(shown)) = self.covers.get(path) else { return Ok(false) };
+        let shown = match (self.covers.get(path), self.copies.get(path)) {
+            (Some(Cover::File(shown)), _) | (_, Some(shown)) => shown,
+            _ => return Ok(false),
+        };
         let was_changed = self.seen.contains_key(path) || self.waited.contains_key(path);
         Ok(!was_changed && shown.is_same(version) && !Version::at(path)?.is_same(shown))
     }

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rustix::fs::{FlockOperation, flock};
+use rustix::process::{getegid, geteuid};
 use sandbox_confine::Level;
 use sandbox_confine::spec::{Node, Passage};
 use sandbox_guard::FileKind;
 use sandbox_policy::Plan;
 use sandbox_policy::lower::{HELD, HeldVersions};
 use sandbox_policy::plan::GuardKind;
+use sandbox_policy::plan::git::is_sample_hook;
 
 use super::config::HeldConfig;
 use super::env_files::EnvFile;
@@ -22,6 +25,9 @@ use crate::review::{Tree, Version, Waiting};
 
 /// Where a git directory shows the copies of the configuration. Only `hooks` has room that is ours.
 const CONFIGS: &str = "hooks/.held";
+
+/// How much of one held directory is copied beforehand, where that must be done.
+const MAX_COPIED: u64 = 8 << 20;
 
 /// An empty directory or file in the host's tree, which is there so that it can be covered.
 /// Runs share it under a lock, and the last one removes it.
@@ -142,6 +148,7 @@ impl<'a> Holds<'a> {
             } else if path.is_dir() {
                 nodes.add_directory(&inside("own", path));
                 self.own.covers.insert(path.clone(), Cover::Directory);
+                self.copy_foreign(path, &waiting, &mut nodes);
             // Without a version of its own, the command gets the host's read-only.
             } else if let Ok(hosts @ Version::File { .. }) = Version::at(path) {
                 let earlier = waiting.files.remove(path).filter(|it| it.contents().is_some());
@@ -159,6 +166,36 @@ impl<'a> Holds<'a> {
             }
         }
         HeldVersions { paths: paths.into_iter().collect(), nodes: nodes.list, passages }
+    }
+
+    /// An overlay cannot copy up what has an owner or a group without a number inside, as in a
+    /// checkout that a team shares. So the command starts with copies.
+    fn copy_foreign(&mut self, top: &Path, waiting: &Waiting, nodes: &mut Nodes) {
+        let ids = (geteuid().as_raw(), getegid().as_raw());
+        if top.metadata().is_ok_and(|it| (it.uid(), it.gid()) == ids) {
+            return;
+        }
+        let is_apart = |name: &Path| {
+            let path = top.join(name);
+            let is_held = self.plan.cover_over(&path).is_some_and(|it| it.kind == GuardKind::Hold);
+            !is_held || is_sample_hook(&path) || waiting.files.contains_key(&path)
+        };
+        let found = Tree::open(top).and_then(|tree| tree.list_except(Path::new(""), &is_apart));
+        let mut room = MAX_COPIED;
+        // What is left out can still be read.
+        for (name, node) in found.unwrap_or_default() {
+            let path = top.join(name);
+            let Some(left) = room.checked_sub(node.size.max(4096)) else { continue };
+            room = left;
+            if node.is_dir() {
+                nodes.add_directory(&inside("own", &path));
+            } else if let Ok(version @ Version::File { .. }) = Version::at(&path)
+                && !self.host.would_reveal(&path, &version)
+            {
+                nodes.add(inside("own", &path), &version);
+                self.own.copies.insert(path, version);
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandbox_guard::mask::STAND_IN;
 
-use crate::common::{Fixture, Run, SECRET, eventually, lacks, needs_full};
+use crate::common::{Fixture, Run, SECRET, eventually, is_root, lacks, needs_full, skip};
 
 const SERVER: &str = r#"{"mcpServers": {"a": {"command": "tool"}}}"#;
 
@@ -233,4 +233,25 @@ fn vim_can_remove_its_swap_file() {
     fixture.run(&[], &format!("{script} < /dev/null"));
     assert_eq!(fixture.read("seen"), ".env.swp\n");
     assert!(!fixture.path(".env.swp").exists());
+}
+
+#[test]
+fn a_held_directory_of_another_group_can_be_changed() {
+    let Some(fixture) = project() else { return };
+    if !is_root() {
+        return skip("only root can give files to a group of its choice");
+    }
+    fixture.write(".vscode/deep/a.json", "old");
+    fixture.write(".vscode/.env", format!("KEY={SECRET}"));
+    std::process::Command::new("chgrp")
+        .args(["-R", "61299"])
+        .arg(&fixture.workspace)
+        .outcome()
+        .ok();
+    let script = "echo new | tee .vscode/deep/a.json .vscode/deep/b.json && git switch -q other && cat .vscode/.env";
+    let ran = fixture
+        .run(&[], script)
+        .fails(0, "held back from the host: .vscode/deep/a.json, .vscode/deep/b.json. ");
+    assert!(!ran.stdout.contains(SECRET));
+    assert_eq!(fixture.host("cat .vscode/tasks.json .vscode/deep/*").ok(), "two\nold");
 }
