@@ -11,6 +11,7 @@ mod copies;
 mod gpu;
 mod held_state;
 mod init;
+mod installations;
 mod programs;
 mod toolchains;
 

@@ -145,7 +145,7 @@ impl Guarantee {
                 )
             }
             Self::Streams if !conditions.landlock_abi.has(LandlockAbi::REFER) => (
-                "only the mounts confine files, so such a file can be read, and a named pipe in any read-only grant written",
+                "only the mounts confine files, so such a file can be read, and a named pipe can be written if it is given for input or lies in a read-only grant",
                 "boot Linux 5.19 or later (Landlock ABI 2), such as Ubuntu's HWE kernel",
             ),
             Self::Limits if conditions.is_root && !conditions.has_cgroup => (

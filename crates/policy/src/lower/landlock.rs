@@ -98,6 +98,8 @@ pub fn over_host(
     let covered: Vec<_> = plan.covers().keys().map(PathBuf::as_path).collect();
     let mut hidden = covered.clone();
     hidden.retain(|path| plan.covers()[*path].kind.conceals() && basic::can_hide(plan, path));
+    hidden.extend(plan.redacted_in_place.iter().map(PathBuf::as_path));
+    hidden.sort();
     for (path, grant) in &plan.grants {
         match &grant.backing {
             // A tool gets no right to change a cover, and so none for the directories above it.

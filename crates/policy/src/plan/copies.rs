@@ -159,7 +159,7 @@ pub fn without_users(line: &str) -> String {
     let mut parts = line.split("://");
     let mut kept = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        let authority = part.split(['/', ' ', '"', '\'']).next().unwrap_or_default();
+        let authority = part.split(['/', ' ', '"']).next().unwrap_or_default();
         kept += "://";
         kept += match authority.rfind('@') {
             Some(at) if !authority.starts_with("git@") => &part[at + 1..],

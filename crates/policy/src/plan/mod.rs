@@ -73,6 +73,8 @@ pub struct Plan {
     pub(crate) own_directories: Vec<PathBuf>,
     pub(crate) caches: Option<PathBuf>,
     pub(crate) states: Vec<state::HeldState>,
+    /// Those of `files` that take the place of a file in a grant, which Landlock must then close.
+    pub(crate) redacted_in_place: Vec<PathBuf>,
     pub(crate) beside_state: Vec<PathBuf>,
     pub(crate) audit_log: Option<PathBuf>,
     /// Our own program, which the command finds on its `PATH`.

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::planner::{MAX_SETTINGS, read_text};
-use super::{Backing, Plan, Planner};
+use super::{Backing, Plan, Planner, without_users};
 use crate::expand::expand;
 use crate::{Filesystem, Origin};
 
@@ -31,6 +31,9 @@ impl Planner {
             has_cargo: names("cargo"),
             has_mise: names("mise"),
         };
+        if let Some(program) = named("mvn") {
+            self.redact_installed_maven(&program.origin);
+        }
         if names("ruby") {
             self.lead_gems();
         }
@@ -49,9 +52,13 @@ impl Planner {
         if self.shows(&copy) {
             return;
         }
-        self.files.insert(copy, database);
+        self.files.insert(copy, without_logins(database));
         for entry in std::fs::read_dir(store).into_iter().flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(b"repo") {
+            let has_login = || {
+                let config = read_text(&entry.path().join(".git/config"), MAX_SETTINGS);
+                config.is_ok_and(|text| without_users(&text) != text)
+            };
+            if entry.file_name().as_encoded_bytes().starts_with(b"repo") && !has_login() {
                 self.grant_unguarded(&entry.path(), origin);
             }
         }
@@ -117,6 +124,22 @@ impl Plan {
             env.insert(JAVA_OPTIONS.into(), options.join(OsStr::new(" ")));
         }
     }
+}
+
+/// Overwrites the logins in the addresses of a binary file, whose layout must not change.
+fn without_logins(mut bytes: Vec<u8>) -> Vec<u8> {
+    for start in 3..bytes.len() {
+        if bytes[..start].ends_with(b"://") && !bytes[start..].starts_with(b"git@") {
+            let authority = bytes[start..]
+                .iter()
+                .take(1024)
+                .take_while(|it| it.is_ascii_graphic() && **it != b'/');
+            let length =
+                authority.enumerate().filter(|(_, it)| **it == b'@').last().map_or(0, |it| it.0);
+            bytes[start..start + length].fill(b'x');
+        }
+    }
+    bytes
 }
 
 fn home_in_passwd() -> Option<PathBuf> {

@@ -2,7 +2,7 @@
 
 use sandbox_guard::mask::{STAND_IN, looks_random};
 
-use super::{NAMING, Redactor, is_proxy, is_secret};
+use super::{NAMING, Redactor, is_bundlers_login, is_proxy, is_secret, without_proxy_login};
 use crate::plan::without_users;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,16 +21,24 @@ pub fn redact(text: &str, syntax: Syntax, redactor: &mut Redactor) -> String {
     let mut kept = String::new();
     // The column and name of each key above this line.
     let mut parents: Vec<(usize, String)> = Vec::new();
-    let mut at = 0;
+    // A secret that is commented out may go on in the next comment.
+    let (mut at, mut is_in_secret) = (0, false);
     while let Some(line) = lines.get(at) {
         let line = without_users(line);
         if line.trim().is_empty() || line.trim_start().starts_with(['#', ';', '!']) {
-            if !redactor.withholds_comment(&line) {
+            let inner = line.trim_start_matches(['#', ';', '!', ' ', '\t']);
+            let (name, value) = setting(inner, syntax);
+            is_in_secret = !line.trim().is_empty()
+                && (is_in_secret
+                    || redactor.withholds_comment(&line)
+                    || (!value.is_empty() && is_secret(name)));
+            if !is_in_secret {
                 kept += &line;
             }
             at += 1;
             continue;
         }
+        is_in_secret = false;
         let (name, value) = setting(&line, syntax);
         let length = extent(&lines[at..], value, syntax);
         let whole = without_users(&lines[at..at + length].concat());
@@ -43,6 +51,7 @@ pub fn redact(text: &str, syntax: Syntax, redactor: &mut Redactor) -> String {
         let is_chosen = parents.last().is_some_and(|(_, parent)| NAMING.contains(&&**parent));
         let is_flow = value.starts_with(['{', '[']) && !name.is_empty();
         if (!is_chosen && redactor.withholds(name))
+            || is_bundlers_login(name, value)
             || redactor.withholds_part_of(value)
             || (is_flow && redactor.withholds_part_of(&whole[whole.find(value).unwrap_or(0)..]))
         {
@@ -51,7 +60,13 @@ pub fn redact(text: &str, syntax: Syntax, redactor: &mut Redactor) -> String {
         }
         redactor.note(name, value.split(" #").next().unwrap_or(value));
         parents.push((indent(&line), name.into()));
-        kept += &line;
+        let line = line.replacen(value, without_proxy_login(name, value), 1);
+        match line.split_once(" #").or(line.split_once(" ;")) {
+            Some((setting, comment)) if redactor.withholds_comment(comment) => {
+                kept.extend([setting, "\n"])
+            }
+            _ => kept += &line,
+        }
         at += 1;
     }
     kept
@@ -141,8 +156,13 @@ fn property(lines: &str, redactor: &mut Redactor) -> String {
     }
     redactor.note(name, value);
     if name.ends_with("jvmargs") {
-        let mut words: Vec<_> = value.split_whitespace().collect();
-        words.retain(|word| !redactor.withholds_part_of(word));
+        let mut is_quoted = false;
+        let words = value.split(|c: char| {
+            is_quoted ^= c == '"' || c == '\'';
+            c.is_whitespace() && !is_quoted
+        });
+        let mut words: Vec<_> = words.collect();
+        words.retain(|word| !word.is_empty() && !redactor.withholds_part_of(word));
         return format!("{name}={}\n", words.join(" "));
     }
     // This password is every JDK's. People name their other properties freely, so values count too.

@@ -37,23 +37,27 @@ const NAMING: [&str; 7] =
 #[derive(Default)]
 pub struct Redacted {
     pub text: String,
+    /// Whether more than comments was taken out.
+    pub has_secret: bool,
     /// The files of certificate authorities that it names.
     pub authorities: Vec<String>,
 }
 
 struct Redactor {
     keeps_proxies: bool,
+    /// Set where a format can tell.
+    is_harmless: bool,
     authorities: Vec<String>,
 }
 
 /// `text`, which is the file at `path`. What cannot be parsed is left out.
 pub fn redacted(path: &Path, text: &str, keeps_proxies: bool) -> Redacted {
-    let mut redactor = Redactor { keeps_proxies, authorities: Vec::new() };
+    let mut redactor = Redactor { keeps_proxies, is_harmless: false, authorities: Vec::new() };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let kept = match name.rsplit('.').next().unwrap_or_default() {
         // Such as UTF-16, in which no name would be recognised.
         _ if text.contains('\0') => None,
-        "xml" => maven::redact(text, &redactor),
+        "xml" => maven::redact(text, &mut redactor),
         "toml" => tables::redact(text, path, &mut redactor),
         // Cargo's older name. Bundler's file of that name is YAML.
         "config" if text.parse::<toml::Table>().is_ok() => {
@@ -63,7 +67,9 @@ pub fn redacted(path: &Path, text: &str, keeps_proxies: bool) -> Redacted {
         "properties" => Some(lines::redact(text, Syntax::Properties, &mut redactor)),
         _ => Some(lines::redact(text, Syntax::Indented, &mut redactor)),
     };
-    Redacted { text: kept.unwrap_or_default(), authorities: redactor.authorities }
+    let kept = kept.unwrap_or_default();
+    let has_secret = kept != text && !redactor.is_harmless;
+    Redacted { text: kept, has_secret, authorities: redactor.authorities }
 }
 
 impl Redactor {
@@ -106,10 +112,30 @@ impl Redactor {
 fn is_secret(name: &str) -> bool {
     // Bundler names a login after its host, with `__` for each dot.
     if let Some((first, _)) = name.strip_prefix("BUNDLE_").and_then(|rest| rest.split_once("__")) {
-        return !["BUILD", "GEM", "LOCAL", "MIRROR", "PATH"].contains(&first);
+        return !["BUILD", "LOCAL", "MIRROR", "PATH"].contains(&first);
     }
     let lower = name.to_lowercase().replace("authoriz", "auth").replace("author", "");
     SECRET_PARTS.iter().any(|part| lower.contains(part)) || sounds_secret(name)
+}
+
+/// Bundler's own names do not tell a login from a setting where a host is called `mirror` or `nexus`.
+fn is_bundlers_login(name: &str, value: &str) -> bool {
+    let value = value.trim_matches(['"', '\'']);
+    let is_place = value.contains('/') || value.starts_with('-');
+    name.starts_with("BUNDLE_")
+        && !["BUNDLE_WITH", "BUNDLE_WITHOUT", "BUNDLE_ONLY"].contains(&name)
+        && !is_place
+        && (value.contains(':')
+            || looks_random(value, 16)
+            || (name.contains("__") && value.len() > 5))
+}
+
+/// Cargo and pip also take a proxy without a scheme.
+fn without_proxy_login<'a>(name: &str, value: &'a str) -> &'a str {
+    match value.rsplit_once('@') {
+        Some((_, address)) if is_proxy(name) && !value.contains("://") => address,
+        _ => value,
+    }
 }
 
 /// Not `GOPROXY` and the like, which name a registry.

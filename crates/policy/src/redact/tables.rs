@@ -4,7 +4,7 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use super::{NAMING, Redactor};
+use super::{NAMING, Redactor, without_proxy_login};
 use crate::plan::without_users;
 
 pub fn redact(text: &str, path: &Path, redactor: &mut Redactor) -> Option<String> {
@@ -36,7 +36,7 @@ fn stays(name: &str, value: &mut Value, redactor: &mut Redactor) -> bool {
         Value::Table(table) => prune(table, NAMING.contains(&name), redactor),
         Value::Array(items) => return items.iter_mut().all(|item| stays(name, item, redactor)),
         Value::String(text) => {
-            *text = without_users(text);
+            *text = without_users(without_proxy_login(name, text));
             redactor.note(name, text);
             return !redactor.withholds_part_of(text);
         }

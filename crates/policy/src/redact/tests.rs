@@ -126,3 +126,42 @@ fn proxies_stay_only_on_the_hosts_network_and_authorities_are_noted() {
         assert_eq!((shared.text, shared.authorities), (text, vec!["/ca.pem".into()]));
     }
 }
+
+#[test]
+fn secrets_go_wherever_people_put_them() {
+    let token = "a1B2c3D4e5F6g7H8i9J0";
+    for (name, text, kept) in [
+        (
+            "config",
+            "BUNDLE_GEM__FURY__IO: \"x\"\nBUNDLE_MIRROR__CORP__TEST: \"u:x\"\nBUNDLE_NEXUS: u:x\n",
+            "",
+        ),
+        (
+            "config",
+            "BUNDLE_WITHOUT: \"a:b\"\nBUNDLE_JOBS: \"4\"\n",
+            "BUNDLE_WITHOUT: \"a:b\"\nBUNDLE_JOBS: \"4\"\n",
+        ),
+        ("config.toml", "[http]\nproxy = 'me:x@p.test:1'\n", "[http]\nproxy = \"p.test:1\"\n"),
+        (".npmrc", "registry=https://u:x'y@r.test/\n", "registry=https://r.test/\n"),
+        (".npmrc", &format!("fund=false # npm_{token}\n"), "fund=false\n"),
+        (".yarnrc", "#\"//r/:_password\" \"x\"\n", ""),
+        (".yarnrc.yml", "# npmAuthToken: >-\n#   x\n\n# A note\n", "\n# A note\n"),
+        (
+            "gradle.properties",
+            "#signing.password:x\njvmargs=-Dx.password=\"a b\" -Xmx1g\n",
+            "jvmargs=-Xmx1g\n",
+        ),
+        (
+            "settings.xml",
+            &format!("<properties><a>sqa_{token}</a></properties>"),
+            "<properties><a></a></properties>",
+        ),
+    ] {
+        check(name, text, kept);
+    }
+    assert_eq!(redacted(Path::new("pip.conf"), "proxy = u:x@p:1\n", true).text, "proxy = p:1\n");
+    let has_secret = |text| redacted(Path::new("settings.xml"), text, false).has_secret;
+    assert!(
+        !has_secret("<s><!-- a --><servers>\n</servers></s>") && has_secret("<servers>x</servers>")
+    );
+}

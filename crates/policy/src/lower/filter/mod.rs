@@ -92,6 +92,9 @@ pub fn build(profile: &Profile) -> Filter {
     } else {
         unmapped::soften(&mut filter, profile);
     }
+    if profile.brokers_listings {
+        filter.set(Syscall::getdents64, Action::Broker);
+    }
     if profile.is_root {
         no_setuid_files(&mut filter);
     }
