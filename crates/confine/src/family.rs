@@ -5,7 +5,8 @@ use std::io;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, getpid, wait};
+use rustix::process::{Pid, PidfdFlags as Flags, Signal, WaitOptions};
+use rustix::process::{getpid, pidfd_open, pidfd_send_signal, wait};
 use sandbox_sys::process::kill;
 use sandbox_sys::procfs::{Process, processes};
 
@@ -36,29 +37,27 @@ pub fn end_all() {
         while wait(ANY_CHILD).is_ok() {}
         return;
     }
-    // The orphans of the children that we kill become our children, so go on until ECHILD.
+    // Never a wait that blocks: a process that we have yet to find may be tracing our child.
     loop {
         match wait(ANY_CHILD | WaitOptions::NOHANG) {
             Ok(Some(_)) => continue,
             Err(Errno::CHILD) => return,
-            Ok(None) | Err(_) => {}
+            Ok(None) | Err(_) => kill_all(),
         }
-        if kill_children().unwrap_or(false) {
-            let _ = wait(ANY_CHILD);
-        } else {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
-/// Says whether there were any.
-fn kill_children() -> io::Result<bool> {
-    let (init, mut has_killed) = (getpid().as_raw_pid(), false);
-    for process in processes()? {
-        // The id of a child that we have not reaped cannot have passed to another process.
-        if process.parent == init {
-            has_killed |= kill(process.pid, libc::SIGKILL).is_ok();
+/// All at once, since a tracer can keep a killed process from ending.
+pub fn kill_all() {
+    for process in members().unwrap_or_default() {
+        // An id may pass to another process, unless it is our child's or we hold a handle.
+        if process.parent == getpid().as_raw_pid() {
+            let _ = kill(process.pid, libc::SIGKILL);
+        } else if let Some(Ok(handle)) = Pid::from_raw(process.pid).map(|it| pidfd_open(it, Flags::empty()))
+            && Process::find(process.pid).is_some_and(|it| is_ours(&it))
+        {
+            let _ = pidfd_send_signal(handle, Signal::KILL);
         }
     }
-    Ok(has_killed)
 }

@@ -85,6 +85,9 @@ impl Command {
         let is_in_group = process::getpgid(Some(self.pid)) == Ok(self.pid);
         // It is our child and not yet reaped, so this fails only for a number that is no signal.
         let _ = kill(if whole_group && is_in_group { -pid } else { pid }, number);
+        if number == libc::SIGKILL && self.id == CommandId::FIRST {
+            crate::family::kill_all();
+        }
     }
 
     pub fn enforce_deadline(&mut self) {
