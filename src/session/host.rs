@@ -36,7 +36,10 @@ pub fn landlock_abi() -> Result<LandlockAbi, Error> {
 /// Those of a run at `level` that has no cgroup.
 pub fn conditions(level: Level) -> Result<Conditions, Error> {
     let (uid, gid) = (geteuid(), rustix::process::getegid());
-    let (is_root, is_nobody) = (uid.is_root(), [uid.as_raw(), gid.as_raw()].contains(&NOBODY));
+    let is_nobody = [uid.as_raw(), gid.as_raw()].contains(&NOBODY);
+    // Root can have another id in a user namespace, and still owns the kernel's settings.
+    let is_root = uid.is_root()
+        || rustix::fs::access("/proc/sys/kernel/core_pattern", Access::WRITE_OK).is_ok();
     Ok(Conditions { level, landlock_abi: landlock_abi()?, is_root, is_nobody, has_cgroup: false })
 }
 
