@@ -9,6 +9,7 @@ mod beside;
 mod builds;
 #[path = "../common/mod.rs"]
 mod common;
+mod debuggers;
 mod git;
 mod held;
 mod hooks;

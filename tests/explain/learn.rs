@@ -82,14 +82,15 @@ fn guards_and_dangerous_calls_are_not_learned_away() {
     }
     let fixture = Fixture::new();
     fixture.write(".env", SECRET);
-    let calls = python("ctypes.CDLL(None).ptrace(0, 0, 0, 0)\nsocket.socket(socket.AF_PACKET)");
+    let compare = format!("ctypes.CDLL(None).syscall({}, 0, 0, 0, 0, 0)", libc::SYS_kcmp);
+    let calls = python(&format!("{compare}\nsocket.socket(socket.AF_PACKET)"));
     let policy = learn(
         &fixture,
         &["--read-only", "--hide=/.env"],
         &format!("cat .env; unshare -U true; {calls}"),
     )
     .stdout;
-    assert_eq!(entries(&policy), r#"[syscalls]allow = ["ptrace",]"#);
+    assert_eq!(entries(&policy), r#"[syscalls]allow = ["kcmp",]"#);
     for wanted in [".env: it is hidden", "call unshare", "call socket"] {
         assert!(policy.contains(wanted), "{wanted}: {policy}");
     }

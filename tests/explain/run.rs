@@ -170,12 +170,12 @@ fn system_calls_are_named_and_an_inner_sandbox_is_recognised() {
     }
     let fixture = Fixture::new();
     let policy = fixture.policy("[syscalls]\ndeny = ['sync']");
-    let script =
-        format!("{}; unshare -U true", python("ctypes.CDLL(None).ptrace(0, 0, 0, 0)\nos.sync()"));
+    let calls = format!("ctypes.CDLL(None).syscall({}, 0, 0, 0, 0, 0)\nos.sync()", libc::SYS_kcmp);
+    let script = format!("{}; unshare -U true", python(&calls));
     let outcome = explain(&fixture, &["-p", &policy], &script).denied();
     for wanted in [
-        "python3: call ptrace",
-        "under [syscalls], allow = [\"ptrace\"]",
+        "python3: call kcmp",
+        "under [syscalls], allow = [\"kcmp\"]",
         &format!("it is in syscalls.deny ({policy}:2)"),
         "a sandbox of its own",
         "nested = true",

@@ -17,6 +17,7 @@ mod limits;
 mod processes;
 mod sockets;
 mod terminal;
+mod tracing;
 mod watch;
 
 use std::io::{BufRead, BufReader, Read, Write};

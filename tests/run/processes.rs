@@ -136,9 +136,11 @@ fn the_policy_adjusts_the_filter() {
         return;
     }
     let fixture = Fixture::new();
-    let trace = python("call('ptrace', 0, 0, 0, 0)");
-    fixture.refuses(&[], &trace);
-    fixture.run(&["-p", &fixture.policy("syscalls.allow = ['ptrace']")], &trace).ok();
+    let compare =
+        python(&format!("call('syscall', {}, os.getpid(), os.getpid(), 1, 0, 0)", libc::SYS_kcmp));
+    let compare = format!("{compare} 2>&1 | (! grep 'not permitted')");
+    fixture.refuses(&[], &compare);
+    fixture.run(&["-p", &fixture.policy("syscalls.allow = ['kcmp']")], &compare).ok();
     fixture.refuses(&["-p", &fixture.policy("syscalls.deny = ['uname']")], "uname");
 }
 

@@ -60,6 +60,14 @@ fn supervise(level: Level, decoy: &str) {
         run(&mut session, "grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/self/status");
     assert_eq!(status, "CapEff:\t0000000000000000\nNoNewPrivs:\t1\nSeccomp:\t2\n");
 
+    // None can trace another.
+    let seize = "python3 -c 'import ctypes, sys; exit(ctypes.CDLL(None).ptrace(0x4206, int(sys.argv[1]), 0, 0))'";
+    let (_waiting, mut said) = spawn(&mut session, 9, shell("echo $$; exec >&- 2>&-; read word"));
+    let other = read_to_string(&mut said).unwrap();
+    assert_eq!(run(&mut session, &format!("{seize} {other}")).0.status(), 255);
+    session.request(Request::Signal { command: CommandId(9), number: libc::SIGKILL });
+    ending(&mut session, 9).unwrap();
+
     // One that cannot start, or that is killed, ends nothing else.
     let _pipes = spawn(&mut session, 1, vec!["nonesuch".into()]);
     assert_eq!(ending(&mut session, 1).unwrap_err().status, 127);

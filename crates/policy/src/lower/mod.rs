@@ -19,7 +19,6 @@ use sandbox_confine::spec::{
 use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
 use sandbox_guard::{Guard, Guards};
-use syscalls::Sysno;
 
 use self::filter::Profile;
 use self::scratch::Scratch;
@@ -204,9 +203,8 @@ impl Lowering<'_> {
         self.lead_to_launcher(&Path::new(OWN_DIRECTORY).join("bin"));
         self.lead_to_rpc();
         // Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
-        let writes_proc =
-            *plan.nested || plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace);
-        let writes_proc = writes_proc || plan.has_cuda();
+        let profile = Profile::new(plan, self.conditions, self.host.arch);
+        let writes_proc = *plan.nested || profile.traces_freely() || plan.has_cuda();
         let mut mounts = mounts::steps(plan, self.host);
         for (path, contents) in plan.mounted_files.clone() {
             mounts.push(Step::Make(Node::File { path, contents }));

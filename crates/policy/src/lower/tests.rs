@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use syscalls::Sysno;
+
 use super::*;
 use crate::plan::{Backing, Grant, Purpose};
 use crate::{Origin, WorkspaceAccess};

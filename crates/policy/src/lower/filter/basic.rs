@@ -79,7 +79,7 @@ fn processes(filter: &mut Builder, abi: LandlockAbi) {
     filter.only_if(Syscall::setpriority, equals(0, libc::PRIO_PROCESS as i32), Action::Broker);
     filter.only_if(Syscall::ioprio_set, equals(0, IOPRIO_WHO_PROCESS), Action::Broker);
     // ssh-agent and some agents close their memory, which would shut the broker out. They are told
-    // that it worked; debugging calls stay refused, and no core is dumped.
+    // that it worked; no core is dumped.
     let close_memory = [equals(0, libc::PR_SET_DUMPABLE), equals(1, 0)];
     filter.first(Syscall::prctl, &close_memory, Action::Fail(0));
 

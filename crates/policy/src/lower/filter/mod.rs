@@ -1,6 +1,7 @@
 //! The seccomp filter: an allow-list, narrowed by the arguments of some calls.
 
 mod basic;
+mod debugging;
 #[cfg(test)]
 mod tests;
 mod unmapped;
@@ -37,6 +38,7 @@ pub struct Profile {
     pub is_root: bool,
     pub is_nobody: bool,
     pub nested: bool,
+    pub is_tool: bool,
     /// Whether the host's network is shared.
     pub unrestricted: bool,
     /// Whether the broker makes and removes files beside the guarded ones.
@@ -57,6 +59,7 @@ impl Profile {
             is_root: conditions.is_root,
             is_nobody: conditions.is_nobody,
             nested: *plan.nested,
+            is_tool: plan.is_for_tool(),
             unrestricted: plan.network.unrestricted,
             brokers_files: plan.is_for_tool() && covers.keys().any(|path| plan.lets_write(path)),
             brokers_listings: plan.purpose == Purpose::Tool { trims_listings: true }
@@ -87,6 +90,7 @@ pub fn build(profile: &Profile) -> Filter {
     }
     subvolumes(&mut filter);
     sockets(&mut filter);
+    debugging::open(&mut filter, profile);
     if profile.level == Level::Basic {
         basic::tighten(&mut filter, profile);
     } else {

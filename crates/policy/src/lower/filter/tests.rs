@@ -33,6 +33,7 @@ fn interpret(program: &Program, arch: u32, number: u32, arguments: [u64; 6]) -> 
 
 fn profile(arch: Arch) -> Profile {
     Profile {
+        is_tool: false,
         brokers_files: false,
         brokers_listings: false,
         arch,
@@ -134,7 +135,7 @@ fn the_ways_out_are_closed_in_every_profile() {
             "mount",
             "setns",
             "chroot",
-            "ptrace",
+            "pidfd_getfd",
             "bpf",
             "keyctl",
             "open_by_handle_at",
@@ -208,4 +209,27 @@ fn deny_wins_over_allow() {
     };
     check(&profile, "ptrace", &[], Action::Allow);
     check(&profile, "uname", &[], Action::Fail(EPERM));
+}
+
+#[test]
+fn debuggers_get_what_the_kernel_can_keep_within_one_command() {
+    let (yes, no) = (Action::Allow, Action::Fail(EPERM));
+    let usual = || profile(Arch::NATIVE);
+    let nested = |abi| Profile { nested: true, abi: LandlockAbi(abi), ..usual() };
+    for (profile, own_child, any_process) in [
+        (usual(), yes, yes),
+        (Profile { level: Level::Basic, abi: LandlockAbi(3), ..usual() }, yes, yes),
+        (nested(6), yes, yes),
+        (nested(5), yes, no),
+        (Profile { abi: LandlockAbi(1), ..usual() }, yes, no),
+        (Profile { allow: vec![Sysno::ptrace], ..nested(5) }, yes, yes),
+        (Profile { is_tool: true, ..usual() }, no, no),
+        (Profile { deny: vec![Sysno::ptrace], ..usual() }, no, no),
+    ] {
+        check(&profile, "ptrace", &[PTRACE_TRACEME as i64], own_child);
+        check(&profile, "ptrace", &[PTRACE_ATTACH as i64], any_process);
+        check(&profile, "ptrace", &[PTRACE_SEIZE as i64], any_process);
+        check(&profile, "process_vm_writev", &[], any_process);
+        assert_eq!(profile.traces_freely(), any_process == yes);
+    }
 }
