@@ -104,7 +104,8 @@ fn a_run_without_network_has_no_proxy_and_no_thread() {
     let Some(world) = World::needing(&[]) else { return };
     let inspect = |network| {
         // A thread takes its name when it first runs, which the proxy's has once it has answered.
-        let script = "curl -so /dev/null http://other.test/; echo \"[$https_proxy]\"; read line";
+        let script =
+            "curl -so /dev/null http://other.test/ || true; echo \"[$https_proxy]\"; read line";
         let mut command = world.sandbox(network, script);
         let (process, proxy) =
             crate::world::Process::start(command.stdin(std::process::Stdio::piped()));
