@@ -54,7 +54,8 @@ pub fn kill_all() {
         // An id may pass to another process, unless it is our child's or we hold a handle.
         if process.parent == getpid().as_raw_pid() {
             let _ = kill(process.pid, libc::SIGKILL);
-        } else if let Some(Ok(handle)) = Pid::from_raw(process.pid).map(|it| pidfd_open(it, Flags::empty()))
+        } else if let Some(Ok(handle)) =
+            Pid::from_raw(process.pid).map(|it| pidfd_open(it, Flags::empty()))
             && Process::find(process.pid).is_some_and(|it| is_ours(&it))
         {
             let _ = pidfd_send_signal(handle, Signal::KILL);

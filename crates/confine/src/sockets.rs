@@ -16,7 +16,7 @@ use crate::{Channel, Level};
 pub enum SocketKind {
     /// Bound to the address, and listening.
     TcpListener,
-    /// Of the address's family, not yet connected.
+    /// Of the address's family, not yet connected. The broker connects it to the command's server.
     TcpStream,
     /// Bound to the address.
     Udp,
@@ -103,6 +103,7 @@ pub fn serve(channel: &Requests, broker: &mut Broker) -> io::Result<bool> {
     let Some((request, _)) = channel.receive()? else { return Ok(false) };
     let result = match (request, &mut broker.tcp) {
         (Request::Socket(kind, address), None) => make(kind, address).map(Some),
+        (Request::Socket(SocketKind::TcpStream, to), Some(tcp)) => tcp.reach(to.port()).map(Some),
         (Request::Redirect(address), Some(tcp)) => {
             tcp.routes.insert(address);
             Ok(None)

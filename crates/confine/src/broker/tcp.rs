@@ -91,6 +91,11 @@ impl Tcp {
         Ok(Answer::Replace { fd: stream.into(), result: 0 })
     }
 
+    /// For the supervisor: a connection to the command's own listener on `port`.
+    pub fn reach(&self, port: u16) -> Result<OwnedFd, Errno> {
+        self.connect_inside(port).map(OwnedFd::from).map_err(|_| Errno::CONNREFUSED)
+    }
+
     /// Unless the command listens on `port`, a program of the host that listens on every address would answer.
     fn connect_inside(&self, port: u16) -> io::Result<TcpStream> {
         let published = self.published.get(&port);
