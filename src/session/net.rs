@@ -11,10 +11,24 @@ use sandbox_policy::Plan;
 use sandbox_policy::lower::ProxySettings;
 use sandbox_sys::resolve::resolve;
 
+use super::browser::Opener;
 use crate::audit::Audit;
 
-/// The network to serve, if there is one, and what leads the command to it.
+/// [`settings`] for a real run. The process must have one thread.
 pub fn prepare(
+    plan: &Plan,
+    level: Level,
+    is_observed: bool,
+) -> Result<(Option<Setup>, ProxySettings), Error> {
+    let (mut setup, settings) = settings(plan, level, is_observed)?;
+    if let Some(setup) = setup.as_mut().filter(|_| settings.browser.is_some()) {
+        setup.use_browser(Box::new(Opener::take(plan)?));
+    }
+    Ok((setup, settings))
+}
+
+/// The network to serve, if there is one, and what leads the command to it.
+pub fn settings(
     plan: &Plan,
     level: Level,
     is_observed: bool,
@@ -25,6 +39,16 @@ pub fn prepare(
     else {
         return Ok((None, settings));
     };
+    settings.browser = setup.browser_contact();
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if settings.browser.is_some() && ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(is_set) {
+        // Some programs try a browser only if they see a desktop. They count this variable as one,
+        // and unlike the other two it makes nothing try to draw.
+        settings.env.insert("MIR_SOCKET".into(), "/dev/null".into());
+    }
+    if plan.network().unrestricted {
+        return Ok((Some(setup), settings));
+    }
     for (name, value) in setup.variables() {
         settings.env.insert(name.into(), value.into());
     }

@@ -16,7 +16,7 @@ pub const STUB_RESOLVER: SocketAddr = SocketAddr::new(LOOPBACKS[0], 53);
 pub const BEFORE_NAMES: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
 pub const LOOPBACKS: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-/// For the proxy and credentials. The child cannot bind ports below 1024, so it loses none.
+/// For the proxy, credentials and logins. The child cannot bind ports below 1024, so it loses none.
 const OWN_PORTS: std::ops::Range<u16> = 801..900;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ pub struct Layout {
     /// In the order of the policy.
     pub credentials: Vec<SocketAddr>,
     pub routes: BTreeMap<SocketAddr, Route>,
+    /// Left free for the requests to open a page.
+    pub logins: SocketAddr,
 }
 
 impl Layout {
@@ -65,19 +67,15 @@ impl Layout {
             }
         }
         routes.entry(STUB_RESOLVER).or_insert(Route::StubResolver);
-        let mut place = |route| -> Result<SocketAddr, Error> {
-            let address = OWN_PORTS
-                .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
-                .find(|own| !routes.contains_key(own) && !publish.contains(&own.port()))
-                .ok_or_else(|| Error("the policy has too many credentials; 90 fit".into()))?;
-            routes.insert(address, route);
-            Ok(address)
-        };
-        let proxy = place(Route::Proxy)?;
-        let mut credentials = Vec::new();
-        for index in 0..credential_count {
-            credentials.push(place(Route::Credential(index))?);
+        let mut free = Vec::from_iter(OWN_PORTS.map(|port| SocketAddr::new(LOOPBACKS[0], port)));
+        free.retain(|own| !routes.contains_key(own) && !publish.contains(&own.port()));
+        let too_many = || Error("the policy has too many credentials; 90 fit".into());
+        let [proxy, ref between @ .., logins] = free[..] else { return Err(too_many()) };
+        let credentials = between.get(..credential_count).ok_or_else(too_many)?.to_vec();
+        routes.insert(proxy, Route::Proxy);
+        for (index, &address) in credentials.iter().enumerate() {
+            routes.insert(address, Route::Credential(index));
         }
-        Ok(Self { proxy, credentials, routes })
+        Ok(Self { proxy, credentials, routes, logins })
     }
 }

@@ -13,6 +13,7 @@ mod gateway;
 mod hello;
 mod http;
 mod layout;
+mod login;
 mod publish;
 pub mod refusals;
 mod service;
@@ -25,6 +26,7 @@ mod tunnel;
 mod upstream_proxy;
 
 pub use layout::BEFORE_NAMES;
+pub use login::{Browser, OPENED};
 pub use service::{Namespace, Redirector, Service, SocketKind};
 pub use setup::Setup;
 

@@ -46,18 +46,31 @@ fn unavailable(address: SocketAddr, error: io::Error) -> Error {
 }
 
 async fn relay(gateway: &Gateway, client: Stream, asked: SocketAddr) {
+    match connect_inside(gateway, asked).await {
+        Some(server) => client.relay(Stream::new(server), &gateway.pipes).await,
+        None => client.reset(),
+    }
+}
+
+/// A connection to the child's own server on the port of `asked`.
+pub async fn connect_inside(gateway: &Gateway, asked: SocketAddr) -> Option<TcpStream> {
+    if gateway.namespace.broker().is_some() {
+        let socket = gateway.namespace.socket(SocketKind::TcpStream, asked).ok()?;
+        let server = std::net::TcpStream::from(socket);
+        return server.set_nonblocking(true).and_then(|()| TcpStream::from_std(server)).ok();
+    }
     // A server that listens on `localhost` may have taken either family.
     let mut inside = LOOPBACKS;
     inside.sort_by_key(|&ip| ip != asked.ip());
     for ip in inside {
-        if let Ok(server) = connect_inside(gateway, ip, asked.port()).await {
-            return client.relay(Stream::new(server), &gateway.pipes).await;
+        if let Ok(server) = connect_at(gateway, ip, asked.port()).await {
+            return Some(server);
         }
     }
-    client.reset();
+    None
 }
 
-async fn connect_inside(gateway: &Gateway, ip: IpAddr, port: u16) -> io::Result<TcpStream> {
+async fn connect_at(gateway: &Gateway, ip: IpAddr, port: u16) -> io::Result<TcpStream> {
     let address = SocketAddr::from((ip, port));
     let socket = gateway.namespace.socket(SocketKind::TcpStream, address)?;
     let server = TcpSocket::from_std_stream(socket.into()).connect(address).await?;

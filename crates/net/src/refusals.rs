@@ -1,12 +1,13 @@
 //! What was blocked and how to allow it: for the client, the audit log and the end of the run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Write as _};
 use std::net::IpAddr;
 use std::sync::Mutex;
 
 use sandbox_log::audit::{Audit, Record};
 use sandbox_log::text;
+use sandbox_policy::Network;
 use sandbox_policy::network::rules::{Destination, Host, HostRule};
 use sandbox_sys::locked;
 
@@ -14,6 +15,8 @@ use sandbox_sys::locked;
 const REMEMBERED: usize = 1000;
 /// The most lines in the summary.
 const SUMMARISED: usize = 20;
+/// The most pages that it lists.
+const PAGES: usize = 5;
 /// The most bytes kept of a name that the child made up.
 const NAME_LIMIT: usize = 255;
 
@@ -118,11 +121,21 @@ pub struct Refusals {
     pub counts: BTreeMap<Blocked, u64>,
     /// Refusals that came after the table was full.
     pub forgotten: u64,
+    /// The latest pages that were not opened in the browser, and why, as inert text.
+    pub pages: Vec<(String, String)>,
 }
 
 impl Refusals {
     /// The message for the end of the run, unless nothing was refused.
     pub fn summary(&self) -> Option<String> {
+        let mut parts = Vec::from_iter(self.hosts());
+        for (address, why) in &self.pages {
+            parts.push(format!("not opened in the browser: {why}\n  {address}"));
+        }
+        if parts.is_empty() { None } else { Some(parts.join("\n")) }
+    }
+
+    fn hosts(&self) -> Option<String> {
         if self.counts.is_empty() {
             return None;
         }
@@ -149,13 +162,16 @@ impl Refusals {
 #[derive(Default)]
 pub(super) struct Journal {
     audit: Audit,
+    network: Network,
+    /// The names in `network.quiet` whose look-up is in the audit log.
+    quiet_names: Mutex<BTreeSet<Host>>,
     refusals: Mutex<Refusals>,
     warned: Mutex<Vec<&'static str>>,
 }
 
 impl Journal {
-    pub fn new(audit: Audit) -> Self {
-        Self { audit, ..Self::default() }
+    pub fn new(audit: Audit, network: Network) -> Self {
+        Self { audit, network, ..Self::default() }
     }
 
     pub fn succeeded(&self, action: &str, destination: &Destination) {
@@ -176,19 +192,47 @@ impl Journal {
     }
 
     pub fn blocked(&self, blocked: &Blocked) {
+        let is_quiet = blocked.reason == Reason::NotAllowed
+            && self.network.quiets(&blocked.host, blocked.port).is_some();
+        let is_news = if is_quiet { self.note_quietly(blocked) } else { self.count(blocked) };
+        if is_news {
+            let action = if blocked.port.is_some() { "connect" } else { "resolve" };
+            self.audit.record(&Record::new(action).host(blocked.target()).failed(&blocked.reason));
+        }
+    }
+
+    /// Says whether it is news. One look-up is several queries, so a name counts once.
+    fn count(&self, blocked: &Blocked) -> bool {
         let mut refusals = locked(&self.refusals);
         let is_known = refusals.counts.contains_key(blocked);
-        // One look-up is several queries, so a name counts once.
         if is_known && blocked.port.is_none() {
-            return;
+            return false;
         }
         if is_known || refusals.counts.len() < REMEMBERED {
             *refusals.counts.entry(blocked.clone()).or_default() += 1;
         } else {
             refusals.forgotten += 1;
         }
-        let action = if blocked.port.is_some() { "connect" } else { "resolve" };
-        self.audit.record(&Record::new(action).host(blocked.target()).failed(&blocked.reason));
+        true
+    }
+
+    /// Like [`Self::count`], for what stays out of the summary.
+    fn note_quietly(&self, blocked: &Blocked) -> bool {
+        let mut names = locked(&self.quiet_names);
+        blocked.port.is_some() || names.len() >= REMEMBERED || names.insert(blocked.host.clone())
+    }
+
+    /// Notes a request to open `address`. The audit log gets no query, which may hold secrets.
+    pub fn browsed(&self, address: &str, problem: Option<&String>) {
+        let place = address.split(['?', '#']).next().unwrap_or_default().as_bytes();
+        let record = Record::new("browse").host(text::plain(&place[..place.len().min(NAME_LIMIT)]));
+        let Some(why) = problem else { return self.audit.record(&record) };
+        self.audit.record(&record.failed(why));
+        let (pages, page) =
+            (&mut locked(&self.refusals).pages, (text::plain(address), why.clone()));
+        pages.retain(|known| *known != page);
+        pages.push(page);
+        pages.drain(..pages.len().saturating_sub(PAGES));
     }
 
     /// Tells the user at once of trouble that a client cannot be told of; once for each `topic`.

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::egress::System;
 use super::gateway::{Gateway, Limits};
 use super::layout::{BEFORE_NAMES, LOOPBACKS, STUB_RESOLVER};
+use super::login::Logins;
 use super::refusals::{Blocked, Reason, Refusals};
 use super::{Error, Setup, dns, publish};
 
@@ -33,7 +34,7 @@ const ADDRCONFIG_ADDRESSES: [IpAddr; 2] =
 pub enum SocketKind {
     /// Bound to the address, and listening.
     TcpListener,
-    /// Of the address's family, not yet connected.
+    /// Of the address's family, not yet connected. A broker connects it to the child's server.
     TcpStream,
     /// Bound to the address.
     Udp,
@@ -89,18 +90,27 @@ impl Service {
     pub const MAX_THREADS: u64 = 2;
 
     /// Starts a thread, so it must follow the fork. Every listener is open on return.
-    pub fn start(setup: Setup, namespace: Box<dyn Namespace>, audit: Audit) -> Result<Self, Error> {
+    pub fn start(
+        mut setup: Setup,
+        namespace: Box<dyn Namespace>,
+        audit: Audit,
+    ) -> Result<Self, Error> {
         // Each connection takes two descriptors, and the usual soft limit is 1024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let publish = setup.network.publish.iter().copied().collect();
+        let logins = setup.logins.take().map(Arc::new);
         let system = Arc::new(System);
         let gateway =
             Gateway::new(setup, namespace, (system.clone(), system), audit, Limits::default());
-        Self::serve(gateway, publish)
+        Self::serve(gateway, publish, logins)
     }
 
-    pub(super) fn serve(gateway: Arc<Gateway>, publish: BTreeSet<u16>) -> Result<Self, Error> {
+    pub(super) fn serve(
+        gateway: Arc<Gateway>,
+        publish: BTreeSet<u16>,
+        logins: Option<Arc<Logins>>,
+    ) -> Result<Self, Error> {
         let failed = |error| Error(format!("cannot start the network: {error}"));
         // Load the CA certificates before the child runs, since it may be able to write their file.
         let has_tls = gateway.credentials.iter().any(|credential| credential.upstream.tls);
@@ -112,12 +122,17 @@ impl Service {
             builder.enable_all().max_blocking_threads(LOOKUP_THREADS).build().map_err(failed)?;
         {
             let _context = runtime.enter();
-            if gateway.namespace.broker().is_some() {
+            if let Some(logins) = &logins {
+                listen_for_logins(&gateway, logins.clone()).map_err(failed)?;
+            }
+            if logins.as_ref().is_some_and(|logins| logins.host_listener.is_some()) {
+                // The child has the host's network, so there is nothing else to serve.
+            } else if gateway.namespace.broker().is_some() {
                 // The broker itself binds published ports on the host's loopback.
                 for port in publish {
                     publish::check_free(port)?;
                 }
-                take_from_broker(&gateway).map_err(failed)?;
+                take_from_broker(&gateway, logins).map_err(failed)?;
             } else {
                 listen_inside(&gateway).map_err(failed)?;
                 for port in publish {
@@ -173,7 +188,16 @@ fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
     Ok(())
 }
 
-fn take_from_broker(gateway: &Arc<Gateway>) -> io::Result<()> {
+fn listen_for_logins(gateway: &Arc<Gateway>, logins: Arc<Logins>) -> io::Result<()> {
+    let listener = match (&logins.host_listener, gateway.namespace.broker()) {
+        (Some(listener), _) => listener.try_clone()?.into(),
+        (None, Some(broker)) => return broker.redirect(logins.address),
+        (None, None) => gateway.namespace.socket(SocketKind::TcpListener, logins.address)?,
+    };
+    gateway.accept(listener, move |gateway, client| logins.clone().serve(gateway, client))
+}
+
+fn take_from_broker(gateway: &Arc<Gateway>, logins: Option<Arc<Logins>>) -> io::Result<()> {
     for &address in gateway.layout.routes.keys() {
         gateway.listen(address)?;
     }
@@ -191,7 +215,10 @@ fn take_from_broker(gateway: &Arc<Gateway>) -> io::Result<()> {
             if client.set_nonblocking(true).is_ok()
                 && let Ok(client) = tokio::net::TcpStream::from_std(client)
             {
-                tokio::spawn(gateway.clone().serve(client, address));
+                match logins.clone().filter(|logins| logins.address == address) {
+                    Some(logins) => tokio::spawn(logins.serve(gateway.clone(), client)),
+                    None => tokio::spawn(gateway.clone().serve(client, address)),
+                };
             }
         }
     };

@@ -9,6 +9,7 @@ use sandbox_policy::network::rules::{Host, HostRule};
 use super::Error;
 use super::credentials::Credential;
 use super::layout::{Layout, STUB_RESOLVER};
+use super::login::{Browser, Logins};
 use super::upstream_proxy::UpstreamProxies;
 
 const NSSWITCH: &str = "/etc/nsswitch.conf";
@@ -16,13 +17,14 @@ const HOSTS: &str = "/etc/hosts";
 /// Loopback stays inside the sandbox; the host's listed ports have listeners there.
 const NOT_PROXIED: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8";
 
-/// A network that is planned but not yet served. Making one starts no thread and opens no socket.
+/// A network that is planned but not yet served. Making one starts no thread.
 pub struct Setup {
     pub(super) network: Network,
     pub(super) allow: Vec<HostRule>,
     pub(super) layout: Layout,
     pub(super) proxies: UpstreamProxies,
     pub(super) credentials: Vec<Credential>,
+    pub(super) logins: Option<Logins>,
 }
 
 impl Setup {
@@ -45,18 +47,36 @@ impl Setup {
                     .into(),
             ));
         }
-        if !serves {
+        if !serves && network.logins.is_empty() {
             return Ok(None);
         }
         let allow: Vec<_> = allow.iter().map(|rule| rule.value.clone()).collect();
         let credentials = credentials.iter().map(|entry| Credential::new(entry, caller));
+        let layout = Layout::new(&allow, publish, credentials.len())?;
+        let mut logins = None;
+        if !network.logins.is_empty() {
+            let made = Logins::new(network, layout.logins);
+            logins = Some(made.map_err(|error| Error(format!("cannot serve logins: {error}")))?);
+        }
         Ok(Some(Self {
-            layout: Layout::new(&allow, publish, credentials.len())?,
+            layout,
+            logins,
             credentials: credentials.collect::<Result<_, _>>()?,
             proxies: UpstreamProxies::new(caller),
             network: network.clone(),
             allow,
         }))
+    }
+
+    /// Where the child asks for a page to be opened, and with which token, if it may.
+    pub fn browser_contact(&self) -> Option<String> {
+        self.logins.as_ref().map(|logins| format!("{} {}", logins.address, logins.token))
+    }
+
+    pub fn use_browser(&mut self, browser: Box<dyn Browser>) {
+        if let Some(logins) = &mut self.logins {
+            logins.browser = Some(browser);
+        }
     }
 
     /// The variables that the child must have, whatever `[env]` says.

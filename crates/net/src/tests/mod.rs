@@ -117,7 +117,7 @@ impl Rig {
         let (proxy, namespace) = (setup.layout.proxy, Box::new(world.clone()));
         let internet = (world.clone() as _, world.clone() as _);
         let gateway = Gateway::new(setup, namespace, internet, Audit::default(), limits);
-        let service = Service::serve(gateway.clone(), BTreeSet::new()).unwrap();
+        let service = Service::serve(gateway.clone(), BTreeSet::new(), None).unwrap();
         Self { world, gateway, service, proxy }
     }
 

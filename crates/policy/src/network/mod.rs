@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 
-use self::rules::{HostName, HostRule, IpRange, Upstream};
+use self::rules::{Host, HostName, HostRule, IpRange, Upstream};
 use crate::Sourced;
 
 /// A shorter key turns up inside other text by chance.
@@ -42,16 +42,31 @@ pub struct Credential {
 impl Network {
     /// Whether the run needs the proxy.
     pub fn is_served(&self) -> bool {
-        let is_empty =
-            self.allow.is_empty() && self.publish.is_empty() && self.credentials.is_empty();
+        let is_empty = self.allow.is_empty()
+            && self.publish.is_empty()
+            && self.credentials.is_empty()
+            && self.logins.is_empty();
         !self.unrestricted && !is_empty
     }
 
+    /// The entry of `quiet` that keeps a refusal of `host` unmentioned. A look-up has no `port`.
+    pub fn quiets(&self, host: &Host, port: Option<u16>) -> Option<&Sourced<HostRule>> {
+        let has_port = |rule: &HostRule| port.is_none_or(|port| rule.ports().contains(&port));
+        self.quiet.iter().find(|rule| rule.covers(host) && has_port(rule))
+    }
+
     /// Whether a variable must stay outside although `[env]` passes it: it holds a credential, or
-    /// leads to the caller's proxy, perhaps with a password.
+    /// leads to the caller's browser, or to the caller's proxy, perhaps with a password.
     pub fn withholds(&self, caller: Environment, name: &OsStr, value: &OsStr) -> bool {
         let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
         if self.is_served() && name.to_lowercase().ends_with("_proxy") && value.contains(':') {
+            return true;
+        }
+        // The caller's browser does not run inside.
+        if name == "BROWSER"
+            && !self.logins.is_empty()
+            && caller("BROWSER").is_some_and(|callers| callers.to_string_lossy() == value)
+        {
             return true;
         }
         self.credentials.iter().any(|entry| {
