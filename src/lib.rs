@@ -114,7 +114,7 @@ pub use sandbox_workspace as workspace;
 #[cfg(feature = "cli")]
 pub fn init() {
     let name = std::env::args_os().next().unwrap_or_default();
-    if std::path::Path::new(&name).ends_with(command::LAUNCHER) {
+    if std::path::Path::new(&name).ends_with(command::LAUNCHER) || cli::browser::is_called() {
         let status = cli::main();
         // An `ExitCode` does not tell its number, and `exit` takes nothing else.
         let number = (0..=u8::MAX).find(|&code| std::process::ExitCode::from(code) == status);

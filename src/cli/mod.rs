@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, parsing and printing only.
 
+pub(crate) mod browser;
 mod completions;
 mod doctor;
 mod exec;
@@ -95,6 +96,9 @@ pub fn command() -> clap::Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    if browser::is_called() {
+        return browser::main();
+    }
     let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),

@@ -70,7 +70,7 @@ pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
 pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
     let mut conditions = conditions(level)?;
     conditions.has_cgroup = cgroup::is_needed(plan.limits()) && cgroup::is_delegated();
-    let (_, network) = net::prepare(plan, level, false)?;
+    let (_, network) = net::settings(plan, level, false)?;
     let mut host = describe(plan, level, network);
     host.held = Holds::preview(plan, level);
     host.system = super::system::examine(plan, level, None)?.0;

@@ -1,6 +1,7 @@
 //! The supervisor's side of a sandbox. A [`Session`] owns all that is live during a run; [`run`]
 //! adds what the user hears before and after.
 
+pub mod browser;
 mod caches;
 mod capture;
 mod cgroup;

@@ -81,12 +81,13 @@ impl Gateway {
         audit: Audit,
         limits: Limits,
     ) -> Arc<Self> {
-        let Setup { network, allow, layout, proxies, credentials } = setup;
+        let Setup { network, allow, layout, proxies, credentials, .. } = setup;
+        let journal = Journal::new(audit, network.clone());
         let (hosts, private) = (network.hosts, network.private);
         Arc::new(Self {
             allow_list: AllowList::new(allow),
             egress: Egress { hosts, private, proxies, resolver, dialler, tls: OnceLock::new() },
-            journal: Journal::new(audit),
+            journal,
             pipes: Pipes::default(),
             routes: Mutex::new(layout.routes.clone()),
             names: Mutex::default(),

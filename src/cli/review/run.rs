@@ -38,6 +38,7 @@ impl ReviewFlags {
         if !self.is_asked() {
             return run(&plan);
         }
+        crate::session::browser::set_aside(&plan)?;
         let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
         let helper =
             if can_ask { Some(AttributeHelper::start().map_err(Error::new)?) } else { None };

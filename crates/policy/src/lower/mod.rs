@@ -1,6 +1,7 @@
 //! Turns a [`Plan`] into the [`Spec`] of one launch. Nothing here looks at the machine: all that
 //! matters of it comes in [`Conditions`] and [`Host`].
 
+mod browser;
 pub mod filter;
 mod landlock;
 mod mounts;
@@ -20,6 +21,7 @@ use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
 use sandbox_guard::{Guard, Guards};
 
+pub use self::browser::{BROWSER_CONTACT, BROWSER_NAMES};
 use self::filter::Profile;
 use self::scratch::Scratch;
 pub use self::scratch::{HOME as SCRATCH_HOME, below_scratch_home};
@@ -82,6 +84,8 @@ pub struct ProxySettings {
     pub env: BTreeMap<OsString, OsString>,
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The contents of [`BROWSER_CONTACT`].
+    pub browser: Option<String>,
 }
 
 pub struct Lowered {
@@ -206,6 +210,8 @@ impl Lowering<'_> {
         let profile = Profile::new(plan, self.conditions, self.host.arch);
         let writes_proc = *plan.nested || profile.traces_freely() || plan.has_cuda();
         let mut mounts = mounts::steps(plan, self.host);
+        let browser = self.lead_to_browser(&Path::new(OWN_DIRECTORY).join("bin"));
+        mounts.extend(browser.into_iter().map(Step::Make));
         for (path, contents) in plan.mounted_files.clone() {
             mounts.push(Step::Make(Node::File { path, contents }));
         }
@@ -240,7 +246,8 @@ impl Lowering<'_> {
 
     fn basic(&mut self) -> (Isolation, Vec<spec::PathRule>) {
         let (plan, host) = (self.plan, self.host);
-        let scratch = Scratch::lay_out(plan, host);
+        let mut scratch = Scratch::lay_out(plan, host);
+        scratch.nodes.extend(self.lead_to_browser(&host.scratch));
         if plan.is_for_tool() {
             self.guards = plan.covers.within(Path::new("/"));
         }
