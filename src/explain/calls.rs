@@ -58,6 +58,9 @@ pub fn paths(
 ) -> io::Result<Vec<(Action, PathBuf)>> {
     let mut paths = Vec::new();
     let Some(call) = Syscall::from_number(call.id() as u64) else { return Ok(paths) };
+    if let Some(index) = changed_descriptor(call).filter(|_| wanted(Action::Change)) {
+        paths.push((Action::Change, absolute(caller, caller.int(index), Path::new(""))?));
+    }
     for (action, place) in places(call, caller)? {
         if wanted(action) {
             let is_null = caller.arguments[place.path] == 0;
@@ -66,6 +69,18 @@ pub fn paths(
         }
     }
     Ok(paths)
+}
+
+/// The argument that holds the open file whose mode, owner or attributes `call` changes.
+fn changed_descriptor(call: Syscall) -> Option<usize> {
+    use syscall::Operation::*;
+    match call.operation()? {
+        ChangeMode { file: Target::Descriptor(index), .. }
+        | ChangeOwner { file: Target::Descriptor(index), .. }
+        | SetAttribute(Target::Descriptor(index))
+        | RemoveAttribute(Target::Descriptor(index)) => Some(index),
+        _ => None,
+    }
 }
 
 /// The path in the address of a UNIX socket, unless that is an abstract one.

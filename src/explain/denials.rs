@@ -22,6 +22,8 @@ pub enum Subject {
     Path(PathBuf, Action),
     Host(String),
     Call(&'static str),
+    /// Any other attempt, in inert words.
+    Other(String),
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +45,10 @@ pub struct Denials {
     forgotten: u64,
     /// Calls of processes that have closed their memory to us.
     pub(super) unreadable: u64,
+    /// The programs that we stopped following, so that the command could trace them.
+    handed_over: BTreeSet<String>,
+    /// The programs that started a process which the kernel does not let us follow from its start.
+    joined_late: BTreeSet<String>,
     /// Why the command was not traced, if it was not.
     untraced: Option<String>,
 }
@@ -67,11 +73,25 @@ impl Denials {
         }
     }
 
+    pub(super) fn note_handed_over(&mut self, program: Option<String>) {
+        note(&mut self.handed_over, program);
+    }
+
+    pub(super) fn note_joined_late(&mut self, program: Option<String>) {
+        note(&mut self.joined_late, program);
+    }
+
     pub(super) fn add_refusals(&mut self, network: &Network, refusals: &Refusals) {
         self.forgotten += refusals.forgotten;
         for blocked in refusals.counts.keys() {
             let subject = Subject::Host(blocked.target());
             let verdict = hosts::blocked(network, blocked);
+            self.add(Denial { subject, program: None, verdict, routine: None });
+        }
+        for (address, why) in &refusals.pages {
+            let subject = Subject::Other(format!("open {address} in the browser"));
+            let fix = Fix::Advice("open it yourself, if you trust it".into());
+            let verdict = Verdict::deny(why).fix(fix);
             self.add(Denial { subject, program: None, verdict, routine: None });
         }
     }
@@ -116,6 +136,21 @@ impl Denials {
         let mut spots = Vec::new();
         if let Some(why) = untraced {
             spots.push(format!("{why}; paths and system calls were not seen"));
+        }
+        let some = |names: &BTreeSet<String>| Vec::from_iter(names.clone()).join(", ");
+        if !self.handed_over.is_empty() {
+            spots.push(format!(
+                "the command traced processes itself ({}), and a process can have only one tracer: \
+                 what they and their children were denied from then on was not seen, hosts apart. \
+                 To see it, run them without the debugger or the leak check",
+                some(&self.handed_over)
+            ));
+        }
+        if !self.joined_late.is_empty() {
+            spots.push(format!(
+                "a process that {} started was closed to tracing at first, so its first calls were not seen",
+                some(&self.joined_late)
+            ));
         }
         if *unreadable > 0 {
             spots.push(format!(
@@ -173,6 +208,13 @@ impl Denials {
     }
 }
 
+/// Keeps the first few names.
+fn note(names: &mut BTreeSet<String>, name: Option<String>) {
+    if names.len() < 8 {
+        names.insert(name.unwrap_or_else(|| "a program".into()));
+    }
+}
+
 /// Of the denials that one change would mend, the first and the number of the others.
 pub(super) fn grouped(list: Vec<&Denial>) -> Vec<(&Denial, usize)> {
     let mut groups: Vec<(&Denial, usize)> = Vec::new();
@@ -213,6 +255,7 @@ impl Display for Subject {
             Self::Path(path, action) => write!(f, "{} {}", action.verb(), plain_path(path)),
             Self::Host(target) => write!(f, "connect to {target}"),
             Self::Call(name) => write!(f, "call {name}"),
+            Self::Other(attempt) => f.write_str(attempt),
         }
     }
 }

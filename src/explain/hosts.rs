@@ -51,6 +51,12 @@ pub(super) fn listed(network: &Network, destination: &Destination) -> Verdict {
         }
         _ => None,
     });
+    let verdict = match network.quiets(&destination.host, Some(destination.port)) {
+        Some(rule) => {
+            verdict.note(format!("network.quiet has {}, so no run mentions it", rule.value))
+        }
+        None => verdict,
+    };
     match network.credentials.iter().find(|entry| entry.upstream.destination == *destination) {
         Some(entry) => verdict.note(format!(
             "requests to the local address of the credential {} do reach it",

@@ -1,14 +1,17 @@
 //! Says what a plan allows, and what would change that. Nothing here enforces anything.
 
+mod beyond;
 mod calls;
 mod caution;
 mod denials;
 mod fix;
 pub mod hosts;
 pub mod learn;
+mod limits;
 pub mod paths;
 mod run;
 mod syscalls;
+mod threads;
 mod toolchains;
 mod trace;
 mod witness;

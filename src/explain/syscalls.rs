@@ -19,7 +19,11 @@ pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -
     if passes(Profile { is_nobody: true, ..same() }) {
         return None;
     }
-    if let Some(rule) = plan.syscalls().deny.iter().find(|rule| rule.value == call) {
+    // Denying `ptrace` also takes the calls that come with it.
+    let others = profile.deny.iter().copied().filter(|&denied| denied != Sysno::ptrace).collect();
+    let is_with_ptrace = passes(Profile { deny: others, ..same() });
+    let closes = |denied| denied == call || (denied == Sysno::ptrace && is_with_ptrace);
+    if let Some(rule) = plan.syscalls().deny.iter().find(|rule| closes(rule.value)) {
         let verdict = Verdict::deny("it is in syscalls.deny").by(&rule.origin);
         return Some(verdict.fix(Fix::Advice("remove that entry".into())));
     }
@@ -35,6 +39,9 @@ pub fn judge(plan: &Plan, profile: &Profile, call: Sysno, arguments: [u64; 6]) -
             .caution(Some(
                 "allowing it turns off Landlock; switching the inner sandbox off is safer",
             ))
+    } else if passes(Profile { allow: vec![Sysno::ptrace], ..same() }) {
+        Verdict::deny("this kernel's Landlock would not keep a debugger to its own command")
+            .fix(Fix::Syscall("ptrace"))
     } else {
         let verdict = Verdict::deny("the filter refuses it").fix(Fix::Syscall(call.name()));
         if is_for_debugging(call) {

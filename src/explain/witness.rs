@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use libc::{EACCES, EAFNOSUPPORT, EBUSY, ENOENT, ENOSYS, EPERM, EPROTONOSUPPORT, EROFS};
+use libc::{EACCES, EAFNOSUPPORT, EBUSY, ENOENT, ENOSYS, EPERM, EPROTONOSUPPORT, EROFS, EXDEV};
 use sandbox_confine::syscall::{Arch, Class, Syscall};
 use sandbox_confine::{Caller, Level};
 use sandbox_net::BEFORE_NAMES;
@@ -19,9 +19,9 @@ use syscalls::Sysno;
 use super::calls::{self, Action};
 use super::denials::{Denial, Denials, Subject};
 use super::paths::Question;
-use super::{Fix, Verdict, hosts, syscalls as filter};
+use super::threads::name_of;
+use super::{Fix, Verdict, beyond, hosts, limits, syscalls as filter};
 use crate::session::interpreter;
-use crate::text::plain;
 
 /// What runtimes and the C library try at every start, and do without.
 const ROUTINE_PATHS: [&str; 7] = [
@@ -36,10 +36,13 @@ const ROUTINE_PATHS: [&str; 7] = [
 
 pub struct Witness {
     plan: Plan,
+    conditions: Conditions,
     profile: Profile,
     toolchains: super::toolchains::Toolchains,
     /// Until its first `execve` the process is ours, and not the command.
     has_begun: bool,
+    /// Of the process ids that the command has had, as it sees them.
+    highest_id: i32,
     pub denials: Denials,
 }
 
@@ -47,16 +50,22 @@ impl Witness {
     pub fn new(plan: &Plan, conditions: &Conditions) -> Self {
         let profile = Profile::new(plan, conditions, Arch::NATIVE);
         let (toolchains, denials) = Default::default();
-        Self { plan: plan.clone(), profile, toolchains, has_begun: false, denials }
+        let (plan, conditions) = (plan.clone(), *conditions);
+        Self { plan, conditions, profile, toolchains, has_begun: false, highest_id: 0, denials }
     }
 
     pub fn entered(&mut self, caller: &Caller, arch: u32, number: u64) {
         self.has_begun |= number == Sysno::execve.id() as u64;
-        if arch != self.profile.arch.audit_token() {
+        if arch != self.profile.arch.audit_token() || number >> 30 == 1 {
             let verdict = Verdict::deny("32-bit system calls end the process")
                 .fix(Fix::Advice("use a 64-bit build".into()));
             self.add(caller, Subject::Call("the 32-bit interface"), verdict, None);
         }
+    }
+
+    /// Whether the filter lets this call through.
+    pub fn passes(&self, caller: &Caller, call: Sysno) -> bool {
+        filter::judge(&self.plan, &self.profile, call, caller.arguments).is_none()
     }
 
     pub fn returned(&mut self, caller: &Caller, number: u64, result: i64) {
@@ -64,6 +73,9 @@ impl Witness {
             return;
         }
         let Some(call) = Sysno::new(number as usize) else { return };
+        if matches!(call.name(), "clone" | "fork" | "vfork") {
+            self.highest_id = self.highest_id.max(result as i32);
+        }
         let examined = match result {
             -4095..0 => self.failed(caller, call, -result as i32),
             _ => self.succeeded(caller, call),
@@ -93,11 +105,27 @@ impl Witness {
             let routine =
                 if self.is_routine(call, caller, errno) { Some(call.name()) } else { None };
             self.add(caller, Subject::Call(call.name()), verdict, routine);
+        } else if let Some((attempt, verdict)) =
+            beyond::judge(&self.profile, self.highest_id, caller, call, errno)
+                .or_else(|| limits::judge(&self.plan, &self.conditions, call, errno))
+        {
+            self.add(caller, Subject::Other(attempt), verdict, None);
         } else if call == Sysno::connect {
             self.failed_to_connect(caller, errno)?;
-        } else if [ENOENT, EACCES, EPERM, EROFS, EBUSY].contains(&errno) {
+        } else if call == Sysno::bind && [ENOENT, EACCES, EROFS].contains(&errno) {
+            if let (libc::AF_UNIX, address) = caller.socket_address()?
+                && let Some(path) = calls::socket_path(caller, &address)?
+            {
+                self.failed_at(caller, Action::Create, path);
+            }
+        } else if [ENOENT, EACCES, EPERM, EROFS, EBUSY, EXDEV].contains(&errno) {
             for (action, path) in calls::paths(call, caller, |_| true)? {
-                self.failed_at(caller, action, path);
+                match beyond::in_proc(&self.profile, caller, action, &path, errno) {
+                    Some((verdict, routine)) => {
+                        self.add(caller, Subject::Path(path, action), verdict, routine);
+                    }
+                    None => self.failed_at(caller, action, path),
+                }
             }
         }
         Ok(())
@@ -206,7 +234,8 @@ impl Witness {
             return None;
         }
         let verdict = hosts::listed(self.plan.network(), &destination);
-        if verdict.allowed { None } else { Some((destination.to_string(), verdict)) }
+        let is_quiet = self.plan.network().quiets(&destination.host, Some(port)).is_some();
+        if verdict.allowed || is_quiet { None } else { Some((destination.to_string(), verdict)) }
     }
 
     fn add(
@@ -216,8 +245,7 @@ impl Witness {
         verdict: Verdict,
         routine: Option<&'static str>,
     ) {
-        let name = std::fs::read(format!("/proc/{}/comm", caller.thread)).ok();
-        let program = name.map(|name| plain(name.trim_ascii_end()));
+        let program = name_of(caller.thread);
         self.denials.add(Denial { subject, program, verdict, routine });
     }
 }

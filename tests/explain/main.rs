@@ -5,6 +5,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod beyond;
 mod judge;
 mod learn;
 mod run;

@@ -60,3 +60,9 @@ pub fn leave_stopped(thread: i32) -> io::Result<()> {
     // SAFETY: this request takes plain numbers.
     checked(unsafe { libc::ptrace(libc::PTRACE_LISTEN, thread, 0usize, 0usize) }).map(drop)
 }
+
+/// Stops tracing `thread`, delivering `signal` unless that is 0.
+pub fn detach(thread: i32, signal: i32) -> io::Result<()> {
+    // SAFETY: this request takes plain numbers.
+    checked(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread, 0usize, signal as usize) }).map(drop)
+}
