@@ -4,8 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use rustix::fs::{Access, access};
+use sandbox_confine::spec::Isolation;
 use sandbox_confine::syscall::{Operation, Syscall};
-use sandbox_confine::{Caller, Level};
+use sandbox_confine::{Caller, Level, Spec};
+use sandbox_policy::Plan;
 use sandbox_policy::lower::filter::Profile;
 use sandbox_sys::procfs::Process;
 use syscalls::Sysno;
@@ -87,6 +89,15 @@ fn process(
     }
     let verdict = Verdict::deny(OUTSIDE);
     Some((format!("call {} on process {id}", call.name()), verdict))
+}
+
+/// Whether `path` is one of the command's own files in /proc, and it may write to that.
+pub fn is_writable_in_proc(plan: &Plan, level: Level, path: &Path) -> bool {
+    let is_writable =
+        |spec: Spec| matches!(spec.isolation, Isolation::Full(it) if it.writable_proc);
+    (path.starts_with("/proc/self") || path.starts_with("/proc/thread-self"))
+        && path.metadata().is_ok_and(|file| file.is_file() && !file.permissions().readonly())
+        && crate::session::preview(plan, level).is_ok_and(is_writable)
 }
 
 /// Why a file of a process did not open, with a short name if programs do without it.

@@ -161,6 +161,9 @@ impl<'a> Question<'a> {
         }
         Some(match self.operation {
             Operation::Read => Verdict::allow("the sandbox supplies it"),
+            Operation::Write if super::beyond::is_writable_in_proc(self.plan, level, path) => {
+                Verdict::allow("the sandbox supplies it")
+            }
             _ => Verdict::deny("the sandbox supplies it, read-only"),
         })
     }
