@@ -1,6 +1,6 @@
 //! Sanitizers, gdb and strace.
 
-use crate::common::lacks;
+use crate::common::{lacks, landlock_abi, not_applicable};
 use crate::pair::Pair;
 
 const PROGRAM: &str = r#"
@@ -16,6 +16,9 @@ const PROGRAM: &str = r#"
 fn sanitizers_pass_a_clean_program_and_find_a_leak() {
     if lacks(&["cc", "setarch"]) {
         return;
+    }
+    if landlock_abi() < 2 {
+        return not_applicable("the leak check attaches, which takes a Landlock domain");
     }
     // Older sanitizers fail at random where addresses are spread widely.
     let script = "for kind in thread undefined address; do
