@@ -1,6 +1,7 @@
 //! Turns a [`Plan`] into the [`Spec`] of one launch. Nothing here looks at the machine: all that
 //! matters of it comes in [`Conditions`] and [`Host`].
 
+mod browser;
 pub mod filter;
 mod landlock;
 mod mounts;
@@ -19,8 +20,8 @@ use sandbox_confine::spec::{
 use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
 use sandbox_guard::{Guard, Guards};
-use syscalls::Sysno;
 
+pub use self::browser::{BROWSER_CONTACT, BROWSER_NAMES};
 use self::filter::Profile;
 use self::scratch::Scratch;
 pub use self::scratch::{HOME as SCRATCH_HOME, below_scratch_home};
@@ -83,6 +84,8 @@ pub struct ProxySettings {
     pub env: BTreeMap<OsString, OsString>,
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The contents of [`BROWSER_CONTACT`].
+    pub browser: Option<String>,
 }
 
 pub struct Lowered {
@@ -204,10 +207,11 @@ impl Lowering<'_> {
         self.lead_to_launcher(&Path::new(OWN_DIRECTORY).join("bin"));
         self.lead_to_rpc();
         // Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
-        let writes_proc =
-            *plan.nested || plan.syscalls.allow.iter().any(|call| call.value == Sysno::ptrace);
-        let writes_proc = writes_proc || plan.has_cuda();
+        let profile = Profile::new(plan, self.conditions, self.host.arch);
+        let writes_proc = *plan.nested || profile.traces_freely() || plan.has_cuda();
         let mut mounts = mounts::steps(plan, self.host);
+        let browser = self.lead_to_browser(&Path::new(OWN_DIRECTORY).join("bin"));
+        mounts.extend(browser.into_iter().map(Step::Make));
         for (path, contents) in plan.mounted_files.clone() {
             mounts.push(Step::Make(Node::File { path, contents }));
         }
@@ -242,7 +246,8 @@ impl Lowering<'_> {
 
     fn basic(&mut self) -> (Isolation, Vec<spec::PathRule>) {
         let (plan, host) = (self.plan, self.host);
-        let scratch = Scratch::lay_out(plan, host);
+        let mut scratch = Scratch::lay_out(plan, host);
+        scratch.nodes.extend(self.lead_to_browser(&host.scratch));
         if plan.is_for_tool() {
             self.guards = plan.covers.within(Path::new("/"));
         }
