@@ -145,3 +145,13 @@ fn a_string_that_spans_lines_is_the_same_with_crlf() {
     let show = |text: &str| shown(&fixture, &["-p", &fixture.policy(text)]);
     assert_eq!(show(&clean.replace('\n', "\r\n")), show(clean));
 }
+
+#[test]
+fn allowing_a_call_takes_back_only_a_built_in_denial() {
+    let fixture = Fixture::new();
+    for (more, is_denied) in [("", false), ("deny = ['ptrace']", true)] {
+        let text = format!("extends = ['strict']\n[syscalls]\nallow = ['ptrace']\n{more}");
+        let shown = fixture.sandbox(&["policy", "show", "-p", &fixture.policy(&text)]).outcome();
+        assert_eq!(shown.ok().contains("deny = ["), is_denied);
+    }
+}

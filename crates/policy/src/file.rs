@@ -206,7 +206,7 @@ pub struct Limits {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Syscalls {
-    /// Calls to allow, such as "ptrace".
+    /// Calls to allow, such as "perf_event_open".
     pub allow: Vec<At<String>>,
     /// Calls to refuse; wins over `allow`.
     pub deny: Vec<At<String>>,

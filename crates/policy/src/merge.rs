@@ -95,7 +95,11 @@ impl Policy {
         from.set(&mut ours.file_size, theirs.file_size, size)?;
         from.set(&mut ours.output, theirs.output, size)?;
 
-        self.syscalls.allow.extend(from.each(file.syscalls.allow, syscall)?);
+        let allowed = from.each(file.syscalls.allow, syscall)?;
+        // The user may take back what a built-in policy denies.
+        let is_allowed = |call: &Sysno| allowed.iter().any(|it| it.value == *call);
+        self.syscalls.deny.retain(|denied| denied.origin.is_users() || !is_allowed(denied));
+        self.syscalls.allow.extend(allowed);
         self.syscalls.deny.extend(from.each(file.syscalls.deny, syscall)?);
 
         from.set(&mut self.audit_log, file.audit.log, |path| expand(&path))
