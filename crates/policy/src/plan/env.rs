@@ -6,6 +6,8 @@ use std::ffi::{OsStr, OsString};
 use super::copies::without_users;
 use crate::{Env, Policy, Sourced};
 
+const ADMIN_WORDS: [&str; 5] = ["ADMIN", "MANAGEMENT", "MASTER", "PROVISIONING", "WEBHOOK"];
+
 pub fn filtered(policy: &Policy) -> BTreeMap<OsString, OsString> {
     let mut variables = BTreeMap::new();
     for (name, mut value) in std::env::vars_os() {
@@ -31,7 +33,10 @@ impl Env {
     /// The entry of `pass` that lets the variable `name` through.
     pub fn passing(&self, name: &OsStr) -> Option<&Sourced<String>> {
         let name = name.to_str()?;
-        self.pass.iter().rfind(|pattern| matches(pattern, name))
+        // A provider's `*` means the key for its models, not those that run the whole account.
+        let is_admins = name.split('_').any(|word| ADMIN_WORDS.contains(&word));
+        let is_meant = |it: &Sourced<String>| !is_admins || it.origin.is_users() || **it == name;
+        self.pass.iter().rfind(|pattern| matches(pattern, name) && is_meant(pattern))
     }
 }
 
