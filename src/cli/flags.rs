@@ -14,7 +14,7 @@ use super::subdirectory;
 use crate::command::VALUE_PREFIX;
 use crate::text::say;
 
-#[derive(clap::Args, Default, Clone)]
+#[derive(clap::Args, Default, Clone, PartialEq)]
 #[command(next_help_heading = "Policy", args_override_self = true)]
 pub struct PolicyFlags {
     /// Apply this policy, instead of the workspace's sandbox.toml
@@ -163,7 +163,7 @@ fn variable(word: &OsStr) -> (String, Option<OsString>) {
     (name, value)
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum IsolationFlag {
     /// `full` where the machine allows it, otherwise `basic`
     Auto,

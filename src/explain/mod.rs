@@ -1,10 +1,12 @@
 //! Says what a plan allows, and what would change that. Nothing here enforces anything.
 
+pub mod answer;
 mod calls;
 mod caution;
 mod denials;
 mod fix;
 pub mod hosts;
+pub mod inside;
 pub mod learn;
 pub mod paths;
 mod run;

@@ -432,7 +432,7 @@ impl<'a> Question<'a> {
 }
 
 /// Whether `path` means something else to each process.
-fn is_own(path: &Path) -> bool {
+pub(super) fn is_own(path: &Path) -> bool {
     let mut own = OWN_DEVICES.iter().chain(&["/proc", OWN_DIRECTORY]);
     own.any(|own| path.starts_with(own)) && !path.iter().any(|name| name == "..")
 }

@@ -130,6 +130,7 @@ impl Server {
                 lease.grow(output.stdout.len() + output.stderr.len())?;
                 return Ok(Reply::Output(output));
             }
+            "why" => self.why(call)?,
             _ => return Err(call.unknown()),
         }))
     }

@@ -6,6 +6,7 @@ mod lines;
 mod message;
 mod methods;
 mod server;
+mod why;
 
 pub use client::Client;
 pub use confine::{Unconfined, confine_thread};

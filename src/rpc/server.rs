@@ -2,11 +2,13 @@
 
 use std::io::{self, BufRead as _, BufReader, BufWriter, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
 
 use rustix::thread::{CapabilitySet, CapabilitySets};
+use sandbox_confine::Level;
+use sandbox_policy::Plan;
 use serde_json::value::RawValue;
 
 use super::confine::{Unconfined, confine_thread};
@@ -31,6 +33,7 @@ pub struct Server {
     /// The size of a listing or a diff is known only once it is made, so they are made in turn.
     pub(super) listing: Mutex<()>,
     pub(super) diffing: Mutex<()>,
+    pub(super) run: OnceLock<(Arc<Plan>, Level)>,
 }
 
 impl Server {
@@ -55,6 +58,7 @@ impl Server {
             budget: Budget::default(),
             listing: Mutex::default(),
             diffing: Mutex::default(),
+            run: OnceLock::new(),
         }))
     }
 

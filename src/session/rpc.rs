@@ -69,14 +69,14 @@ impl Service {
     }
 
     /// Starts serving at `door`, which has something to read.
-    pub fn open(&mut self, door: Door, console: &Console) {
+    pub fn open(&mut self, door: Door, console: &Console, run: (&Plan, Level)) {
         // After a failure the socket is closed, so its clients see an error and do not wait.
-        if let Err(error) = self.try_open(door, console) {
+        if let Err(error) = self.try_open(door, console, run) {
             say(format_args!("cannot serve the RPC: {error}"));
         }
     }
 
-    fn try_open(&mut self, door: Door, console: &Console) -> io::Result<()> {
+    fn try_open(&mut self, door: Door, console: &Console, run: (&Plan, Level)) -> io::Result<()> {
         let socket = match door {
             Door::Listener => self.listener.take(),
             Door::Pair => self.pair.take(),
@@ -88,7 +88,7 @@ impl Service {
                 Ok(pause) => ask(&pause.terminal),
                 Err(_) => Answer::Nobody,
             });
-            self.server = Some(Server::new(&workspace, tools, asker)?);
+            self.server.insert(Server::new(&workspace, tools, asker)?).explain(run.0, run.1);
         }
         match (&self.server, door) {
             (Some(server), Door::Listener) => server.listen(socket.into()),

@@ -214,7 +214,7 @@ impl Session<'_> {
                     }
                 }
                 Source::Rpc(door) => {
-                    self.rpc.open(door, &self.console);
+                    self.rpc.open(door, &self.console, (self.plan, self.conditions.level));
                     if self.rpc.is_used() {
                         // From now on we may write files for the command.
                         self.holds.idleness().proc = None;

@@ -1,0 +1,89 @@
+//! `sandbox why` for the command itself. It learns nothing of the host's files that it cannot see.
+
+use std::path::{Path, PathBuf};
+
+use sandbox_confine::Level;
+use sandbox_policy::Plan;
+use sandbox_policy::lower::{DEVICES, below_scratch_home};
+use sandbox_policy::network::rules::Destination;
+use sandbox_policy::plan::{Access, Backing};
+
+use super::answer::{Answer, Op};
+use super::{Fix, Verdict, caution, hosts, paths};
+
+/// As many as the kernel follows.
+const MAX_LINKS: u32 = 40;
+
+pub fn host(plan: &Plan, level: Level, destination: &Destination) -> Answer {
+    let verdict = match plan.network() {
+        network if network.unrestricted => Verdict::allow("the policy shares the host's network"),
+        network => hosts::listed(network, destination),
+    };
+    Answer::of_host(destination, level, verdict)
+}
+
+/// `None` if `asked` is not absolute, or cannot be looked up.
+pub fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
+    if !asked.is_absolute() {
+        return None;
+    }
+    let path = below_scratch_home(asked).map_or(asked.into(), |rest| plan.home().join(rest));
+    let known = resolve_in_view(plan, &path)?;
+    let verdict = match plan.grant_over(&known) {
+        _ if plan.hides(&known) && !is_seen(plan, &known) => {
+            let cover = plan.cover_over(&known)?;
+            Verdict::deny("it is in a hidden directory").by(&cover.origin)
+        }
+        Some((_, grant)) if grant.backing != Backing::Host && grant.backing != Backing::Private => {
+            Verdict::allow("the command has a version of its own, which lasts").by(&grant.origin)
+        }
+        _ if is_seen(plan, &known) || is_supplied(plan, &known) => {
+            return Answer::judged(plan, level, op, &known).ok();
+        }
+        _ => ungranted(plan, op, &known),
+    };
+    Some(Answer::of_path(op, &path, level, verdict))
+}
+
+/// Follows only the links that the command can read.
+fn resolve_in_view(plan: &Plan, path: &Path) -> Option<PathBuf> {
+    let (mut known, mut rest) = (PathBuf::new(), path.to_owned());
+    let mut links_left = MAX_LINKS;
+    while let Some(name) = rest.iter().next() {
+        let mut after: PathBuf = rest.iter().skip(1).collect();
+        if name == ".." {
+            known.pop();
+        } else if name != "." {
+            known.push(name);
+        }
+        let own = plan.links().get(&known).cloned();
+        if let Some(target) =
+            own.or_else(|| is_seen(plan, &known).then(|| known.read_link().ok())?)
+        {
+            links_left = links_left.checked_sub(1)?;
+            known.pop();
+            after = target.join(after);
+        }
+        rest = after;
+    }
+    Some(known)
+}
+
+fn is_seen(plan: &Plan, path: &Path) -> bool {
+    plan.shows(path) && !path.parent().is_some_and(|parent| plan.hides(parent))
+}
+
+fn is_supplied(plan: &Plan, path: &Path) -> bool {
+    paths::is_own(path) || DEVICES.map(Path::new).contains(&path) || plan.files().contains_key(path)
+}
+
+/// The same whether or not the host has something at `path`.
+fn ungranted(plan: &Plan, op: Op, path: &Path) -> Verdict {
+    let access = match op {
+        Op::Read => Access::Read,
+        Op::Write => Access::Write,
+    };
+    Verdict::deny("no grant covers it, so whatever the host has there is out of reach")
+        .fix(Fix::Grant(access, path.into()))
+        .caution(caution::against(plan, access, path))
+}
