@@ -68,6 +68,8 @@ mod command;
 #[cfg(target_os = "linux")]
 pub mod exec;
 
+#[cfg(feature = "cli")]
+mod agent;
 // Those that are public but hidden serve the binary, the bindings and the tests. They may change.
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand, parsing and printing only.
 
+mod agent;
 mod completions;
 mod doctor;
 mod exec;
@@ -61,6 +62,10 @@ enum Command {
     Exec(exec::Args),
     #[command(hide = true)]
     Tool,
+    #[command(hide = true)]
+    Brief(agent::Brief),
+    #[command(hide = true)]
+    Bubblewrap(agent::Bubblewrap),
     /// Read and change files, confined to the workspace
     Fs(fs::Args),
     /// Serve the file operations as JSON-RPC on stdin and stdout
@@ -106,6 +111,8 @@ pub fn main() -> ExitCode {
         Command::Why(args) => why::main(args),
         Command::Exec(args) => exec::main(args),
         Command::Tool => exec::tool(),
+        Command::Brief(args) => agent::brief(args),
+        Command::Bubblewrap(args) => agent::bubblewrap(args),
         Command::Fs(args) => fs::main(args),
         Command::Rpc(args) => rpc::main(args),
         #[cfg(feature = "mcp")]

@@ -66,11 +66,12 @@ pub fn run_observed(
     prepare::remember_masks(plan);
     audit.record(&Record::new("run").command(command));
 
+    let briefed = program::briefed(plan, command);
     let ended = at_best_level(plan, |level| {
         let job = Job {
             is_observed: observer.is_some(),
             audit: audit.clone(),
-            ..Job::new(command, level)
+            ..Job::new(briefed.as_deref().unwrap_or(command), level)
         };
         let session = Session::start(plan, job)?;
         level::report_weakenings(plan, session.conditions());

@@ -37,6 +37,7 @@ pub use self::copies::{CACHES, MAX_COPY};
 pub use self::holds::Holds;
 pub use self::masks::Examined;
 use self::planner::Planner;
+pub use self::planner::read_text;
 pub use self::tool::{NOT_FOUND, Tool};
 use self::walk::PatternWalk;
 use crate::{
@@ -65,6 +66,7 @@ pub struct Plan {
     pub(crate) network: Network,
     pub(crate) rpc: Rpc,
     pub(crate) exec: Exec,
+    pub(crate) agent: crate::agent::Agent,
     pub(crate) limits: Limits,
     pub(crate) syscalls: Syscalls,
     pub(crate) warnings: Vec<String>,

@@ -90,6 +90,7 @@ impl Planner {
             },
             exec: policy.exec.clone(),
             sources: policy.sources.clone(),
+            agent: policy.agent.clone(),
             limits: policy.limits.clone(),
             syscalls: policy.syscalls.clone(),
             ..Plan::default()
