@@ -1,6 +1,6 @@
-//! Explains why the command could not be executed.
+//! The command's program: what starts it, and why it could not be executed.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -16,16 +16,51 @@ use crate::text::{plain_path, shell_word};
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
+/// Under an agent's policy, our own program starts first, to tell the agent about the sandbox.
+pub fn briefed(plan: &Plan, command: &[OsString]) -> Option<Vec<OsString>> {
+    let json = serde_json::to_string(&plan.briefings()?).ok()?;
+    // Only out here can it be said why a program is missing inside.
+    let program = command.first()?;
+    let is_in_view = |path: &PathBuf| {
+        let path = plan.directory().join(path);
+        is_executable(&path) && obstacle(plan, path.as_os_str()).is_none()
+    };
+    let search_path = plan.env().get(OsStr::new("PATH")).cloned().unwrap_or_default();
+    if !candidates(program, &search_path).iter().any(is_in_view)
+        || !std::env::current_exe().is_ok_and(|launcher| launcher.exists())
+    {
+        return None;
+    }
+    let ours = ["sandbox", "brief", "--", &json].map(OsString::from);
+    Some([&ours, command].concat())
+}
+
 /// Looks from the host at a `program` that failed with `errno` inside.
 pub fn explain(plan: &Plan, program: &OsStr, errno: Errno) -> Error {
     let name = shell_word(program);
-    let failure = |status, problem: String| Error { status, ..Error::new(problem) };
+    obstacle(plan, program).unwrap_or_else(|| match errno {
+        Errno::ENOENT => failure(
+            NOT_FOUND,
+            format!("cannot run {name}: its loader or interpreter is not in the sandbox"),
+        )
+        .with_remedy("`ldd` shows what it needs; allow that with `--read`"),
+        _ => failure(NOT_EXECUTABLE, format!("cannot run {name}: {}", errno.desc())),
+    })
+}
+
+fn failure(status: u8, problem: String) -> Error {
+    Error { status, ..Error::new(problem) }
+}
+
+/// What keeps `program` or its interpreter out of the command's reach.
+fn obstacle(plan: &Plan, program: &OsStr) -> Option<Error> {
+    let name = shell_word(program);
     let is_bare = !program.as_bytes().contains(&b'/');
     let is_program = |path: &PathBuf| if is_bare { is_executable(path) } else { path.exists() };
     let search_path = plan.env().get(OsStr::new("PATH")).cloned().unwrap_or_default();
     let places = candidates(program, &search_path);
     let Some(path) = places.iter().map(|path| plan.directory().join(path)).find(is_program) else {
-        return failure(NOT_FOUND, format!("{name}: command not found"));
+        return Some(failure(NOT_FOUND, format!("{name}: command not found")));
     };
     let interpreter = interpreter(&path);
     for (file, role) in [(Some(&path), "it is"), (interpreter.as_ref(), "its interpreter is")] {
@@ -33,18 +68,18 @@ pub fn explain(plan: &Plan, program: &OsStr, errno: Errno) -> Error {
         let Ok(resolved) = resolve(file) else { continue };
         let shown = plain_path(file);
         if resolved.metadata.is_none() {
-            return failure(
+            return Some(failure(
                 NOT_FOUND,
                 format!("cannot run {name}: {role} {shown}, which does not exist"),
-            );
+            ));
         }
         if let Some(guard) = plan.cover_over(&resolved.path)
             && guard.kind == GuardKind::Hide
         {
-            return failure(
+            return Some(failure(
                 NOT_EXECUTABLE,
                 format!("cannot run {name}: {role} {shown}, which is hidden ({})", guard.origin),
-            );
+            ));
         }
         let has_stray_link = resolved
             .links
@@ -60,18 +95,13 @@ pub fn explain(plan: &Plan, program: &OsStr, errno: Errno) -> Error {
             }
             let problem =
                 format!("cannot run {name}: {role} {shown}, outside what the sandbox may read");
-            return failure(NOT_FOUND, problem)
-                .with_remedy(format!("Allow it with `{}`", flags.join(" ")));
+            return Some(
+                failure(NOT_FOUND, problem)
+                    .with_remedy(format!("Allow it with `{}`", flags.join(" "))),
+            );
         }
     }
-    match errno {
-        Errno::ENOENT => failure(
-            NOT_FOUND,
-            format!("cannot run {name}: its loader or interpreter is not in the sandbox"),
-        )
-        .with_remedy("`ldd` shows what it needs; allow that with `--read`"),
-        _ => failure(NOT_EXECUTABLE, format!("cannot run {name}: {}", errno.desc())),
-    }
+    None
 }
 
 /// The directory that `program` was installed with, as far as that is safe to suggest.

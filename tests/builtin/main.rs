@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agents;
+mod briefing;
 mod caches;
 mod chosen;
 #[path = "../common/mod.rs"]

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod agents;
 mod archives;
 mod beside;
 mod builds;

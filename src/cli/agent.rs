@@ -1,0 +1,47 @@
+//! The hidden subcommands that run inside an agent's sandbox.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use sandbox_confine::FAILED;
+
+use crate::agent;
+use crate::text::{say, shell_word};
+
+#[derive(clap::Args)]
+pub struct Brief {
+    json: String,
+    program: OsString,
+    arguments: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Bubblewrap {
+    script: PathBuf,
+    arguments: Vec<OsString>,
+}
+
+pub fn brief(Brief { json, program, arguments }: Brief) -> ExitCode {
+    let briefings = match serde_json::from_str(&json) {
+        Ok(briefings) => briefings,
+        Err(error) => {
+            say(format_args!("cannot read what to tell the agent: {error}"));
+            return FAILED.into();
+        }
+    };
+    let error = agent::start(&briefings, &program, &arguments);
+    say(format_args!("cannot run {}: {error}", shell_word(&program)));
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+pub fn bubblewrap(Bubblewrap { script, arguments }: Bubblewrap) -> ExitCode {
+    match agent::bubblewrap::run(&script, &arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(problem) => {
+            say(problem);
+            ExitCode::FAILURE
+        }
+    }
+}
