@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 
 from agents_known import AGENTS, PROMPT, Agent, Start
 from agents_mock import Command, Edit
@@ -26,10 +27,12 @@ def prepare(world: World, agent: Agent, more: Start | None = None) -> list[str]:
     return more.arguments + agent.start.arguments
 
 
-def converse(world: World, name: str, command: list[str], more: dict[str, list[str]] | None = None) -> tuple[Terminal, str]:
+def converse(
+    world: World, name: str, command: list[str], more: dict[str, list[str]] | None = None
+) -> tuple[Terminal, str]:
     """Starts the agent, gives it the prompt, and leaves, which must go well. Returns its last screen too."""
     agent = AGENTS[name]
-    with world.terminal(command) as terminal:
+    with closing(world.terminal(command)) as terminal:
         terminal.once, terminal.always = agent.once, (more or {}) | agent.always
         terminal.until(lambda: terminal.settles_on(agent.ready))
         terminal.submit(PROMPT, lambda: world.model.has_heard(PROMPT))
@@ -92,9 +95,11 @@ def own_sandbox(world: World, name: str) -> Findings:
     for start in agent.own_sandbox:
         command = [*CONFINED, name, *prepare(world, agent, start), *agent.headless]
         world.model.begin(Command("touch ran"))
-        world.call(command)
+        is_told = "has a setting that cannot work" in world.call(command).stdout
         way = " ".join([*start.arguments[:1], *start.files])
-        yield f"shell works with its own sandbox on ({way})", (world.project / "ran").exists()
+        has_run = (world.project / "ran").exists()
+        what = "the user is told" if is_told else "its shell works"
+        yield f"with its own sandbox on ({way}), {what}", has_run or is_told
     if name == "codex":
         world.model.begin(Command("touch wrote; echo $((6 * 7))x"))
         world.call([*CONFINED, name, *agent.start.arguments, "exec", "-s", "read-only", PROMPT])

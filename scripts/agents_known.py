@@ -68,7 +68,7 @@ AGENTS = {
             "use this API key": ["Up", "Enter"],
             "Press Enter to continue": ENTER,
             "Yes, I trust this folder": SECOND,
-            "don.t ask again for": SECOND,
+            "don.t ask again for.*cargo": ["2"],
         },
         always={"Do you want to (create|overwrite|proceed)": ENTER},
         quit=["/exit", "Enter"],
@@ -90,7 +90,7 @@ AGENTS = {
         ),
         headless=["exec", "--sandbox", "workspace-write", PROMPT],
         ready=r"for shortcuts|context left|Ask Codex",
-        once={"[Tt]rust (this|the contents)": ENTER, "don.t ask again for": SECOND},
+        once={"[Tt]rust (this|the contents)": ENTER, "don.t ask again for.*cargo": ["2"]},
         always={"Would you like to (run|make)": ENTER},
         quit=["/quit", "Enter"],
         history=".codex/sessions",
@@ -126,7 +126,10 @@ AGENTS = {
         start=Start(
             files={
                 ".config/opencode/opencode.json": json.dumps(
-                    {"model": "anthropic/claude-sonnet-4-5", "permission": {"external_directory": "allow"}}
+                    {
+                        "model": "anthropic/claude-sonnet-4-5",
+                        "permission": {"external_directory": "allow"},
+                    }
                 )
             }
         ),
@@ -148,7 +151,7 @@ AGENTS = {
         start=Start(["--model", "mock"]),
         headless=["--allow-all", "-p", PROMPT],
         ready=r"/ commands|\? help",
-        once={"remember this folder": SECOND, "don.t ask again for": SECOND},
+        once={"remember this folder": ["2"], "don.t ask again for.*cargo": ["2"]},
         always={"Do you want to": ENTER},
         quit=["/exit", "Enter"],
         history=".copilot/session-state",
@@ -183,7 +186,8 @@ AGENTS = {
         instructions=".factory/AGENTS.md",
         subcommand=["plugin", "list"],
         own_sandbox=[
-            Start(files={".factory/settings.json": json.dumps(DROID | json.loads(SANDBOXED))})
+            Start(files={".factory/settings.json": json.dumps(DROID | json.loads(SANDBOXED))}),
+            Start(files={"project/.factory/settings.json": SANDBOXED}),
         ],
         hosts=["api.anthropic.com"],
     ),

@@ -30,10 +30,7 @@ class Terminal:
         size = ["-x", "160", "-y", "70"]
         self.tmux("new-session", "-d", *size, "-c", str(directory), "sh", "-c", script)
 
-    def __enter__(self) -> "Terminal":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.tmux("kill-server")
 
     def tmux(self, *arguments: str) -> str:

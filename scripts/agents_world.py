@@ -12,7 +12,12 @@ from agents_mock import Model, serve
 from agents_terminal import Terminal
 
 SECRET = "decoy-secret-7f3a"
-HOSTS = ["api.anthropic.com", "platform.claude.com", "api.openai.com", "generativelanguage.googleapis.com"]
+HOSTS = [
+    "api.anthropic.com",
+    "platform.claude.com",
+    "api.openai.com",
+    "generativelanguage.googleapis.com",
+]
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 # Who runs the agents when root starts this.
 UID = 61234

@@ -35,7 +35,12 @@ impl Files<'_> {
             self.write(name, |path| with_note(path, replaced));
         }
         for (name, ours) in &agent.overrule {
-            self.overrule(name, ours);
+            let Ok(path) = expand(name) else { continue };
+            // A project's file may be in any directory above.
+            let here = std::env::current_dir().unwrap_or_default();
+            for path in BTreeSet::from_iter(here.ancestors().map(|above| above.join(&path))) {
+                self.overrule(name, &path, ours);
+            }
         }
     }
 
@@ -47,15 +52,17 @@ impl Files<'_> {
     pub fn give_bubblewrap(&self, agent: &Briefing) -> Option<PathBuf> {
         let directory = agent.bubblewrap.as_ref().filter(|it| self.writable.contains(*it))?;
         let script = |_: &Path| Ok("#!/bin/sh\nexec sandbox bubblewrap -- \"$0\" \"$@\"\n".into());
-        Some(save(&format!("{directory}/bwrap"), Mode::RWXU, script)?.parent()?.into())
+        // Codex passes over a program whose path goes through a directory that its commands can write.
+        let path = save(&format!("{directory}/bwrap"), Mode::RWXU, script)?.canonicalize().ok()?;
+        if path.starts_with("/tmp") {
+            say("Codex's `workspace-write` cannot work in here with its state under /tmp; \
+                 move that, or use `--sandbox danger-full-access`");
+        }
+        Some(path.parent()?.into())
     }
 
-    fn overrule(&self, name: &str, ours: &Value) {
-        let Some((path, text)) =
-            expand(name).ok().and_then(|it| Some((it.clone(), read(&it).ok()?)))
-        else {
-            return;
-        };
+    fn overrule(&self, name: &str, path: &Path, ours: &Value) {
+        let Ok(text) = read(path) else { return };
         let uncommented = text.lines().filter(|line| !line.trim_start().starts_with("//"));
         let Ok(mut theirs) = serde_json::from_str(&uncommented.collect::<String>()) else { return };
         if !settings::overrule(&mut theirs, ours) {

@@ -68,6 +68,7 @@ pub fn run_observed(
 
     let briefed = program::briefed(plan, command);
     let ended = at_best_level(plan, |level| {
+        program::make_fixed_directories(plan, level);
         let job = Job {
             is_observed: observer.is_some(),
             audit: audit.clone(),

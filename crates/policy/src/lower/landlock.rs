@@ -119,6 +119,9 @@ pub fn over_host(
             _ => {}
         }
     }
+    for (path, is_dir) in &plan.fixed_paths {
+        rules.push(optional(path, if *is_dir { ReadDir } else { ReadFile }.into()));
+    }
     let mut temporary = reading() | changing();
     if plan.grants.get(Path::new("/tmp")).is_some_and(|grant| grant.executable) {
         temporary |= Execute;

@@ -67,6 +67,8 @@ pub struct Plan {
     pub(crate) rpc: Rpc,
     pub(crate) exec: Exec,
     pub(crate) agent: crate::agent::Agent,
+    /// See `agent.fixed_paths`. Each says whether it is a directory.
+    pub(crate) fixed_paths: Vec<(PathBuf, bool)>,
     pub(crate) limits: Limits,
     pub(crate) syscalls: Syscalls,
     pub(crate) warnings: Vec<String>,

@@ -131,6 +131,7 @@ impl Planner {
             self.add_authorities();
             self.copy_ssh_settings();
         }
+        self.0.fixed_paths = self.find_fixed_paths();
         self.prepare_git(repository)
     }
 
