@@ -7,8 +7,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Mode;
-use sandbox_policy::agent::{Briefing, PROFILE};
+use sandbox_policy::agent::{Briefing, PROFILE, SPARE_DIRECTORY};
 use sandbox_policy::expand::expand;
+use sandbox_policy::lower::OWN_DIRECTORY;
 use sandbox_policy::plan::read_text;
 use sandbox_sys::replace::replace;
 use serde_json::Value;
@@ -52,11 +53,19 @@ impl Files<'_> {
     pub fn give_bubblewrap(&self, agent: &Briefing) -> Option<PathBuf> {
         let directory = agent.bubblewrap.as_ref().filter(|it| self.writable.contains(*it))?;
         let script = |_: &Path| Ok("#!/bin/sh\nexec sandbox bubblewrap -- \"$0\" \"$@\"\n".into());
+        let give = |directory: &str| {
+            save(&format!("{directory}/bwrap"), Mode::RWXU, script)?.canonicalize().ok()
+        };
         // Codex passes over a program whose path goes through a directory that its commands can write.
-        let path = save(&format!("{directory}/bwrap"), Mode::RWXU, script)?.canonicalize().ok()?;
+        let mut path = give(directory)?;
         if path.starts_with("/tmp") {
-            say("Codex's `workspace-write` cannot work in here with its state under /tmp; \
-                 move that, or use `--sandbox danger-full-access`");
+            if Path::new(OWN_DIRECTORY).exists() && self.writable.contains(SPARE_DIRECTORY) {
+                path = give(SPARE_DIRECTORY)?;
+            } else {
+                say(
+                    "in `basic` isolation, Codex's `workspace-write` needs your state outside /tmp",
+                );
+            }
         }
         Some(path.parent()?.into())
     }

@@ -1,7 +1,7 @@
 //! The `[agent]` table: what an agent is told about the sandbox, and by which of its own means.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sandbox_guard::FileKind;
 use sandbox_sys::resolve::resolve;
@@ -20,6 +20,8 @@ use crate::{Error, Plan, Sourced, dirs};
 
 /// Debian's /etc/profile resets `PATH`, and the user's own profile is out of sight.
 pub const PROFILE: &str = "~/.profile";
+/// For a program that must not be under /tmp. It is private where there are mounts.
+pub const SPARE_DIRECTORY: &str = "/dev/shm/sandbox-session";
 
 /// What an agent is told about the sandbox. In any text, `{note}` stands for a paragraph that
 /// explains it to a model, and `{home}` for the command's home directory.
@@ -74,7 +76,7 @@ pub struct Briefing {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Briefings {
     pub agents: Vec<Briefing>,
-    /// Those of their paths, and of [`PROFILE`], at which no write reaches the host.
+    /// Those of their paths, and of the two above, at which no write reaches the host.
     pub writable: BTreeSet<String>,
 }
 
@@ -174,6 +176,9 @@ impl Plan {
             writable.extend(files.chain(&agent.instructions).chain(&agent.bubblewrap).cloned());
         }
         writable.retain(|path| self.is_commands_own(path));
+        if self.is_commands_own_place(SPARE_DIRECTORY.as_ref()) {
+            writable.insert(SPARE_DIRECTORY.into());
+        }
         Some(Briefings { agents, writable })
     }
 
@@ -212,7 +217,11 @@ impl Plan {
         let Some(path) = self.held_state().iter().find_map(in_state).or_else(in_home) else {
             return false;
         };
-        self.grant_over(&path).is_some_and(|(_, grant)| {
+        self.is_commands_own_place(&path)
+    }
+
+    fn is_commands_own_place(&self, path: &Path) -> bool {
+        self.grant_over(path).is_some_and(|(_, grant)| {
             matches!(grant.backing, Backing::Held { .. } | Backing::Private)
         })
     }
