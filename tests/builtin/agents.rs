@@ -38,6 +38,26 @@ fn each_is_chosen_by_name_and_keeps_its_own_login_only() {
 }
 
 #[test]
+fn the_users_settings_are_seen_and_a_change_to_them_lasts_only_inside() {
+    let fixture = Fixture::new();
+    for (name, path) in [
+        ("claude", "~/.claude/hooks/start"),
+        ("codex", "~/.codex/rules/default.rules"),
+        ("gemini", "~/.gemini/commands/a.toml"),
+        ("opencode", "~/.config/opencode/plugins/a.js"),
+        ("copilot", "~/.copilot/hooks/a.json"),
+    ] {
+        fixture.write(path, "mine\n");
+        assert_eq!(
+            agent(&fixture, name, &format!("cat {path}; echo its >> {path}")).ok(),
+            "mine\n"
+        );
+        assert_eq!(agent(&fixture, name, &format!("cat {path}")).ok(), "mine\nits\n");
+        assert_eq!(fixture.read(path), "mine\n");
+    }
+}
+
+#[test]
 fn a_login_that_names_a_command_or_an_address_stays_inside() {
     let fixture = Fixture::new();
     for (name, login, text) in [
