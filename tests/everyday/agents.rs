@@ -128,7 +128,7 @@ fn state_is_found_where_the_agents_variable_puts_it() {
             let fixture = Fixture::new();
             let saved = fixture.write(format!("{place}/{file}"), r#"{"a":{"refresh":"old"}}"#);
             let agent = format!(
-                "sed -i s/old/new/ ${variable}/{file}; grep -rqs 'sandbox why' ${variable}/ ~/.sandbox-session"
+                "sed -i s/old/new/ ${variable}/{file}; grep -Rqs 'sandbox why' ${variable}/ ~/.sandbox-session"
             );
             let line = format!("{variable}=$(realpath {place}) sandbox run -- {name}");
             with_agent(&fixture, name, &agent, &line).ok();
