@@ -35,14 +35,6 @@ impl Files<'_> {
         if let Some((name, replaced)) = agent.instructions.split_first() {
             self.write(name, |path| with_note(path, replaced));
         }
-        for (name, ours) in &agent.overrule {
-            let Ok(path) = expand(name) else { continue };
-            // A project's file may be in any directory above.
-            let here = std::env::current_dir().unwrap_or_default();
-            for path in BTreeSet::from_iter(here.ancestors().map(|above| above.join(&path))) {
-                self.overrule(name, &path, ours);
-            }
-        }
     }
 
     pub fn give_profile(&self, search_path: &OsStr) {
@@ -70,19 +62,29 @@ impl Files<'_> {
         Some(path.parent()?.into())
     }
 
-    fn overrule(&self, name: &str, path: &Path, ours: &Value) {
-        let Ok(text) = read(path) else { return };
-        let uncommented = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-        let Ok(mut theirs) = serde_json::from_str(&uncommented.collect::<String>()) else { return };
-        if !settings::overrule(&mut theirs, ours) {
-            return;
+    /// Changes the files that have other values than the agent's `overrule`, or else names them.
+    /// With an option that beats them, it only says whether there are any.
+    pub fn overrule(&self, agent: &Briefing, has_option: bool) -> bool {
+        let here = std::env::current_dir().unwrap_or_default();
+        let mut is_needed = false;
+        for (name, ours) in &agent.overrule {
+            let Ok(path) = expand(name) else { continue };
+            // A project's file may be in any directory above.
+            for path in BTreeSet::from_iter(here.ancestors().map(|above| above.join(&path))) {
+                let Some(changed) = overruled(&path, ours) else { continue };
+                if has_option {
+                    is_needed = true;
+                } else if self.writable.contains(name) {
+                    self.write(name, |_| Ok(format!("{changed:#}\n")));
+                } else {
+                    let (path, ours) = (plain_path(path), plain(ours.to_string()));
+                    say(format_args!(
+                        "{path} has a setting that cannot work in here; change it to {ours}"
+                    ));
+                }
+            }
         }
-        if self.writable.contains(name) {
-            self.write(name, |_| Ok(format!("{theirs:#}\n")));
-        } else {
-            let (path, ours) = (plain_path(path), plain(ours.to_string()));
-            say(format_args!("{path} has a setting that cannot work in here; change it to {ours}"));
-        }
+        is_needed
     }
 
     fn write(&self, name: &str, text: impl Fn(&Path) -> io::Result<String>) {
@@ -90,6 +92,13 @@ impl Files<'_> {
             save(name, Mode::RUSR | Mode::WUSR, text);
         }
     }
+}
+
+fn overruled(path: &Path, ours: &Value) -> Option<Value> {
+    let text = read(path).ok()?;
+    let uncommented = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let mut theirs = serde_json::from_str(&uncommented.collect::<String>()).ok()?;
+    settings::overrule(&mut theirs, ours).then_some(theirs)
 }
 
 fn with_note(path: &Path, replaced: &[String]) -> io::Result<String> {

@@ -40,8 +40,15 @@ pub fn start(briefings: &Briefings, program: &OsString, arguments: &[OsString]) 
             search_path = OsString::from_iter([directory.as_os_str(), ":".as_ref(), &search_path]);
         }
         command.envs(settings::variables(agent));
-        if Path::new(program).file_name() == Some(agent.command.as_ref()) {
-            settings::add_options(agent, &mut arguments);
+        let is_command = Path::new(program).file_name() == Some(agent.command.as_ref());
+        let option = agent.overrule_by.as_ref().filter(|_| is_command);
+        let is_needed = files.overrule(agent, option.is_some());
+        if let Some(option) = option
+            && (is_needed || settings::find(&arguments, option).is_some())
+        {
+            settings::add_option(option, &settings::together(agent), &mut arguments);
+        }
+        if is_command {
             add_arguments(agent, &mut arguments);
         }
     }

@@ -16,27 +16,32 @@ const MAX_ARGUMENT: usize = 128 << 10;
 
 pub fn variables(agent: &Briefing) -> Vec<(&str, String)> {
     let mut variables = Vec::new();
-    for (name, ours) in agent.settings.iter().filter(|(name, _)| !name.starts_with('-')) {
+    for (name, ours) in &agent.variables {
         let users = std::env::var_os(name).filter(|value| !value.is_empty());
         variables.extend(combined(name, users.as_deref(), ours).map(|json| (&**name, json)));
     }
     variables
 }
 
-pub fn add_options(agent: &Briefing, arguments: &mut Vec<OsString>) {
-    for (name, ours) in agent.settings.iter().filter(|(name, _)| name.starts_with('-')) {
-        let (place, users) = match find(arguments, name) {
-            None => (0..0, None),
-            Some(at) => match arguments[at].as_bytes().get(name.len() + 1..) {
-                Some(joined) => (at..at + 1, Some(OsStr::from_bytes(joined))),
-                None if at + 1 < arguments.len() => (at..at + 2, Some(&*arguments[at + 1])),
-                // The agent will complain of the missing value.
-                None => continue,
-            },
-        };
-        if let Some(json) = combined(name, users, ours) {
-            arguments.splice(place, [name.into(), json.into()]);
-        }
+/// All the values of the agent's `overrule`.
+pub fn together(agent: &Briefing) -> Value {
+    let mut all = Map::new().into();
+    agent.overrule.values().for_each(|ours| lay_over(&mut all, ours));
+    all
+}
+
+pub fn add_option(name: &str, ours: &Value, arguments: &mut Vec<OsString>) {
+    let (place, users) = match find(arguments, name) {
+        None => (0..0, None),
+        Some(at) => match arguments[at].as_bytes().get(name.len() + 1..) {
+            Some(joined) => (at..at + 1, Some(OsStr::from_bytes(joined))),
+            None if at + 1 < arguments.len() => (at..at + 2, Some(&*arguments[at + 1])),
+            // The agent will complain of the missing value.
+            None => return,
+        },
+    };
+    if let Some(json) = combined(name, users, ours) {
+        arguments.splice(place, [name.into(), json.into()]);
     }
 }
 

@@ -102,7 +102,7 @@ fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
 
 /// A plain run cannot tell whether the sandbox made the command fail, so it says how to find out.
 fn with_hint(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    let ended = session::run(plan, command)?;
+    let ended = session::run_observed(plan, command, None, Some(explain::inside::answer))?;
     let status = ended.outcome.status();
     if status != 0 && !was_stopped(&ended) && io::stderr().is_terminal() {
         say(format_args!(

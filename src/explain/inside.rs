@@ -7,14 +7,30 @@ use sandbox_policy::Plan;
 use sandbox_policy::lower::{DEVICES, below_scratch_home};
 use sandbox_policy::network::rules::Destination;
 use sandbox_policy::plan::{Access, Backing};
+use serde_json::Value;
 
 use super::answer::{Answer, Op};
 use super::{Fix, Verdict, caution, hosts, paths};
+use crate::rpc::Asked;
 
 /// As many as the kernel follows.
 const MAX_LINKS: u32 = 40;
+/// The kernel's limit on a path, which also bounds the work for one question.
+const MAX_PATH: usize = 4096;
 
-pub fn host(plan: &Plan, level: Level, destination: &Destination) -> Answer {
+pub fn answer(plan: &Plan, level: Level, asked: &Asked) -> Option<Value> {
+    let answer = match (&asked.host, &asked.path, asked.op.as_deref()) {
+        (Some(name), None, None) => host(plan, level, &name.parse().ok()?),
+        (None, Some(name), op) if name.len() <= MAX_PATH => {
+            let op = serde_json::from_value(op.unwrap_or("read").into()).ok()?;
+            path(plan, level, op, name.as_ref())?
+        }
+        _ => return None,
+    };
+    serde_json::to_value(answer.printed()).ok()
+}
+
+fn host(plan: &Plan, level: Level, destination: &Destination) -> Answer {
     let verdict = match plan.network() {
         network if network.unrestricted => Verdict::allow("the policy shares the host's network"),
         network => hosts::listed(network, destination),
@@ -23,7 +39,7 @@ pub fn host(plan: &Plan, level: Level, destination: &Destination) -> Answer {
 }
 
 /// `None` if `asked` is not absolute, or cannot be looked up.
-pub fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
+fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
     if !asked.is_absolute() {
         return None;
     }

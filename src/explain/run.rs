@@ -38,7 +38,7 @@ pub fn run(
             Ok(())
         }
     };
-    let ended = session::run_observed(plan, command, Some(&attach));
+    let ended = session::run_observed(plan, command, Some(&attach), Some(super::inside::answer));
     let mut denials = match tracer.take() {
         None => return (ended, None),
         Some(Err(error)) => Denials::untraced(error.problem),

@@ -12,6 +12,7 @@ pub use client::Client;
 pub use confine::{Unconfined, confine_thread};
 pub use message::{Content, Failure, List, present};
 pub use server::Server;
+pub use why::{Asked, Why};
 
 /// The longest request, and the most that one `fs.read` returns.
 pub const MESSAGE_LIMIT: usize = 64 << 20;

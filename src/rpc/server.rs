@@ -33,7 +33,7 @@ pub struct Server {
     /// The size of a listing or a diff is known only once it is made, so they are made in turn.
     pub(super) listing: Mutex<()>,
     pub(super) diffing: Mutex<()>,
-    pub(super) run: OnceLock<(Arc<Plan>, Level)>,
+    pub(super) run: OnceLock<(super::Why, Arc<Plan>, Level)>,
 }
 
 impl Server {

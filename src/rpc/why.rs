@@ -1,49 +1,38 @@
 //! The method behind `sandbox why` inside a run.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use sandbox_confine::Level;
 use sandbox_policy::Plan;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Server;
 use super::message::{Call, Failure};
-use crate::explain::answer::Op;
-use crate::explain::inside;
 use crate::workspace::ErrorKind;
 
-/// The kernel's limit on a path, which also bounds the work for one question.
-const MAX_PATH: usize = 4096;
+/// Answers for a run, unless the question is wrong.
+pub type Why = fn(&Plan, Level, &Asked) -> Option<Value>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Params {
-    host: Option<String>,
-    path: Option<PathBuf>,
-    op: Option<Op>,
+pub struct Asked {
+    pub host: Option<String>,
+    pub path: Option<String>,
+    pub op: Option<String>,
 }
 
 impl Server {
     /// Makes it answer `why`, which only the server of a run can.
-    pub fn explain(&self, plan: &Plan, level: Level) {
-        self.run.get_or_init(|| (Arc::new(plan.clone()), level));
+    pub fn explain(&self, why: Why, plan: &Plan, level: Level) {
+        self.run.get_or_init(|| (why, Arc::new(plan.clone()), level));
     }
 
     pub(super) fn why(&self, call: &Call) -> Result<Value, Failure> {
-        let (plan, level) = self.run.get().cloned().ok_or_else(|| call.unknown())?;
-        let answer = match call.params()? {
-            Params { host: Some(host), path: None, op: None } => {
-                host.parse().ok().map(|host| inside::host(&plan, level, &host))
-            }
-            Params { host: None, path: Some(path), op } if path.as_os_str().len() <= MAX_PATH => {
-                let op = op.unwrap_or(Op::Read);
-                self.unconfined.run(move || inside::path(&plan, level, op, &path))?
-            }
-            _ => None,
-        };
+        let (why, plan, level) = self.run.get().cloned().ok_or_else(|| call.unknown())?;
+        let asked = call.params()?;
         let problem = "give a `host`, or an absolute `path` that can be looked up";
-        Ok(json!(answer.ok_or_else(|| Failure::new(ErrorKind::Io, problem))?.printed()))
+        let answer = self.unconfined.run(move || why(&plan, level, &asked))?;
+        answer.ok_or_else(|| Failure::new(ErrorKind::Io, problem))
     }
 }

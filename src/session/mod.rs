@@ -45,7 +45,7 @@ use crate::text::say;
 
 /// Runs `command` under `plan` to its end. The process must not have started threads.
 pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    run_observed(plan, command, None)
+    run_observed(plan, command, None, None)
 }
 
 /// Called while the command is held, before it starts.
@@ -56,6 +56,7 @@ pub fn run_observed(
     plan: &Plan,
     command: &[OsString],
     observer: Option<Observer>,
+    why: Option<crate::rpc::Why>,
 ) -> Result<Ended, Error> {
     let audit = Audit::open_if(plan.audit_log()).map_err(Error::new)?;
     for warning in plan.warnings() {
@@ -72,6 +73,7 @@ pub fn run_observed(
         let job = Job {
             is_observed: observer.is_some(),
             audit: audit.clone(),
+            why,
             ..Job::new(briefed.as_deref().unwrap_or(command), level)
         };
         let session = Session::start(plan, job)?;

@@ -12,7 +12,7 @@ use super::terminal::Console;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::rpc::Server;
+use crate::rpc::{Server, Why};
 use crate::text::{plain_path, say};
 use crate::workspace::{Answer, Workspace};
 
@@ -21,6 +21,7 @@ pub struct Service {
     /// Until the first call.
     idle: Option<(Workspace, Tools, Asker)>,
     server: Option<Arc<Server>>,
+    pub why: Option<Why>,
     /// Each of these is here until it is first used.
     listener: Option<OwnedFd>,
     pair: Option<OwnedFd>,
@@ -88,7 +89,10 @@ impl Service {
                 Ok(pause) => ask(&pause.terminal),
                 Err(_) => Answer::Nobody,
             });
-            self.server.insert(Server::new(&workspace, tools, asker)?).explain(run.0, run.1);
+            let server = self.server.insert(Server::new(&workspace, tools, asker)?);
+            if let Some(why) = self.why {
+                server.explain(why, run.0, run.1);
+            }
         }
         match (&self.server, door) {
             (Some(server), Door::Listener) => server.listen(socket.into()),

@@ -32,13 +32,15 @@ pub struct Job<'a> {
     /// Hold it until [`Request::Start`](super::Request::Start), and note every blocked host.
     pub is_observed: bool,
     pub audit: Audit,
+    /// Answers `sandbox why` inside.
+    pub why: Option<crate::rpc::Why>,
 }
 
 impl<'a> Job<'a> {
     /// A job on this process's standard streams.
     pub fn new(command: &'a [OsString], level: Level) -> Self {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        Self { command, level, streams, is_observed: false, audit: Audit::default() }
+        Self { command, level, streams, is_observed: false, audit: Audit::default(), why: None }
     }
 }
 
@@ -52,6 +54,7 @@ impl<'a> Session<'a> {
         lower::check(plan, &conditions)?;
         let (network, proxy_settings) = net::prepare(plan, job.level, job.is_observed)?;
         let mut rpc = rpc::Service::prepare(plan, job.level, &job.audit)?;
+        rpc.why = job.why;
         // From here on a signal must not end us before we have cleared up.
         let signals = Signals::block()?;
 

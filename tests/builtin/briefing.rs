@@ -75,6 +75,8 @@ fn our_settings_are_laid_over_the_users() {
     {
         assert_eq!(arguments(&fixture, "claude", &format!("-c {given} hi")).ok(), both);
     }
+    assert_eq!(arguments(&fixture, "claude", "mcp list").ok(), "mcp\nlist\n");
+    fixture.write(".claude/settings.local.json", users);
     let ours = "--settings\n{\"sandbox\":{\"enabled\":false}}\n";
     assert_eq!(
         arguments(&fixture, "claude", "-- --settings").ok(),

@@ -39,10 +39,12 @@ pub struct Table {
     pub files: BTreeMap<String, At<String>>,
     /// The file of instructions to which the note is added, and then any that it takes the place of.
     pub instructions: Vec<At<String>>,
-    /// JSON objects, each laid over what the user gives to an `--option` or a `VARIABLE`.
-    pub settings: BTreeMap<String, At<String>>,
+    /// JSON objects, each laid over what the user gives in that variable.
+    pub variables: BTreeMap<String, At<String>>,
     /// JSON objects whose values replace those that a file has. A project's file is only reported.
     pub overrule: BTreeMap<String, At<String>>,
+    /// An option that takes JSON and beats those files. It is used in place of changing them.
+    pub overrule_by: Option<At<String>>,
     /// Where to put a `bwrap` that keeps Codex's own limits on files, with Landlock.
     pub bubblewrap: Option<At<String>>,
     /// What it opens at the host's own path, which `basic` isolation cannot move. A file can be
@@ -65,8 +67,9 @@ pub struct Briefing {
     pub replace: BTreeMap<String, String>,
     pub files: BTreeMap<String, String>,
     pub instructions: Vec<String>,
-    pub settings: BTreeMap<String, Value>,
+    pub variables: BTreeMap<String, Value>,
     pub overrule: BTreeMap<String, Value>,
+    pub overrule_by: Option<String>,
     pub bubblewrap: Option<String>,
     #[serde(skip)]
     fixed_paths: Vec<String>,
@@ -114,9 +117,9 @@ impl Agent {
             let file = |contents| Ok::<_, String>((path(name)?, text(contents)?));
             ours.files.extend([from.one(contents, file)?.value]);
         }
-        for (name, json) in table.settings {
+        for (name, json) in table.variables {
             let setting = |json| Ok::<_, String>((variable_name(name)?, object(&text(json)?)?));
-            ours.settings.extend([from.one(json, setting)?.value]);
+            ours.variables.extend([from.one(json, setting)?.value]);
         }
         for (path, json) in table.overrule {
             let checked = |json| {
@@ -128,6 +131,9 @@ impl Agent {
         for (old, new) in table.replace {
             let pair = |new| Ok::<_, String>((text(old)?, text(new)?));
             ours.replace.extend([from.one(new, pair)?.value]);
+        }
+        if let Some(option) = table.overrule_by {
+            ours.overrule_by = Some(from.one(option, text)?.value);
         }
         if let Some(directory) = table.bubblewrap {
             ours.bubblewrap = Some(from.one(directory, path)?.value);
@@ -143,15 +149,17 @@ impl Agent {
         out.inline("arguments", last.arguments.iter().map(quote));
         out.inline("instructions", last.instructions.iter().map(quote));
         out.inline("fixed_paths", last.fixed_paths.iter().map(quote));
-        if let Some(directory) = &last.bubblewrap {
-            out.line("bubblewrap", quote(directory));
+        for (key, text) in [("bubblewrap", &last.bubblewrap), ("overrule_by", &last.overrule_by)] {
+            if let Some(text) = text {
+                out.line(key, quote(text));
+            }
         }
         for (key, texts) in [("files", &last.files), ("replace", &last.replace)] {
             for (name, text) in texts {
                 out.line(&format!("{key}.{}", quote(name)), quote(text));
             }
         }
-        for (key, objects) in [("settings", &last.settings), ("overrule", &last.overrule)] {
+        for (key, objects) in [("variables", &last.variables), ("overrule", &last.overrule)] {
             for (name, json) in objects {
                 out.line(&format!("{key}.{}", quote(name)), quote(json));
             }
