@@ -1,11 +1,13 @@
 //! Says what a plan allows, and what would change that. Nothing here enforces anything.
 
+pub mod answer;
 mod beyond;
 mod calls;
 mod caution;
 mod denials;
 mod fix;
 pub mod hosts;
+pub mod inside;
 pub mod learn;
 mod limits;
 pub mod paths;

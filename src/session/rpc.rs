@@ -12,7 +12,7 @@ use super::terminal::Console;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
-use crate::rpc::Server;
+use crate::rpc::{Server, Why};
 use crate::text::{plain_path, say};
 use crate::workspace::{Answer, Workspace};
 
@@ -21,6 +21,7 @@ pub struct Service {
     /// Until the first call.
     idle: Option<(Workspace, Tools, Asker)>,
     server: Option<Arc<Server>>,
+    pub why: Option<Why>,
     /// Each of these is here until it is first used.
     listener: Option<OwnedFd>,
     pair: Option<OwnedFd>,
@@ -69,14 +70,14 @@ impl Service {
     }
 
     /// Starts serving at `door`, which has something to read.
-    pub fn open(&mut self, door: Door, console: &Console) {
+    pub fn open(&mut self, door: Door, console: &Console, run: (&Plan, Level)) {
         // After a failure the socket is closed, so its clients see an error and do not wait.
-        if let Err(error) = self.try_open(door, console) {
+        if let Err(error) = self.try_open(door, console, run) {
             say(format_args!("cannot serve the RPC: {error}"));
         }
     }
 
-    fn try_open(&mut self, door: Door, console: &Console) -> io::Result<()> {
+    fn try_open(&mut self, door: Door, console: &Console, run: (&Plan, Level)) -> io::Result<()> {
         let socket = match door {
             Door::Listener => self.listener.take(),
             Door::Pair => self.pair.take(),
@@ -88,7 +89,10 @@ impl Service {
                 Ok(pause) => ask(&pause.terminal),
                 Err(_) => Answer::Nobody,
             });
-            self.server = Some(Server::new(&workspace, tools, asker)?);
+            let server = self.server.insert(Server::new(&workspace, tools, asker)?);
+            if let Some(why) = self.why {
+                server.explain(why, run.0, run.1);
+            }
         }
         match (&self.server, door) {
             (Some(server), Door::Listener) => server.listen(socket.into()),

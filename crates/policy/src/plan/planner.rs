@@ -90,6 +90,7 @@ impl Planner {
             },
             exec: policy.exec.clone(),
             sources: policy.sources.clone(),
+            agent: policy.agent.clone(),
             limits: policy.limits.clone(),
             syscalls: policy.syscalls.clone(),
             ..Plan::default()
@@ -130,6 +131,7 @@ impl Planner {
             self.add_authorities();
             self.copy_ssh_settings();
         }
+        self.0.fixed_paths = self.find_fixed_paths();
         self.prepare_git(repository)
     }
 
