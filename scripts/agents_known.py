@@ -195,10 +195,10 @@ AGENTS = {
         package="aider-chat",
         env={"OPENAI_API_KEY": "dummy"},
         start=Start(
-            ["--model", "gpt-4o", "--no-show-release-notes", "note"],
+            ["--model", "gpt-4o", "--no-show-release-notes", "--no-analytics", "note"],
             {".aider.conf.yml": "read: [CONVENTIONS.md]\n"},
         ),
-        headless=["--yes-always", "--no-analytics", "-m", PROMPT],
+        headless=["--yes-always", "-m", PROMPT],
         ready=r"\n> *\n?\Z",
         once={},
         always={r"\[Yes\]: *\n?\Z": ["y", "Enter"]},
