@@ -50,15 +50,22 @@ impl Format {
 
     /// The changes that two versions have made to `base`. Where they differ, `winner` decides.
     pub fn merge(self, base: Option<&[u8]>, winner: &[u8], other: &[u8]) -> Option<Vec<u8>> {
-        let base = base.and_then(|base| self.parse(base));
-        let sides = [(self.parse(winner)?, winner), (self.parse(other)?, other)];
+        let parse = |bytes| self.parse(split_heading(bytes).1);
+        let base = base.and_then(parse);
+        let sides = [(parse(winner)?, winner), (parse(other)?, other)];
         let merged = merge(base.as_ref(), Some(&sides[0].0), Some(&sides[1].0))?;
         // A side that has it all keeps its layout and comments.
         match sides.iter().find(|(value, _)| *value == merged) {
             Some((_, bytes)) => Some(bytes.to_vec()),
-            None => self.write(&merged),
+            None => Some([split_heading(winner).0, &self.write(&merged)?].concat()),
         }
     }
+}
+
+/// Some programs start their JSON with lines of `//`.
+fn split_heading(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let lines = bytes.split_inclusive(|byte| *byte == b'\n');
+    bytes.split_at(lines.take_while(|line| line.starts_with(b"//")).map(<[u8]>::len).sum())
 }
 
 struct Bounded(Vec<u8>);
@@ -251,6 +258,13 @@ mod tests {
         let shared =
             json!({ "hook": "mine", "projects": { "a": { "trusted": false, "cost": 1 } } });
         assert_eq!(only(&pointers, Some(&host), Some(&own)), Some(shared));
+    }
+
+    #[test]
+    fn a_heading_of_comments_stays() {
+        let merged =
+            Format::Json.merge(Some(b"// a\n{}"), b"// b\r\n{\"a\": 1}", b"// a\n{\"b\": 1}");
+        assert_eq!(merged.unwrap(), b"// b\r\n{\n  \"a\": 1,\n  \"b\": 1\n}\n");
     }
 
     #[test]
