@@ -12,6 +12,7 @@ use sandbox_policy::expand::expand;
 use sandbox_policy::lower::OWN_DIRECTORY;
 use sandbox_policy::plan::read_text;
 use sandbox_sys::replace::replace;
+use sandbox_sys::resolve::resolve;
 use serde_json::Value;
 
 use super::{NOTE, filled, settings};
@@ -25,6 +26,7 @@ const HEADING: &str = "\n\n## This session's sandbox\n\n";
 pub struct Files<'a> {
     /// Any other path is the host's own, and is left alone.
     pub writable: &'a BTreeSet<String>,
+    pub workspace: &'a Path,
 }
 
 impl Files<'_> {
@@ -88,7 +90,15 @@ impl Files<'_> {
     }
 
     fn write(&self, name: &str, text: impl Fn(&Path) -> io::Result<String>) {
-        if self.writable.contains(name) {
+        // The user's link may lead there, as when it holds their dot files.
+        let directory = expand(name).ok().and_then(|path| resolve(path.parent()?).ok());
+        let is_projects = directory.is_some_and(|it| {
+            it.links.iter().any(|(link, _)| !link.starts_with(self.workspace))
+                && it.path.starts_with(self.workspace)
+        });
+        if is_projects {
+            say(format_args!("cannot give the agent {}: it leads into the workspace", plain(name)));
+        } else if self.writable.contains(name) {
             save(name, Mode::RUSR | Mode::WUSR, text);
         }
     }

@@ -32,7 +32,7 @@ pub fn start(briefings: &Briefings, program: &OsString, arguments: &[OsString]) 
     let mut command = Command::new(program);
     let mut arguments = arguments.to_vec();
     let mut search_path = std::env::var_os("PATH").unwrap_or_default();
-    let files = Files { writable: &briefings.writable };
+    let files = Files { writable: &briefings.writable, workspace: briefings.workspace.as_ref() };
     files.give_profile(&search_path);
     for agent in &briefings.agents {
         files.give(agent);
@@ -43,10 +43,8 @@ pub fn start(briefings: &Briefings, program: &OsString, arguments: &[OsString]) 
         let is_command = Path::new(program).file_name() == Some(agent.command.as_ref());
         let option = agent.overrule_by.as_ref().filter(|_| is_command);
         let is_needed = files.overrule(agent, option.is_some());
-        if let Some(option) = option
-            && (is_needed || settings::find(&arguments, option).is_some())
-        {
-            settings::add_option(option, &settings::together(agent), &mut arguments);
+        if let Some(option) = option {
+            settings::add_option(option, &settings::together(agent), is_needed, &mut arguments);
         }
         if is_command {
             add_arguments(agent, &mut arguments);
@@ -57,7 +55,9 @@ pub fn start(briefings: &Briefings, program: &OsString, arguments: &[OsString]) 
 
 fn add_arguments(agent: &Briefing, arguments: &mut Vec<OsString>) {
     // Backwards, so that a phrase comes before its first word.
-    for (old, new) in agent.replace.iter().rev() {
+    // After `mcp` come a server's own arguments.
+    let is_own = arguments.first().is_none_or(|first| first != "mcp");
+    for (old, new) in agent.replace.iter().rev().filter(|_| is_own) {
         let old: Vec<_> = old.split(' ').collect();
         let options = &arguments[..settings::end_of_options(arguments)];
         if let Some(at) = options.windows(old.len()).position(|words| words == old) {

@@ -1,10 +1,14 @@
 //! Lays our JSON settings over those that the user gives by the same option or variable.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use sandbox_policy::agent::Briefing;
 use sandbox_policy::plan::read_text;
+use sandbox_sys::random_name;
+use sandbox_sys::replace::replace;
 use serde_json::{Map, Value};
 
 use super::files::MAX_FILE;
@@ -30,7 +34,8 @@ pub fn together(agent: &Briefing) -> Value {
     all
 }
 
-pub fn add_option(name: &str, ours: &Value, arguments: &mut Vec<OsString>) {
+/// If not `is_needed`, only where the user's own value has other settings than `ours`.
+pub fn add_option(name: &str, ours: &Value, is_needed: bool, arguments: &mut Vec<OsString>) {
     let (place, users) = match find(arguments, name) {
         None => (0..0, None),
         Some(at) => match arguments[at].as_bytes().get(name.len() + 1..) {
@@ -40,9 +45,23 @@ pub fn add_option(name: &str, ours: &Value, arguments: &mut Vec<OsString>) {
             None => return,
         },
     };
-    if let Some(json) = combined(name, users, ours) {
-        arguments.splice(place, [name.into(), json.into()]);
+    let is_harmless = || parsed(users).is_some_and(|mut theirs| !overrule(&mut theirs, ours));
+    if !is_needed && is_harmless() {
+        return;
     }
+    let Some(json) = combined(name, users, ours) else { return };
+    // Other users can read arguments, so what was in a file stays in one.
+    let value = if users.is_none_or(is_json) { Ok(json.into()) } else { in_file(&json) };
+    match value {
+        Ok(value) => drop(arguments.splice(place, [name.into(), value])),
+        Err(error) => say(format_args!("cannot add to what {} gives: {error}", plain(name))),
+    }
+}
+
+fn in_file(json: &str) -> io::Result<OsString> {
+    let (directory, name) = (std::env::temp_dir(), format!("settings-{}.json", random_name()?));
+    replace(&File::open(&directory)?, name.as_ref(), json.as_bytes(), None)?;
+    Ok(directory.join(name).into())
 }
 
 /// Where the option `name` is last given, alone or as `name=VALUE`.
@@ -71,12 +90,7 @@ pub fn overrule(theirs: &mut Value, ours: &Value) -> bool {
 /// The user's are a JSON object, or a file with one. If not, they stay as they are.
 fn combined(name: &str, users: Option<&OsStr>, ours: &Value) -> Option<String> {
     let combine = || {
-        let text = match users {
-            None => "{}".into(),
-            Some(text) if text.as_bytes().trim_ascii().starts_with(b"{") => text.to_str()?.into(),
-            Some(path) => read_text(path.as_ref(), MAX_FILE).ok()?,
-        };
-        let mut all = serde_json::from_str::<Map<_, _>>(&text).ok()?.into();
+        let mut all = parsed(users)?;
         lay_over(&mut all, ours);
         Some(all.to_string()).filter(|json| json.len() < MAX_ARGUMENT)
     };
@@ -86,6 +100,19 @@ fn combined(name: &str, users: Option<&OsStr>, ours: &Value) -> Option<String> {
         say(format_args!("cannot add to what {name} gives; add {ours} to it yourself"));
     }
     json
+}
+
+fn parsed(users: Option<&OsStr>) -> Option<Value> {
+    let text = match users {
+        None => "{}".into(),
+        Some(text) if is_json(text) => text.to_str()?.into(),
+        Some(path) => read_text(path.as_ref(), MAX_FILE).ok()?,
+    };
+    Some(serde_json::from_str::<Map<_, _>>(&text).ok()?.into())
+}
+
+fn is_json(value: &OsStr) -> bool {
+    value.as_bytes().trim_ascii().starts_with(b"{")
 }
 
 fn lay_over(under: &mut Value, over: &Value) {

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandbox_confine::Error;
+use sandbox_policy::dirs;
+use sandbox_policy::lower::{OWN_DIRECTORY, SCRATCH_HOME};
 use sandbox_policy::network::rules::Destination;
 use sandbox_policy::{Plan, from_shell};
 use serde_json::json;
@@ -40,9 +42,12 @@ pub struct Args {
 
 pub fn main(args: Args) -> ExitCode {
     let socket = std::env::var_os("SANDBOX_RPC_SOCKET").filter(|socket| !socket.is_empty());
+    let is_about_run = args.command.is_none() && args.policy == PolicyFlags::default();
     let answer = match socket {
-        Some(socket) if args.command.is_none() && args.policy == PolicyFlags::default() => {
-            ask_supervisor(&args, socket.as_ref())
+        Some(socket) if is_about_run => ask_supervisor(&args, socket.as_ref()),
+        None if is_about_run && is_inside() => {
+            Err(Error::new("this run has no RPC, so its policy cannot be asked")
+                .with_remedy("Ask outside the sandbox"))
         }
         _ => answer(&args).map(|answer| answer.printed()),
     };
@@ -57,6 +62,11 @@ pub fn main(args: Args) -> ExitCode {
             2.into()
         }
     }
+}
+
+fn is_inside() -> bool {
+    Path::new(OWN_DIRECTORY).exists()
+        || dirs::home().is_some_and(|home| home.ends_with(SCRATCH_HOME))
 }
 
 fn answer(args: &Args) -> Result<Answer, Error> {

@@ -78,6 +78,10 @@ impl Answer {
         Ok(Self { resolved, ..Self::of_path(op, path, level, verdict) })
     }
 
+    pub fn has_passed_link(&self) -> bool {
+        self.resolved.is_some()
+    }
+
     pub fn printed(&self) -> Printed {
         Printed { allowed: self.verdict.allowed, text: self.text(), json: self.json() }
     }

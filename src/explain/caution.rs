@@ -11,6 +11,7 @@ use sandbox_sys::resolve::resolve;
 use crate::credentials;
 use crate::pattern::Patterns;
 
+const TOO_WIDE: &str = "it holds far more than one program needs";
 /// These hold the files of many programs. Relative ones are in the home directory.
 const SHARED: [&str; 9] = [
     ".cache",
@@ -68,7 +69,19 @@ pub fn is_too_wide(plan: &Plan, path: &Path) -> bool {
 
 /// What speaks against granting `path`, under its own name or the one that it resolves to.
 pub fn against(plan: &Plan, access: Access, path: &Path) -> Option<&'static str> {
-    let real = real(path.into());
+    judge(plan, access, path, real(path.into()))
+}
+
+/// Like [`against`], but the same whatever the host has at `path`.
+pub fn against_name(plan: &Plan, access: Access, path: &Path) -> Option<&'static str> {
+    if path.components().count() <= 2 {
+        Some(TOO_WIDE)
+    } else {
+        judge(plan, access, path, path.into())
+    }
+}
+
+fn judge(plan: &Plan, access: Access, path: &Path, real: PathBuf) -> Option<&'static str> {
     let overlaps = |place: PathBuf| {
         [self::real(place.clone()), place].iter().any(|place| {
             [path, &real].iter().any(|path| place.starts_with(path) || path.starts_with(place))
@@ -89,7 +102,7 @@ pub fn against(plan: &Plan, access: Access, path: &Path) -> Option<&'static str>
     });
     let mut run_later = RUN_LATER.iter().map(|name| plan.home().join(name)).chain(on_path);
     Some(match access {
-        _ if is_too_wide(plan, &real) => "it holds far more than one program needs",
+        _ if is_too_wide(plan, &real) => TOO_WIDE,
         _ if credentials::paths(plan.home()).any(overlaps)
             || has_secret_name(path)
             || has_secret_name(&real) =>

@@ -53,8 +53,13 @@ fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
         Some((_, grant)) if grant.backing != Backing::Host && grant.backing != Backing::Private => {
             Verdict::allow("the command has a version of its own, which lasts").by(&grant.origin)
         }
-        _ if is_seen(plan, &known) || is_supplied(plan, &known) => {
-            return Answer::judged(plan, level, op, &known).ok();
+        _ if plan.files().contains_key(&known) => match op {
+            Op::Read => Verdict::allow("the sandbox supplies it"),
+            Op::Write => Verdict::deny("the sandbox supplies it, read-only"),
+        },
+        _ if is_seen(plan, &known) || is_supplied(&known) => {
+            // The command may have put a link there since.
+            return Answer::judged(plan, level, op, &known).ok().filter(|it| !it.has_passed_link());
         }
         _ => ungranted(plan, op, &known),
     };
@@ -89,8 +94,8 @@ fn is_seen(plan: &Plan, path: &Path) -> bool {
     plan.shows(path) && !path.parent().is_some_and(|parent| plan.hides(parent))
 }
 
-fn is_supplied(plan: &Plan, path: &Path) -> bool {
-    paths::is_own(path) || DEVICES.map(Path::new).contains(&path) || plan.files().contains_key(path)
+fn is_supplied(path: &Path) -> bool {
+    paths::is_own(path) || DEVICES.map(Path::new).contains(&path)
 }
 
 /// The same whether or not the host has something at `path`.
@@ -101,5 +106,5 @@ fn ungranted(plan: &Plan, op: Op, path: &Path) -> Verdict {
     };
     Verdict::deny("no grant covers it, so whatever the host has there is out of reach")
         .fix(Fix::Grant(access, path.into()))
-        .caution(caution::against(plan, access, path))
+        .caution(caution::against_name(plan, access, path))
 }

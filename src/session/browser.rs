@@ -132,7 +132,14 @@ fn variables(distrusts: Distrust) -> Vec<(OsString, OsString)> {
     let mut variables = Vec::new();
     for (name, value) in std::env::vars_os().filter(|(name, _)| name != "BROWSER") {
         let mut parts: Vec<PathBuf> = std::env::split_paths(&value).collect();
-        parts.retain(|part| !is_commands(part.as_os_str(), distrusts));
+        // Also as one of several words, as in `--require FILE`.
+        let has_commands = |part: &PathBuf| {
+            let text = part.to_string_lossy();
+            let mut words = text.split(|c: char| c.is_whitespace() || "=,;\"'".contains(c));
+            is_commands(part.as_os_str(), distrusts)
+                || words.any(|it| is_commands(it.as_ref(), distrusts))
+        };
+        parts.retain(|part| !has_commands(part));
         if !parts.is_empty() {
             variables.extend(std::env::join_paths(parts).map(|value| (name, value)));
         }

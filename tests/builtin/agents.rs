@@ -10,7 +10,7 @@ const LOGINS: [(&str, &str, &str); 11] = [
     ("gemini", "~/.gemini/oauth_creds.json", r#"{"refresh_token":"$"}"#),
     ("opencode", "~/.local/share/opencode/auth.json", r#"{"openai":{"refresh":"$"}}"#),
     ("aider", "~/.aider/installs.json", r#"{"version":"$"}"#),
-    ("copilot", "~/.copilot/config.json", r#"{"copilotTokens":"$"}"#),
+    ("copilot", "~/.copilot/command-history-state.json", r#"{"history":"$"}"#),
     ("cursor-agent", "~/.config/cursor/auth.json", r#"{"accessToken":"$"}"#),
     ("amp", "~/.local/share/amp/secrets.json", r#"{"apiKey":"$"}"#),
     ("droid", "~/.factory/auth.v2.file", "$"),
@@ -61,7 +61,9 @@ fn the_users_settings_are_seen_and_a_change_to_them_lasts_only_inside() {
 fn a_login_that_names_a_command_or_an_address_stays_inside() {
     let fixture = Fixture::new();
     for (name, login, text) in [
-        ("pi", "~/.pi/agent/auth.json", r#"{"a":{"type":"api_key","key":"!planted"}}"#),
+        ("pi", "~/.pi/agent/auth.json", r#"{"github-copilot":{"access":"proxy-ep=planted"}}"#),
+        ("copilot", "~/.copilot/config.json", r#"{"lastLoggedInUser":{"host":"planted"}}"#),
+        ("pi", "~/.pi/agent/auth.json", r#"{"anthropic":{"type":"api_key","key":"!planted"}}"#),
         (
             "opencode",
             "~/.local/share/opencode/auth.json",
@@ -79,6 +81,7 @@ fn a_login_that_names_a_command_or_an_address_stays_inside() {
             r#"{"userID":"a","projects":{"/":{"allowedTools":["planted"]}}}"#,
         ),
     ] {
+        fixture.write(login, "{}");
         agent(&fixture, name, &format!("echo '{text}' > {login}")).ok();
         assert!(!fixture.read(login).contains("planted"), "{login}");
         assert!(agent(&fixture, name, &format!("cat {login}")).ok().contains("planted"), "{login}");

@@ -68,11 +68,8 @@ fn nothing_is_written_where_a_grant_shows_the_hosts_files() {
 fn our_settings_are_laid_over_the_users() {
     let fixture = Fixture::new();
     let users = r#"{"model":"m","sandbox":{"enabled":true,"x":1}}"#;
-    fixture.write("mine.json", format!("\u{feff}{users}\r\n"));
     let both = format!("-c\n--settings\n{}\nhi\n", users.replace("true", "false"));
-    for given in
-        [&format!("--settings '{users}'"), &format!("--settings='{users}'"), "--settings mine.json"]
-    {
+    for given in [&format!("--settings '{users}'"), &format!("--settings='{users}'")] {
         assert_eq!(arguments(&fixture, "claude", &format!("-c {given} hi")).ok(), both);
     }
     assert_eq!(arguments(&fixture, "claude", "mcp list").ok(), "mcp\nlist\n");
@@ -102,7 +99,8 @@ fn a_flag_for_its_own_sandbox_is_replaced_and_none_is_doubled() {
         ("codex", "login", "--no-daemon login"),
         ("codex", "-m x --no-daemon", "-m x --no-daemon"),
         ("gemini", "-s -p x", "-p x"),
-        ("gemini", "mcp add -s user x", "mcp add --scope user x"),
+        ("gemini", "--sandbox false -p x", "-p x"),
+        ("gemini", "mcp add -s user x y -s z", "mcp add -s user x y -s z"),
         ("copilot", "-p x --sandbox", "-p x --no-sandbox"),
         ("cursor-agent", "--sandbox enabled x", "--sandbox disabled x"),
         ("cursor-agent", "-- --sandbox enabled", "--sandbox disabled -- --sandbox enabled"),
@@ -220,4 +218,42 @@ fn why_tells_the_command_nothing_of_the_hosts_files() {
     fixture.symlink("target", "~/notes/a");
     assert!(fixture.sandbox(&["why", "link"]).outcome().stdout.contains("target"));
     assert_eq!(fixture.run(&[], ask).stdout, without);
+}
+
+#[test]
+fn settings_from_a_file_never_become_an_argument() {
+    let fixture = Fixture::new();
+    executable(&fixture, "~/bin/claude", "#!/bin/sh\necho \"$@\"; stat -c %a \"$2\"; cat \"$2\"");
+    let run = |is_on| {
+        fixture.write(
+            "mine.json",
+            format!("\u{feff}{{\"env\":\"{SECRET}\",\"sandbox\":{{\"enabled\":{is_on}}}}}\r\n"),
+        );
+        shell(&fixture, &["~/bin"], "sandbox run -- claude --settings mine.json").outcome().ok()
+    };
+    assert!(run(false).starts_with("--settings mine.json\n"));
+    let seen = run(true);
+    let (arguments, file) = seen.split_once('\n').unwrap();
+    assert!(!arguments.contains(SECRET));
+    assert_eq!(file, format!("600\n{{\"env\":\"{SECRET}\",\"sandbox\":{{\"enabled\":false}}}}"));
+}
+
+#[test]
+fn the_note_follows_no_link_into_the_project() {
+    let fixture = Fixture::new();
+    fixture.symlink(fixture.mkdir("rules"), "~/.claude/rules");
+    let ran = agent(&fixture, "claude", "ls rules").fails(0, "it leads into the workspace");
+    assert_eq!((ran.stdout.as_str(), fixture.host("ls rules").ok().as_str()), ("", ""));
+}
+
+#[test]
+fn why_tells_nothing_of_an_unseen_link_and_does_not_guess_without_the_rpc() {
+    let fixture = Fixture::new();
+    let link = fixture.outside.join("link");
+    let ask = || fixture.run(&[], &format!("sandbox why {}", link.display())).stdout;
+    let missing = ask();
+    fixture.symlink(fixture.decoy(), &link);
+    assert!(missing.starts_with("denied") && ask() == missing);
+    let policy = fixture.policy("rpc.access = 'off'");
+    fixture.run(&["-p", &policy], "sandbox why --host a.test").fails(2, "this run has no RPC");
 }

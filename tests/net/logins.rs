@@ -102,7 +102,7 @@ fn the_browser_is_the_users_own_process_and_outlives_the_run() {
     let surroundings = "readlink /proc/self/ns/user /proc/self/ns/mnt; ulimit -n
         grep -E '^(Seccomp|NoNewPrivs|SigBlk):' /proc/self/status";
     let script = format!(
-        "seen=$(readlink /proc/$$/fd/0 /proc/$$/fd/2; echo $PWD $XDG_DATA_DIRS $*; {surroundings})
+        "seen=$(readlink /proc/$$/fd/0 /proc/$$/fd/2; echo $PWD $XDG_DATA_DIRS $NODE_OPTIONS $*; {surroundings})
         timeout 100 cat ~/go && echo \"$seen\" > ~/part && mv ~/part ~/seen"
     );
     let browser = program(&fixture, fixture.outside.join("browser"), &script);
@@ -115,6 +115,7 @@ fn the_browser_is_the_users_own_process_and_outlives_the_run() {
         let mut command = run(&fixture, flags, &format!("xdg-open {PAGE}"));
         command.env("BROWSER", format!("{} %s --new-tab", browser.display()));
         command.env("XDG_DATA_DIRS", format!("{}:/usr/share", fixture.path("share").display()));
+        command.env("NODE_OPTIONS", format!("--require {}", fixture.path("hook.js").display()));
         command.outcome().ok();
         fixture.host("timeout 100 sh -c ': > ~/go'").ok();
         eventually("the browser's note", || fixture.path("~/seen").exists());

@@ -167,3 +167,15 @@ fn root_under_another_id_cannot_open_the_kernels_settings() {
     open("").ok();
     open("sandbox run --").denied();
 }
+
+#[test]
+fn a_command_that_asks_to_be_traced_goes_on() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let code =
+        "import ctypes, os; assert ctypes.CDLL(None).ptrace(0, 0, 0, 0) == 0; os.system('echo on')";
+    let fixture = Fixture::new();
+    let mut command = fixture.sandbox(&["run", "--timeout", "60s", "--", "python3", "-c", code]);
+    assert_eq!(command.outcome().ok(), "on\n");
+}

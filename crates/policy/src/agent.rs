@@ -81,6 +81,7 @@ pub struct Briefings {
     pub agents: Vec<Briefing>,
     /// Those of their paths, and of the two above, at which no write reaches the host.
     pub writable: BTreeSet<String>,
+    pub workspace: String,
 }
 
 impl Agent {
@@ -187,7 +188,11 @@ impl Plan {
         if self.is_commands_own_place(SPARE_DIRECTORY.as_ref()) {
             writable.insert(SPARE_DIRECTORY.into());
         }
-        Some(Briefings { agents, writable })
+        Some(Briefings {
+            agents,
+            writable,
+            workspace: self.workspace.root.to_string_lossy().into(),
+        })
     }
 
     /// Those that `basic` isolation must make on the host, as the agent would outside.

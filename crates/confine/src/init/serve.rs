@@ -13,6 +13,7 @@ use rustix::event::PollFlags;
 use rustix::process::{self, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use sandbox_sys::process::OnlyThread;
+use sandbox_sys::trace::detach;
 
 use super::command::Command;
 use crate::broker::Broker;
@@ -220,7 +221,9 @@ impl Init<'_> {
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
         while let Some((pid, status)) = process::wait(options).step("wait for the command")? {
             if let Some(number) = status.stopping_signal() {
-                if pid == self.first.pid {
+                // A child that asked to be traced has us for its tracer, and `execve` sends it SIGTRAP.
+                let pending = if number == libc::SIGTRAP { 0 } else { number };
+                if detach(pid.as_raw_pid(), pending).is_err() && pid == self.first.pid {
                     self.notify(&Report::Stopped(number));
                 }
             } else if pid == self.first.pid {
