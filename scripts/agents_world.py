@@ -34,7 +34,8 @@ PROJECT = {
 def enter(prefix: Path, sandbox: Path, script: Path, arguments: list[str]) -> int:
     """Runs `script` without privilege or a way out, in a directory that goes afterwards."""
     with tempfile.TemporaryDirectory(dir=prefix, prefix="run-") as run:
-        for file in [sandbox, script, *Path(__file__).parent.glob("agents*.py")]:
+        shutil.copy(sandbox, Path(run, "sandbox"))
+        for file in [script, *Path(__file__).parent.glob("agents*.py")]:
             shutil.copy(file, run)
         command = ["unshare", "--map-current-user", "--keep-caps", "--net", "--pid", "--fork"]
         command += ["--kill-child", "--mount-proc", "python3", script.name, *arguments]

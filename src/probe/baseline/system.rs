@@ -86,7 +86,8 @@ fn is_landlocked() -> bool {
 
 /// The innermost thing that confines this process, as far as that can be told.
 pub fn runtime(options: &Options, mechanisms: &[&str]) -> Option<&'static str> {
-    let is_confined = mechanisms.contains(&"landlock") || options.rooted(OWN_DIRECTORY).exists();
+    let is_confined =
+        mechanisms.contains(&"landlock") || std::path::Path::new(OWN_DIRECTORY).exists();
     if std::env::var_os("SANDBOX_RPC_SOCKET").is_some() && is_confined {
         return Some("sandbox");
     }
