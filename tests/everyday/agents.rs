@@ -126,7 +126,8 @@ fn state_is_found_where_the_agents_variable_puts_it() {
     ] {
         for place in ["~/moved", "~/../moved"] {
             let fixture = Fixture::new();
-            let saved = fixture.write(format!("{place}/{file}"), r#"{"a":{"refresh":"old"}}"#);
+            let saved =
+                fixture.write(format!("{place}/{file}"), r#"{"anthropic":{"refresh":"old"}}"#);
             let agent = format!(
                 "sed -i s/old/new/ ${variable}/{file}; grep -Rqs 'sandbox why' ${variable}/ ~/.sandbox-session"
             );
