@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, StatxFlags};
 use crate::hold::Holds;
 use crate::review::Tree;
 
-/// A deeper tree is hidden from the next run, and no tool of the user's goes there.
+/// Each level holds descriptors. A deeper repository is not found.
 const MAX_DEPTH: usize = 64;
 /// ext4, XFS and Btrfs count what each process writes.
 const COUNTING: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
