@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandbox_confine::Error;
-use sandbox_policy::dirs;
-use sandbox_policy::lower::{OWN_DIRECTORY, SCRATCH_HOME};
+use sandbox_policy::lower::OWN_DIRECTORY;
 use sandbox_policy::network::rules::Destination;
 use sandbox_policy::{Plan, from_shell};
 use serde_json::json;
@@ -66,7 +65,6 @@ pub fn main(args: Args) -> ExitCode {
 
 fn is_inside() -> bool {
     Path::new(OWN_DIRECTORY).exists()
-        || dirs::home().is_some_and(|home| home.ends_with(SCRATCH_HOME))
 }
 
 fn answer(args: &Args) -> Result<Answer, Error> {

@@ -95,7 +95,7 @@ pub fn socket_path(caller: &Caller, address: &[u8]) -> io::Result<Option<PathBuf
 fn absolute(caller: &Caller, from: i32, path: &Path) -> io::Result<PathBuf> {
     let base =
         if path.is_absolute() { PathBuf::new() } else { std::fs::read_link(caller.link(from))? };
-    Ok(base.join(path).components().collect())
+    Ok(sandbox_policy::lower::out_of_scratch(base).join(path).components().collect())
 }
 
 /// The paths that the call names, each with what it does there.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_confine::Level;
 use sandbox_policy::Plan;
-use sandbox_policy::lower::{DEVICES, below_scratch_home};
+use sandbox_policy::lower::DEVICES;
 use sandbox_policy::network::rules::Destination;
 use sandbox_policy::plan::{Access, Backing};
 use serde_json::Value;
@@ -43,8 +43,7 @@ fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
     if !asked.is_absolute() {
         return None;
     }
-    let path = below_scratch_home(asked).map_or(asked.into(), |rest| plan.home().join(rest));
-    let known = resolve_in_view(plan, &path)?;
+    let known = resolve_in_view(plan, asked)?;
     let verdict = match plan.grant_over(&known) {
         _ if plan.hides(&known) && !is_seen(plan, &known) => {
             let cover = plan.cover_over(&known)?;
@@ -63,7 +62,7 @@ fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
         }
         _ => ungranted(plan, op, &known),
     };
-    Some(Answer::of_path(op, &path, level, verdict))
+    Some(Answer::of_path(op, asked, level, verdict))
 }
 
 /// Follows only the links that the command can read.

@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags, CWD};
 use sandbox_confine::Level;
 use sandbox_guard::{FileKind, Ruling};
 use sandbox_policy::lower::{DEVICES, OWN_DIRECTORY};
-use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind, basic};
+use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind};
 use sandbox_policy::{Git, Origin, Plan};
 use sandbox_sys::resolve::{Resolved, resolve};
 
@@ -64,19 +64,16 @@ impl<'a> Question<'a> {
         }
         let Some((at, guard)) = self.guard() else {
             let cover = self.plan.cover_over(&self.resolved.path);
-            return match cover.filter(|it| it.kind == GuardKind::Hold && level == Level::Full) {
+            return match cover.filter(|it| it.kind == GuardKind::Hold) {
                 Some(_) => self.granted(level).note("it is held: the command has its own version"),
                 None => self.granted(level),
             };
         };
         let is_missing = !self.will_exist(&at);
         let limit = match guard.kind {
-            // The watch that moves it needs no mounts.
-            GuardKind::Protect | GuardKind::Hold if is_missing => return self.guarded(&at, &guard),
-            _ if level == Level::Basic && basic::is_unenforced(self.plan, &at, guard.kind) => {
-                "which `basic` isolation cannot enforce"
-            }
-            GuardKind::Hide if is_missing && self.operation != Operation::Read => {
+            GuardKind::Hide
+                if is_missing && self.operation != Operation::Read && level == Level::Full =>
+            {
                 "but does not exist; a command can create it, and it is hidden from then on"
             }
             GuardKind::Mask if is_missing => {
@@ -148,11 +145,8 @@ impl<'a> Question<'a> {
                     grant,
                 );
             }
-            Some((Backing::Copy { protect_keys, .. }, grant)) => {
-                let verdict = kept("the command has a copy, which is saved when it ends", grant)?;
-                let is_moved = level == Level::Basic && !protect_keys.is_empty();
-                let note = "in `basic` isolation it must find the copy through $HOME";
-                return Some(if is_moved { verdict.note(note) } else { verdict });
+            Some((Backing::Copy { .. }, grant)) => {
+                return kept("the command has a copy, which is saved when it ends", grant);
             }
             _ => {}
         }
@@ -240,7 +234,7 @@ impl<'a> Question<'a> {
                 verdict.note("the command changes its own version; what is not known to be harmless waits in `sandbox review`")
             }
             (true, GuardKind::Mask) if self.operation == Operation::Read => {
-                verdict.note("with `full` isolation it opens, and has its secret values replaced")
+                verdict.note("it opens, and has its secret values replaced")
             }
             (true, _) => verdict,
             (false, GuardKind::Protect) => {
@@ -280,12 +274,9 @@ impl<'a> Question<'a> {
                 && (grant.access == access
                     || (grant.access, access) == (Access::Write, Access::Read))
         };
-        // Mounts cover one another, while Landlock's rights add up.
-        let mut above = target.ancestors().filter_map(|path| plan.grants().get_key_value(path));
-        let adding = above.find(|(_, grant)| level == Level::Basic && suffices(grant));
-        let deciding = adding.map(|(at, grant)| (at.as_path(), grant)).or(plan.grant_over(target));
-        let stray_link = if level == Level::Full { self.stray_link() } else { None };
-        let verdict = match (deciding, stray_link) {
+        // Without mounts, the host's links are out of sight only in the private directories.
+        let is_missing = |link: &&Path| level == Level::Full || plan.grant_over(link).is_some();
+        let verdict = match (plan.grant_over(target), self.stray_link().filter(is_missing)) {
             (Some((at, grant)), None) if suffices(grant) => return self.allowed(at, grant),
             (Some((_, grant)), Some(link)) if suffices(grant) => {
                 Verdict::deny(format!("no grant covers the link {}", plain_path(link)))
@@ -295,20 +286,13 @@ impl<'a> Question<'a> {
             {
                 Verdict::deny("the workspace is closed").by(&grant.origin)
             }
-            (Some((at, grant)), _)
-                if grant.backing != Backing::Host && level == Level::Basic && at != plan.home() =>
-            {
-                Verdict::deny(
-                    "no grant covers it; in `basic` isolation, temporary files go in $TMPDIR",
-                )
-            }
             (Some((at, grant)), _) if grant.backing != Backing::Host => {
                 let at = if at == plan.home() { "home directory".into() } else { plain_path(at) };
                 let verdict = Verdict::deny(format!(
                     "no grant covers it, and the command's {at} is a private one"
                 ));
-                match level {
-                    Level::Full if access == Access::Write => verdict
+                match access {
+                    Access::Write => verdict
                         .note("what the command writes there never reaches this path on the host"),
                     _ => verdict,
                 }

@@ -1,7 +1,7 @@
 //! Follows the command and all its descendants with ptrace.
 //!
-//! It only looks. The filter, the mounts and Landlock are those of any other run, no register or
-//! byte of the command is changed, and a process that shakes off the tracer is as confined as before.
+//! It only looks, and takes the broker's detours in its stead. The filter, the mounts and Landlock are
+//! those of any other run, and a process that shakes off the tracer is as confined as before.
 //!
 //! A thread can have one tracer. We let go of one that the command is about to trace, and say so.
 
@@ -12,8 +12,10 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
-use sandbox_confine::Caller;
-use sandbox_sys::trace::{Progress, detach, leave_stopped, progress, resume};
+use sandbox_confine::{ASKS_FOR_DETOUR, Caller};
+use sandbox_sys::trace::{
+    Progress, detach, leave_stopped, progress, repeat_call, resume, set_arguments,
+};
 use syscalls::Sysno;
 
 use super::threads::{known_as, name_of, offspring};
@@ -41,6 +43,7 @@ pub fn follow(witness: &mut Witness) {
         threads: HashSet::new(),
         under_way: HashMap::new(),
         wanted: HashMap::new(),
+        on_detour: HashMap::new(),
     };
     loop {
         let (thread, status) = match wait(ours) {
@@ -62,6 +65,8 @@ struct Tracer<'a> {
     under_way: HashMap<i32, (Caller, u64)>,
     /// The threads to let go of at their next stop, each with those that wait to attach to it.
     wanted: HashMap<i32, Vec<i32>>,
+    /// The calls that are being made again with other arguments, as they were.
+    on_detour: HashMap<i32, (Caller, u64)>,
 }
 
 impl Tracer<'_> {
@@ -95,8 +100,27 @@ impl Tracer<'_> {
                     return Ok(());
                 }
             }
+            Ok(Progress::Returned(result)) if result >> 48 << 48 == ASKS_FOR_DETOUR => {
+                if let Some(call) = self.under_way.remove(&thread) {
+                    let bytes = call.0.read((result - ASKS_FOR_DETOUR) as u64, 48)?;
+                    let words = bytes.as_chunks().0;
+                    repeat_call(thread, std::array::from_fn(|nth| u64::from_ne_bytes(words[nth])))?;
+                    self.on_detour.insert(thread, call);
+                }
+            }
             Ok(Progress::Returned(result)) => {
-                if let Some((caller, number)) = self.under_way.remove(&thread) {
+                if let Some((mut caller, number)) = self.under_way.remove(&thread) {
+                    if let Some((first, _)) =
+                        self.on_detour.remove(&thread).filter(|it| it.1 == number)
+                    {
+                        let is_exec = [Sysno::execve, Sysno::execveat]
+                            .iter()
+                            .any(|it| it.id() as u64 == number);
+                        if !is_exec || result != 0 {
+                            set_arguments(thread, first.arguments, false)?;
+                        }
+                        caller = first;
+                    }
                     self.witness.returned(&caller, number, result);
                     let is_untraced = caller.int(0) & libc::CLONE_UNTRACED != 0;
                     if number == Sysno::clone.id() as u64 && is_untraced && result > 0 {
@@ -135,6 +159,7 @@ impl Tracer<'_> {
     fn forget(&mut self, thread: i32) {
         self.threads.remove(&thread);
         self.under_way.remove(&thread);
+        self.on_detour.remove(&thread);
         for waiting in self.wanted.remove(&thread).unwrap_or_default() {
             let _ = resume(waiting, 0);
         }

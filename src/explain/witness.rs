@@ -5,12 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use libc::{EACCES, EAFNOSUPPORT, EBUSY, ENOENT, ENOSYS, EPERM, EPROTONOSUPPORT, EROFS, EXDEV};
+use sandbox_confine::Caller;
 use sandbox_confine::syscall::{Arch, Class, Syscall};
-use sandbox_confine::{Caller, Level};
 use sandbox_net::BEFORE_NAMES;
 use sandbox_policy::Plan;
 use sandbox_policy::guarantee::Conditions;
-use sandbox_policy::lower::below_scratch_home;
 use sandbox_policy::lower::filter::Profile;
 use sandbox_policy::network::rules::{Destination, Host};
 use sandbox_sys::procfs::tcp_listener;
@@ -90,7 +89,7 @@ impl Witness {
     fn succeeded(&mut self, caller: &Caller, call: Sysno) -> io::Result<()> {
         if !self.denials.is_empty() {
             for (action, path) in calls::paths(call, caller, Action::creates)? {
-                self.denials.retract(&self.on_host(path).0, action == Action::MakeDirectory);
+                self.denials.retract(&path, action == Action::MakeDirectory);
             }
         }
         Ok(())
@@ -143,17 +142,8 @@ impl Witness {
         errno == ENOSYS && class != Some(Class::Ipc)
     }
 
-    /// The host's path that `path` stands for, and the level whose rules the command met there.
-    fn on_host(&self, path: PathBuf) -> (PathBuf, Level) {
-        match below_scratch_home(&path) {
-            // Like a mounted one, this home holds only what is granted.
-            Some(rest) => (self.plan.home().join(rest), Level::Full),
-            None => (path, self.profile.level),
-        }
-    }
-
     fn failed_at(&mut self, caller: &Caller, action: Action, path: PathBuf) {
-        let (path, level) = self.on_host(path);
+        let level = self.profile.level;
         let action =
             if action == Action::MakeDirectory && path.is_dir() { Action::LookFor } else { action };
         let Ok(question) = Question::new(&self.plan, action.operation(), &path) else { return };

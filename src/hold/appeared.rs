@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sandbox_confine::Order;
+use sandbox_guard::FileKind;
 use sandbox_policy::Origin;
 use sandbox_policy::inert::is_inert;
 use sandbox_policy::plan::git::is_sample_hook;
@@ -66,10 +67,13 @@ impl Holds<'_> {
     /// The watch has found `path`, which is held or protected and had no cover at the start.
     pub fn has_appeared(&mut self, path: &Path, guard: &Guard) -> Outcome {
         let is_gits = guard.origin == self.plan.workspace().git.origin;
-        let is_builtin = matches!(guard.origin, Origin::File { .. }) && !guard.origin.is_users();
+        // The broker lets no command make it, so it is the user's.
+        if !self.has_mounts && !(is_gits && guard.kind == GuardKind::Hold) {
+            return Ok(());
+        }
         let git_dir = path.parent().filter(|it| self.plan.repositories().covered.contains(*it));
         let allows = match guard.kind {
-            _ if is_builtin && !is_gits => Allows::Inert,
+            _ if self.allows_inert(&guard.origin) => Allows::Inert,
             GuardKind::Hold => Allows::Committed,
             _ if self.plan.is_for_tool() => Allows::Committed,
             _ => Allows::Nothing,
@@ -88,6 +92,43 @@ impl Holds<'_> {
         };
         self.host.release();
         result
+    }
+
+    fn allows_inert(&self, origin: &Origin) -> bool {
+        matches!(origin, Origin::File { .. })
+            && !origin.is_users()
+            && *origin != self.plan.workspace().git.origin
+    }
+
+    /// The broker gives the command its own version of a held path that had no cover at the start.
+    pub(super) fn notice_new_versions(&mut self) {
+        let Some(files) = &self.own.files else { return };
+        let is_known = |name: &Path| {
+            let path = Path::new("/").join(name);
+            self.own.covers.contains_key(&path) || self.plan.repositories().configs.contains(&path)
+        };
+        let found = files.list_except(Path::new(""), &is_known);
+        let found = found.inspect_err(|error| {
+            self.host.note(&self.plan.workspace().root, Err(error.to_string().into()))
+        });
+        let mut holding = None;
+        for (name, _) in found.unwrap_or_default().into_iter().filter(|(_, node)| !node.is_dir()) {
+            let holding = holding.get_or_insert_with(|| {
+                let mut guards = self.plan.guards().clone();
+                guards.retain(|kind| kind == GuardKind::Hold);
+                guards
+            });
+            let path = Path::new("/").join(name);
+            let Some(ruling) = holding.judge(&path, FileKind::File) else { continue };
+            let cover = match ruling.at == path {
+                true => Cover::File(Version::at(&path).unwrap_or(Version::Absent)),
+                false => Cover::Directory,
+            };
+            if self.allows_inert(&ruling.origin) && ruling.at.symlink_metadata().is_err() {
+                self.own.new.insert(ruling.at.into());
+            }
+            self.own.covers.entry(ruling.at.into()).or_insert(cover);
+        }
     }
 
     /// A cover goes with the file that the host removes, and the command could make the next.
@@ -132,10 +173,7 @@ impl Holds<'_> {
             // The host's are removed by the next check, when the cover is up.
             return Ok(self.cover(top, &offenders, suspect)?);
         }
-        // Without mounts the command would lose sight of its files.
-        let can_wait =
-            !self.has_mounts && suspect.kind == GuardKind::Hold && suspect.allows == Allows::Inert;
-        if !is_due || (can_wait && !is_last) {
+        if !is_due {
             return Ok(());
         }
         if suspect.allows == Allows::Nothing && suspect.users.is_empty() {

@@ -67,7 +67,7 @@ impl Holds<'_> {
         if (judged == Some(node.stamp()) && !is_last) || is_as_planned {
             return Ok(());
         }
-        let can_mask = self.has_mounts && !is_last;
+        let can_mask = !is_last;
         let Ok(Examined { contents, template, has_secret }) = self.plan.examine(path) else {
             if is_loaded && node.size > 0 && self.plan.lets_write(path) {
                 return self.host.take(path);

@@ -51,6 +51,7 @@ pub struct Holds<'a> {
     staleness: Staleness,
     /// The held review, when it was last read.
     review_stamp: Option<Stamp>,
+    /// Otherwise the broker holds each path, also one that does not exist yet.
     has_mounts: bool,
     due: Instant,
     /// For init, with the descriptor that goes with each.
@@ -76,8 +77,8 @@ pub struct Summary {
 
 impl Holds<'_> {
     /// Takes init's handles on the command's versions and on /proc.
-    pub fn adopt(&mut self, [held, proc]: [OwnedFd; 2]) -> io::Result<()> {
-        self.host.idleness.proc = Some(Tree::from(proc).subtree("")?);
+    pub fn adopt(&mut self, (held, proc): (OwnedFd, Option<OwnedFd>)) -> io::Result<()> {
+        self.host.idleness.proc = proc.map(|proc| Tree::from(proc).subtree("")).transpose()?;
         self.own.open(&Tree::from(held))
     }
 
@@ -146,7 +147,11 @@ impl Holds<'_> {
     }
 
     fn check_all(&mut self, is_last: bool) {
-        self.notice_lost_covers();
+        if self.has_mounts {
+            self.notice_lost_covers();
+        } else {
+            self.notice_new_versions();
+        }
         self.read_git_log();
         self.check_suspects(is_last);
         self.check_env_files(is_last);
@@ -157,7 +162,7 @@ impl Holds<'_> {
         if !is_last {
             self.follow_other_runs();
         }
-        if self.own.has_directories() && !is_last {
+        if self.has_mounts && self.own.has_directories() && !is_last {
             self.orders.push((Order::RefreshHeld, None));
         }
     }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sandbox_policy::inert::is_inert;
+
 use super::host::{Host, Outcome};
 use crate::review::{Kind, Node, Stamp, Tree, Version, is_opaque};
 
@@ -32,11 +34,15 @@ pub struct Own {
     pub copies: BTreeMap<PathBuf, Version>,
     /// What waited for review when the run began.
     pub waited: BTreeMap<PathBuf, Version>,
+    /// The covers of paths that the host did not have. What can run no program goes there.
+    pub new: BTreeSet<PathBuf>,
     /// The changes that gave way to a newer file of the host's.
     pub outdated: Vec<PathBuf>,
     seen: BTreeMap<PathBuf, Seen>,
     /// The host's versions that we have replaced. A command may bring one back, as `git stash pop` does.
     replaced: BTreeMap<PathBuf, Version>,
+    /// What we have put there last.
+    written: BTreeMap<PathBuf, Version>,
 }
 
 impl Own {
@@ -235,6 +241,7 @@ impl Own {
         }
         host.write(path, version)?;
         self.replaced.entry(path.into()).or_insert(hosts);
+        self.written.insert(path.into(), Version::at(path)?);
         if let Some(Cover::File(shown)) = self.covers.get_mut(path) {
             *shown = Version::at(path)?;
         }
@@ -255,8 +262,15 @@ impl Own {
                 && super::stale::has_left_index(host.plan, path);
         }
         let node = Node::at(path);
+        if path.ancestors().any(|top| self.new.contains(top))
+            && (node.is_none() || self.written.get(path).is_some_and(|ours| ours.is_same(hosts)))
+            && version.contents().is_some_and(|contents| is_inert(path, contents))
+        {
+            return true;
+        }
         let can_go = node.is_none_or(|node| !host.is_from_run(&node))
             || is_original(hosts)
+            || self.written.get(path).is_some_and(|ours| ours.is_same(hosts))
             || host.was_committed(path, hosts);
         can_go && (is_original(version) || host.was_committed(path, version))
     }

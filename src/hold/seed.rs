@@ -75,7 +75,7 @@ impl<'a> Holds<'a> {
 
     fn seed(&mut self, make: &dyn Fn(&Path, bool) -> Option<MountPoint>) -> HeldVersions {
         let plan = self.plan;
-        if !self.has_mounts || !plan.can_hold() {
+        if !plan.can_hold() {
             return HeldVersions::default();
         }
         // The outermost held path above one, unless something stronger has a say.

@@ -44,7 +44,7 @@ impl Holds<'_> {
 
     pub(super) fn renew_stale_files(&mut self) {
         let plan = self.plan;
-        let Some(index) = plan.git_index().filter(|_| self.has_mounts) else { return };
+        let Some(index) = plan.git_index() else { return };
         let stamp =
             Node::at(&index.file).filter(|node| self.host.is_from_run(node)).map(|it| it.stamp());
         if std::mem::replace(&mut self.staleness.index, stamp) == stamp {

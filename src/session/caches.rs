@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use sandbox_confine::Spec;
 use sandbox_confine::spec::{Isolation, Mount, Step};
-use sandbox_policy::lower::SCRATCH_HOME;
 
 /// Part of the directory's name, for when its layout changes.
 const LAYOUT: &str = "v1";
@@ -32,11 +31,7 @@ impl Caches {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         };
-        // This link leads to the home of the last run in `basic` isolation.
-        match std::fs::remove_file(directory.join(SCRATCH_HOME)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(Self { directory, _lock: lock }),
-        }
+        Ok(Self { directory, _lock: lock })
     }
 
     /// Makes the directories that the cache mounts of `spec` name.

@@ -58,8 +58,6 @@ pub enum Notice {
     Stale(Vec<PathBuf>),
     /// The same, where the host's file has been brought up to date since.
     Renewed(Vec<PathBuf>),
-    /// A protected path changed, which only `basic` isolation lets happen.
-    Changed(PathBuf),
     /// About a path of `filesystem.hold`.
     State(String),
     MemoryClosed,
@@ -104,11 +102,6 @@ impl fmt::Display for Notice {
                 f,
                 "git cannot replace {} in the sandbox. No commit made there has the stale version. Check `git status` and `sandbox review`, and repeat outside what failed",
                 some_of(paths)
-            ),
-            Self::Changed(path) => write!(
-                f,
-                "{} changed during the run, which `basic` isolation cannot prevent; check it before you rely on it",
-                plain_path(path)
             ),
             Self::State(text) => f.write_str(text),
             Self::MemoryClosed => f.write_str(

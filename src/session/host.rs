@@ -45,11 +45,10 @@ pub fn conditions(level: Level) -> Result<Conditions, Error> {
 
 /// With no scratch directory and no caches yet.
 pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
-    let mut ptmx = PathBuf::from("/dev/ptmx");
-    if level == Level::Basic
-        && let Ok(real) = ptmx.canonicalize()
-    {
-        ptmx = real;
+    let (mut ptmx, mut hidden_programs) = (PathBuf::from("/dev/ptmx"), Vec::new());
+    if level == Level::Basic {
+        ptmx = ptmx.canonicalize().unwrap_or(ptmx);
+        hidden_programs = sandbox_policy::plan::basic::hidden_programs(plan);
     }
     let other_tasks = other_tasks(plan, level);
     Host {
@@ -57,6 +56,7 @@ pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
         other_tasks,
         scratch: PathBuf::new(),
         ptmx,
+        hidden_programs,
         caches: None,
         network,
         held: Default::default(),
@@ -73,7 +73,7 @@ pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
     let (_, network) = net::settings(plan, level, false)?;
     let mut host = describe(plan, level, network);
     host.held = Holds::preview(plan, level);
-    host.system = super::system::examine(plan, level, None)?.0;
+    host.system = super::system::examine(plan, level, None);
     let place = plan.temporary_directories().into_iter().next().unwrap_or("/tmp".into());
     host.scratch = place.join("sandbox-XXXXXXXX");
     host.caches = plan.caches().map(|all| caches::set(all, 0));
@@ -104,8 +104,11 @@ pub fn choose_scratch(plan: &Plan) -> io::Result<PathBuf> {
 /// they are not the command's. Too low a count only makes the limit stricter.
 fn other_tasks(plan: &Plan, level: Level) -> u64 {
     const INIT: u64 = 1;
+    /// Its threads, as a rule.
+    const BROKER: u64 = 4;
     // The supervisor starts them after this count.
     let threads = if plan.network().is_served() { sandbox_net::Service::MAX_THREADS } else { 0 };
+    let threads = threads + BROKER;
     match (level, &plan.limits().processes) {
         // The count is per user namespace.
         (Level::Full, _) | (_, None) => INIT,

@@ -14,7 +14,7 @@ pub enum Layer {
     IpcNamespace,
     UtsNamespace,
     NetNamespace,
-    /// The mounts that protect and hide.
+    /// The mounts that protect and hide, or the broker.
     Guards,
     Landlock,
     Seccomp,
@@ -34,8 +34,8 @@ pub fn settle(spec: &mut Spec) -> Vec<Layer> {
         if full.private_network {
             layers.push(NetNamespace);
         }
-        layers.push(Guards);
     }
+    layers.push(Guards);
     if !spec.landlock.handled.is_empty() {
         layers.push(Landlock);
     }
@@ -55,7 +55,10 @@ fn take_out(layer: Layer, spec: &mut Spec) -> bool {
     match (layer, &mut spec.isolation) {
         (Layer::NetNamespace, Isolation::Full(full)) => full.private_network = false,
         (Layer::Guards, _) => spec.guards = spec.guards.within("/proc".as_ref()),
-        (Layer::Landlock, _) => {
+        (Layer::Landlock, isolation) => {
+            if let Isolation::Basic(basic) = isolation {
+                basic.landlock.handled = Rights::EMPTY;
+            }
             let landlock = &mut spec.landlock;
             (landlock.handled, landlock.denies_tcp, landlock.scoped) =
                 (Rights::EMPTY, false, false);

@@ -9,11 +9,10 @@ use rustix::process::getegid;
 use sandbox_confine::{Error, Level};
 use sandbox_policy::guarantee::{Conditions, Guarantee};
 use sandbox_policy::lower::{self, OWN_DIRECTORY};
-use sandbox_policy::plan::basic;
-use sandbox_policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
+use sandbox_policy::{Isolation, Plan};
 
 use super::host::{self, ABI_CAP};
-use crate::text::{plain_path, say};
+use crate::text::say;
 
 /// Calls `launch` with the level that `plan` asks for. For `auto` that is `full`, and then `basic`
 /// if the machine refuses namespaces; the command has not run by then.
@@ -37,49 +36,7 @@ pub fn at_best_level<T>(
         None => error,
     };
     lower::check(plan, &host::conditions(Level::Basic)?).map_err(explain)?;
-    let open = unguarded(plan);
-    match &cause {
-        Some(cause) => say(format_args!(
-            "using `basic` isolation ({}): {open}; `sandbox doctor` has the fix",
-            cause.problem
-        )),
-        None if plan.isolation().origin == Origin::Flag(ISOLATION_VARIABLE) => {
-            say(format_args!("{ISOLATION_VARIABLE} asks for `basic` isolation: {open}"))
-        }
-        None if plan
-            .covers()
-            .iter()
-            .any(|(path, guard)| basic::is_unenforced(plan, path, guard.kind)) =>
-        {
-            say(format_args!("`basic` isolation: {open}"))
-        }
-        None => {}
-    }
     launch(Level::Basic)
-}
-
-/// What `basic` isolation does not enforce, with the first few of the paths that it concerns here.
-fn unguarded(plan: &Plan) -> String {
-    if plan.is_for_tool() {
-        return "a tool can test for the host's file names, and load programs from the workspace"
-            .into();
-    }
-    let mut guards: Vec<_> = plan
-        .covers()
-        .iter()
-        .filter(|(path, guard)| basic::is_unenforced(plan, path, guard.kind))
-        .collect();
-    guards.sort_by_key(|(_, guard)| std::cmp::Reverse(guard.kind));
-    let mut names: Vec<_> = guards
-        .iter()
-        .take(3)
-        .map(|(path, _)| plain_path(path.strip_prefix(&plan.workspace().root).unwrap_or(path)))
-        .collect();
-    if guards.len() > names.len() {
-        names.push(format!("{} more", guards.len() - names.len()));
-    }
-    let paths = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
-    format!("guards are not enforced{paths}, and the host's processes and file names are visible")
 }
 
 pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {

@@ -5,7 +5,6 @@ pub mod browser;
 mod caches;
 mod capture;
 mod cgroup;
-mod changes;
 mod event;
 mod held;
 mod host;
@@ -70,7 +69,6 @@ pub fn run_observed(
 
     let briefed = program::briefed(plan, command);
     let ended = at_best_level(plan, |level| {
-        program::make_fixed_directories(plan, level);
         let job = Job {
             is_observed: observer.is_some(),
             audit: audit.clone(),

@@ -29,7 +29,7 @@ pub struct Outcome {
     pub blocked: Vec<String>,
     /// The first of the run's changes that wait there.
     pub held: Vec<String>,
-    /// Protected paths that changed, which only `basic` isolation lets happen.
+    /// Protected paths that changed. No level lets that happen, so it is empty.
     pub changed: Vec<String>,
     /// The first of the entries that were written outside the workspace.
     pub kept: Vec<Kept>,

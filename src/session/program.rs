@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use sandbox_confine::{Error, Level};
+use sandbox_confine::Error;
 use sandbox_policy::Plan;
 use sandbox_policy::plan::GuardKind;
 use sandbox_sys::resolve::resolve;
@@ -33,13 +33,6 @@ pub fn briefed(plan: &Plan, command: &[OsString]) -> Option<Vec<OsString>> {
     }
     let ours = ["sandbox", "brief", "--", &json].map(OsString::from);
     Some([&ours, command].concat())
-}
-
-pub fn make_fixed_directories(plan: &Plan, level: Level) {
-    for directory in plan.fixed_directories().filter(|_| level == Level::Basic) {
-        // The agent reports one that is missing, or somebody else's.
-        let _ = rustix::fs::mkdir(directory, rustix::fs::Mode::RWXU);
-    }
 }
 
 /// Looks from the host at a `program` that failed with `errno` inside.

@@ -1,9 +1,8 @@
 //! From a plan to a live session: set things aside, lower the plan, and hand the spec to `confine`.
 
 use std::collections::VecDeque;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
 
 use sandbox_confine::{CommandId, Context, Error, Launch, Level};
 use sandbox_policy::Plan;
@@ -11,7 +10,6 @@ use sandbox_policy::lower::{self, Lowered};
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
-use super::changes::ProtectedPaths;
 use super::keep::Keeper;
 use super::signals::Signals;
 use super::terminal::{self, Console};
@@ -62,8 +60,7 @@ impl<'a> Session<'a> {
         let mut host = host::describe(plan, job.level, proxy_settings);
         let cgroup = Cgroup::create(plan.limits());
         conditions.has_cgroup = cgroup.is_some();
-        let names;
-        (host.system, names) = super::system::examine(plan, job.level, cgroup.as_ref())?;
+        host.system = super::system::examine(plan, job.level, cgroup.as_ref());
         let mut caches = None;
         if let Some(all) = plan.caches() {
             match Caches::take(all) {
@@ -74,18 +71,16 @@ impl<'a> Session<'a> {
                 }
             }
         }
-        let mut protected = None;
         if job.level == Level::Basic {
             host.scratch = host::choose_scratch(plan).step("make a private temporary directory")?;
-            protected = Some(ProtectedPaths::note(plan));
         }
 
         let (mut holds, versions) = Holds::prepare(plan, job.level);
         host.held = versions;
-        let mut state = State::prepare(plan, job.level)?;
+        let mut state = State::prepare(plan)?;
         host.held_files = state.held_files();
 
-        let Lowered { mut spec, copies } = lower::lower(plan, &conditions, &host)?;
+        let Lowered { mut spec, copies, home } = lower::lower(plan, &conditions, &host)?;
         let layers = layers::settle(&mut spec);
         Caches::create_parts(&spec).step("make the caches")?;
         state.locate(&copies);
@@ -99,14 +94,14 @@ impl<'a> Session<'a> {
             terminal: terminal.clone(),
             cgroup: cgroup.as_ref().map(Cgroup::members),
             sends_root: state.wants_root(),
-            // In init, since that outlives a supervisor that is killed.
-            at_end: &|is_awaited| {
-                state.save(spec.env.get(OsStr::new("HOME")).map_or(plan.home(), Path::new));
-                keeper.keep(plan, &spec, is_awaited);
-            },
+        };
+        // In init, since that outlives a supervisor that is killed.
+        let at_end = |is_awaited| {
+            state.save(&home);
+            keeper.keep(plan, &spec, is_awaited);
         };
         let (sandbox, handles) =
-            sandbox_confine::start(&spec, launch).map_err(level::with_remedy)?;
+            sandbox_confine::start(&spec, launch, &at_end).map_err(level::with_remedy)?;
 
         let mut console = Console::default();
         if let (Some(terminal), Some(master)) = (terminal, handles.terminal) {
@@ -135,12 +130,10 @@ impl<'a> Session<'a> {
             watch: Watch::new(plan),
             holds,
             state,
-            protected,
             keeper,
             rpc,
             network: None,
             cgroup,
-            _names: names.start().step("serve the user's name")?,
             _caches: caches,
             signals,
         };

@@ -17,7 +17,6 @@ use sandbox_policy::plan::GuardKind;
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
-use super::changes::ProtectedPaths;
 use super::layers::Layer;
 use super::signals::Signals;
 use super::terminal::Console;
@@ -25,7 +24,7 @@ use super::watch::Watch;
 use super::{Ended, Event, Notice, Outcome, Request, level, program, rpc};
 use crate::hold::Holds;
 use crate::state::State;
-use crate::text::{plain_path, say};
+use crate::text::say;
 
 /// How many notices about paths [`Session::wait`] prints.
 const MAX_NOTICES: usize = 20;
@@ -47,13 +46,10 @@ pub struct Session<'a> {
     pub(super) watch: Watch<'a>,
     pub(super) holds: Holds<'a>,
     pub(super) state: State<'a>,
-    /// In `basic` isolation.
-    pub(super) protected: Option<ProtectedPaths<'a>>,
     pub(super) keeper: super::keep::Keeper,
     pub(super) rpc: rpc::Service,
     pub(super) network: Option<sandbox_net::Service>,
     pub(super) cgroup: Option<Cgroup>,
-    pub(super) _names: super::system::NameService,
     pub(super) _caches: Option<Caches>,
     /// Last, so that no signal can end us before the rest is cleared up.
     pub(super) signals: Signals,
@@ -275,17 +271,12 @@ impl Session<'_> {
 
     /// The last look at the guards and the end of the services, once nothing runs any more.
     fn finish(&mut self, outcome: Result<Outcome, Error>) -> Result<Ended, Error> {
-        if outcome.is_err() {
-            self.sandbox.end();
+        if self.programs.iter().any(|(command, _)| *command == CommandId::FIRST) {
+            self.sandbox.stop();
         }
         self.console.finish();
         let watched = self.watch.finish(&mut self.holds);
         let held = self.finish_holds();
-        let mut changed = Vec::new();
-        for path in self.protected.iter().flat_map(ProtectedPaths::changed) {
-            changed.push(plain_path(path));
-            self.events.push_back(Event::Notice(Notice::Changed(path.into())));
-        }
         if let Some(limit) = &self.plan.limits().memory
             && self.cgroup.as_ref().is_some_and(Cgroup::has_killed_for_memory)
         {
@@ -295,7 +286,7 @@ impl Session<'_> {
         self.rpc.close();
         let kept = self.keeper.tell();
 
-        let mut outcome = Outcome { changed, kept, ..outcome? };
+        let mut outcome = Outcome { kept, ..outcome? };
         watched?;
         (outcome.blocked, outcome.held) = held?;
         if let Some(peak) = self.cgroup.as_ref().and_then(Cgroup::peak_memory) {

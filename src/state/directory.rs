@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustix::fs::{self, Mode};
-use sandbox_confine::Level;
 use sandbox_guard::FileKind;
 use sandbox_policy::Plan;
 use sandbox_policy::plan::state::{HeldState, OWN, Place};
@@ -42,7 +41,6 @@ impl<'a> HeldDirectory<'a> {
     pub fn open(
         plan: &'a Plan,
         held: &'a HeldState,
-        level: Level,
         notices: &mut Vec<String>,
     ) -> io::Result<Self> {
         let (store, host) = (Store::open(plan, held)?, Tree::open(&held.source)?);
@@ -61,7 +59,7 @@ impl<'a> HeldDirectory<'a> {
             files: Vec::new(),
             shared: Vec::new(),
         };
-        for (path, place) in plan.places_in(held, level) {
+        for (path, place) in plan.places_in(held) {
             let is_hosts = plan.shows(&held.path.join(&path));
             directory.make_place(&path, &place, is_hosts, notices)?;
             directory.apart.insert(path);

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use sandbox_confine::{Context, Error, Level};
+use sandbox_confine::{Context, Error};
 use sandbox_policy::Plan;
 
 use self::copy::FileCopy;
@@ -42,7 +42,7 @@ pub struct State<'a> {
 }
 
 impl<'a> State<'a> {
-    pub fn prepare(plan: &'a Plan, level: Level) -> Result<Self, Error> {
+    pub fn prepare(plan: &'a Plan) -> Result<Self, Error> {
         let (mut directories, mut copies) = (Vec::new(), FileCopy::plain(plan));
         let mut notices = Vec::new();
         for held in plan.held_state() {
@@ -50,7 +50,7 @@ impl<'a> State<'a> {
             if held.is_file {
                 copies.push(FileCopy::held(plan, held, &mut notices).step(step)?);
             } else {
-                directories.push(HeldDirectory::open(plan, held, level, &mut notices).step(step)?);
+                directories.push(HeldDirectory::open(plan, held, &mut notices).step(step)?);
             }
         }
         Ok(Self { directories, copies, root: None, next_look: Instant::now() + INTERVAL, notices })

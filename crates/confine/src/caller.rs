@@ -3,21 +3,21 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
-use rustix::fs::{self, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use sandbox_sys::handle::by_handle;
 
 use crate::syscall::PathArgument;
 
-const PAGE: usize = 4096;
+/// Most paths are shorter.
+const CHUNK: u64 = 256;
 
 pub struct Caller {
     pub thread: i32,
@@ -46,7 +46,7 @@ impl Caller {
 
     /// A copy of the `length` bytes that an argument points to.
     pub fn bytes(&self, index: usize, length: usize) -> io::Result<Vec<u8>> {
-        self.read(self.arguments[index] as usize, length)
+        self.read(self.arguments[index], length)
     }
 
     /// A copy of the C string that an argument points to.
@@ -54,8 +54,8 @@ impl Caller {
         let mut text = Vec::new();
         while text.len() < libc::PATH_MAX as usize {
             // The page after the string's end may not exist.
-            let address = (self.arguments[index] as usize).wrapping_add(text.len());
-            let part = self.read(address, PAGE - address % PAGE)?;
+            let address = self.arguments[index].wrapping_add(text.len() as u64);
+            let part = self.read(address, CHUNK.min(4096 - address % 4096) as usize)?;
             let end = part.iter().position(|&byte| byte == 0);
             text.extend(&part[..end.unwrap_or(part.len())]);
             if end.is_some() {
@@ -76,13 +76,18 @@ impl Caller {
         Ok((u16::from_ne_bytes([family[0], family[1]]).into(), rest))
     }
 
-    /// Through /proc, since an outer sandbox or a container may filter `process_vm_readv`.
-    fn read(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {
+    pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let (mut bytes, from) =
+            (vec![0; length], RemoteIoVec { base: address as usize, len: length });
+        let thread = Pid::from_raw(self.thread);
+        if process_vm_readv(thread, &mut [IoSliceMut::new(&mut bytes)], &[from]) == Ok(length) {
+            return Ok(bytes);
+        }
+        // An outer sandbox or a container may filter that call.
         let memory = File::open(format!("/proc/{}/mem", self.thread)).inspect_err(|error| {
             self.is_closed.set(error.kind() == io::ErrorKind::PermissionDenied);
         })?;
-        let mut bytes = vec![0; length];
-        memory.read_exact_at(&mut bytes, address as u64).map_err(|_| Errno::FAULT)?;
+        memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
         Ok(bytes)
     }
 
@@ -93,19 +98,27 @@ impl Caller {
         bytes: &[u8],
         confirm: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        // The file stays that of one process, whoever has the id later.
-        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.thread));
+        self.write_at(self.arguments[index], bytes, confirm)
+    }
+
+    /// If the thread's id passes to another meanwhile, the broker can reach only one of the sandbox.
+    pub fn write_at(
+        &self,
+        address: u64,
+        bytes: &[u8],
+        confirm: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         confirm()?;
-        match memory {
-            // The /proc of `full`, where an id can pass only to another process of the sandbox.
-            Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => {
-                let to = RemoteIoVec { base: self.arguments[index] as usize, len: bytes.len() };
-                let count =
-                    process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
-                if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
-            }
-            memory => memory?.write_all_at(bytes, self.arguments[index]),
-        }
+        let to = RemoteIoVec { base: address as usize, len: bytes.len() };
+        let count = process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
+        if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
+    }
+
+    /// One field of what /proc says about the caller.
+    pub fn status(&self, name: &str) -> io::Result<String> {
+        let mut text = vec![0; 4096];
+        let length = File::open(format!("/proc/{}/status", self.thread))?.read_at(&mut text, 0)?;
+        Ok(field(&String::from_utf8_lossy(&text[..length]), name).ok_or(Errno::IO)?.into())
     }
 
     /// The link in /proc for the caller's descriptor `fd`, or for `AT_FDCWD`.
@@ -120,28 +133,6 @@ impl Caller {
         Ok(handle.map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })?)
     }
 
-    /// A handle on `path` as the caller would find it from its descriptor `from`.
-    pub fn locate(&self, mut from: RawFd, mut path: &Path, follow: bool) -> io::Result<OwnedFd> {
-        // Left to the kernel, these would name our own descriptors.
-        let own = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"]
-            .iter()
-            .find_map(|prefix| path.strip_prefix(prefix).ok());
-        if let Some(mut rest) = own.map(Path::components) {
-            from = rest
-                .next()
-                .and_then(|number| number.as_os_str().to_str()?.parse().ok())
-                .ok_or(Errno::NOENT)?;
-            path = rest.as_path();
-            if path.as_os_str().is_empty() {
-                return self.descriptor(from);
-            }
-        }
-        let mut flags = OFlags::PATH | OFlags::CLOEXEC;
-        flags.set(OFlags::NOFOLLOW, !follow);
-        let base = self.descriptor(if path.is_absolute() { libc::AT_FDCWD } else { from })?;
-        Ok(fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?)
-    }
-
     /// The kernel's name for the kind of socket at `fd`, such as `TCP` or `UNIX-STREAM`.
     pub fn protocol(&self, fd: RawFd) -> io::Result<String> {
         let mut name = [0; 32];
@@ -154,9 +145,7 @@ impl Caller {
     /// One field of what /proc says about the caller's descriptor `fd`.
     pub fn descriptor_field(&self, fd: RawFd, name: &str) -> io::Result<Option<String>> {
         let text = std::fs::read_to_string(format!("/proc/{}/fdinfo/{fd}", self.thread))?;
-        Ok(text
-            .lines()
-            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into())))
+        Ok(field(&text, name).map(String::from))
     }
 
     pub fn descriptor_flags(&self, fd: RawFd) -> io::Result<OFlags> {
@@ -165,4 +154,9 @@ impl Caller {
             .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
         Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
     }
+}
+
+/// The value on the line `name:` of a file in /proc.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }

@@ -93,6 +93,11 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
     }
     set_limits(&spec.limits)?;
 
+    // Init has closed its memory, but the broker must read this copy. Landlock keeps other commands out.
+    if spec.level() == Level::Basic {
+        process::set_dumpable_behavior(process::DumpableBehavior::Dumpable)
+            .step("open the memory to the broker")?;
+    }
     // Rust ignores SIGPIPE, and the supervisor blocks what it forwards.
     reset_signal(Signal::SIGPIPE).step("reset the signals")?;
     SigSet::empty().thread_set_mask().step("reset the signals")?;

@@ -39,6 +39,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getegid, geteuid};
 use sandbox_sys::process::{OnlyThread, exit_after, reset_signal};
 
+pub use self::broker::ASKS_FOR_DETOUR;
 pub use self::caller::Caller;
 pub use self::channel::Channel;
 pub use self::error::{Context, Error, FAILED};
@@ -63,9 +64,6 @@ pub struct Launch<'a> {
     pub cgroup: Option<BorrowedFd<'a>>,
     /// Whether the supervisor wants [`Handles::root`].
     pub sends_root: bool,
-    /// Runs in init after the last process has ended, while the sandbox's files are still there.
-    /// It is told whether the first command's end came first, and not a failure or the supervisor's.
-    pub at_end: &'a dyn Fn(bool),
 }
 
 /// A sandbox that has been built. Dropping it kills everything inside.
@@ -80,8 +78,8 @@ pub struct Handles {
     /// The master of [`Launch::terminal`].
     pub terminal: Option<OwnedFd>,
     pub rpc: Option<RpcSockets>,
-    /// The directory [`spec::Full::held`], which outlasts the sandbox, and the sandbox's /proc.
-    pub held: Option<[OwnedFd; 2]>,
+    /// The directory [`spec::Full::held`], and the sandbox's own /proc if it has one.
+    pub held: Option<(OwnedFd, Option<OwnedFd>)>,
     /// The root as the command has it.
     pub root: Option<OwnedFd>,
     /// Present if the command is held, so that a network can be set up before it starts.
@@ -98,7 +96,14 @@ pub struct RpcSockets {
 /// Builds the sandbox and starts the first command. The process must not have started threads.
 ///
 /// On an error the command has not run, and nothing of the attempt is left.
-pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
+///
+/// `at_end` runs in init after the last process has ended, while the sandbox's files are still there.
+/// It is told whether the first command's end came first, and not a failure or the supervisor's.
+pub fn start(
+    spec: &Spec,
+    launch: Launch,
+    at_end: &dyn Fn(bool),
+) -> Result<(Sandbox, Handles), Error> {
     let only_thread = OnlyThread::check().step("start a sandbox from this process")?;
     streams::refuse_directories(&launch.streams)?;
     let (control, supervisor) = Channel::pair().step("make a channel to init")?;
@@ -127,7 +132,7 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
     };
     let Some(init) = forked? else {
         drop((control, rpc, sockets));
-        exit_after(|| init::main(setup, &supervisor));
+        exit_after(|| init::main(setup, at_end, &supervisor));
     };
     drop((setup, supervisor));
 
@@ -145,9 +150,11 @@ pub fn start(spec: &Spec, launch: Launch) -> Result<(Sandbox, Handles), Error> {
     if let Some(pair) = rpc {
         handles.rpc = Some(RpcSockets { listener: next()?.into(), pair });
     }
-    if matches!(&spec.isolation, spec::Isolation::Full(full) if full.held.is_some()) {
-        handles.held = Some([next()?, next()?]);
-    }
+    handles.held = match &spec.isolation {
+        spec::Isolation::Full(full) if full.held.is_some() => Some((next()?, Some(next()?))),
+        spec::Isolation::Basic(basic) if basic.held.is_some() => Some((next()?, None)),
+        _ => None,
+    };
     if has_root {
         handles.root = Some(next()?);
     }
@@ -164,6 +171,12 @@ impl Sandbox {
     pub fn receive(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
         let report = self.control.receive().step("hear from init")?;
         report.ok_or_else(|| Error::new("the sandbox's init was killed, and the command with it"))
+    }
+
+    /// Makes init end every process, if it has not. The sandbox's files stay until [`Self::end`].
+    pub fn stop(&self) {
+        let _ = rustix::net::shutdown(&self.control, rustix::net::Shutdown::Write);
+        while self.receive().is_ok_and(|it| !matches!(it.0, Report::Ended(CommandId::FIRST, _))) {}
     }
 
     /// Makes init end everything, if it has not, and waits for it.

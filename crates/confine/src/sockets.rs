@@ -99,12 +99,12 @@ impl Sockets {
 }
 
 /// Init's side: answers one request, and says whether more can come.
-pub fn serve(channel: &Requests, broker: &mut Broker) -> io::Result<bool> {
+pub fn serve(channel: &Requests, broker: &Broker) -> io::Result<bool> {
     let Some((request, _)) = channel.receive()? else { return Ok(false) };
-    let result = match (request, &mut broker.tcp) {
+    let result = match (request, broker.tcp.as_ref().map(sandbox_sys::locked)) {
         (Request::Socket(kind, address), None) => make(kind, address).map(Some),
         (Request::Socket(SocketKind::TcpStream, to), Some(tcp)) => tcp.reach(to.port()).map(Some),
-        (Request::Redirect(address), Some(tcp)) => {
+        (Request::Redirect(address), Some(mut tcp)) => {
             tcp.routes.insert(address);
             Ok(None)
         }

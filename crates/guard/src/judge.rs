@@ -30,7 +30,7 @@ pub struct Ruling<'a, O> {
 /// How the guards regard one path, and what they may still match below it.
 ///
 /// File operations act on the host's files, so to them masked is hidden and held is protected.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Position {
     pub is_hidden: bool,
     pub is_protected: bool,

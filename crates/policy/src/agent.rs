@@ -1,11 +1,8 @@
 //! The `[agent]` table: what an agent is told about the sandbox, and by which of its own means.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use sandbox_guard::FileKind;
-use sandbox_sys::resolve::resolve;
-use sandbox_sys::search_path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -47,9 +44,6 @@ pub struct Table {
     pub overrule_by: Option<At<String>>,
     /// Where to put a `bwrap` that keeps Codex's own limits on files, with Landlock.
     pub bubblewrap: Option<At<String>>,
-    /// What it opens at the host's own path, which `basic` isolation cannot move. A file can be
-    /// read there. A directory, which ends in `/`, is made and can be listed. `{uid}` is the user.
-    pub fixed_paths: Vec<At<String>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -71,8 +65,6 @@ pub struct Briefing {
     pub overrule: BTreeMap<String, Value>,
     pub overrule_by: Option<String>,
     pub bubblewrap: Option<String>,
-    #[serde(skip)]
-    fixed_paths: Vec<String>,
 }
 
 /// All that is done inside the sandbox before its command starts.
@@ -108,8 +100,6 @@ impl Agent {
         let mut nobody = Briefing::default();
         let ours = self.briefings.last_mut().unwrap_or(&mut nobody);
         ours.arguments.extend(from.each(table.arguments, text)?.into_iter().map(|it| it.value));
-        let fixed_paths = from.each(table.fixed_paths, path)?;
-        ours.fixed_paths.extend(fixed_paths.into_iter().map(|it| it.value));
         if !table.instructions.is_empty() {
             let paths = from.each(table.instructions, path)?;
             ours.instructions = paths.into_iter().map(|it| it.value).collect();
@@ -149,7 +139,6 @@ impl Agent {
         out.value("command", self.command.as_ref(), |name| quote(name));
         out.inline("arguments", last.arguments.iter().map(quote));
         out.inline("instructions", last.instructions.iter().map(quote));
-        out.inline("fixed_paths", last.fixed_paths.iter().map(quote));
         for (key, text) in [("bubblewrap", &last.bubblewrap), ("overrule_by", &last.overrule_by)] {
             if let Some(text) = text {
                 out.line(key, quote(text));
@@ -193,31 +182,6 @@ impl Plan {
             writable,
             workspace: self.workspace.root.to_string_lossy().into(),
         })
-    }
-
-    /// Those that `basic` isolation must make on the host, as the agent would outside.
-    pub fn fixed_directories(&self) -> impl Iterator<Item = &PathBuf> {
-        self.fixed_paths.iter().filter(|(_, is_dir)| *is_dir).map(|(path, _)| path)
-    }
-
-    /// The agents' `fixed_paths` that no guard closes, and whether each is a directory.
-    pub(crate) fn find_fixed_paths(&self) -> Vec<(PathBuf, bool)> {
-        let find = |text: &String| {
-            let uid = rustix::process::geteuid().as_raw().to_string();
-            let (named, is_dir) = (expand(&text.replace("{uid}", &uid)).ok()?, text.ends_with('/'));
-            // Anybody can leave a link in /tmp, so a directory's own name is not followed.
-            let path = if is_dir {
-                resolve(named.parent()?).ok()?.path.join(named.file_name()?)
-            } else {
-                search_path::trusted(&named, &|it| self.distrusts(it))
-                    .filter(|it| it.path.is_file())?
-                    .path
-            };
-            let guard = self.guards.judge(&path, FileKind::directory_if(is_dir));
-            guard.is_none_or(|guard| !guard.kind.conceals()).then_some((path, is_dir))
-        };
-        let agents = self.agent.briefings.iter().filter(|_| !self.is_for_tool());
-        agents.flat_map(|agent| &agent.fixed_paths).filter_map(find).collect()
     }
 
     /// Whether what the command writes at `path` stays apart from the host's files.

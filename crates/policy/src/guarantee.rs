@@ -129,10 +129,6 @@ impl Guarantee {
         const USE_FULL: &str = "use `full` isolation";
         let basic = conditions.level == Level::Basic;
         let (problem, fix) = match self {
-            Self::Protect if basic => {
-                ("changes to protected paths are only reported after the run", USE_FULL)
-            }
-            Self::Hide if basic => ("hidden files in the workspace can be read", USE_FULL),
             Self::Invisibility if basic => {
                 ("the host's command lines and file names can be seen", USE_FULL)
             }
@@ -192,7 +188,7 @@ impl Guarantee {
             Self::Terminal if allows(&[Sysno::ioctl]) => {
                 ("the policy allows every ioctl", REMOVE_CALL)
             }
-            Self::Metadata | Self::Sockets | Self::Network | Self::Processes
+            Self::Hide | Self::Metadata | Self::Sockets | Self::Network | Self::Processes
                 if basic
                     && !plan.syscalls.allow.iter().all(|call| is_for_debugging(call.value)) =>
             {

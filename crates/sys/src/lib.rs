@@ -27,6 +27,8 @@ pub mod resolve;
 #[cfg(target_os = "linux")]
 pub mod search_path;
 #[cfg(feature = "launch")]
+pub mod status;
+#[cfg(feature = "launch")]
 pub mod trace;
 #[cfg(target_os = "wasi")]
 pub mod wasi;

@@ -57,3 +57,10 @@ pub fn hand_over(
     })
     .map(drop)
 }
+
+/// Has a call and its answer each wake the other side on the same processor. Needs Linux 6.6.
+pub fn wake_on_same_processor(listener: BorrowedFd) -> io::Result<()> {
+    const SET_FLAGS: u32 = 0x4008_2104;
+    // SAFETY: this request takes a plain number.
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS as _, 1usize) }).map(drop)
+}

@@ -38,21 +38,30 @@ impl OnlyThread {
 
     /// Runs `body` in a new process, which must soon execute a program or end.
     ///
-    /// With `borrow_memory`, as with vfork(2), nothing is copied and this waits until it has.
-    pub fn spawn(self, borrow_memory: bool, mut body: &dyn Fn() -> i32) -> io::Result<Pid> {
+    /// As with vfork(2), nothing is copied and this waits until it has.
+    pub fn spawn(self, mut body: &dyn Fn() -> i32) -> io::Result<Pid> {
         extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
-            // SAFETY: it points to `body` in `spawn`, whose frame is either waiting or our own copy.
+            // SAFETY: it points to `body` in `spawn`, whose frame is waiting.
             exit_after(unsafe { *body.cast::<&dyn Fn() -> i32>() })
         }
         let mut stack = Box::<[u128]>::new_uninit_slice(1 << 16);
-        let flags =
-            libc::SIGCHLD | if borrow_memory { libc::CLONE_VM | libc::CLONE_VFORK } else { 0 };
-        // SAFETY: the stack is aligned and outlives the child's use of it. Borrowed memory has one
+        let flags = libc::SIGCHLD | libc::CLONE_VM | libc::CLONE_VFORK;
+        // SAFETY: the stack is aligned and outlives the child's use of it. The memory has one
         // user at a time, since we wait and have no other thread; `body` only reads what it captures.
         let pid = unsafe {
             libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut body).cast())
         };
         checked(pid).map(Pid::from_raw)
+    }
+}
+
+/// Runs `body` in a copy of this process, which may have threads. It hangs if it needs a lock that
+/// one of them held, other than the allocator's.
+pub fn spawn_copy(body: &dyn Fn() -> i32) -> io::Result<Pid> {
+    // SAFETY: the C library makes its allocator ready for the child, which never returns from here.
+    match checked(unsafe { libc::fork() })? {
+        0 => exit_after(body),
+        pid => Ok(Pid::from_raw(pid)),
     }
 }
 
@@ -127,4 +136,12 @@ pub fn wake_promptly() -> io::Result<()> {
     wishes.sched_runtime = 100_000;
     // SAFETY: the kernel only reads the structure, whose size it has just filled in.
     checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const wishes, 0) }).map(drop)
+}
+
+/// The soft limit of the process `pid` on `resource`, unless it has none.
+pub fn limit_of(pid: i32, resource: u32) -> io::Result<Option<u64>> {
+    let mut limits = [0u64; 2];
+    // SAFETY: with no new limits given, the kernel only fills in two numbers.
+    checked(unsafe { libc::syscall(libc::SYS_prlimit64, pid, resource, 0usize, &raw mut limits) })?;
+    Ok(Some(limits[0]).filter(|limit| *limit != u64::MAX))
 }

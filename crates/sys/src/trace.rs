@@ -66,3 +66,61 @@ pub fn detach(thread: i32, signal: i32) -> io::Result<()> {
     // SAFETY: this request takes plain numbers.
     checked(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread, 0usize, signal as usize) }).map(drop)
 }
+
+/// Waits until a thread that this one traces stops: its id, and its status as `waitid` gives it.
+/// Fails if it has ended, and leaves that for its parent to find.
+pub fn next_stop() -> io::Result<(i32, i32)> {
+    // SAFETY: all zeros is a valid `siginfo_t`.
+    let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
+    let options = libc::WEXITED | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+    // SAFETY: the kernel fills in one `siginfo_t`.
+    checked(unsafe { libc::waitid(libc::P_ALL, 0, &raw mut info, options) })?;
+    if info.si_code != libc::CLD_TRAPPED {
+        return Err(io::Error::from_raw_os_error(libc::ESRCH));
+    }
+    // SAFETY: after `waitid` these are the union's fields in use.
+    Ok(unsafe { (info.si_pid(), info.si_status()) })
+}
+
+/// Where the general registers have a call's arguments.
+const ARGUMENTS: [usize; 6] =
+    if cfg!(target_arch = "x86_64") { [14, 13, 12, 7, 9, 8] } else { [0, 1, 2, 3, 4, 5] };
+
+/// Sets the arguments of the call in which `thread` has stopped, before it is made or after it.
+pub fn set_arguments(thread: i32, arguments: [u64; 6], is_before: bool) -> io::Result<()> {
+    change_registers(thread, |registers| {
+        for (index, argument) in ARGUMENTS.into_iter().zip(arguments) {
+            // On aarch64 the result has taken the place of the first.
+            if is_before || index != 0 {
+                registers[index] = argument;
+            }
+        }
+    })
+}
+
+/// Has `thread`, which is returning from a call, make it again with these `arguments`.
+pub fn repeat_call(thread: i32, arguments: [u64; 6]) -> io::Result<()> {
+    set_arguments(thread, arguments, true)?;
+    change_registers(thread, |registers| {
+        if cfg!(target_arch = "x86_64") {
+            // The call's number from `orig_rax` to `rax`, and `rip` back by one instruction.
+            (registers[10], registers[16]) = (registers[15], registers[16].wrapping_sub(2));
+        } else {
+            registers[32] = registers[32].wrapping_sub(4);
+        }
+    })
+}
+
+fn change_registers(thread: i32, change: impl FnOnce(&mut [u64; 34])) -> io::Result<()> {
+    const GENERAL: usize = 1;
+    let transfer = |request, registers: &mut [u64; 34], iov_len| {
+        let mut span = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len };
+        // SAFETY: the kernel reads or writes no more of `registers` than the length that it is given.
+        checked(unsafe { libc::ptrace(request, thread, GENERAL, &raw mut span) })
+            .map(|_| span.iov_len)
+    };
+    let mut registers = [0; 34];
+    let length = transfer(libc::PTRACE_GETREGSET, &mut registers, 34 * 8)?;
+    change(&mut registers);
+    transfer(libc::PTRACE_SETREGSET, &mut registers, length).map(drop)
+}

@@ -22,8 +22,7 @@ impl Holds<'_> {
             && self.host.idleness.proc.is_some()
             && fs::statfs(root).is_ok_and(|it| COUNTING.contains(&(it.f_type as u32)));
         // A home directory is too large to search.
-        if self.has_mounts
-            && !has_made_nothing
+        if !has_made_nothing
             && !self.plan.home().starts_with(root)
             && let Ok(top) = Tree::open(root)
         {

@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType};
 use sandbox_confine::Spec;
 use sandbox_confine::spec::{Isolation, Node, Step};
 use sandbox_policy::Plan;
-use sandbox_policy::lower::SCRATCH_HOME;
+use sandbox_policy::lower::SCRATCH_ROOT;
 use sandbox_policy::plan::{Access, Backing, Grant};
 
 use super::tree::{enter, is_mount, list};
@@ -49,6 +49,7 @@ struct Search<'a> {
 
 pub fn strays(plan: &Plan, spec: &Spec) -> Vec<io::Result<Stray>> {
     let mut search = Search { plan, made: BTreeMap::new(), found: Vec::new() };
+    let mut root = PathBuf::from("/");
     match &spec.isolation {
         Isolation::Full(full) => {
             for step in &full.mounts {
@@ -56,23 +57,17 @@ pub fn strays(plan: &Plan, spec: &Spec) -> Vec<io::Result<Stray>> {
                     search.add(node);
                 }
             }
-            for (path, grant) in plan.grants() {
-                let matters = path == plan.home() || plan.workspace().root.starts_with(path);
-                if matters && (&grant.backing, grant.access) == (&Backing::Private, Access::Write) {
-                    search.start(enter(CWD, path.as_os_str()), path, path);
-                }
-            }
         }
         Isolation::Basic(basic) => {
             basic.nodes.iter().for_each(|node| search.add(node));
-            let temporary = basic.scratch.join("tmp");
-            let home = temporary.join(SCRATCH_HOME);
-            if search.made.contains_key(home.as_path()) {
-                // In two steps, since the command may have closed the first.
-                let handle = enter(CWD, temporary.as_os_str())
-                    .and_then(|temporary| enter(&temporary, SCRATCH_HOME.as_ref()));
-                search.start(handle, &home, plan.home());
-            }
+            root = basic.scratch.join(SCRATCH_ROOT);
+        }
+    }
+    for (path, grant) in plan.grants() {
+        let matters = path == plan.home() || plan.workspace().root.starts_with(path);
+        if matters && (&grant.backing, grant.access) == (&Backing::Private, Access::Write) {
+            let inside = root.join(path.strip_prefix("/").unwrap_or(path));
+            search.start(enter(CWD, inside.as_os_str()), &inside, path);
         }
     }
     search.found

@@ -25,12 +25,12 @@ const MAX_ANSWER: usize = 16 << 20;
 
 /// The texts of /etc/passwd and /etc/group, with the caller in them.
 pub struct Accounts {
-    pub passwd: String,
-    pub group: String,
+    passwd: String,
+    group: String,
 }
 
 /// The fields of each line of such a `table`.
-pub fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
     table.lines().map(|line| line.split(':').collect())
 }
 

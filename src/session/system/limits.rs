@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use sandbox_confine::Level;
 use sandbox_guard::FileKind;
 use sandbox_policy::Plan;
 use sandbox_policy::lower::system::{CGROUPS, System};
@@ -36,7 +35,7 @@ struct Place {
     cpu_file: Option<&'static str>,
 }
 
-pub fn show(plan: &Plan, level: Level, cgroup: Option<&Cgroup>, system: &mut System) {
+pub fn show(plan: &Plan, cgroup: Option<&Cgroup>, system: &mut System) {
     let top = Path::new(CGROUPS);
     // Without a cgroup of the run's own, an rlimit holds it.
     let mut rlimit = plan.limits().memory.as_ref().map(|it| it.value).filter(|_| cgroup.is_none());
@@ -48,7 +47,7 @@ pub fn show(plan: &Plan, level: Level, cgroup: Option<&Cgroup>, system: &mut Sys
         None => read(Path::new("/proc/self/cgroup")).unwrap_or_default(),
     };
     let places = places(top, &membership);
-    if let (Some(bytes), Level::Full) = (rlimit, level)
+    if let Some(bytes) = rlimit
         && let Some(file) = places.iter().find_map(Place::own_memory_file)
     {
         let least = limit(&file).map_or(bytes, |callers| callers.min(bytes));

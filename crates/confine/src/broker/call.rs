@@ -3,34 +3,92 @@
 use std::io;
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use sandbox_sys::notify;
 
+use super::detour::Detours;
 use crate::Caller;
 use crate::syscall::Syscall;
 
+/// With a signal pending, the kernel turns this error into EINTR or starts the call again.
+const ERESTARTSYS: i32 = 512;
+
 pub struct Call<'a> {
-    listener: BorrowedFd<'a>,
-    pub id: u64,
+    pub reply: Reply<'a>,
     pub syscall: Option<Syscall>,
+    /// Whether we have given it the real path, and this is its second try.
+    pub is_on_detour: bool,
     caller: Caller,
 }
 
+#[derive(Clone, Copy)]
+pub struct Reply<'a> {
+    pub listener: BorrowedFd<'a>,
+    pub id: u64,
+}
+
 impl<'a> Call<'a> {
-    pub fn receive(listener: BorrowedFd<'a>) -> io::Result<Self> {
+    pub fn receive(listener: BorrowedFd<'a>, detours: &Detours) -> io::Result<Self> {
         let call = notify::receive(listener)?;
+        let (thread, syscall) = (call.pid as i32, Syscall::from_number(call.data.nr as u64));
         Ok(Self {
-            listener,
-            id: call.id,
-            syscall: Syscall::from_number(call.data.nr as u64),
-            caller: Caller::new(call.pid as i32, call.data.args),
+            reply: Reply { listener, id: call.id },
+            syscall,
+            is_on_detour: detours.is_under_way(thread, syscall),
+            caller: Caller::new(thread, call.data.args),
         })
     }
 
     /// Call this after reading from the caller and before acting: it may have died and left its id to another.
     pub fn confirm(&self) -> io::Result<()> {
-        if notify::is_waiting(self.listener, self.id) { Ok(()) } else { Err(Errno::SRCH.into()) }
+        let Reply { listener, id } = self.reply;
+        if notify::is_waiting(listener, id) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    }
+
+    /// Sleeps for a call that would wait in the kernel. Fails if a signal would end that wait.
+    pub fn pause(&self, time: Duration) -> io::Result<()> {
+        std::thread::sleep(time);
+        self.confirm()?;
+        let signals =
+            |name| Ok::<_, io::Error>(u64::from_str_radix(&self.status(name)?, 16).unwrap_or(0));
+        // A signal for the process goes to its first thread, unless that one blocks it.
+        let is_first = self.status("Tgid")? == self.thread.to_string();
+        let pending = signals("SigPnd")? | if is_first { signals("ShdPnd")? } else { 0 };
+        if pending & !signals("SigBlk")? == 0 {
+            Ok(())
+        } else {
+            Err(io::Error::from_raw_os_error(ERESTARTSYS))
+        }
+    }
+
+    /// The caller's soft limit on `resource`.
+    pub fn limit(&self, resource: u32) -> io::Result<Option<u64>> {
+        sandbox_sys::process::limit_of(self.thread, resource)
+    }
+
+    pub fn stack_pointer(&self) -> io::Result<u64> {
+        loop {
+            // The stack pointer and the instruction's address come last, once the thread has gone to sleep.
+            let text = std::fs::read_to_string(format!("/proc/{}/syscall", self.thread))?;
+            self.confirm()?;
+            if let Some(word) = text.split_whitespace().nth_back(1) {
+                return Ok(u64::from_str_radix(word.trim_start_matches("0x"), 16)
+                    .map_err(|_| Errno::IO)?);
+            }
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl Reply<'_> {
+    pub fn send(self, val: i64, error: i32, flags: u32) {
+        let answer = libc::seccomp_notif_resp { id: self.id, val, error, flags };
+        // Unless the caller is gone, it would wait for ever.
+        if notify::answer(self.listener, answer).is_err() {
+            let _ = notify::answer(self.listener, answer);
+        }
     }
 }
 

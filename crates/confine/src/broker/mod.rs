@@ -1,47 +1,69 @@
-//! Answers the calls that the `basic` filter cannot judge by itself. Reads and writes never come
-//! here, and opens only from a tool. In `full` isolation only a tool's listings do.
+//! Answers the calls that the `basic` filter cannot judge by itself: all that name a file, a socket's
+//! address or another process. In `full` isolation only a tool's listings come here.
 //!
 //! An argument behind a pointer is copied once, and the broker then acts on its copy. A call goes
 //! on in the kernel only if it was judged by its registers, or if the kernel will judge it again.
 
 mod call;
+mod detour;
+mod domains;
 mod files;
-mod listing;
-mod metadata;
-mod names;
+mod pool;
 mod processes;
 mod tcp;
 mod terminal;
 mod unix;
+mod view;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, RwLockWriteGuard};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use sandbox_sys::notify;
+use sandbox_guard::{GuardKind, Guards};
+use sandbox_sys::{locked, notify};
 
-use self::call::Call;
+use self::call::{Call, Reply};
+pub use self::detour::ASKS_FOR_DETOUR;
+use self::detour::{Detour, Detours};
+use self::domains::Domains;
+use self::files::{Request, listing};
+pub use self::pool::serve;
 use self::tcp::Tcp;
+use self::view::View;
 use crate::sockets::Connections;
-use crate::spec::{Basic, Isolation, LandlockAbi};
+use crate::spec::{Isolation, LandlockAbi};
 use crate::syscall::{Operation, Syscall};
-use crate::{Report, Spec};
+use crate::{Channel, Order, Report, Spec};
 
-pub struct Broker<'a> {
-    spec: &'a Spec,
-    /// In `basic` isolation.
-    pub tcp: Option<Tcp>,
-    /// One from each command, once its filter is in place.
-    pub listeners: Vec<OwnedFd>,
-    has_met_closed_memory: bool,
+pub struct Broker {
+    /// These two in `basic` isolation.
+    pub tcp: Option<Mutex<Tcp>>,
+    view: Option<View>,
+    /// Below this directory, what these guards hide is left out of listings.
+    trimmed: Option<(PathBuf, Guards)>,
+    /// The host's UNIX sockets that are granted.
+    sockets: Vec<PathBuf>,
+    shares_network: bool,
+    abi: LandlockAbi,
+    umask: Mode,
+    detours: Detours,
+    domains: Domains,
+    supervisor: Channel<Report, Order>,
+    has_met_closed_memory: AtomicBool,
 }
 
 enum Answer {
     Done,
+    Value(i64),
     /// Let the kernel make the call.
     Proceed,
+    /// Let it make the call with other paths.
+    Detour(Detour),
     /// The call's result is this descriptor.
     Descriptor {
         fd: OwnedFd,
@@ -54,116 +76,120 @@ enum Answer {
     },
 }
 
-impl<'a> Broker<'a> {
-    pub fn new(spec: &'a Spec, supervisor: Option<Connections>) -> Self {
-        let tcp = match spec.isolation {
-            Isolation::Basic(_) => Some(Tcp::new(supervisor)),
-            Isolation::Full(_) => None,
-        };
-        Self { spec, tcp, listeners: Vec::new(), has_met_closed_memory: false }
+impl Broker {
+    pub fn new(
+        spec: &Spec,
+        supervisor: Channel<Report, Order>,
+        connections: Option<Connections>,
+    ) -> Self {
+        let basic = if let Isolation::Basic(basic) = &spec.isolation { Some(basic) } else { None };
+        let umask = rustix::process::umask(Mode::empty());
+        rustix::process::umask(umask);
+        Self {
+            tcp: basic.map(|basic| Tcp::new(connections, basic.published_ports.clone()).into()),
+            view: basic.map(|basic| View::new(basic, &spec.guards)),
+            trimmed: spec.trimmed_listings.clone().map(|top| (top, spec.guards.clone())),
+            sockets: basic.map(|basic| basic.sockets.clone()).unwrap_or_default(),
+            shares_network: basic.is_some_and(|basic| basic.shares_network),
+            abi: spec.landlock.abi,
+            umask,
+            detours: Detours::default(),
+            domains: Domains::default(),
+            supervisor,
+            has_met_closed_memory: false.into(),
+        }
     }
 
-    /// Answers one call on the listener at `index`. If the broker fails, so does the call.
-    pub fn serve(&mut self, index: usize) -> Option<Report> {
-        let listener = self.listeners[index].as_fd();
-        let Ok(call) = Call::receive(listener) else {
-            // The command's last process has gone, or only the caller has.
-            if has_hung_up(listener) {
-                self.listeners.remove(index);
-            }
-            return None;
-        };
-        let answer = match (call.syscall, &self.spec.isolation, &mut self.tcp) {
-            (Some(Syscall::getdents64), ..) => Ok(listing::answer(&call, self.spec)),
-            (Some(syscall), Isolation::Basic(basic), Some(tcp)) => {
-                answer(syscall, &call, self.spec, basic, tcp)
-            }
-            _ => Err(Errno::NOSYS.into()),
-        };
-        if let Err(error) = answer.and_then(|answer| deliver(listener, &call, answer)) {
-            respond(listener, &call, 0, -error.raw_os_error().unwrap_or(libc::EIO), 0);
+    /// Guards `path` from now on, and says whether that is news.
+    pub fn guard(&self, path: PathBuf, kind: GuardKind) -> bool {
+        self.view.as_ref().is_some_and(|view| view.judge.add(path, kind))
+    }
+
+    /// The host may have replaced a guarded file.
+    pub fn look_at_guards(&self) {
+        self.view.iter().for_each(|view| view.judge.note_files());
+    }
+
+    /// Leave to wait for children. Without it, SIGCHLD comes again later.
+    pub fn leave_to_wait(&self) -> Option<RwLockWriteGuard<'_, ()>> {
+        self.detours.tracing.try_write().ok()
+    }
+
+    /// If the broker fails, so does the call.
+    fn serve(&self, call: &Call) {
+        if let Err(error) = self.answer(call).and_then(|answer| self.deliver(call, answer)) {
+            call.reply.send(0, -error.raw_os_error().unwrap_or(libc::EIO), 0);
         }
         // The caller sees only "permission denied", from a call that it has every right to make.
-        if call.is_closed.get() && !self.has_met_closed_memory {
-            self.has_met_closed_memory = true;
-            return Some(Report::MemoryClosed);
+        if call.is_closed.get() && !self.has_met_closed_memory.swap(true, Ordering::Relaxed) {
+            let _ = self.supervisor.try_send(&Report::MemoryClosed, &[]);
         }
-        None
     }
-}
 
-fn answer(
-    syscall: Syscall,
-    call: &Call,
-    spec: &Spec,
-    basic: &Basic,
-    tcp: &mut Tcp,
-) -> io::Result<Answer> {
-    match syscall {
-        Syscall::socket => tcp.socket(call),
-        Syscall::bind => match call.protocol(call.int(0))?.as_str() {
-            "TCP" => tcp.bind(call, &basic.published_ports),
-            // Another thread could swap in a TCP socket before the kernel binds. That is safe, since
-            // the broker makes every TCP socket, and ties it to the loopback device.
-            _ => Ok(Answer::Proceed),
-        },
-        Syscall::connect => match call.protocol(call.int(0))?.as_str() {
-            "TCP" => tcp.connect(call),
-            "UNIX-STREAM" if names::is_asked(call, basic) => names::connect(basic),
-            // Landlock judges the socket's path, and allows no TCP connection.
-            _ if spec.landlock.abi.has(LandlockAbi::UNIX_SOCKETS) => Ok(Answer::Proceed),
-            protocol => unix::connect(call, protocol, spec, basic),
-        },
-        // The filter sends only `TIOCGPTPEER`.
-        Syscall::ioctl => terminal::open_peer(call),
-        // The filter sends only `F_SETOWN`.
-        Syscall::fcntl => processes::require_ours(call.int(2)),
-        Syscall::kill if call.int(0) <= 0 => processes::signal_many(call),
-        _ => match syscall.operation().ok_or(Errno::NOSYS)? {
-            Operation::Signal { pid } | Operation::Adjust { pid } => {
-                processes::require_ours(call.int(pid))
+    fn answer(&self, call: &Call) -> io::Result<Answer> {
+        let syscall = call.syscall.ok_or(Errno::NOSYS)?;
+        if syscall == Syscall::getdents64 {
+            return Ok(listing::answer(call, self.view.as_ref(), self.trimmed.as_ref()));
+        }
+        let (view, tcp) = self.view.as_ref().zip(self.tcp.as_ref()).ok_or(Errno::NOSYS)?;
+        let domain = self.domains.of(call)?;
+        let request = Request { call, view, domain: domain.as_deref(), umask: self.umask };
+        match syscall {
+            Syscall::socket => locked(tcp).socket(call),
+            Syscall::bind => match call.protocol(call.int(0))?.as_str() {
+                "TCP" if !self.shares_network => locked(tcp).bind(call),
+                protocol if protocol.starts_with("UNIX") => unix::bind(&request, protocol),
+                // Another thread could swap in a TCP socket before the kernel binds. That is safe, since
+                // the broker makes every TCP socket, and ties it to the loopback device.
+                _ => Ok(Answer::Proceed),
+            },
+            Syscall::connect => match call.protocol(call.int(0))?.as_str() {
+                "TCP" if !self.shares_network => locked(tcp).connect(call),
+                protocol => unix::connect(&request, protocol, &self.sockets, self.abi),
+            },
+            // The filter sends only `TIOCGPTPEER`.
+            Syscall::ioctl => terminal::open_peer(call),
+            // The filter sends only `F_SETOWN`.
+            Syscall::fcntl => processes::require_ours(call.int(2)),
+            Syscall::kill if call.int(0) <= 0 => processes::signal_many(call),
+            Syscall::rt_sigaction => processes::restart_calls(call),
+            Syscall::prlimit64 if domains::is_remarking(call) => Err(Errno::PERM.into()),
+            Syscall::landlock_create_ruleset
+            | Syscall::landlock_add_rule
+            | Syscall::landlock_restrict_self => self.domains.answer(syscall, call, view),
+            _ => match syscall.operation() {
+                Some(Operation::Signal { pid } | Operation::Adjust { pid }) => {
+                    processes::require_ours(call.int(pid))
+                }
+                _ => request.answer(syscall),
+            },
+        }
+    }
+
+    fn deliver(&self, call: &Call, answer: Answer) -> io::Result<()> {
+        let reply @ Reply { listener, id } = call.reply;
+        match answer {
+            Answer::Done => reply.send(0, 0, 0),
+            Answer::Value(value) => reply.send(value, 0, 0),
+            Answer::Proceed => reply.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Detour(detour) => self.detours.lead(call, detour)?,
+            // Handing it over ends the call.
+            Answer::Descriptor { fd, close_on_exec } => {
+                notify::hand_over(listener, id, fd.as_fd(), None, close_on_exec)?;
             }
-            operation @ (Operation::ChangeMode { file, .. }
-            | Operation::ChangeOwner { file, .. }
-            | Operation::SetTimes { file, .. }
-            | Operation::SetAttribute(file)
-            | Operation::RemoveAttribute(file)) => metadata::change(operation, file, call, spec),
-            operation => files::change(operation, call, spec),
-        },
+            Answer::Replace { fd, result } => {
+                let flags = call.descriptor_flags(call.int(0))?;
+                rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
+                let close_on_exec = flags.contains(OFlags::CLOEXEC);
+                notify::hand_over(listener, id, fd.as_fd(), Some(call.int(0)), close_on_exec)?;
+                reply.send(result, 0, 0);
+            }
+        }
+        Ok(())
     }
 }
 
-fn deliver(listener: BorrowedFd, call: &Call, answer: Answer) -> io::Result<()> {
-    match answer {
-        Answer::Done => respond(listener, call, 0, 0, 0),
-        Answer::Proceed => {
-            respond(listener, call, 0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
-        }
-        // Handing it over ends the call.
-        Answer::Descriptor { fd, close_on_exec } => {
-            notify::hand_over(listener, call.id, fd.as_fd(), None, close_on_exec)?;
-        }
-        Answer::Replace { fd, result } => {
-            let flags = call.descriptor_flags(call.int(0))?;
-            rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
-            let close_on_exec = flags.contains(OFlags::CLOEXEC);
-            notify::hand_over(listener, call.id, fd.as_fd(), Some(call.int(0)), close_on_exec)?;
-            respond(listener, call, result, 0, 0);
-        }
-    }
-    Ok(())
-}
-
-fn respond(listener: BorrowedFd, call: &Call, val: i64, error: i32, flags: u32) {
-    let answer =
-        || notify::answer(listener, libc::seccomp_notif_resp { id: call.id, val, error, flags });
-    // Unless the caller is gone, it would wait for ever.
-    if answer().is_err() {
-        let _ = answer();
-    }
-}
-
-fn has_hung_up(listener: BorrowedFd) -> bool {
-    let mut fds = [PollFd::from_borrowed_fd(listener, PollFlags::empty())];
+fn has_hung_up(fd: BorrowedFd) -> bool {
+    let mut fds = [PollFd::from_borrowed_fd(fd, PollFlags::empty())];
     poll(&mut fds, Some(&Timespec::default())).is_ok_and(|count| count > 0)
 }

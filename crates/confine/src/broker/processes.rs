@@ -43,3 +43,20 @@ pub fn signal_many(call: &Call) -> io::Result<Answer> {
     }
     result.map(|()| Answer::Done)
 }
+
+/// Has a handler of SIGCHLD restart the calls that it interrupts.
+///
+/// A signal can end any call that is waiting for the broker, even `stat`, where no program expects
+/// EINTR. This one comes at any time to each program that starts others.
+pub fn restart_calls(call: &Call) -> io::Result<Answer> {
+    // The handler, and then the flags.
+    if let Ok(mut action) = call.bytes(1, 12)
+        && let [.., highest] = &mut action[..]
+        && *highest & (libc::SA_RESTART >> 24) as u8 == 0
+    {
+        *highest |= (libc::SA_RESTART >> 24) as u8;
+        // It is the C library's copy. If it cannot be written, calls can be interrupted.
+        let _ = call.write(1, &action, || call.confirm());
+    }
+    Ok(Answer::Proceed)
+}

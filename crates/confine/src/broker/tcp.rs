@@ -24,6 +24,7 @@ const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Tcp {
+    ports: Vec<u16>,
     /// Stands for 127.0.0.1, so that the host's programs and the command's do not meet.
     own: Ipv4Addr,
     /// The inodes of the command's listeners on the host's own 127.0.0.1.
@@ -35,12 +36,12 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn new(supervisor: Option<Connections>) -> Self {
+    pub fn new(supervisor: Option<Connections>, ports: Vec<u16>) -> Self {
         // A process id has at most 22 bits, and repeats only in another pid namespace.
         let namespace = rustix::fs::stat("/proc/self/ns/pid").map_or(0, |it| it.st_ino as u32);
         let run = std::process::id() ^ namespace.wrapping_mul(0x9e37_79b9) >> 10;
         let own = Ipv4Addr::from_bits(0x7f80_0000 | run);
-        Self { own, published: BTreeMap::new(), routes: BTreeSet::new(), supervisor }
+        Self { ports, own, published: BTreeMap::new(), routes: BTreeSet::new(), supervisor }
     }
 
     pub(super) fn socket(&self, call: &Call) -> io::Result<Answer> {
@@ -50,12 +51,12 @@ impl Tcp {
         Ok(Answer::Descriptor { fd, close_on_exec: asked.contains(SocketFlags::CLOEXEC) })
     }
 
-    pub(super) fn bind(&mut self, call: &Call, published: &[u16]) -> io::Result<Answer> {
+    pub(super) fn bind(&mut self, call: &Call) -> io::Result<Answer> {
         let asked = address(call)?;
         if !asked.ip().is_loopback() && !asked.ip().is_unspecified() {
             return Err(Errno::ADDRNOTAVAIL.into());
         }
-        let is_published = published.contains(&asked.port());
+        let is_published = self.ports.contains(&asked.port());
         let ip = if is_published { Ipv4Addr::LOCALHOST } else { self.own };
         let socket = bound(SocketAddrV4::new(ip, asked.port()), SocketFlags::empty())?;
         if is_published {

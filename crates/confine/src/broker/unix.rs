@@ -1,58 +1,111 @@
-//! Connections to UNIX sockets, where Landlock cannot judge them.
+//! UNIX sockets that lie elsewhere than the command thinks, or that Landlock cannot judge.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, netlink,
     socket_with,
 };
-use sandbox_sys::handle::{by_handle, name_of};
+use sandbox_guard::FileKind;
+use sandbox_sys::handle::by_handle;
 
 use super::Answer;
-use super::call::Call;
-use crate::spec::Basic;
-use crate::{Spec, family};
+use super::files::Request;
+use super::view::{self, Named, Treatment};
+use crate::family;
+use crate::spec::LandlockAbi;
 
-/// Connects to a socket that is granted, or on which a process of the sandbox listens.
-pub fn connect(call: &Call, protocol: &str, spec: &Spec, basic: &Basic) -> io::Result<Answer> {
-    let kind = match protocol {
-        "UNIX-STREAM" => SocketType::STREAM,
-        "UNIX" => SocketType::SEQPACKET,
-        _ => return Err(Errno::ACCESS.into()),
-    };
-    let (libc::AF_UNIX, name) = call.socket_address()? else { return Err(Errno::INVAL.into()) };
-    let file;
-    let (address, is_allowed) = if let Some(rest) = name.strip_prefix(b"\0") {
-        (SocketAddrUnix::new_abstract_name(rest)?, listens_inside(NAME, &name)?)
-    } else {
-        let path = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        file = call.locate(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path)), true)?;
-        let real = name_of(&file)?;
-        let is_granted = basic.sockets.contains(&real);
-        // `listens_inside` goes by inode number, and sees only our network namespace. A socket of
-        // the host could pass it by chance, so the path must also be in a writable grant.
-        if !is_granted && spec.writable_grant(&real).is_none() {
-            return Err(Errno::ACCESS.into());
+/// Landlock judges a name on the host again. A race can leave a socket at a guarded one, and no more.
+pub fn bind(request: &Request, protocol: &str) -> io::Result<Answer> {
+    let (_, name) = request.call.socket_address()?;
+    let Some(named) = path_in(request, &name)? else { return Ok(Answer::Proceed) };
+    let spot = request.vacancy(&named, FileKind::File).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Errno::ADDRINUSE.into(),
+        _ => error,
+    })?;
+    let real = request.view.make_room(&spot)?;
+    if real == spot.path || request.is_found_by_kernel(&named, real) {
+        return Ok(Answer::Proceed);
+    }
+    let socket = socket_with(AddressFamily::UNIX, kind(protocol)?, SocketFlags::CLOEXEC, None)?;
+    let (directory, name) = view::entry(real)?;
+    // The real path is what the command will be told, and leads to the socket too.
+    let address = SocketAddrUnix::new(real)
+        .or_else(|_| SocketAddrUnix::new(by_handle(&directory).join(name)))?;
+    net::bind(&socket, &address)?;
+    Ok(Answer::Replace { fd: socket, result: 0 })
+}
+
+fn path_in(request: &Request, name: &[u8]) -> io::Result<Option<Named>> {
+    let path = name.split(|&byte| byte == 0).next().filter(|path| !path.is_empty());
+    let named =
+        |path| request.view.name(request.call, libc::AT_FDCWD, OsStr::from_bytes(path).into());
+    path.map(named).transpose()
+}
+
+fn kind(protocol: &str) -> Result<SocketType, Errno> {
+    match protocol {
+        "UNIX-STREAM" => Ok(SocketType::STREAM),
+        "UNIX" => Ok(SocketType::SEQPACKET),
+        _ => Err(Errno::ACCESS),
+    }
+}
+
+/// Connects to a socket that is `granted`, or on which a process of the sandbox listens.
+pub fn connect(
+    request: &Request,
+    protocol: &str,
+    granted: &[PathBuf],
+    abi: LandlockAbi,
+) -> io::Result<Answer> {
+    let (call, view) = (request.call, request.view);
+    let (family, name) = call.socket_address()?;
+    let named = if family == libc::AF_UNIX { path_in(request, &name)? } else { None };
+    let spot = named.map(|named| view.find(call, &named, true)).transpose()?;
+    // Under its real path, which `getsockname` gives, it is the same socket.
+    let spot = spot.map(|it| view.spot(view.known_as(it.real), None)).transpose()?;
+    if spot.as_ref().is_some_and(|it| it.treatment == Treatment::Hidden) {
+        return Err(Errno::ACCESS.into());
+    }
+    // Landlock judges the socket's path, and allows no TCP connection.
+    if abi.has(LandlockAbi::UNIX_SOCKETS) && spot.as_ref().is_none_or(|it| it.is_hosts()) {
+        return Ok(Answer::Proceed);
+    }
+    let (kind, file) = (
+        kind(protocol)?,
+        spot.as_ref().map(|it| view::open(&it.real, OFlags::PATH, Mode::empty())).transpose()?,
+    );
+    let (address, is_allowed) = match (spot.zip(file.as_ref()), name.strip_prefix(b"\0")) {
+        (Some((spot, file)), _) => {
+            let is_granted = granted.contains(&spot.real);
+            // `listens_inside` goes by inode number, and sees only our network namespace. A socket of
+            // the host could pass it by chance, so the path must also be one that the command can write.
+            if !is_granted && spot.refusal().is_some() {
+                return Err(Errno::ACCESS.into());
+            }
+            let inode = rustix::fs::fstat(file)?.st_ino as u32;
+            let is_allowed = is_granted || listens_inside(FILE, &inode.to_ne_bytes())?;
+            (SocketAddrUnix::new(by_handle(file))?, is_allowed)
         }
-        let inode = rustix::fs::fstat(&file)?.st_ino as u32;
-        (
-            SocketAddrUnix::new(by_handle(&file))?,
-            is_granted || listens_inside(FILE, &inode.to_ne_bytes())?,
-        )
+        (None, Some(rest)) if family == libc::AF_UNIX => {
+            (SocketAddrUnix::new_abstract_name(rest)?, listens_inside(NAME, &name)?)
+        }
+        _ => return Err(Errno::INVAL.into()),
     };
     if !is_allowed {
         return Err(Errno::ACCESS.into());
     }
     call.confirm()?;
     let socket = socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
-    // A listener whose queue is full must not hold up every other call.
+    // A listener whose queue is full must not keep a thread for ever.
     set_socket_timeout(&socket, Timeout::Send, Some(Duration::from_secs(2)))?;
     net::connect(&socket, &address)?;
     set_socket_timeout(&socket, Timeout::Send, None)?;

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, WaitStatus};
-use sandbox_sys::process::{OnlyThread, kill};
+use sandbox_sys::process::{OnlyThread, kill, spawn_copy};
 
 use crate::child::{self, Child, Confinement};
 use crate::message::{ChildReport, Release};
@@ -28,17 +28,18 @@ pub struct Command {
 }
 
 impl Command {
+    /// With `only_thread`, init waits for the exec, as after `vfork`. It can do so only if the
+    /// child will not wait for it.
     pub fn start(
         id: CommandId,
-        only_thread: OnlyThread,
+        only_thread: Option<OnlyThread>,
         confinement: &Confinement,
         child: &Child,
     ) -> Result<Self, Error> {
         let (channel, to_init) = Channel::pair().step("make a channel to the child")?;
         let started = Instant::now();
-        // As after `vfork`, init then waits for the exec. It can do so only while it serves nothing.
-        let borrow_memory = id == CommandId::FIRST && !child.is_held;
-        let pid = only_thread.spawn(borrow_memory, &|| child::main(confinement, child, &to_init));
+        let body = || child::main(confinement, child, &to_init);
+        let pid = only_thread.map_or_else(|| spawn_copy(&body), |it| it.spawn(&body));
         let pid = Pid::from_raw(pid.step("start the child")?.as_raw());
         let timeout = confinement.spec.limits.timeout;
         Ok(Self {
@@ -99,11 +100,7 @@ impl Command {
     }
 
     /// How it ended, once it has been reaped with `status`.
-    pub fn ending(
-        &mut self,
-        status: WaitStatus,
-        listeners: &mut Vec<OwnedFd>,
-    ) -> Result<Ending, Error> {
+    pub fn ending(&mut self, status: WaitStatus) -> Result<Ending, Error> {
         let exit = Exit {
             exit_code: status.exit_status(),
             signal: status.terminating_signal(),
@@ -112,8 +109,8 @@ impl Command {
             ..Exit::default()
         };
         while self.channel.is_some() {
-            // Its descendants may still need the broker.
-            listeners.extend(self.hear()?);
+            // It has no descendants if we have yet to hear of its filter, which nothing passes without us.
+            self.hear()?;
         }
         Ok(self.failure.take().unwrap_or(Ending::Exited(exit)))
     }

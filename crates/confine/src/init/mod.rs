@@ -5,11 +5,13 @@ mod serve;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::sync::Arc;
 use std::thread;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::SigSet;
 use nix::sys::time::TimeVal;
+use rustix::event::PollFlags;
 use rustix::process::{self, DumpableBehavior, Signal};
 use sandbox_sys::handle::open_resolved;
 use sandbox_sys::process::{OnlyThread, share_heap};
@@ -22,11 +24,11 @@ use crate::broker::Broker;
 use crate::child::{self, Child, Confinement};
 use crate::mounts::{self, Covers};
 use crate::scratch::Scratch;
-use crate::spec::{Full, Isolation};
+use crate::spec::{Basic, Full, Isolation};
 use crate::streams::{self, Reopened};
 use crate::{
-    Channel, CommandId, Context, Ending, Error, Exit, FAILED, Launch, Level, Order, Report, Spec,
-    family, namespaces, sockets,
+    Channel, CommandId, Context, Ending, Error, Exit, FAILED, Launch, Level, Order, Poll, Report,
+    Spec, family, landlock, namespaces, sockets,
 };
 
 /// All that init needs, made before the fork.
@@ -56,34 +58,57 @@ struct Streams {
     reopened: Vec<Reopened>,
 }
 
-pub fn main(setup: Setup, supervisor: &Channel<Report, Order>) -> i32 {
-    let ending = match run(setup, supervisor) {
+pub fn main(setup: Setup, at_end: &dyn Fn(bool), supervisor: &Channel<Report, Order>) -> i32 {
+    let mut scratch = None;
+    let ending = match run(setup, &mut scratch, at_end, supervisor) {
         Ok(Ending::Exited(exit)) => Ending::Exited(with_usage(exit)),
         Ok(other) => other,
         Err(error) => Ending::Failed(error),
     };
     // A supervisor that waits to send one more order would never read the report.
     let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Read);
-    match supervisor.send(&Report::Ended(CommandId::FIRST, ending), &[]) {
-        Ok(()) => 0,
-        Err(_) => FAILED.into(),
+    let reported = supervisor.send(&Report::Ended(CommandId::FIRST, ending), &[]);
+    if scratch.is_some() {
+        // It has the held files, at which the supervisor takes a last look before it hangs up.
+        let mut poll = Poll::default();
+        poll.add(Some(supervisor.as_fd()), PollFlags::HUP, ());
+        let _ = poll.wait(None);
     }
+    if reported.is_ok() { 0 } else { FAILED.into() }
 }
 
-fn run(setup: Setup, supervisor: &Channel<Report, Order>) -> Result<Ending, Error> {
+fn run<'a>(
+    setup: Setup<'a>,
+    scratch: &mut Option<Scratch<'a>>,
+    at_end: &dyn Fn(bool),
+    supervisor: &Channel<Report, Order>,
+) -> Result<Ending, Error> {
     SigSet::all().thread_block().step("block signals in init")?;
     process::setsid().step("start a session")?;
-    // Declared first, so that it is removed last.
-    let _scratch;
-    let built = match &setup.spec.isolation {
-        Isolation::Full(full) => build_full(&setup, full)?,
+    let ending = match &setup.spec.isolation {
+        Isolation::Full(full) => {
+            let built = build_full(&setup, full)?;
+            serve(setup, built, supervisor)
+        }
         Isolation::Basic(basic) => {
-            _scratch = Scratch::create(basic).step("make a private temporary directory")?;
-            build_basic(&setup)?
+            *scratch = Some(Scratch::create(basic).step("make a private temporary directory")?);
+            let built = build_basic(&setup)?;
+            // The broker has a thread's Landlock rules, and the commands inherit them. This thread stays free.
+            let serve = || {
+                landlock::restrict(&basic.landlock)?;
+                serve(setup, built, supervisor)
+            };
+            thread::scope(|scope| {
+                let serving = thread::Builder::new().spawn_scoped(scope, serve);
+                let dropped = child::drop_capabilities().step("drop the capabilities");
+                let ending = serving
+                    .step("start a thread in init")?
+                    .join()
+                    .map_err(|_| Error::new("init's thread failed"))?;
+                dropped.and(ending)
+            })
         }
     };
-    let at_end = setup.launch.at_end;
-    let ending = serve(setup, built, supervisor);
     family::end_all();
     at_end(ending.is_ok());
     ending
@@ -155,6 +180,9 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
             handles.extend([held, open_resolved("/proc".as_ref()).step("open /proc")?]);
         }
     }
+    if let Isolation::Basic(Basic { held: Some(held), .. }) = &spec.isolation {
+        handles.push(open_resolved(held).step("open the held files")?);
+    }
     if launch.sends_root {
         handles.push(open_resolved("/".as_ref()).step("open the root")?);
     }
@@ -168,10 +196,13 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
         rpc: rpc.as_ref(),
         is_held: launch.hold,
     };
+    let to_supervisor = supervisor.try_clone().step("start the broker")?;
+    let broker = Arc::new(Broker::new(spec, to_supervisor, sockets.connections));
+    let only_thread = Some(only_thread).filter(|_| !launch.hold && spec.level() == Level::Full);
     let first = Command::start(CommandId::FIRST, only_thread, &confinement, &child)?;
     drop(rpc);
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init's memory")?;
-    if spec.level() == Level::Basic {
+    if spec.level() == Level::Basic && spec.drops_capabilities {
         // The broker acts for the commands, and so with no more than they have.
         child::drop_capabilities().step("drop the capabilities")?;
     }
@@ -187,12 +218,11 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
 
     let mut init = Init {
         supervisor,
-        only_thread,
         confinement,
         first,
         others: Vec::new(),
         covers,
-        broker: Broker::new(spec, sockets.connections),
+        broker,
         socket_requests: sockets.requests,
         terminal: slave,
         unsent: Default::default(),

@@ -1,10 +1,11 @@
-//! Init's loop: the supervisor's orders, the broker's calls, the clock, and the children's ends.
+//! Init's loop: the supervisor's orders, the clock, and the children's ends.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::File;
 use std::iter;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
@@ -12,11 +13,10 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
 use rustix::process::{self, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
-use sandbox_sys::process::OnlyThread;
 use sandbox_sys::trace::detach;
 
 use super::command::Command;
-use crate::broker::Broker;
+use crate::broker::{self, Broker};
 use crate::child::{Child, Confinement};
 use crate::mounts::Covers;
 use crate::{Channel, CommandId, Context, Ending, Error, Order, Poll, Report, sockets, streams};
@@ -25,13 +25,12 @@ const ORDERS_AT_ONCE: usize = 256;
 
 pub struct Init<'a> {
     pub supervisor: &'a Channel<Report, Order>,
-    pub only_thread: OnlyThread,
     pub confinement: Confinement<'a>,
     pub first: Command,
     pub others: Vec<Command>,
     /// In `full` isolation.
     pub covers: Option<Covers<'a>>,
-    pub broker: Broker<'a>,
+    pub broker: Arc<Broker>,
     pub socket_requests: Option<sockets::Requests>,
     /// Our own handle on the first command's terminal.
     pub terminal: Option<OwnedFd>,
@@ -45,7 +44,6 @@ enum Event {
     Order,
     RoomForReports,
     SocketRequest,
-    Call(usize),
     ChildChanged,
 }
 
@@ -66,11 +64,6 @@ impl Init<'_> {
                     Event::Order => self.hear_supervisor()?,
                     Event::RoomForReports => self.send_ends(),
                     Event::SocketRequest => self.answer_socket_request(),
-                    Event::Call(listener) => {
-                        if let Some(report) = self.broker.serve(listener) {
-                            self.notify(&report);
-                        }
-                    }
                     Event::ChildChanged => {
                         children.read_signal().step("watch for children")?;
                         if let Some(ending) = self.reap()? {
@@ -101,10 +94,6 @@ impl Init<'_> {
             poll.add(Some(self.supervisor.as_fd()), PollFlags::OUT, Event::RoomForReports);
         }
         poll.readable(self.socket_requests.as_ref(), Event::SocketRequest);
-        // The last first, since serving one may remove it.
-        for (index, listener) in self.broker.listeners.iter().enumerate().rev() {
-            poll.readable(Some(listener), Event::Call(index));
-        }
         poll.readable(Some(children), Event::ChildChanged);
         poll.wait(commands().filter_map(|command| command.deadline).min()).step("wait in init")
     }
@@ -152,9 +141,11 @@ impl Init<'_> {
             }
             Order::RefreshHeld => self.covers.iter().for_each(Covers::refresh_held),
             Order::Cover(path, kind) => {
-                if let Some(covers) = &mut self.covers
-                    && covers.add(path.clone().into(), kind, descriptors.first())?
-                {
+                let is_new = match &mut self.covers {
+                    Some(covers) => covers.add(path.clone().into(), kind, descriptors.first())?,
+                    None => self.broker.guard(path.clone().into(), kind),
+                };
+                if is_new {
                     self.notify(&Report::Guarded(path));
                 }
             }
@@ -174,7 +165,7 @@ impl Init<'_> {
         if id == CommandId::FIRST || self.others.iter().any(|command| command.id == id) {
             return Err(Error::new("another command has this number"));
         }
-        Command::start(id, self.only_thread, &self.confinement, &child)
+        Command::start(id, None, &self.confinement, &child)
     }
 
     fn command(&mut self, id: CommandId) -> Option<&mut Command> {
@@ -185,12 +176,13 @@ impl Init<'_> {
         if let Some(command) = self.command(id)
             && let Some(listener) = command.hear()?
         {
-            self.broker.listeners.push(listener);
+            broker::serve(self.broker.clone(), listener).step("start the broker")?;
         }
         Ok(())
     }
 
     fn restore_guards(&mut self) -> Result<(), Error> {
+        self.broker.look_at_guards();
         let Some(covers) = &mut self.covers else { return Ok(()) };
         for path in covers.restore()? {
             self.notify(&Report::Guarded(path.into()));
@@ -201,7 +193,7 @@ impl Init<'_> {
     fn answer_socket_request(&mut self) {
         let Some(requests) = &self.socket_requests else { return };
         // Closing the channel tells the supervisor of a failure.
-        if !sockets::serve(requests, &mut self.broker).unwrap_or(false) {
+        if !sockets::serve(requests, &self.broker).unwrap_or(false) {
             self.socket_requests = None;
         }
     }
@@ -217,6 +209,8 @@ impl Init<'_> {
 
     /// Returns the first command's end, if it has come.
     fn reap(&mut self) -> Result<Option<Ending>, Error> {
+        let broker = self.broker.clone();
+        let Some(_leave) = broker.leave_to_wait() else { return Ok(None) };
         // That command is a child until this returns its end, so there is always one to wait for.
         let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
         while let Some((pid, status)) = process::wait(options).step("wait for the command")? {
@@ -227,10 +221,10 @@ impl Init<'_> {
                     self.notify(&Report::Stopped(number));
                 }
             } else if pid == self.first.pid {
-                return self.first.ending(status, &mut self.broker.listeners).map(Some);
+                return self.first.ending(status).map(Some);
             } else if let Some(index) = self.others.iter().position(|other| other.pid == pid) {
                 let mut command = self.others.swap_remove(index);
-                let ending = command.ending(status, &mut self.broker.listeners)?;
+                let ending = command.ending(status)?;
                 self.unsent.push_back(Report::Ended(command.id, ending));
             }
         }

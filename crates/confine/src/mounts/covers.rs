@@ -212,7 +212,7 @@ fn is(handle: &OwnedFd, kind: FileType) -> io::Result<bool> {
     Ok(FileType::from_raw_mode(fs::fstat(handle)?.st_mode) == kind)
 }
 
-fn times_of(file: &fs::Stat) -> Timestamps {
+pub fn times_of(file: &fs::Stat) -> Timestamps {
     let time = Timespec { tv_sec: file.st_mtime as _, tv_nsec: file.st_mtime_nsec as _ };
     Timestamps { last_access: time, last_modification: time }
 }

@@ -15,9 +15,9 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, mount_c
 use sandbox_sys::confine::restrict_mount;
 use sandbox_sys::handle::{locate, open_resolved};
 
-pub use self::covers::Covers;
-pub use self::tree::read_only_copy;
-use self::tree::{NO_DEVICES, NO_EXEC, NO_SETUID, READ_ONLY, relative};
+pub use self::covers::{Covers, times_of};
+use self::tree::{NO_DEVICES, NO_EXEC, NO_SETUID, READ_ONLY};
+pub use self::tree::{read_only_copy, relative};
 use crate::spec::{Full, Mount, MountFlags, Node, Step};
 use crate::{Context, Error, Spec};
 

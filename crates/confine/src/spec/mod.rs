@@ -24,7 +24,7 @@ pub struct Spec {
     #[serde(flatten)]
     pub isolation: Isolation,
     /// What must not be read or changed although a grant holds it. In `full` isolation a mount
-    /// covers each path; in `basic` the broker keeps away from them.
+    /// covers each path; in `basic` the broker judges each call by them.
     pub guards: Guards,
     /// Where the host's files may be changed. The nearest entry above a path decides.
     pub grants: PathMap<Grant>,
@@ -94,14 +94,32 @@ pub struct Basic {
     #[serde(with = "os_text")]
     pub scratch: PathBuf,
     pub nodes: Vec<Node>,
+    /// The rules of the broker, below which the commands have their own.
+    pub landlock: Landlock,
+    /// Whether the command may use the host's network as it is.
+    pub shares_network: bool,
     /// Ports that the broker binds on the host's loopback.
     pub published_ports: Vec<u16>,
     /// The host's UNIX sockets that the broker connects to.
     #[serde(serialize_with = "os_text::list")]
     pub sockets: Vec<PathBuf>,
-    /// The abstract socket that the broker connects to in place of nscd's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name_service: Option<String>,
+    /// What the command finds at each path. The nearest entry above a path decides.
+    pub view: PathMap<Place>,
+    /// As [`Full::held`], in the scratch directory.
+    #[serde(serialize_with = "os_text::optional")]
+    pub held: Option<PathBuf>,
+}
+
+/// What stands for a mount in `basic` isolation.
+#[derive(Debug, Clone, Serialize)]
+pub struct Place {
+    /// Where it really is, if not at its own path. No guard applies there.
+    #[serde(serialize_with = "os_text::optional", skip_serializing_if = "Option::is_none")]
+    pub source: Option<PathBuf>,
+    pub writable: bool,
+    /// Whether it shows through a held directory around it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_passage: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]

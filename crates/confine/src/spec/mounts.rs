@@ -60,6 +60,13 @@ impl Node {
             Self::File { path, .. } | Self::Copy { path, .. } | Self::Link { path, .. } => path,
         }
     }
+
+    pub fn path_mut(&mut self) -> &mut PathBuf {
+        match self {
+            Self::Directory { path } | Self::Whiteout { path } => path,
+            Self::File { path, .. } | Self::Copy { path, .. } | Self::Link { path, .. } => path,
+        }
+    }
 }
 
 /// All are `nosuid`. A missing mount point is an error for `Bind` and `Terminals`; the others are

@@ -137,6 +137,9 @@ impl Syscall {
             Self::stat | Self::lstat | Self::statfs | Self::readlink | Self::chdir => {
                 Inspect(cwd(0))
             }
+            Self::getxattr | Self::lgetxattr | Self::listxattr | Self::llistxattr => {
+                Inspect(cwd(0))
+            }
             Self::newfstatat | Self::fstatat | Self::statx | Self::readlinkat => Inspect(at(0, 1)),
             Self::inotify_add_watch => Inspect(cwd(1)),
             Self::access => Access { path: cwd(0), mode: 1 },

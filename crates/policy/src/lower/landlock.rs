@@ -2,18 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_confine::Level;
 use sandbox_confine::spec::AccessFs::{
-    Execute, IoctlDev, MakeDir, MakeFifo, MakeReg, MakeSock, MakeSym, ReadDir, ReadFile, Refer,
-    RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
+    Execute, IoctlDev, MakeChar, MakeDir, MakeFifo, MakeReg, MakeSock, MakeSym, ReadDir, ReadFile,
+    Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
 };
 use sandbox_confine::spec::{Landlock, LandlockAbi, PathRule, Rights};
 
-use super::scratch::Scratch;
+use super::view::{TEMPORARY, View};
 use super::{DEVICES, HELD, Host, OWN_DIRECTORY};
 use crate::Plan;
 use crate::guarantee::Conditions;
-use crate::plan::{Access, Backing, Grant, basic};
+use crate::plan::{Access, Backing, Grant};
 
 fn reading() -> Rights {
     ReadFile | ReadDir
@@ -49,10 +48,7 @@ pub fn ruleset(plan: &Plan, conditions: &Conditions, mut rules: Vec<PathRule>) -
         rule.rights &= handled;
     }
     rules.retain(|rule| !rule.rights.is_empty());
-    // In a namespace every port is the command's own. Without one, only the broker binds and connects.
-    let is_brokered = conditions.level == Level::Basic && !plan.network.unrestricted;
-    let denies_tcp = is_brokered && abi.has(LandlockAbi::TCP);
-    Landlock { abi, handled, denies_tcp, scoped: abi.has(LandlockAbi::SCOPES), rules }
+    Landlock { abi, handled, denies_tcp: false, scoped: abi.has(LandlockAbi::SCOPES), rules }
 }
 
 /// The rules of `full` isolation, where the mounts hold the guards.
@@ -83,59 +79,44 @@ pub fn over_mounts(
     rules
 }
 
-/// The rules of `basic` isolation, which are all that stands between the command and the host's files.
+/// The two layers of `basic` isolation. The broker's has the grants, and the commands inherit it.
+/// Theirs takes away every change, so that only the broker can make one.
 pub fn over_host(
     plan: &Plan,
+    conditions: &Conditions,
     host: &Host,
-    rpc_socket: Option<&Path>,
-    scratch: &Scratch,
-) -> Vec<PathRule> {
-    let mut rules = everywhere(host, rpc_socket);
-    // The host's /proc would show a tool the command lines of other programs.
-    if !plan.is_for_tool() {
-        rules.push(required("/proc", reading()));
-    }
-    let covered: Vec<_> = plan.covers().keys().map(PathBuf::as_path).collect();
-    let mut hidden = covered.clone();
-    hidden.retain(|path| plan.covers()[*path].kind.conceals() && basic::can_hide(plan, path));
-    hidden.extend(plan.redacted_in_place.iter().map(PathBuf::as_path));
-    hidden.sort();
-    for (path, grant) in &plan.grants {
-        match &grant.backing {
-            // A tool gets no right to change a cover, and so none for the directories above it.
-            // The broker creates, renames and removes the other entries there.
-            Backing::Host if plan.is_for_tool() => {
-                rules.extend(around(path, rights(grant) & !changing(), &hidden));
-                rules.extend(around(path, rights(grant) & changing(), &covered));
-            }
-            Backing::Host => rules.extend(around(path, rights(grant), &hidden)),
-            // A program that ignores $HOME opens the real file. That grants nothing new, since the
-            // copy is saved over it anyway.
-            Backing::Copy { source, protect_keys }
-                if protect_keys.is_empty() && plan.files.contains_key(path) =>
-            {
-                rules.push(optional(source, reading() | changing()));
-            }
-            _ => {}
+    view: &View,
+) -> (Landlock, Landlock) {
+    // The RPC's socket is made under these rules, and so needs none.
+    let mut rules = everywhere(host, None);
+    // The broker lets the command have only some of these two.
+    rules.extend([required("/proc", reading()), optional("/dev/pts", using_device())]);
+    let programs = Vec::from_iter(host.hidden_programs.iter().map(PathBuf::as_path));
+    for (path, grant) in plan.grants.iter().filter(|(_, grant)| grant.backing == Backing::Host) {
+        if programs.iter().any(|program| program.starts_with(path) || path.starts_with(program)) {
+            rules.push(required(path, rights(grant) & !Execute));
+            rules.extend(around(path, rights(grant) & Execute, &programs));
+        } else {
+            rules.push(required(path, rights(grant)));
         }
     }
-    for (path, is_dir) in &plan.fixed_paths {
-        rules.push(optional(path, if *is_dir { ReadDir } else { ReadFile }.into()));
-    }
-    let mut temporary = reading() | changing();
+    // A whiteout counts as a device. The broker makes none for the command.
+    rules.push(required(&host.scratch, reading() | changing() | MakeChar));
     if plan.grants.get(Path::new("/tmp")).is_some_and(|grant| grant.executable) {
-        temporary |= Execute;
+        rules.push(required(host.scratch.join(TEMPORARY), Execute.into()));
     }
-    rules.push(required(&scratch.temporary, temporary));
-    for cache in &scratch.caches {
-        rules.push(required(cache, reading() | changing() | Execute));
-    }
-    rules.push(required(&host.scratch, reading()));
+    rules.extend(view.executable.iter().map(|path| required(path, Execute.into())));
+    rules.extend(view.lasting.iter().map(|path| required(path, reading() | changing() | Execute)));
     rules.push(optional(&host.ptmx, using_device()));
     if let Some(launcher) = &plan.launcher {
         rules.push(optional(launcher, reading() | Execute));
     }
-    rules
+    let brokers = Landlock { scoped: false, ..ruleset(plan, conditions, rules) };
+    // Without a namespace, only the broker binds and connects.
+    let denies_tcp = !plan.network.unrestricted && brokers.abi.has(LandlockAbi::TCP);
+    // Truncation goes with a descriptor, which may be a stream from outside.
+    let handled = changing() & !MakeSock & !Truncate;
+    (brokers, Landlock { handled, denies_tcp, ..ruleset(plan, conditions, Vec::new()) })
 }
 
 fn everywhere(host: &Host, rpc_socket: Option<&Path>) -> Vec<PathRule> {

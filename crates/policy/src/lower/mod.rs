@@ -5,10 +5,10 @@ mod browser;
 pub mod filter;
 mod landlock;
 mod mounts;
-mod scratch;
 pub mod system;
 #[cfg(test)]
 mod tests;
+mod view;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -23,8 +23,8 @@ use sandbox_guard::{Guard, Guards};
 
 pub use self::browser::{BROWSER_CONTACT, BROWSER_NAMES};
 use self::filter::Profile;
-use self::scratch::Scratch;
-pub use self::scratch::{HOME as SCRATCH_HOME, below_scratch_home};
+pub use self::view::{ROOT as SCRATCH_ROOT, out_of_scratch};
+use self::view::{TEMPORARY, View};
 use crate::guarantee::Conditions;
 use crate::plan::{Access, GuardKind, basic};
 use crate::trust::sha256;
@@ -59,6 +59,8 @@ pub struct Host {
     /// For `basic` isolation: the run's scratch directory, and where /dev/ptmx leads.
     pub scratch: PathBuf,
     pub ptmx: PathBuf,
+    /// See [`basic::hidden_programs`].
+    pub hidden_programs: Vec<PathBuf>,
     /// The set of caches that this run has to itself.
     pub caches: Option<PathBuf>,
     pub network: ProxySettings,
@@ -92,6 +94,8 @@ pub struct Lowered {
     pub spec: Spec,
     /// For each of the plan's copies, its path in the plan and where the command really has it.
     pub copies: Vec<(PathBuf, PathBuf)>,
+    /// Where init finds the command's home directory.
+    pub home: PathBuf,
 }
 
 /// Refuses what cannot run under `conditions`.
@@ -143,6 +147,8 @@ pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowere
             .map(|(path, grant)| (path.clone(), spec::Grant { writable: grant.is_writable_host() }))
             .collect(),
         copies: Vec::new(),
+        directory: plan.directory.clone(),
+        home: plan.home.clone(),
     };
     lowering.env.extend(host.network.env.clone());
     host.system.tell_runtimes(&mut lowering.env);
@@ -151,8 +157,8 @@ pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowere
     lowering.env.entry("HOME".into()).or_insert(plan.home.clone().into());
     lowering.env.entry("PATH".into()).or_insert(DEFAULT_PATH.into());
 
-    let (isolation, rules) = match conditions.level {
-        Level::Full => lowering.full(),
+    let (isolation, landlock) = match conditions.level {
+        Level::Full => lowering.full(&profile),
         Level::Basic => lowering.basic(),
     };
     plan.lead_runtimes(&mut lowering.env);
@@ -160,21 +166,21 @@ pub fn lower(plan: &Plan, conditions: &Conditions, host: &Host) -> Result<Lowere
         isolation,
         guards: lowering.guards,
         grants: lowering.grants,
-        landlock: landlock::ruleset(plan, conditions, rules),
+        landlock,
         seccomp: filter::build(&profile),
         trimmed_listings: if profile.brokers_listings {
             Some(plan.workspace.root.clone())
         } else {
             None
         },
-        directory: plan.directory.clone(),
+        directory: lowering.directory,
         env: lowering.env,
         limits: limits(plan, conditions, host),
         drops_capabilities: true,
         closes_descriptors: true,
         rpc_socket: rpc_socket.clone(),
     };
-    Ok(Lowered { spec, copies: lowering.copies })
+    Ok(Lowered { spec, copies: lowering.copies, home: lowering.home })
 }
 
 /// The parts of a spec that both levels fill in.
@@ -187,10 +193,12 @@ struct Lowering<'a> {
     guards: Guards,
     grants: sandbox_guard::PathMap<spec::Grant>,
     copies: Vec<(PathBuf, PathBuf)>,
+    directory: PathBuf,
+    home: PathBuf,
 }
 
 impl Lowering<'_> {
-    fn full(&mut self) -> (Isolation, Vec<spec::PathRule>) {
+    fn full(&mut self, profile: &Profile) -> (Isolation, spec::Landlock) {
         let plan = self.plan;
         self.guards = plan.covers.within(Path::new("/"));
         if self.conditions.is_root {
@@ -207,11 +215,29 @@ impl Lowering<'_> {
         self.lead_to_launcher(&Path::new(OWN_DIRECTORY).join("bin"));
         self.lead_to_rpc();
         // Debuggers write to /proc/PID/mem, and sandboxes to their id maps.
-        let profile = Profile::new(plan, self.conditions, self.host.arch);
         let writes_proc = *plan.nested || profile.traces_freely() || plan.has_cuda();
-        let mut mounts = mounts::steps(plan, self.host);
+        let (mut mounts, held, passages) = self.root();
         let browser = self.lead_to_browser(&Path::new(OWN_DIRECTORY).join("bin"));
         mounts.extend(browser.into_iter().map(Step::Make));
+        let full = Full {
+            held,
+            passages,
+            private_network: !plan.network.unrestricted,
+            tmpfs_bytes: value(&plan.limits.memory),
+            mounts,
+            // Root would own the kernel's settings in /proc/sys.
+            writable_proc: writes_proc && !self.conditions.is_root,
+            nested: *plan.nested,
+            workspace: plan.workspace.root.clone(),
+        };
+        let rules = landlock::over_mounts(plan, self.host, self.rpc_socket, writes_proc);
+        (Isolation::Full(full), landlock::ruleset(plan, self.conditions, rules))
+    }
+
+    /// What builds the command's root, with its directory of held versions and their passages.
+    fn root(&mut self) -> (Vec<Step>, Option<PathBuf>, Vec<Passage>) {
+        let plan = self.plan;
+        let mut mounts = mounts::steps(plan, self.host);
         for (path, contents) in plan.mounted_files.clone() {
             mounts.push(Step::Make(Node::File { path, contents }));
         }
@@ -229,40 +255,35 @@ impl Lowering<'_> {
         for path in paths {
             self.guards.add_path(path, Guard { kind: GuardKind::Hold, origin: () });
         }
-        let full = Full {
-            held,
-            passages,
-            private_network: !plan.network.unrestricted,
-            tmpfs_bytes: value(&plan.limits.memory),
-            mounts,
-            // Root would own the kernel's settings in /proc/sys.
-            writable_proc: writes_proc && !self.conditions.is_root,
-            nested: *plan.nested,
-            workspace: plan.workspace.root.clone(),
-        };
-        let rules = landlock::over_mounts(plan, self.host, self.rpc_socket, writes_proc);
-        (Isolation::Full(full), rules)
+        (mounts, held, passages)
     }
 
-    fn basic(&mut self) -> (Isolation, Vec<spec::PathRule>) {
+    fn basic(&mut self) -> (Isolation, spec::Landlock) {
         let (plan, host) = (self.plan, self.host);
-        let mut scratch = Scratch::lay_out(plan, host);
-        scratch.nodes.extend(self.lead_to_browser(&host.scratch));
-        if plan.is_for_tool() {
-            self.guards = plan.covers.within(Path::new("/"));
+        self.guards = basic::guards(plan);
+        let (steps, held, passages) = self.root();
+        let mut view = View::of(steps, &passages, host);
+        if held.is_some() {
+            let git = Path::new(HELD).join("git");
+            view.add_place(HELD.into(), Some(view.real(HELD.as_ref())), false);
+            view.add_place(git.clone(), Some(view.real(&git)), true);
         }
-        for path in scratch.caches.iter().chain([&scratch.temporary]) {
-            self.grants.insert(path.clone(), spec::Grant { writable: true });
+        // The host's /proc would show a tool the command lines of other programs.
+        if !plan.is_for_tool() {
+            view.add_place("/proc".into(), None, false);
         }
+        view.add_place(host.ptmx.clone(), None, false);
+        if let Some(target) = plan.launcher.clone() {
+            view.add_place(target.clone(), None, false);
+            view.nodes.push(Node::Link { path: host.scratch.join("sandbox"), target });
+        }
+        view.nodes.extend(self.lead_to_browser(&host.scratch));
         let mut sockets = Vec::from_iter(self.rpc_socket.map(PathBuf::from));
         for (path, grant) in &plan.grants {
             if grant.access == Access::Socket {
                 sockets.push(path.clone());
-            }
-            if grant.is_copy()
-                && let Some(place) = scratch.place(path)
-            {
-                self.copies.push((path.clone(), place));
+            } else if grant.is_copy() {
+                self.copies.push((path.clone(), view.real(path)));
             }
         }
         self.lead_to_launcher(&host.scratch);
@@ -271,13 +292,20 @@ impl Lowering<'_> {
         {
             self.lead_to_rpc();
         }
-        let rules = landlock::over_host(plan, host, self.rpc_socket, &scratch);
-        self.env.extend(scratch.env);
-        let published_ports = plan.network.publish.clone();
-        let (nodes, name_service) = (scratch.nodes, host.system.name_service.clone());
-        let basic =
-            Basic { scratch: host.scratch.clone(), nodes, published_ports, sockets, name_service };
-        (Isolation::Basic(basic), rules)
+        self.env.insert("TMPDIR".into(), host.scratch.join(TEMPORARY).into());
+        (self.directory, self.home) = (view.real(&plan.directory), view.real(&plan.home));
+        let (brokers, commands) = landlock::over_host(plan, self.conditions, host, &view);
+        let basic = Basic {
+            scratch: host.scratch.clone(),
+            landlock: brokers,
+            shares_network: plan.network.unrestricted,
+            published_ports: plan.network.publish.clone(),
+            sockets,
+            held: held.map(|held| view.real(&held)),
+            nodes: view.nodes,
+            view: view.places,
+        };
+        (Isolation::Basic(basic), commands)
     }
 
     fn lead_to_launcher(&mut self, directory: &Path) {

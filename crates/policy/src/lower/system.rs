@@ -9,10 +9,8 @@ pub const CGROUPS: &str = "/sys/fs/cgroup";
 /// What the supervisor has found for one launch. On most machines it is empty.
 #[derive(Debug, Clone, Default)]
 pub struct System {
-    /// In `full` isolation, these take the place of the host's files.
+    /// These take the place of the host's files.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
-    /// In `basic` isolation, the abstract socket that answers for users and groups.
-    pub name_service: Option<String>,
     /// What may be read below [`CGROUPS`]: the run's cgroup, and the limits of those above it.
     pub cgroups: Vec<PathBuf>,
     /// `limits.memory`, if no file of a cgroup tells of it.

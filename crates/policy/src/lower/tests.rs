@@ -80,6 +80,7 @@ impl Case {
             other_tasks: 2,
             scratch: "/tmp/scratch".into(),
             ptmx: "/dev/ptmx".into(),
+            hidden_programs: vec!["/home/u/work/bin/secret".into()],
             caches: Some("/home/u/.state/caches/0".into()),
             network: ProxySettings::default(),
             held: Default::default(),

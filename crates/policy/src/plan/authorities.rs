@@ -2,7 +2,6 @@
 //!
 //! A variable yields certificates and nothing else, whatever it points at.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -126,28 +125,6 @@ impl Planner {
         ));
         None
     }
-}
-
-/// Where `basic` isolation has `path`: a copy lies in the `scratch` directory.
-pub fn moved(path: &Path, scratch: &Path) -> PathBuf {
-    path.strip_prefix(COPIES).map_or(path.into(), |rest| scratch.join("authorities").join(rest))
-}
-
-/// Those of the variables in `env` that name a copy, as `basic` isolation needs them.
-pub fn moved_variables(
-    env: &BTreeMap<OsString, OsString>,
-    scratch: &Path,
-) -> Vec<(OsString, OsString)> {
-    let mut variables = Vec::new();
-    for name in VARIABLES.map(OsString::from) {
-        let paths: Vec<_> = env.get(&name).into_iter().flat_map(std::env::split_paths).collect();
-        if paths.iter().any(|path| path.starts_with(COPIES))
-            && let Ok(value) = std::env::join_paths(paths.iter().map(|path| moved(path, scratch)))
-        {
-            variables.push((name, value));
-        }
-    }
-    variables
 }
 
 /// The certificates in `text`, if it has any, and whether it holds nothing else but comments.

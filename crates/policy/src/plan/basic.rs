@@ -1,34 +1,69 @@
-//! What `basic` isolation, which has no mounts, can and cannot hold of a plan.
+//! What `basic` isolation, which has no mounts, needs of a plan, and what it cannot give.
 
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use sandbox_confine::Error;
-use sandbox_confine::masks::is_git_config;
 use sandbox_confine::spec::LandlockAbi;
-use sandbox_log::text::plain_path;
+use sandbox_guard::Guards;
+use sandbox_sys::search_path::first_bytes;
 
 use super::{Access, Guard, GuardKind, Plan};
-use crate::{Git, Origin, RpcAccess, WorkspaceAccess};
+use crate::Origin;
 
-/// Whether Landlock alone can hide `path`, by granting everything around it one by one.
+/// A larger hidden directory is taken to hold a program.
+const MAX_SEARCHED: usize = 10_000;
+
+/// All the guards that the broker judges by: those of the paths that exist, and of those that may come.
 ///
-/// What appears beside it later stays closed too, so that is done only where nothing can write,
-/// and for a tool, whose files the broker opens.
-pub fn can_hide(plan: &Plan, path: &Path) -> bool {
-    let is_written = |directory: &Path| {
-        plan.lets_write(directory)
-            || (directory.starts_with(&plan.workspace.root)
-                && plan.rpc.access == RpcAccess::ReadWrite)
-    };
-    // Git does not start without its configuration.
-    !is_git_config(path) && (plan.is_for_tool() || !path.ancestors().any(is_written))
+/// A repository's control files that have no cover are checked afterwards, as in `full` isolation.
+pub fn guards(plan: &Plan) -> Guards {
+    let mut guards = plan.covers.within(Path::new("/"));
+    for (path, Guard { kind, .. }) in plan.guards.paths() {
+        if !plan.repositories.pointers.contains_key(path) {
+            guards.add_path(path.clone(), sandbox_guard::Guard { kind: *kind, origin: () });
+        }
+    }
+    for rules in plan.guards.rules() {
+        let is_gits = rules.patterns().all(|(_, origin)| *origin == plan.workspace.git.origin);
+        if rules.kind != GuardKind::Hold || !is_gits {
+            guards.add_rules(rules.without_origins());
+        }
+    }
+    guards
 }
 
-/// Whether a guard of this `kind` on `path` has no effect without mounts.
-pub fn is_unenforced(plan: &Plan, path: &Path, kind: GuardKind) -> bool {
-    !plan.is_for_tool()
-        && plan.needs_cover(path, kind)
-        && (!kind.conceals() || !can_hide(plan, path))
+/// The hidden paths with a compiled program in them, sorted. The kernel opens a program without
+/// asking the broker, so Landlock must keep these from running, or they could be read from memory.
+pub fn hidden_programs(plan: &Plan) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for (path, guard) in plan.covers() {
+        // Our own state has only what commands have downloaded.
+        let is_ours =
+            matches!(guard.origin, Origin::Rule(_)) && plan.own_directories.contains(path);
+        if guard.kind == GuardKind::Hide && !is_ours && may_hold_program(path) {
+            found.push(path.clone());
+        }
+    }
+    found
+}
+
+fn may_hold_program(top: &Path) -> bool {
+    let mut pending = vec![top.to_owned()];
+    for _ in 0..MAX_SEARCHED {
+        let Some(path) = pending.pop() else { return false };
+        let Ok(found) = path.symlink_metadata() else { continue };
+        if found.is_dir() {
+            let entries = std::fs::read_dir(&path).into_iter().flatten().flatten();
+            pending.extend(entries.map(|entry| entry.path()));
+        } else if found.is_file()
+            && found.permissions().mode() & 0o111 != 0
+            && first_bytes(&path).starts_with(b"\x7fELF")
+        {
+            return true;
+        }
+    }
+    true
 }
 
 /// Refuses a `plan` in which the user asks for something that only `full` isolation can give.
@@ -37,41 +72,6 @@ pub fn check(plan: &Plan, abi: LandlockAbi) -> Result<(), Error> {
         Err(Error::new(format!("`basic` isolation cannot {what} ({origin})"))
             .with_remedy("Use `full` isolation, or go without that"))
     };
-    let workspace = &plan.workspace;
-    for rules in plan.walks.iter().flat_map(|walk| &walk.lists).map(|list| &list.rules) {
-        if !is_unenforced(plan, &rules.root, rules.kind) {
-            continue;
-        }
-        // A built-in policy such as `strict` is chosen for what it hides in the workspace, so that
-        // counts as asked for. Its other guards, like the default's, earn only a warning.
-        let hides_in_workspace = rules.kind == GuardKind::Hide && rules.root == workspace.root;
-        for (pattern, origin) in rules.patterns() {
-            let is_asked = origin.is_users() || (hides_in_workspace && !origin.is_default());
-            if pattern.starts_with('!') || !is_asked {
-                continue;
-            }
-            if *origin == workspace.git.origin {
-                return refuse("protect the repository as `workspace.git` asks", origin);
-            }
-            return refuse(&format!("keep `{pattern}` {}", rules.kind), origin);
-        }
-    }
-    for (path, guard) in plan.covers() {
-        if is_essential(plan, path, guard) && is_unenforced(plan, path, guard.kind) {
-            return refuse(&format!("keep {} {}", plain_path(path), guard.kind), &guard.origin);
-        }
-    }
-    // Landlock's rights only ever add up on the way down.
-    let mut around = workspace.root.parent().unwrap_or(&workspace.root).ancestors();
-    let is_wider = match *workspace.access {
-        WorkspaceAccess::ReadWrite => false,
-        WorkspaceAccess::ReadOnly => around.any(|above| plan.lets_write(above)),
-        WorkspaceAccess::None => around.any(|above| plan.shows(above)),
-    };
-    if is_wider {
-        let what = "give the workspace less access than a grant around it";
-        return refuse(what, &workspace.access.origin);
-    }
     if plan.network.unrestricted
         && !abi.has(LandlockAbi::UNIX_SOCKETS)
         && let Some(grant) = plan.grants.values().find(|grant| grant.access == Access::Socket)
@@ -83,16 +83,4 @@ pub fn check(plan: &Plan, abi: LandlockAbi) -> Result<(), Error> {
         return refuse("let the command make namespaces", &plan.nested.origin);
     }
     Ok(())
-}
-
-/// Whether the user chose the guard, or it keeps the command from our own state and policies.
-fn is_essential(plan: &Plan, path: &Path, guard: &Guard) -> bool {
-    let git = &plan.workspace.git;
-    if guard.origin.is_users() || (**git == Git::ReadOnly && guard.origin == git.origin) {
-        return true;
-    }
-    if !matches!(guard.origin, Origin::Rule(_)) || !plan.lets_write(path) {
-        return false;
-    }
-    plan.own_directories.iter().any(|ours| ours.starts_with(path))
 }

@@ -67,8 +67,6 @@ pub struct Plan {
     pub(crate) rpc: Rpc,
     pub(crate) exec: Exec,
     pub(crate) agent: crate::agent::Agent,
-    /// See `agent.fixed_paths`. Each says whether it is a directory.
-    pub(crate) fixed_paths: Vec<(PathBuf, bool)>,
     pub(crate) limits: Limits,
     pub(crate) syscalls: Syscalls,
     pub(crate) warnings: Vec<String>,
@@ -77,9 +75,6 @@ pub struct Plan {
     pub(crate) own_directories: Vec<PathBuf>,
     pub(crate) caches: Option<PathBuf>,
     pub(crate) states: Vec<state::HeldState>,
-    /// Those of `files` that take the place of a file in a grant, which Landlock must then close.
-    pub(crate) redacted_in_place: Vec<PathBuf>,
-    pub(crate) beside_state: Vec<PathBuf>,
     pub(crate) audit_log: Option<PathBuf>,
     /// Our own program, which the command finds on its `PATH`.
     pub(crate) launcher: Option<PathBuf>,
@@ -88,7 +83,7 @@ pub struct Plan {
     pub(crate) repositories: git::Repositories,
     pub(crate) users_hooks_paths: Vec<String>,
     pub(crate) holds: Holds,
-    /// Like `files`, but only where there are mounts.
+    /// Like `files`, but in our own directory.
     pub(crate) mounted_files: BTreeMap<PathBuf, Vec<u8>>,
     pub(crate) unmasked: BTreeMap<PathBuf, Vec<u8>>,
     /// Those of them that git has the same contents of.
@@ -104,7 +99,7 @@ pub(crate) enum Purpose {
     Run,
     /// A run whose every change waits in a review, so that nothing need be held.
     Review,
-    /// A whitelisted program, whose guards hold in `basic` isolation too.
+    /// A whitelisted program.
     Tool {
         /// Whether hidden entries are left out of its listings.
         trims_listings: bool,

@@ -124,14 +124,12 @@ impl Planner {
         self.protect_path_directories(&policy.filesystem)?;
         // A copy must not open what a guard closes, and git must be told of the hidden files.
         self.add_copies(&policy.filesystem)?;
-        self.note_entries_beside_state();
         self.add_runtimes(&policy.filesystem);
         if !self.is_for_tool() {
             self.link_nix_profiles();
             self.add_authorities();
             self.copy_ssh_settings();
         }
-        self.0.fixed_paths = self.find_fixed_paths();
         self.prepare_git(repository)
     }
 

@@ -19,7 +19,6 @@ pub struct Runtimes {
     /// What Java would take for the user's home.
     java_home: Option<PathBuf>,
     has_cargo: bool,
-    has_mise: bool,
 }
 
 impl Planner {
@@ -29,7 +28,6 @@ impl Planner {
         self.runtimes = Runtimes {
             java_home: names("java").then(|| home_in_passwd().unwrap_or_default()),
             has_cargo: names("cargo"),
-            has_mise: names("mise"),
         };
         if let Some(program) = named("mvn") {
             self.redact_installed_maven(&program.origin);
@@ -98,28 +96,17 @@ impl Plan {
         {
             env.insert("CARGO_HTTP_PROXY".into(), proxy);
         }
-        // On its way up from the project, mise would meet the user's real settings, which are closed.
-        if self.runtimes.has_mise && env.get(OsStr::new("HOME")).is_some_and(|it| *it != self.home)
-        {
-            env.entry("MISE_CEILING_PATHS".into()).or_insert(self.home.clone().into());
-        }
         self.lead_java(env);
     }
 
-    /// Java takes its home from the user database and always uses /tmp, whatever `env` says.
+    /// Java takes its home from the user database, whatever `env` says.
     fn lead_java(&self, env: &mut BTreeMap<OsString, OsString>) {
-        let Some(home) = &self.runtimes.java_home else { return };
-        let mut options = Vec::new();
-        for (property, variable, usual) in
-            [("user.home", "HOME", home.as_path()), ("java.io.tmpdir", "TMPDIR", Path::new("/tmp"))]
-        {
-            if let Some(path) = env.get(OsStr::new(variable)).filter(|path| *path != usual) {
-                let start = format!("-D{property}=\"");
-                options.push(OsString::from_iter([start.as_ref(), &**path, "\"".as_ref()]));
-            }
-        }
         // Every JVM prints this variable, so it is set only where it must be.
-        if !options.is_empty() {
+        if let Some(usual) = &self.runtimes.java_home
+            && let Some(home) = env.get(OsStr::new("HOME")).filter(|home| *home != usual)
+        {
+            let mut options =
+                vec![OsString::from_iter(["-Duser.home=\"".as_ref(), &**home, "\"".as_ref()])];
             options.extend(env.remove(OsStr::new(JAVA_OPTIONS)));
             env.insert(JAVA_OPTIONS.into(), options.join(OsStr::new(" ")));
         }

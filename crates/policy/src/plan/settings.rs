@@ -32,8 +32,7 @@ impl Planner {
             Some(path) if !self.shows(&path) => drop(self.files.insert(path, kept.text.into())),
             // A toolchain's grant must not show it. One of the user's own may.
             Some(path) if kept.has_secret && self.is_in_installation(&path) => {
-                self.files.insert(path.clone(), kept.text.into());
-                self.redacted_in_place.push(path);
+                self.files.insert(path, kept.text.into());
             }
             _ => {}
         }

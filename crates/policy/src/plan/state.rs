@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_confine::Level;
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::resolve;
@@ -196,20 +195,6 @@ impl Planner {
         }
         Ok(())
     }
-
-    /// Without mounts, a read-only directory around a held one is rebuilt from links to its entries.
-    pub(super) fn note_entries_beside_state(&mut self) {
-        let mut entries = Vec::new();
-        for state in self.states.iter().filter(|state| !state.is_file) {
-            for above in state.named.ancestors().skip(1) {
-                if above.starts_with(&self.home) && self.shows(above) && !self.lets_write(above) {
-                    let listing = std::fs::read_dir(above).into_iter().flatten().flatten();
-                    entries.extend(listing.map(|entry| entry.path()));
-                }
-            }
-        }
-        self.beside_state = entries;
-    }
 }
 
 impl Plan {
@@ -224,23 +209,17 @@ impl Plan {
     }
 
     /// The places of the grants in a held directory, by their paths from its top.
-    pub fn places_in(&self, state: &HeldState, level: Level) -> Vec<(PathBuf, Place)> {
+    pub fn places_in(&self, state: &HeldState) -> Vec<(PathBuf, Place)> {
         let inside = |path: &Path| {
             let (over, _) = self.grant_over(path.parent()?)?;
             path.strip_prefix(over).ok().filter(|_| over == state.path).map(Path::to_owned)
         };
         let mut places = Vec::new();
         for (path, grant) in self.grants.below(&state.path) {
-            let place = match (&grant.backing, level) {
-                (Backing::Host, Level::Basic) => Place::Link(path.into()),
-                (Backing::Held { own }, Level::Basic) => Place::Link(own.clone()),
-                _ if grant.is_dir => Place::Directory,
-                _ => Place::File,
-            };
+            let place = if grant.is_dir { Place::Directory } else { Place::File };
             places.extend(inside(path).map(|path| (path, place)));
         }
         for (link, target) in &self.links {
-            let target = if level == Level::Full { target } else { link };
             places.extend(inside(link).map(|path| (path, Place::Link(target.clone()))));
         }
         places

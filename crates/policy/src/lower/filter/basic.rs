@@ -2,7 +2,8 @@
 
 use libc::{EACCES, EAFNOSUPPORT, ENOSYS};
 use sandbox_confine::spec::{Action, LandlockAbi};
-use sandbox_confine::syscall::{Class, OpenFlags, Operation, Syscall};
+use sandbox_confine::syscall::{Class, Operation, Syscall};
+use syscalls::Sysno;
 
 use super::{Builder, Profile, SOCKET_TYPE, equals, masked};
 
@@ -36,27 +37,35 @@ pub fn tighten(filter: &mut Builder, profile: &Profile) {
 
 fn is_brokered(operation: Operation, profile: &Profile) -> bool {
     match operation {
-        // Landlock does not look at modes, owners, times or attributes.
-        Operation::ChangeMode { .. }
-        | Operation::ChangeOwner { .. }
-        | Operation::SetTimes { .. }
-        | Operation::SetAttribute(_)
-        | Operation::RemoveAttribute(_) => true,
-        Operation::Adjust { .. } => true,
         Operation::Signal { .. } => !profile.abi.has(LandlockAbi::SCOPES),
-        Operation::Open { flags: OpenFlags::Given { .. } | OpenFlags::OfCreat { .. }, .. }
-        | Operation::MakeDirectory { .. }
-        | Operation::Unlink { .. }
-        | Operation::RemoveDirectory(_)
-        | Operation::Rename { .. } => profile.brokers_files,
-        _ => false,
+        _ => true,
     }
+}
+
+pub fn names_file(call: Sysno) -> bool {
+    let operation = Syscall::from_number(call.id() as u64).and_then(Syscall::operation);
+    operation.is_some_and(|it| !matches!(it, Operation::Signal { .. } | Operation::Adjust { .. }))
 }
 
 fn files(filter: &mut Builder) {
     // Programs fall back to the older calls, which the broker knows.
-    filter.set(Syscall::setxattrat, Action::Fail(ENOSYS));
-    filter.set(Syscall::removexattrat, Action::Fail(ENOSYS));
+    use Syscall::*;
+    for call in [openat2, setxattrat, removexattrat, getxattrat, listxattrat] {
+        filter.set(call, Action::Fail(ENOSYS));
+    }
+    for call in
+        [getcwd, getdents64, landlock_create_ruleset, landlock_add_rule, landlock_restrict_self]
+    {
+        filter.set(call, Action::Broker);
+    }
+    // This is how the C library does `fstat`.
+    for (call, flags) in [(newfstatat, 3), (fstatat, 3), (statx, 2)] {
+        filter.first(
+            call,
+            &[masked(flags, libc::AT_EMPTY_PATH, libc::AT_EMPTY_PATH)],
+            Action::Allow,
+        );
+    }
     for request in FILE_REQUESTS {
         filter.refuse_if(Syscall::ioctl, &[equals(1, request as i32)]);
     }
@@ -75,6 +84,11 @@ fn processes(filter: &mut Builder, abi: LandlockAbi) {
             filter.first(call, &[equals(0, 0)], Action::Allow);
         }
     }
+    // The broker marks processes with this limit.
+    filter.first(Syscall::prlimit64, &[equals(1, libc::RLIMIT_LOCKS as i32)], Action::Broker);
+    filter.refuse_if(Syscall::setrlimit, &[equals(0, libc::RLIMIT_LOCKS as i32)]);
+    filter.first(Syscall::rt_sigaction, &[equals(0, libc::SIGCHLD)], Action::Broker);
+    filter.first(Syscall::rt_sigaction, &[equals(1, 0)], Action::Allow);
     // These two can also name a group or a user.
     filter.only_if(Syscall::setpriority, equals(0, libc::PRIO_PROCESS as i32), Action::Broker);
     filter.only_if(Syscall::ioprio_set, equals(0, IOPRIO_WHO_PROCESS), Action::Broker);
@@ -116,6 +130,11 @@ fn sockets(filter: &mut Builder, profile: &Profile) {
         }
     }
     if profile.unrestricted {
+        if profile.abi.has(LandlockAbi::UNIX_SOCKETS) {
+            // A socket's path may lead into a private directory.
+            filter.set(Syscall::connect, Action::Broker);
+            filter.set(Syscall::bind, Action::Broker);
+        }
         return;
     }
     let internet = equals(0, libc::AF_INET);

@@ -41,8 +41,6 @@ pub struct Profile {
     pub is_tool: bool,
     /// Whether the host's network is shared.
     pub unrestricted: bool,
-    /// Whether the broker makes and removes files beside the guarded ones.
-    pub brokers_files: bool,
     /// Whether the broker leaves hidden entries out of listings.
     pub brokers_listings: bool,
     pub allow: Vec<Sysno>,
@@ -61,7 +59,6 @@ impl Profile {
             nested: *plan.nested,
             is_tool: plan.is_for_tool(),
             unrestricted: plan.network.unrestricted,
-            brokers_files: plan.is_for_tool() && covers.keys().any(|path| plan.lets_write(path)),
             brokers_listings: plan.purpose == Purpose::Tool { trims_listings: true }
                 && covers.values().any(|guard| guard.kind == GuardKind::Hide),
             allow: plan.syscalls.allow.iter().map(|call| call.value).collect(),
@@ -105,8 +102,14 @@ pub fn build(profile: &Profile) -> Filter {
     // The policy has the last word, and `deny` wins.
     let mut filter = filter.0;
     for (calls, action) in [(&profile.allow, Action::Allow), (&profile.deny, Action::Fail(EPERM))] {
-        for number in calls.iter().filter_map(|call| profile.arch.number(call.name())) {
-            filter.rules.insert(number, SyscallRule::always(action));
+        for call in calls {
+            // Let through, it would find the host's file, past every guard.
+            let is_needed = action == Action::Allow
+                && profile.level == Level::Basic
+                && basic::names_file(*call);
+            if let Some(number) = profile.arch.number(call.name()).filter(|_| !is_needed) {
+                filter.rules.insert(number, SyscallRule::always(action));
+            }
         }
     }
     filter

@@ -1,0 +1,136 @@
+//! The Landlock rules that a process adds for itself, as an agent's own sandbox does.
+//!
+//! The kernel cannot apply them to what the broker does, so the broker notes them too. A process is
+//! marked by a limit that has no other use: its children inherit that, and the filter keeps it as it is.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use landlock::{ABI, AccessFs};
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use sandbox_sys::locked;
+
+use super::Answer;
+use super::call::Call;
+use super::view::View;
+use crate::syscall::Syscall;
+
+const MAX_DOMAINS: usize = 1024;
+const MAX_RULES: usize = 1024;
+/// The mark of the first domain. Those of later ones are lower, as a limit can only fall.
+const FIRST_MARK: u64 = 1 << 40;
+const PATH_BENEATH: i32 = 1;
+
+/// Each layer must allow an access.
+#[derive(Default, Clone, PartialEq)]
+pub struct Domain(Vec<Layer>);
+
+#[derive(Default, Clone, PartialEq)]
+struct Layer {
+    handled: u64,
+    rules: Vec<(PathBuf, u64)>,
+}
+
+#[derive(Default)]
+pub struct Domains {
+    all: Mutex<Vec<Arc<Domain>>>,
+    /// The ruleset that each thread has made last, with its descriptor once that is known.
+    drafts: Mutex<HashMap<i32, (Option<i32>, Layer)>>,
+}
+
+impl Domain {
+    /// A change takes the right to write files, and reading the right to read them.
+    pub fn allows(&self, path: &Path, changes: bool) -> bool {
+        let rights =
+            if changes { AccessFs::from_write(ABI::V3) } else { AccessFs::ReadFile.into() };
+        let needed = if changes { AccessFs::WriteFile } else { AccessFs::ReadFile } as u64;
+        self.0.iter().all(|layer| {
+            let gives =
+                |(top, given): &(PathBuf, u64)| given & needed != 0 && path.starts_with(top);
+            layer.handled & rights.bits() == 0 || layer.rules.iter().any(gives)
+        })
+    }
+}
+
+/// Whether this `prlimit64` would change a mark.
+pub fn is_remarking(call: &Call) -> bool {
+    call.int(1) == libc::RLIMIT_LOCKS as i32 && call.arguments[2] != 0
+}
+
+impl Domains {
+    pub fn of(&self, call: &Call) -> io::Result<Option<Arc<Domain>>> {
+        let all = locked(&self.all);
+        if all.is_empty() {
+            return Ok(None);
+        }
+        let mark = call.limit(libc::RLIMIT_LOCKS as _)?.and_then(|it| FIRST_MARK.checked_sub(it));
+        Ok(mark.and_then(|index| all.get(index as usize).cloned()))
+    }
+
+    /// The kernel gets each call too, for what it still judges.
+    pub fn answer(&self, syscall: Syscall, call: &Call, view: &View) -> io::Result<Answer> {
+        let rights = |index| -> io::Result<u64> {
+            Ok(u64::from_ne_bytes(call.bytes(index, 8)?.try_into().map_err(|_| Errno::FAULT)?))
+        };
+        let mut drafts = locked(&self.drafts);
+        match syscall {
+            Syscall::landlock_create_ruleset if call.int(2) == 0 => {
+                if drafts.len() > MAX_DOMAINS {
+                    drafts.clear();
+                }
+                drafts
+                    .insert(call.thread, (None, Layer { handled: rights(0)?, rules: Vec::new() }));
+            }
+            Syscall::landlock_add_rule if call.int(1) == PATH_BENEATH => {
+                let bytes = call.read(call.arguments[2].wrapping_add(8), 4)?;
+                let fd = i32::from_ne_bytes(bytes.try_into().map_err(|_| Errno::FAULT)?);
+                let path =
+                    view.known_as(std::fs::read_link(call.link(fd)).map_err(|_| Errno::BADF)?);
+                let (ruleset, layer) = drafts.get_mut(&call.thread).ok_or(Errno::OPNOTSUPP)?;
+                if *ruleset.get_or_insert(call.int(0)) != call.int(0)
+                    || layer.rules.len() == MAX_RULES
+                {
+                    return Err(Errno::OPNOTSUPP.into());
+                }
+                layer.rules.push((path, rights(2)?));
+            }
+            Syscall::landlock_restrict_self if call.int(0) >= 0 => {
+                // A ruleset may be made before a fork. Its mark would be on every thread.
+                let parent = call
+                    .status("PPid")?
+                    .parse()
+                    .ok()
+                    .filter(|_| !drafts.contains_key(&call.thread));
+                let draft = drafts.get(&parent.unwrap_or(call.thread)).cloned();
+                let draft = draft.filter(|(ruleset, _)| ruleset.is_none_or(|fd| fd == call.int(0)));
+                let Some((_, layer)) =
+                    draft.filter(|_| call.status("Threads").is_ok_and(|it| it == "1"))
+                else {
+                    return Err(Errno::OPNOTSUPP.into());
+                };
+                let mut domain = self.of(call)?.as_deref().cloned().unwrap_or_default();
+                domain.0.push(layer);
+                let mark = Some(FIRST_MARK - self.number(domain)? as u64);
+                let limit = Rlimit { current: mark, maximum: mark };
+                prlimit(Pid::from_raw(call.thread), Resource::Locks, limit)?;
+            }
+            _ => {}
+        }
+        Ok(Answer::Proceed)
+    }
+
+    fn number(&self, domain: Domain) -> io::Result<usize> {
+        let mut all = locked(&self.all);
+        if let Some(index) = all.iter().position(|known| **known == domain) {
+            return Ok(index);
+        }
+        if all.len() == MAX_DOMAINS || domain.0.len() > 16 {
+            return Err(Errno::TOOBIG.into());
+        }
+        all.push(Arc::new(domain));
+        Ok(all.len() - 1)
+    }
+}

@@ -1,0 +1,94 @@
+//! The calls that name a file.
+//!
+//! The broker itself makes each call that opens or changes one. Landlock judges the broker by the
+//! command's grants, and the view adds the guards.
+
+mod enter;
+mod inspect;
+pub mod listing;
+mod metadata;
+mod names;
+mod open;
+mod rename;
+
+use std::io;
+use std::sync::{PoisonError, RwLockReadGuard};
+
+use rustix::fs::{self, Mode};
+use rustix::io::Errno;
+
+use super::Answer;
+use super::call::Call;
+use super::domains::Domain;
+use super::view::{Named, Spot, View};
+use crate::syscall::{Operation, PathArgument, Syscall};
+
+/// One call, with all that it is judged by.
+pub struct Request<'a> {
+    pub call: &'a Call<'a>,
+    pub view: &'a View,
+    /// What the caller has confined itself to.
+    pub domain: Option<&'a Domain>,
+    /// The broker's own.
+    pub umask: Mode,
+}
+
+impl Request<'_> {
+    pub fn answer(&self, syscall: Syscall) -> io::Result<Answer> {
+        if syscall == Syscall::getcwd {
+            return self.working_directory();
+        }
+        match syscall.operation().ok_or(Errno::NOSYS)? {
+            Operation::Open { path, flags } => self.open(path, flags),
+            Operation::Inspect(path) | Operation::Access { path, .. } => {
+                self.inspect(syscall, path)
+            }
+            Operation::Execute(path) => self.execute(path),
+            Operation::Truncate(path) => self.truncate(path),
+            Operation::MakeDirectory { path, mode } => self.make_directory(path, mode),
+            Operation::MakeNode { path, mode } => self.make_node(path, mode),
+            Operation::Symlink(path) => self.make_symlink(path),
+            Operation::Link { from, to } => self.link(from, to),
+            Operation::Unlink { path, flags } => {
+                self.remove(path, flags.map_or(0, |index| self.call.int(index)))
+            }
+            Operation::RemoveDirectory(path) => self.remove(path, libc::AT_REMOVEDIR),
+            Operation::Rename { from, to, flags } => self.rename(from, to, flags),
+            operation => self.change_metadata(operation),
+        }
+    }
+
+    fn named(&self, argument: PathArgument) -> io::Result<Named> {
+        self.view.name(self.call, self.call.start_of(argument), self.call.text(argument.path)?)
+    }
+
+    fn find(&self, named: &Named, follow: bool) -> io::Result<Spot> {
+        self.view.find(self.call, named, follow)
+    }
+
+    fn lock_names(&self) -> RwLockReadGuard<'_, ()> {
+        self.view.names.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Refuses unless the caller may change what is at `spot`.
+    fn may_change(&self, spot: &Spot) -> io::Result<()> {
+        let is_confined = self.domain.is_some_and(|domain| !domain.allows(&spot.path, true));
+        match spot.refusal().or(is_confined.then_some(Errno::ACCESS)) {
+            Some(errno) => Err(errno.into()),
+            None => Ok(()),
+        }
+    }
+
+    /// The mode for a new file, and the one to give it afterwards if our umask takes more than the caller's.
+    fn mode(&self, asked: u64, directory: &std::path::Path) -> io::Result<(Mode, Option<Mode>)> {
+        let asked = Mode::from_raw_mode(asked as u32);
+        let umask = u32::from_str_radix(&self.call.status("Umask")?, 8).map_err(|_| Errno::IO)?;
+        let mode = asked - Mode::from_raw_mode(umask);
+        // A default ACL takes the place of any umask.
+        let has_acl = || fs::getxattr(directory, "system.posix_acl_default", &mut [0; 0]).is_ok();
+        if mode == asked - self.umask || has_acl() {
+            return Ok((asked, None));
+        }
+        Ok((mode, mode.intersects(self.umask).then_some(mode)))
+    }
+}

@@ -1,0 +1,337 @@
+//! Opens a file for the command, and hands it the descriptor.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use rustix::pipe::{SpliceFlags, pipe, tee};
+use sandbox_sys::handle::by_handle;
+
+use super::Request;
+use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, type_of};
+use crate::broker::{Answer, terminal};
+use crate::syscall::{OpenFlags, PathArgument};
+
+/// How often to start again when a link appears on the way, or a file where there was none.
+const ATTEMPTS: usize = 8;
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+/// The flags that the kernel knows on every architecture. `open` ignores others, and `openat2` does not.
+const KNOWN: u32 = 0o37_777_703;
+/// What any process may read of init.
+const PUBLIC: [&str; 4] = ["cmdline", "stat", "statm", "status"];
+
+#[derive(Clone, Copy)]
+struct Wish {
+    flags: OFlags,
+    mode: u64,
+}
+
+impl Wish {
+    fn writes(self) -> bool {
+        self.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
+    }
+
+    fn waits(self) -> bool {
+        !self.flags.contains(OFlags::NONBLOCK)
+    }
+
+    /// We must not wait in the call, nor empty a file that we have yet to recognise.
+    fn first_flags(self) -> OFlags {
+        (self.flags - OFlags::TRUNC) | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC
+    }
+}
+
+impl Request<'_> {
+    pub(super) fn open(&self, path: PathArgument, flags: OpenFlags) -> io::Result<Answer> {
+        let given = |index: usize| self.call.arguments[index];
+        let (flags, mode) = match flags {
+            OpenFlags::Given { flags, mode } => (given(flags) as u32 & KNOWN, given(mode)),
+            OpenFlags::OfCreat { mode } => {
+                ((libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC) as u32, given(mode))
+            }
+            OpenFlags::BehindPointer(_) => return Err(Errno::NOSYS.into()),
+        };
+        let mut wish = Wish { flags: OFlags::from_bits_retain(flags), mode };
+        if wish.flags.contains(OFlags::PATH) {
+            // Such a handle opens nothing, and the flag is in a register.
+            match self.lead_to(path, !wish.flags.contains(OFlags::NOFOLLOW))? {
+                Answer::Detour(_) if wish.flags.contains(OFlags::DIRECTORY) => {
+                    wish.flags &= OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                }
+                answer => return Ok(answer),
+            }
+        }
+        let fd = self.open_named(&self.named(path)?, wish)?;
+        Ok(Answer::Descriptor { fd, close_on_exec: wish.flags.contains(OFlags::CLOEXEC) })
+    }
+
+    pub(super) fn truncate(&self, path: PathArgument) -> io::Result<Answer> {
+        let length = i64::try_from(self.call.arguments[1]).map_err(|_| Errno::INVAL)?;
+        let wish = Wish { flags: OFlags::WRONLY | OFlags::NONBLOCK, mode: 0 };
+        let file = self.open_named(&self.named(path)?, wish)?;
+        // The limit on a file's size is the caller's, and not ours.
+        if self.call.limit(libc::RLIMIT_FSIZE as _)?.is_some_and(|limit| length as u64 > limit) {
+            return Err(Errno::FBIG.into());
+        }
+        fs::ftruncate(file, length as u64)?;
+        Ok(Answer::Done)
+    }
+
+    fn open_named(&self, named: &Named, mut wish: Wish) -> io::Result<OwnedFd> {
+        if named.ends_in_slash() {
+            if wish.flags.contains(OFlags::CREATE) {
+                return Err(Errno::ISDIR.into());
+            }
+            wish.flags = (wish.flags | OFlags::DIRECTORY) - OFlags::NOFOLLOW;
+        }
+        let (fd, status) = loop {
+            match self.try_open(named, wish) {
+                // A FIFO with no reader, or a file on which a lease is being broken.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && wish.waits() => {
+                    self.call.pause(LOOK_EVERY)?;
+                }
+                other => break other?,
+            }
+        };
+        match type_of(&status) {
+            FileType::RegularFile if wish.flags.contains(OFlags::TRUNC) => {
+                if status.st_size > 0 {
+                    fs::ftruncate(&fd, 0)?;
+                } else {
+                    // Only the file's owner may; and truncating would make ext4 write at the close.
+                    let _ = fs::futimens(&fd, &super::metadata::NOW);
+                }
+            }
+            FileType::Fifo if wish.waits() && !wish.writes() && status.st_dev != pipes()? => {
+                // Looks into it, and finds the end unless it has a writer.
+                let (_reader, writer) = pipe()?;
+                while tee(&fd, &writer, 1, SpliceFlags::NONBLOCK) == Ok(0) && !has_hung_up(&fd) {
+                    self.call.pause(LOOK_EVERY)?;
+                }
+            }
+            _ => {}
+        }
+        if wish.waits() {
+            fs::fcntl_setfl(&fd, wish.flags)?;
+        }
+        Ok(fd)
+    }
+
+    fn try_open(&self, named: &Named, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
+        let _names =
+            (wish.writes() || wish.flags.contains(OFlags::CREATE)).then(|| self.lock_names());
+        let follow = !wish.flags.contains(OFlags::NOFOLLOW)
+            && !wish.flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let mut guess = self.view.guess(named).filter(|spot| !spot.path.starts_with("/dev/pts"));
+        for _ in 0..ATTEMPTS {
+            let opened = match guess.take() {
+                Some(spot) => self.open_spot(&spot, wish),
+                None => match self.view.walk(self.call, named, follow)? {
+                    Reached::Spot(spot, _) => self.open_spot(&spot, wish),
+                    Reached::Handle(link) => self.reopen(&link, wish),
+                },
+            };
+            if !opened.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ELOOP)) {
+                return opened;
+            }
+        }
+        Err(Errno::LOOP.into())
+    }
+
+    /// Fails with ELOOP if `spot` is not what the path leads to after all.
+    fn open_spot(&self, spot: &Spot, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
+        let is_confined = self.domain.is_some_and(|it| !it.allows(&spot.path, wish.writes()));
+        if spot.treatment == Treatment::Hidden || is_confined || self.is_brokers_own(spot) {
+            // A link may lead elsewhere.
+            view::open(&spot.real, OFlags::PATH, Mode::empty()).map_err(|errno| match errno {
+                Errno::NOENT if wish.flags.contains(OFlags::CREATE) => Errno::ACCESS,
+                other => other,
+            })?;
+            return Err(Errno::ACCESS.into());
+        }
+        let opened = if spot.real.as_os_str() == "/dev/tty" {
+            terminal::open_controlling(self.call, wish.first_flags())
+        } else if wish.writes() || wish.flags.contains(OFlags::CREATE) {
+            self.open_to_change(spot, wish)
+        } else {
+            view::open(&spot.real, wish.first_flags(), Mode::empty()).map_err(Into::into)
+        };
+        let is_fifo = || spot.status().is_ok_and(|it| type_of(&it) == FileType::Fifo);
+        let fd = match opened {
+            Err(error)
+                if error.raw_os_error() == Some(libc::ENXIO) && wish.waits() && is_fifo() =>
+            {
+                return Err(Errno::AGAIN.into());
+            }
+            other => other?,
+        };
+        let status = fs::fstat(&fd)?;
+        // Another /proc would have our own process for `self`.
+        let is_stray_proc = status.st_size == 0
+            && !wish.writes()
+            && !spot.real.starts_with("/proc")
+            && fs::fstatfs(&fd)?.f_type == fs::PROC_SUPER_MAGIC;
+        match self.view.judge.rule_elsewhere(&spot.path, &status) {
+            _ if is_stray_proc => Err(Errno::ACCESS.into()),
+            Some(guard) if guard.conceals() || wish.writes() => Err(Errno::ACCESS.into()),
+            _ if spot.is_maskable && spot.is_hosts() => self.vet_maskable(spot, wish, fd, status),
+            _ => Ok((fd, status)),
+        }
+    }
+
+    /// The host may have saved a secret there since it was judged, or be about to.
+    fn vet_maskable(
+        &self,
+        spot: &Spot,
+        wish: Wish,
+        fd: OwnedFd,
+        status: Stat,
+    ) -> io::Result<(OwnedFd, Stat)> {
+        let (masks, judge) = (&self.view.masks, &self.view.judge);
+        if type_of(&status).is_file() && masks.is_news(&status) {
+            match masks.copy(&spot.path, &fd, judge)? {
+                (copy, _) if !wish.writes() => {
+                    let copy = view::open(&copy, OFlags::RDONLY, Mode::empty())?;
+                    return Ok((copy, status));
+                }
+                (_, true) => return Err(Errno::ROFS.into()),
+                (_, false) => {}
+            }
+        }
+        if wish.writes() {
+            masks.note_commands(&status);
+        }
+        Ok((fd, status))
+    }
+
+    fn open_to_change(&self, spot: &Spot, wish: Wish) -> io::Result<OwnedFd> {
+        let (flags, creates) = (wish.first_flags(), wish.flags.contains(OFlags::CREATE));
+        let is_exclusive = creates && flags.contains(OFlags::EXCL);
+        if flags.contains(OFlags::TMPFILE) {
+            spot.status()?;
+            let directory = self.view.changeable(spot)?;
+            return self.create(directory, directory, wish, flags);
+        }
+        if spot.treatment == Treatment::Writable && !is_exclusive {
+            match view::open(&spot.real, flags - OFlags::CREATE, Mode::empty()) {
+                Err(Errno::NOENT) if creates => {}
+                other => return Ok(other?),
+            }
+        } else {
+            let last = if is_exclusive { OFlags::NOFOLLOW } else { OFlags::empty() };
+            match view::open(&spot.real, OFlags::PATH | last, Mode::empty()) {
+                Err(Errno::NOENT) if creates => {}
+                Ok(_) if is_exclusive => return Err(Errno::EXIST.into()),
+                found => {
+                    let found = found?;
+                    let kind = type_of(&fs::fstat(&found)?);
+                    let is_device =
+                        matches!(kind, FileType::CharacterDevice | FileType::BlockDevice);
+                    // Landlock knows which devices are granted.
+                    if !wish.writes() || (is_device && spot.treatment == Treatment::Unwritable) {
+                        return Ok(reopen(&found, flags)?);
+                    } else if kind.is_dir() {
+                        return Err(Errno::ISDIR.into());
+                    }
+                    let real = self.view.changeable(spot)?;
+                    return Ok(view::open(real, flags - OFlags::CREATE, Mode::empty())?);
+                }
+            }
+        }
+        self.may_make(spot)?;
+        let real = self.view.make_room(spot)?;
+        let fd = match self.create(real, real.parent().unwrap_or(real), wish, flags | OFlags::EXCL)
+        {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !is_exclusive => {
+                return Err(Errno::LOOP.into());
+            }
+            other => other?,
+        };
+        if spot.is_maskable {
+            self.view.masks.note_commands(&fs::fstat(&fd)?);
+        }
+        Ok(fd)
+    }
+
+    fn create(&self, at: &Path, parent: &Path, wish: Wish, flags: OFlags) -> io::Result<OwnedFd> {
+        let (mode, afterwards) = self.mode(wish.mode, parent)?;
+        let fd = view::open(at, flags, mode)?;
+        afterwards.map_or(Ok(()), |mode| fs::fchmod(&fd, mode))?;
+        Ok(fd)
+    }
+
+    /// Opens what a link in /proc leads to: for what it is open for already, or else by its name.
+    fn reopen(&self, link: &Path, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
+        let mut parts = link.iter().rev();
+        if let (Some(number), Some(b"fd")) =
+            (parts.next(), parts.next().map(|it| it.as_encoded_bytes()))
+            && !is_inits(link)
+        {
+            let handle = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            let status = fs::fstat(&handle)?;
+            let info = std::fs::read_to_string(link.with_file_name("../fdinfo").join(number))?;
+            let field =
+                |name, radix| u64::from_str_radix(crate::caller::field(&info, name)?, radix).ok();
+            let had = OFlags::from_bits_retain(field("flags", 8).ok_or(Errno::BADF)? as u32);
+            let wanted = if wish.writes() && !wish.flags.contains(OFlags::RDWR) {
+                OFlags::WRONLY
+            } else {
+                wish.flags & OFlags::RWMODE
+            };
+            let is_anonymous =
+                || std::fs::read_link(by_handle(&handle)).is_ok_and(|it| it.is_relative());
+            let suffices =
+                [wanted, OFlags::RDWR].contains(&(had & OFlags::RWMODE)) || is_anonymous();
+            // Another thread may have put a different file at that number meanwhile.
+            let own = std::fs::read_to_string(format!(
+                "/proc/self/fdinfo/{}",
+                std::os::fd::AsRawFd::as_raw_fd(&handle)
+            ))?;
+            let is_same = ["ino", "mnt_id"]
+                .iter()
+                .all(|it| crate::caller::field(&own, it) == crate::caller::field(&info, it));
+            if is_same && suffices && !had.contains(OFlags::PATH) {
+                return Ok((reopen(&handle, wish.first_flags())?, status));
+            }
+        }
+        self.open_spot(&self.view.spot_of(link)?, wish)
+    }
+
+    /// Landlock lets the broker at these, and the command must not have them by way of the broker.
+    fn is_brokers_own(&self, spot: &Spot) -> bool {
+        if spot.real.starts_with("/dev/pts") {
+            return spot.place.is_none()
+                && !spot.status().is_ok_and(|it| terminal::is_callers(self.call, &it));
+        }
+        let is_public =
+            spot.real.file_name().is_some_and(|name| PUBLIC.iter().any(|it| name == *it));
+        spot.real.starts_with("/proc")
+            && (spot.place.is_none() || (!is_public && is_inits(&spot.real)))
+    }
+}
+
+/// Whether `path` in /proc belongs to one of this process's threads.
+fn is_inits(path: &Path) -> bool {
+    let thread =
+        path.iter().nth(2).filter(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    thread.is_some_and(|id| {
+        fs::lstat(Path::new("/proc/self/task").join(id)).err() != Some(Errno::NOENT)
+    })
+}
+
+fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
+    fs::open(by_handle(handle), flags - OFlags::CREATE - OFlags::NOFOLLOW, Mode::empty())
+}
+
+/// The device of the pipes that have no name, whose readers wait for no writer.
+fn pipes() -> io::Result<u64> {
+    Ok(identity(&fs::fstat(pipe()?.0)?).0)
+}
+
+/// Whether a writer has come and gone.
+fn has_hung_up(fifo: &OwnedFd) -> bool {
+    crate::broker::has_hung_up(std::os::fd::AsFd::as_fd(fifo))
+}

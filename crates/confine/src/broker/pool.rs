@@ -1,0 +1,62 @@
+//! The broker's threads. One is always waiting for the next call, so that no call holds up another.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{io, thread};
+
+use sandbox_sys::notify;
+
+use super::call::Call;
+use super::{Broker, has_hung_up};
+
+/// Past this many calls at once, the next waits its turn.
+const MAX_THREADS: usize = 512;
+/// Each call wakes all the threads that wait.
+const MAX_WAITING: usize = 2;
+
+struct Pool {
+    broker: Arc<Broker>,
+    listener: OwnedFd,
+    threads: AtomicUsize,
+    waiting: AtomicUsize,
+}
+
+/// Answers the calls on `listener` from now on.
+pub fn serve(broker: Arc<Broker>, listener: OwnedFd) -> io::Result<()> {
+    // Older kernels lack it, and are only slower.
+    let _ = notify::wake_on_same_processor(listener.as_fd());
+    Arc::new(Pool { broker, listener, threads: 0.into(), waiting: 0.into() }).add_thread()
+}
+
+impl Pool {
+    fn add_thread(self: &Arc<Self>) -> io::Result<()> {
+        let pool = self.clone();
+        self.threads.fetch_add(1, SeqCst);
+        self.waiting.fetch_add(1, SeqCst);
+        let started = thread::Builder::new().spawn(move || pool.work());
+        started.map(drop).inspect_err(|_| {
+            self.threads.fetch_sub(1, SeqCst);
+            self.waiting.fetch_sub(1, SeqCst);
+        })
+    }
+
+    fn work(self: Arc<Self>) {
+        loop {
+            let Ok(call) = Call::receive(self.listener.as_fd(), &self.broker.detours) else {
+                // The command's last process has gone, or only the caller has.
+                if has_hung_up(self.listener.as_fd()) { return } else { continue }
+            };
+            if self.waiting.fetch_sub(1, SeqCst) == 1 && self.threads.load(SeqCst) < MAX_THREADS {
+                // The next call tries again.
+                let _ = self.add_thread();
+            }
+            self.broker.serve(&call);
+            if self.waiting.fetch_add(1, SeqCst) > MAX_WAITING {
+                self.waiting.fetch_sub(1, SeqCst);
+                self.threads.fetch_sub(1, SeqCst);
+                return;
+            }
+        }
+    }
+}

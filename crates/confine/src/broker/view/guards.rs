@@ -1,0 +1,152 @@
+//! The run's guards, by name and by the identity of each guarded file.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+
+use rustix::fs::{self, Stat};
+use sandbox_guard::{FileKind, Guard, GuardKind, Guards, Position};
+
+use super::{identity, type_of};
+
+const MAX_REMEMBERED: usize = 4096;
+
+pub struct Judge(RwLock<State>);
+
+struct State {
+    all: Guards,
+    /// For a file that `mask` names, but that needs no mask.
+    unmasked: Guards,
+    /// Finds a guarded file under another name: a hard link, or another case of its own.
+    files: HashMap<(u64, u64), PathBuf>,
+}
+
+thread_local! {
+    /// The positions of directories, and how many paths were guarded when those were worked out.
+    static POSITIONS: RefCell<(usize, HashMap<OsString, Position>)> = RefCell::default();
+}
+
+impl Judge {
+    pub fn new(guards: &Guards) -> Self {
+        let mut unmasked = guards.clone();
+        unmasked.retain(|kind| kind != GuardKind::Mask);
+        let judge =
+            Self(RwLock::new(State { all: guards.clone(), unmasked, files: HashMap::new() }));
+        judge.note_files();
+        judge
+    }
+
+    fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Guards `path` from now on, and says whether that is news.
+    pub fn add(&self, path: PathBuf, kind: GuardKind) -> bool {
+        let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let is_new = state.all.paths().get(&path).is_none_or(|known| known.kind < kind);
+        if kind != GuardKind::Mask {
+            state.unmasked.add_path(path.clone(), Guard { kind, origin: () });
+        }
+        state.files.extend(file_at(&path));
+        state.all.add_path(path, Guard { kind, origin: () });
+        is_new
+    }
+
+    /// To be called when the host may have replaced a guarded file.
+    pub fn note_files(&self) {
+        let files = self.state().all.paths().keys().filter_map(|path| file_at(path)).collect();
+        self.0.write().unwrap_or_else(PoisonError::into_inner).files = files;
+    }
+
+    /// The strongest guard on `path`, and where it begins.
+    pub fn rule(&self, path: &Path, kind: FileKind, masks: bool) -> Option<(GuardKind, PathBuf)> {
+        let state = self.state();
+        let ruling = if masks { &state.all } else { &state.unmasked }.judge(path, kind)?;
+        Some((ruling.kind, ruling.at.into()))
+    }
+
+    /// The guard of the file with this `status`, if that is on another path than `path`.
+    pub fn rule_elsewhere(&self, path: &Path, status: &Stat) -> Option<GuardKind> {
+        let state = self.state();
+        let other = state.files.get(&identity(status)).filter(|other| *other != path)?;
+        // A file that is gone may have left its number to this one.
+        file_at(other).filter(|(now, _)| *now == identity(status))?;
+        Some(state.all.paths().get(other)?.kind)
+    }
+
+    pub fn with_guards<T>(&self, ask: impl FnOnce(&Guards) -> T) -> T {
+        ask(&self.state().all)
+    }
+
+    pub fn has_cover_below(&self, path: &Path) -> bool {
+        self.state().all.paths().has_below(path)
+    }
+
+    pub(super) fn is_covered_within(&self, path: &Path, top: &Path) -> bool {
+        self.state().all.paths().over(path).is_some_and(|(at, _)| at.starts_with(top))
+    }
+
+    /// Whether no guard is on a file or a directory at `path`.
+    pub fn is_free(&self, path: &Path) -> bool {
+        let state = self.state();
+        [FileKind::File, FileKind::Directory].into_iter().all(|kind| {
+            let position = state.position(path, kind);
+            !position.is_hidden && !position.is_protected
+        })
+    }
+
+    /// Whether all that could lie below these two paths would be judged alike.
+    pub fn are_alike(&self, a: &Path, b: &Path) -> bool {
+        let state = self.state();
+        state.position(a, FileKind::Directory) == state.position(b, FileKind::Directory)
+    }
+
+    /// Whether each entry of the directory `from` would be guarded at `to` just as it is now.
+    pub fn would_stay_alike(&self, from: &Path, to: &Path) -> io::Result<bool> {
+        let mut pending = vec![(from.to_owned(), to.to_owned())];
+        while let Some((from, to)) = pending.pop() {
+            if self.are_alike(&from, &to) {
+                continue;
+            }
+            for entry in std::fs::read_dir(&from)? {
+                let name = entry?.file_name();
+                let (old, new) = (from.join(&name), to.join(&name));
+                let kind = super::kind_of(&fs::lstat(&old)?);
+                let guard = |path, masks| self.rule(path, kind, masks).map(|(guard, _)| guard);
+                if [true, false].into_iter().any(|masks| guard(&old, masks) != guard(&new, masks)) {
+                    return Ok(false);
+                }
+                if kind == FileKind::Directory {
+                    pending.push((old, new));
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl State {
+    fn position(&self, path: &Path, kind: FileKind) -> Position {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else {
+            return self.all.position(path);
+        };
+        POSITIONS.with_borrow_mut(|(count, known)| {
+            if *count != self.all.paths().len() || known.len() > MAX_REMEMBERED {
+                (*count, *known) = (self.all.paths().len(), HashMap::new());
+            }
+            if let Some(position) = known.get(parent.as_os_str()) {
+                return self.all.child(position, name, kind);
+            }
+            let position = known.entry(parent.into()).or_insert(self.all.position(parent));
+            self.all.child(position, name, kind)
+        })
+    }
+}
+
+fn file_at(path: &Path) -> Option<((u64, u64), PathBuf)> {
+    let status = fs::lstat(path).ok().filter(|status| type_of(status).is_file())?;
+    Some((identity(&status), path.into()))
+}

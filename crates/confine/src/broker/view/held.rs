@@ -1,0 +1,158 @@
+//! The command's versions of held paths, kept as an overlay keeps its changes: a file is copied
+//! before it is changed, and a whiteout stands for one that was removed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirEntryExt, FileTypeExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
+use rustix::io::Errno;
+use sandbox_sys::handle::{by_handle, locate, open_resolved};
+use sandbox_sys::random_name;
+
+use super::{Spot, Treatment, View, entry, open, type_of};
+use crate::mounts::{relative, times_of};
+
+impl View {
+    pub fn own_path(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.own.as_ref()?.join(relative(path)))
+    }
+
+    /// Leads `spot` to the command's version if it has one. A directory that both have stays the host's.
+    pub(super) fn look_through(&self, spot: &mut Spot, own: PathBuf) {
+        match (status(&own), status(&spot.path)) {
+            (Ok(ours), _) if is_whiteout(&ours) => spot.real = self.nowhere.clone(),
+            (Ok(ours), Ok(hosts)) if type_of(&ours).is_dir() && type_of(&hosts).is_dir() => {}
+            (Ok(_), _) => spot.real = own.clone(),
+            (Err(Errno::NOENT), Ok(_)) => {}
+            (Err(_), _) => spot.real = self.nowhere.clone(),
+        }
+        spot.treatment = Treatment::Held(own);
+    }
+
+    /// Where to make a new file for `spot`, at which the command finds none.
+    pub fn make_room<'a>(&self, spot: &'a Spot) -> io::Result<&'a Path> {
+        let Treatment::Held(own) = &spot.treatment else { return Ok(&spot.real) };
+        let parent = self.spot(spot.path.parent().unwrap_or(&spot.path).into(), None)?;
+        if !type_of(&parent.status()?).is_dir() {
+            return Err(Errno::NOTDIR.into());
+        }
+        let mut directory = open_resolved(self.own.as_ref().ok_or(Errno::ROFS)?)?;
+        for name in relative(&parent.path) {
+            match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o755)) {
+                Ok(()) | Err(Errno::EXIST) => directory = locate(&directory, name.as_ref())?,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        if status(own).is_ok_and(|it| is_whiteout(&it)) {
+            fs::unlinkat(&directory, own.file_name().unwrap_or_default(), AtFlags::empty())?;
+        }
+        Ok(own)
+    }
+
+    /// Where to change the file at `spot`. A held one is copied first.
+    pub fn changeable<'a>(&self, spot: &'a Spot) -> io::Result<&'a Path> {
+        let own = match &spot.treatment {
+            Treatment::Held(own) if *own != spot.real => own,
+            _ => return spot.refusal().map_or(Ok(&spot.real), |errno| Err(errno.into())),
+        };
+        let found = spot.status()?;
+        self.make_room(spot)?;
+        let made = if type_of(&found).is_dir() {
+            let (parent, name) = entry(own)?;
+            fs::mkdirat(parent, name, Mode::from_raw_mode(found.st_mode)).map_err(Into::into)
+        } else {
+            self.copy(spot, own, RenameFlags::NOREPLACE)
+        };
+        match made {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => Ok(own),
+        }
+    }
+
+    /// Puts a copy of the file or link at `from` at `to`, whole or not at all.
+    pub fn copy(&self, from: &Spot, to: &Path, flags: RenameFlags) -> io::Result<()> {
+        let source = open(&from.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?;
+        let (found, (parent, name)) = (fs::fstat(&source)?, entry(to)?);
+        // The host's file may have gained a secret since it was judged.
+        if self.judge.rule_elsewhere(&from.path, &found).is_some_and(|guard| guard.conceals()) {
+            return Err(Errno::ACCESS.into());
+        }
+        let draft = format!(".sandbox-{}", random_name()?);
+        let made = match type_of(&found) {
+            FileType::Symlink => {
+                fs::symlinkat(fs::readlinkat(&source, "", [])?, &parent, &draft).map_err(Into::into)
+            }
+            FileType::RegularFile => {
+                let mut old = File::open(by_handle(source.as_fd()))?;
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let mut new = File::from(fs::openat(&parent, &draft, flags, Mode::empty())?);
+                io::copy(&mut old, &mut new).and_then(|_| {
+                    fs::fchmod(&new, Mode::from_raw_mode(found.st_mode & 0o777))?;
+                    Ok(fs::futimens(&new, &times_of(&found))?)
+                })
+            }
+            _ => return Err(Errno::XDEV.into()),
+        };
+        made.and_then(|()| Ok(fs::renameat_with(&parent, &draft, &parent, name, flags)?))
+            .inspect_err(|_| _ = fs::unlinkat(&parent, &draft, AtFlags::empty()))
+    }
+
+    /// Removes what the command finds at the held `spot`, which is no directory with entries.
+    pub fn remove_held(&self, spot: &Spot) -> io::Result<()> {
+        let (parent, name) = entry(self.make_room(spot)?)?;
+        if fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
+            sandbox_sys::remove::remove_tree(parent.as_fd(), name)?;
+        }
+        if status(&spot.path).is_ok() {
+            fs::mknodat(&parent, name, FileType::CharacterDevice, Mode::empty(), 0)?;
+        }
+        Ok(())
+    }
+
+    /// The held directory at `spot` is new, so nothing of the host's may show through it.
+    pub fn blank_out(&self, spot: &Spot, own: &Path) -> io::Result<()> {
+        if status(&spot.path).is_ok_and(|hosts| type_of(&hosts).is_dir()) {
+            let directory = open_resolved(own)?;
+            for entry in std::fs::read_dir(&spot.path)? {
+                let kind = FileType::CharacterDevice;
+                match fs::mknodat(&directory, entry?.file_name(), kind, Mode::empty(), 0) {
+                    Ok(()) | Err(Errno::EXIST) => {}
+                    Err(errno) => return Err(errno.into()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What the command has changed in the directory `path`: the inode and type of each entry of
+    /// its own, and nothing for one that it has removed.
+    pub fn changes_in(&self, path: &Path) -> BTreeMap<OsString, Option<(u64, FileType)>> {
+        let mut changes = BTreeMap::new();
+        let own = self.own_path(path).and_then(|own| open_resolved(&own).ok());
+        let listing = own.as_ref().and_then(|own| std::fs::read_dir(by_handle(own)).ok());
+        for entry in listing.into_iter().flatten().flatten() {
+            let Ok(spot) = self.spot(path.join(entry.file_name()), None) else { continue };
+            if entry.file_type().is_ok_and(|it| it.is_char_device()) {
+                changes.insert(entry.file_name(), None);
+            } else if !spot.is_hosts()
+                && let Ok(found) = spot.status()
+            {
+                changes.insert(entry.file_name(), Some((entry.ino(), type_of(&found))));
+            }
+        }
+        changes
+    }
+}
+
+fn status(path: &Path) -> Result<Stat, Errno> {
+    fs::fstat(open(path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)
+}
+
+fn is_whiteout(status: &Stat) -> bool {
+    type_of(status) == FileType::CharacterDevice
+}

@@ -1,0 +1,109 @@
+//! The copies that the command reads in place of masked files. Each is made when it is asked for,
+//! so a save on the host is never seen bare.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{self, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use sandbox_guard::GuardKind;
+use sandbox_sys::handle::open_resolved;
+use sandbox_sys::locked;
+
+use super::{Judge, Spot, Treatment, identity, open, type_of};
+use crate::mounts::{masks, relative, times_of};
+
+/// Past this, the command's own files count as the host's, and are masked.
+const MAX_OWN: usize = 100_000;
+
+type Time = (i64, i64);
+
+pub struct Masks {
+    /// Has each copy under the path of its file.
+    pub(super) directory: PathBuf,
+    started: Time,
+    /// The files with a name that `mask` knows, which the command has made or changed.
+    commands: Mutex<HashSet<(u64, u64)>>,
+    /// The text of each copy, and the time of the file when it was made.
+    copies: Mutex<HashMap<PathBuf, (Vec<u8>, Time)>>,
+}
+
+impl Masks {
+    pub fn new(directory: PathBuf) -> Self {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let started = (now.as_secs() as i64, now.subsec_nanos().into());
+        Self { directory, started, commands: Mutex::default(), copies: Mutex::default() }
+    }
+
+    pub fn note_commands(&self, status: &Stat) {
+        let mut commands = locked(&self.commands);
+        if commands.len() < MAX_OWN {
+            commands.insert(identity(status));
+        }
+    }
+
+    /// Whether the host has made or changed this file since the plan looked.
+    pub fn is_news(&self, status: &Stat) -> bool {
+        changed(status) >= self.started && !locked(&self.commands).contains(&identity(status))
+    }
+
+    /// Masks `spot`, whose name `mask` knows, and says so, unless it has nothing to hide.
+    pub(super) fn put_on(&self, spot: &mut Spot, judge: &Judge) -> io::Result<bool> {
+        spot.is_maskable = true;
+        let file = match open(&spot.path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(false),
+            other => other?,
+        };
+        let status = fs::fstat(&file)?;
+        let is_covered = is_covered(&spot.path, judge);
+        let is_file = !type_of(&status).is_dir() && !type_of(&status).is_symlink();
+        if !is_file || !(is_covered || self.is_news(&status)) {
+            return Ok(false);
+        }
+        match self.copy(&spot.path, &file, judge) {
+            Ok((_, false)) if !is_covered => return Ok(false),
+            Ok((copy, _)) => (spot.real, spot.treatment) = (copy, Treatment::Protected),
+            // It is too large, or no regular file.
+            Err(_) => spot.treatment = Treatment::Hidden,
+        }
+        spot.is_maskable = false;
+        Ok(true)
+    }
+
+    /// Where the copy of `file` is, and whether it differs.
+    pub fn copy(&self, path: &Path, file: &OwnedFd, judge: &Judge) -> io::Result<(PathBuf, bool)> {
+        let (status, real) = (fs::fstat(file)?, masks::read_small(file.as_fd())?);
+        let root = open_resolved(Path::new("/"))?;
+        let template = judge.with_guards(|guards| masks::template(root.as_fd(), path, guards));
+        let text = masks::masked(path, &real, &template);
+        let (copy, differs) = (self.directory.join(relative(path)), text != real);
+        let mut copies = locked(&self.copies);
+        if copies.get(path).is_none_or(|(old, time)| *old != text || *time != changed(&status)) {
+            std::fs::create_dir_all(copy.with_file_name(""))?;
+            let draft = self.directory.with_file_name("mask");
+            let mut new = File::create(&draft)?;
+            new.write_all(&text)?;
+            fs::fchmod(
+                &new,
+                Mode::from_raw_mode(status.st_mode & 0o777) | Mode::RUSR | Mode::WUSR,
+            )?;
+            fs::futimens(&new, &times_of(&status))?;
+            fs::rename(draft, &copy)?;
+            copies.insert(path.into(), (text, changed(&status)));
+        }
+        Ok((copy, differs))
+    }
+}
+
+pub fn is_covered(path: &Path, judge: &Judge) -> bool {
+    judge.with_guards(|it| it.paths().get(path).is_some_and(|guard| guard.kind == GuardKind::Mask))
+}
+
+fn changed(status: &Stat) -> Time {
+    (status.st_ctime, status.st_ctime_nsec as i64)
+}

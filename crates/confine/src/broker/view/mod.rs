@@ -1,0 +1,219 @@
+//! What `full` isolation does with mounts, done by looking up each path that a command names.
+//!
+//! A [`Spot`] is judged by its path, and whoever acts on it must follow no link on the way there.
+
+mod guards;
+mod held;
+mod masks;
+mod walk;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::RwLock;
+
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::io::Errno;
+use sandbox_guard::{FileKind, GuardKind, Guards};
+
+pub use self::guards::Judge;
+pub use self::masks::Masks;
+pub use self::walk::{Named, Reached};
+use crate::spec::{Basic, Place};
+
+pub struct View {
+    /// Each list has the deepest path first.
+    places: Vec<(PathBuf, Place)>,
+    /// The directories and files that the command has at another path, with that path.
+    sources: Vec<(PathBuf, PathBuf)>,
+    /// Has the command's version of each held path, under that path.
+    own: Option<PathBuf>,
+    /// Where nothing ever is.
+    nowhere: PathBuf,
+    pub judge: Judge,
+    pub masks: Masks,
+    /// Shared while a call makes or removes a name. A rename that could carry files to or from a
+    /// guard has it alone.
+    pub names: RwLock<()>,
+}
+
+pub struct Spot {
+    /// As the command knows it: absolute, and free of links.
+    pub path: PathBuf,
+    /// Where its file is now.
+    pub real: PathBuf,
+    pub treatment: Treatment,
+    /// Which place it lies in.
+    pub place: Option<usize>,
+    /// Whether `mask` names it, although it needs no mask now.
+    pub is_maskable: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Treatment {
+    Writable,
+    /// The command's version is at this path, or would be.
+    Held(PathBuf),
+    /// No grant lets it be changed. Landlock says whether it can be read.
+    Unwritable,
+    Protected,
+    Hidden,
+}
+
+impl View {
+    pub fn new(basic: &Basic, guards: &Guards) -> Self {
+        let places =
+            Vec::from_iter(basic.view.iter().rev().map(|(at, it)| (at.clone(), it.clone())));
+        let own = basic.held.as_ref().map(|held| held.join("own"));
+        let masks = Masks::new(basic.scratch.join("masks"));
+        let mut sources = vec![(masks.directory.clone(), PathBuf::from("/"))];
+        sources.extend(own.clone().map(|own| (own, "/".into())));
+        for (path, place) in places.iter().filter(|(_, place)| !place.is_passage) {
+            sources.extend(place.source.clone().map(|source| (source, path.clone())));
+        }
+        sources.sort_by(|a, b| b.cmp(a));
+        let (judge, nowhere) = (Judge::new(guards), basic.scratch.join("nowhere"));
+        Self { places, sources, own, nowhere, judge, masks, names: RwLock::default() }
+    }
+
+    /// The path by which the command knows what is at `real`.
+    pub fn known_as(&self, real: PathBuf) -> PathBuf {
+        let mut sources = self.sources.iter();
+        sources.find_map(|(source, path)| Some(joined(path, below(&real, source)?))).unwrap_or(real)
+    }
+
+    /// Whether `path` is a place, or lies above one or above a guard, and so must stay where it is.
+    pub fn is_pinned(&self, path: &Path) -> bool {
+        self.has_place_below(path) || self.judge.has_cover_below(path)
+    }
+
+    fn has_place_below(&self, path: &Path) -> bool {
+        self.places.iter().any(|(at, _)| below(at, path).is_some())
+    }
+
+    /// The spot at `path` as if nothing were guarded, and whether nothing is.
+    fn unguarded(&self, path: PathBuf) -> (Spot, bool) {
+        let (mut real, mut treatment, mut place) = (None, Treatment::Unwritable, None);
+        for (index, (at, found)) in self.places.iter().enumerate() {
+            if let Some(rest) = below(&path, at) {
+                real = found.source.as_ref().map(|source| joined(source, rest));
+                treatment = if found.writable { Treatment::Writable } else { treatment };
+                place = Some(index);
+                break;
+            }
+        }
+        let is_free = real.is_some() || self.judge.is_free(&path);
+        let real = real.unwrap_or_else(|| path.clone());
+        (Spot { path, real, treatment, place, is_maskable: false }, is_free)
+    }
+
+    /// The spot at `path`. `making` is what the command wants to put there.
+    pub fn spot(&self, path: PathBuf, making: Option<FileKind>) -> io::Result<Spot> {
+        let (mut spot, is_free) = self.unguarded(path);
+        if is_free {
+            // Its readers would find the guarded names below it somewhere else.
+            if making == Some(FileKind::Link)
+                && spot.is_hosts()
+                && self.judge.rule(&spot.path, FileKind::Link, true).is_some()
+            {
+                spot.restrict(Treatment::Protected);
+            }
+            return Ok(spot);
+        }
+        let own = self.own_path(&spot.path);
+        let found = || fs::lstat(&spot.path).ok().or_else(|| fs::lstat(own.as_ref()?).ok());
+        let kind = making.or_else(|| found().as_ref().map(kind_of)).unwrap_or(FileKind::File);
+        let mut ruling = self.judge.rule(&spot.path, kind, true);
+        if matches!(ruling, Some((GuardKind::Mask, _))) {
+            if self.masks.put_on(&mut spot, &self.judge)? {
+                return Ok(spot);
+            }
+            ruling = self.judge.rule(&spot.path, kind, false);
+        }
+        match (ruling, own) {
+            (None, _) => {}
+            (Some((GuardKind::Hide, at)), _) if at != spot.path => return Err(Errno::ACCESS.into()),
+            (Some((GuardKind::Hide, _)), _) => spot.treatment = Treatment::Hidden,
+            (Some((GuardKind::Hold, at)), _) if self.is_in_passage(&spot, &at) => {}
+            (Some((GuardKind::Hold, _)), Some(own)) if spot.treatment == Treatment::Writable => {
+                self.look_through(&mut spot, own);
+            }
+            (Some(_), _) => spot.restrict(Treatment::Protected),
+        }
+        Ok(spot)
+    }
+
+    /// Whether the hold on `top` leaves `spot` out, and no other begins further in.
+    fn is_in_passage(&self, spot: &Spot, top: &Path) -> bool {
+        spot.place.map(|index| &self.places[index]).is_some_and(|(at, place)| {
+            place.is_passage && at.starts_with(top) && !self.judge.is_covered_within(&spot.path, at)
+        })
+    }
+}
+
+impl Spot {
+    /// Whether the kernel would find this file at its path.
+    pub fn is_hosts(&self) -> bool {
+        self.real.as_os_str() == self.path.as_os_str()
+    }
+
+    pub fn status(&self) -> io::Result<Stat> {
+        Ok(fs::fstat(open(&self.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)?)
+    }
+
+    /// Why it may not be changed, if it may not.
+    pub fn refusal(&self) -> Option<Errno> {
+        match self.treatment {
+            Treatment::Writable | Treatment::Held(_) => None,
+            Treatment::Unwritable | Treatment::Hidden => Some(Errno::ACCESS),
+            Treatment::Protected => Some(Errno::ROFS),
+        }
+    }
+
+    fn restrict(&mut self, treatment: Treatment) {
+        if self.treatment == Treatment::Writable {
+            self.treatment = treatment;
+        }
+    }
+}
+
+/// Opens the absolute `path`. Fails with ELOOP at any link.
+pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+    fs::openat2(fs::CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)
+}
+
+/// The directory that holds the absolute `path`, and the name in it.
+pub fn entry(path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
+    Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?, name))
+}
+
+pub fn type_of(status: &Stat) -> FileType {
+    FileType::from_raw_mode(status.st_mode)
+}
+
+pub fn kind_of(status: &Stat) -> FileKind {
+    match type_of(status) {
+        FileType::Symlink => FileKind::Link,
+        other => FileKind::directory_if(other.is_dir()),
+    }
+}
+
+pub fn identity(status: &Stat) -> (u64, u64) {
+    (status.st_dev, status.st_ino)
+}
+
+/// `strip_prefix` for tidy paths. Every call pays for this, and `Path`'s takes ten times as long.
+fn below<'a>(path: &'a Path, top: &Path) -> Option<&'a [u8]> {
+    let top = top.as_os_str().as_bytes();
+    match path.as_os_str().as_bytes().strip_prefix(top)? {
+        [b'/', rest @ ..] => Some(rest),
+        rest => (rest.is_empty() || top == b"/").then_some(rest),
+    }
+}
+
+fn joined(top: &Path, rest: &[u8]) -> PathBuf {
+    if rest.is_empty() { top.into() } else { top.join(OsStr::from_bytes(rest)) }
+}

@@ -1,0 +1,42 @@
+//! What the kernel says of a file, in the bytes that it would give a caller.
+
+use std::ffi::CString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::checked;
+
+pub enum Query {
+    /// `lstat`.
+    Status,
+    /// `statx`, which follows no link at the end either.
+    Extended { mask: u32 },
+    /// `statfs`.
+    FileSystem,
+}
+
+pub fn query(path: &Path, query: Query) -> io::Result<Vec<u8>> {
+    const STATX: usize = 256;
+    let (name, mut bytes) = (CString::new(path.as_os_str().as_bytes())?, vec![0u8; STATX]);
+    let (cwd, path, buffer) = (libc::AT_FDCWD, name.as_ptr(), bytes.as_mut_ptr());
+    let flags = libc::AT_SYMLINK_NOFOLLOW;
+    // SAFETY: the name ends in a zero, and the buffer is as large as the largest of the three structures.
+    let (result, size) = unsafe {
+        match query {
+            Query::Status => (
+                libc::syscall(libc::SYS_newfstatat, cwd, path, buffer, flags),
+                size_of::<libc::stat>(),
+            ),
+            Query::Extended { mask } => {
+                (libc::syscall(libc::SYS_statx, cwd, path, flags, mask, buffer), STATX)
+            }
+            Query::FileSystem => {
+                (libc::syscall(libc::SYS_statfs, path, buffer), size_of::<libc::statfs>())
+            }
+        }
+    };
+    checked(result)?;
+    bytes.truncate(size);
+    Ok(bytes)
+}
