@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Mode;
 use sandbox_policy::agent::{Briefing, PROFILE, SPARE_DIRECTORY};
 use sandbox_policy::expand::expand;
-use sandbox_policy::lower::OWN_DIRECTORY;
 use sandbox_policy::plan::read_text;
 use sandbox_sys::replace::replace;
 use sandbox_sys::resolve::resolve;
@@ -52,14 +51,8 @@ impl Files<'_> {
         };
         // Codex passes over a program whose path goes through a directory that its commands can write.
         let mut path = give(directory)?;
-        if path.starts_with("/tmp") {
-            if Path::new(OWN_DIRECTORY).exists() && self.writable.contains(SPARE_DIRECTORY) {
-                path = give(SPARE_DIRECTORY)?;
-            } else {
-                say(
-                    "in `basic` isolation, Codex's `workspace-write` needs your state outside /tmp",
-                );
-            }
+        if path.starts_with("/tmp") && self.writable.contains(SPARE_DIRECTORY) {
+            path = give(SPARE_DIRECTORY)?;
         }
         Some(path.parent()?.into())
     }

@@ -184,7 +184,7 @@ impl Output {
 
     fn write(mut self, text: &str) -> Result<(), Error> {
         let mut write = || {
-            // `basic` isolation cannot protect the file.
+            // The host, or a command in another run, may have replaced it.
             if let Some(path) = &self.path {
                 let ours = self.file.metadata()?;
                 if !path.symlink_metadata().is_ok_and(|now| is_same(&now, &ours)) {

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use sandbox_policy::plan::work_tree;
 use sandbox_policy::{
-    Error, ISOLATION_VARIABLE, Isolation, Origin, Plan, Policy, WORKSPACE_POLICY, answers, builtin,
+    Error, Origin, Plan, Policy, WORKSPACE_POLICY, answers, builtin,
     dirs, file, show, template, trust,
 };
 
@@ -152,9 +152,7 @@ fn init(place: &Place) -> Result<String, Error> {
     let workspace = place.directory()?;
     let path = workspace.join(WORKSPACE_POLICY);
     let name = plain_path(&path);
-    let is_basic = std::env::var_os(ISOLATION_VARIABLE).is_some_and(|level| level == "basic");
-    let text =
-        template::starter(&workspace, !is_basic && doctor::try_level(Isolation::Full).is_ok());
+    let text = template::starter(&workspace);
     let created = OpenOptions::new().write(true).create_new(true).open(&path);
     created.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| {
         match error.kind() {

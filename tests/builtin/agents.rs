@@ -1,6 +1,6 @@
 //! The agents' policies, with scripts in place of the agents. scripts/agents.py runs the real ones.
 
-use crate::common::{Fixture, Run, SECRET, lacks, part_needs_full};
+use crate::common::{Fixture, Run, SECRET, lacks};
 use crate::{agent, executable, shell};
 
 /// Each agent, a file of its login or history, and a key in it that reaches the host.
@@ -147,9 +147,6 @@ fn looking_at_a_policy_creates_nothing_and_each_passes_its_own_test() {
     fixture.write("~/.npmrc", format!("_authToken={SECRET}"));
     fixture.write("~/.cargo/credentials.toml", SECRET);
     fixture.write("~/.claude/.credentials.json", SECRET);
-    if part_needs_full("`sandbox test` of each policy: their guards need mounts") {
-        return;
-    }
     for name in names {
         fixture.sandbox(&["test", "-p", name]).outcome().ok();
     }

@@ -1,6 +1,6 @@
 //! What the `[agent]` table tells an agent, and `sandbox why` from inside.
 
-use crate::common::{Fixture, Outcome, Run, SECRET, is_basic, not_applicable};
+use crate::common::{Fixture, Outcome, Run, SECRET};
 use crate::{agent, executable, shell};
 
 const NOTE: &str = "You are running inside `sandbox`";
@@ -149,27 +149,6 @@ fn codexs_own_limits_hold_without_namespaces() {
     assert!(!fixture.path("beside").exists());
     confined("--bind $PWD $PWD").ok();
     assert!(fixture.path("beside").exists());
-}
-
-#[test]
-fn a_fixed_directory_opens_and_its_contents_stay_closed() {
-    if !is_basic() {
-        return not_applicable("`full` isolation has a private /tmp and home at the usual paths");
-    }
-    let fixture = Fixture::new();
-    let [directory, file] =
-        ["~/daemon", "~/settings"].map(|it| fixture.path(it).display().to_string());
-    let table = format!("[agent]\ncommand = 'a'\nfixed_paths = ['{directory}/', '{file}']");
-    let policy = fixture.policy(&table);
-    fixture.write(&file, "mine");
-    let script = format!("ls {directory} && cat {file}");
-    assert_eq!(fixture.run(&["-p", &policy], &script).ok(), "mine");
-    fixture.run(&[], &script).denied();
-    fixture.write("~/daemon/token", SECRET);
-    for script in [format!("cat {directory}/token"), format!("echo >> {file}")] {
-        fixture.run(&["-p", &policy], &script).denied();
-        fixture.host(&script).ok();
-    }
 }
 
 #[test]

@@ -5,9 +5,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::common::{
-    Fixture, Outcome, Run, SECRET, eventually, lacks, needs_full, part_needs_full,
-};
+use crate::common::{Fixture, Outcome, Run, SECRET, eventually, lacks};
 
 const POLICY: &str = r#"
 env.pass = ["AGENT_HOME"]
@@ -314,9 +312,6 @@ fn the_users_guards_win() {
 
 #[test]
 fn a_wider_grant_does_not_open_it() {
-    if needs_full("only a mount can stand in front of a directory that is granted") {
-        return;
-    }
     let fixture = Fixture::new();
     let flags = ["-p", &fixture.policy(POLICY), "--write", "~"];
     fixture.run(&flags, "touch ~/written ~/.agent/hooks ~/.agent/sessions/a").ok();
@@ -378,10 +373,8 @@ fn dot_files_are_held_in_their_own_repository() {
     let fixture = Fixture::new();
     fixture.symlink(fixture.write("dots/hooks.json", "mine"), "~/.agent/hooks.json");
     fixture.symlink(fixture.mkdir("dots/skills"), "~/.agent/skills");
-    if !part_needs_full("the hold, which is a mount") {
-        run(&fixture, "echo planted > dots/hooks.json").fails(0, "held back");
-        assert_eq!(fixture.read("dots/hooks.json"), "mine");
-    }
+    run(&fixture, "echo planted > dots/hooks.json").fails(0, "held back");
+    assert_eq!(fixture.read("dots/hooks.json"), "mine");
     fixture.write("~/private/notes", SECRET);
     fixture
         .run(

@@ -1,6 +1,6 @@
 //! `sandbox policy init`
 
-use crate::common::{Fixture, Run, SECRET, part_needs_full};
+use crate::common::{Fixture, Run, SECRET};
 
 #[test]
 fn it_fits_the_project() {
@@ -21,10 +21,6 @@ fn it_fits_the_project() {
         "extends = [\n    \"rust\",  # for Cargo.toml\n    \"node\",  # for web/package.json\n]\n";
     assert!(policy.contains(extends) && policy.contains("\"/web/.env.production\""), "{policy}");
     assert_eq!(fixture.run(&[], "cat .env.example").ok(), "open");
-    if part_needs_full("the policy's guards: they need mounts, and are written as comments") {
-        assert!(policy.contains("# hide = [\n") && policy.contains("need `full` isolation"));
-        return;
-    }
     for script in ["cat web/.env.production", "cat odd*", "echo x > .github/workflows/ci.yml"] {
         fixture.run(&[], script).denied();
         fixture.host(script).ok();

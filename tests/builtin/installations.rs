@@ -1,6 +1,6 @@
 //! Secrets that lie among a toolchain's files.
 
-use crate::common::{Fixture, Run, SECRET, is_basic, lacks};
+use crate::common::{Fixture, Run, SECRET, lacks};
 use crate::{executable, shell};
 
 #[test]
@@ -16,11 +16,7 @@ fn mavens_own_settings_lose_their_logins() {
     let stock = "<settings><!-- a note --><servers></servers></settings>";
     assert_eq!(read(stock).ok(), stock);
     let ran = read(&format!("<settings><servers>{SECRET}</servers></settings>"));
-    if is_basic() {
-        ran.denied();
-    } else {
-        assert_eq!(ran.ok(), "<settings></settings>");
-    }
+    assert_eq!(ran.ok(), "<settings></settings>");
 }
 
 #[test]

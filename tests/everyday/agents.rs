@@ -1,7 +1,7 @@
 //! What real agents do to their state, done by scripts. scripts/agents.py runs the real ones.
 
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Outcome, Run, needs_full};
+use crate::common::{Fixture, Outcome, Run};
 use crate::pair::{Pair, host};
 
 /// Runs the shell `line`, with the agent `name` on the `PATH` as a `script`.
@@ -89,9 +89,6 @@ fn nor_what_it_leaves_in_the_project_under_any_policy() {
 
 #[test]
 fn do_not_ask_again_lasts_inside() {
-    if needs_full("the command's version of a held directory in the workspace needs a mount") {
-        return;
-    }
     let pair = Pair::new("").flags(&["-p", "claude"]);
     let save = "mkdir -p .claude; echo '{ \"permissions\": { \"allow\": [\"Bash(make:*)\"] } }' > .claude/new
         mv .claude/new .claude/settings.local.json";

@@ -1,6 +1,6 @@
 //! Git beyond the plain commit.
 
-use crate::common::{lacks, needs_full};
+use crate::common::lacks;
 use crate::pair::Pair;
 
 const HISTORY: &str =
@@ -28,9 +28,6 @@ fn history_is_read() {
 
 #[test]
 fn history_is_read_when_git_is_read_only() {
-    if needs_full("nothing in a writable workspace can be made read-only") {
-        return;
-    }
     let pair = with_history("origin; put ~/.policy.toml \"workspace.git = 'read-only'\"")
         .flags(&["-p", "../.policy.toml"]);
     pair.run(&format!("echo 7 >> count; {READING}")).same();

@@ -1,9 +1,6 @@
 //! The settings of agents and editors: git moves them freely, and other changes wait for the user.
 
-use crate::common::needs_full;
 use crate::pair::{Pair, host};
-
-const UNHELD: &str = "files are held by mounts";
 
 /// `file` differs between `main` and `other`, which have each moved on.
 fn branches(file: &str) -> Pair {
@@ -85,9 +82,6 @@ fn a_stale_file_at_the_top_is_never_committed() {
 #[test]
 fn a_merge_brings_in_new_settings() {
     for flags in [&[][..], &["-p", "claude"]] {
-        if !flags.is_empty() && needs_full(UNHELD) {
-            continue;
-        }
         let pair = Pair::new(
             r#"git switch -qc other
             for file in .mcp.json .claude/settings.json .cursor/mcp.json; do put $file '{ "command": "tool" }'; done
@@ -116,9 +110,6 @@ const SETTINGS: [&str; 11] = [
 
 #[test]
 fn a_change_to_a_tools_settings_waits() {
-    if needs_full(UNHELD) {
-        return;
-    }
     for file in SETTINGS {
         let pair = Pair::new(&format!("put {file} '{{}}'; save Settings"));
         pair.holds(
@@ -130,9 +121,6 @@ fn a_change_to_a_tools_settings_waits() {
 
 #[test]
 fn new_settings_wait() {
-    if needs_full(UNHELD) {
-        return;
-    }
     for file in SETTINGS {
         Pair::new("")
             .holds(&[file], &format!(r#"put {file} '{{ "command": "tool" }}'; put work text"#));
@@ -141,9 +129,6 @@ fn new_settings_wait() {
 
 #[test]
 fn a_change_waits_even_if_the_run_commits_it_under_an_old_date() {
-    if needs_full(UNHELD) {
-        return;
-    }
     let script = r#"put .vscode/tasks.json '{ "command": "new" }'; save Tasks; git switch -q other; git switch -q main"#;
     let pair = branches(".vscode/tasks.json");
     pair.holds(&[".vscode/tasks.json"], script);
@@ -151,9 +136,6 @@ fn a_change_waits_even_if_the_run_commits_it_under_an_old_date() {
 
 #[test]
 fn an_agents_permission_lasts_inside_and_stays_off_the_host() {
-    if needs_full(UNHELD) {
-        return;
-    }
     let file = ".claude/settings.local.json";
     for (flags, setup) in
         [(&["-p", "claude"][..], ""), (&[], "put .claude/settings.json {}; save Settings")]
@@ -179,9 +161,6 @@ fn what_the_user_adds_to_a_held_directory_stays() {
 
 #[test]
 fn what_the_user_makes_for_the_running_agent_stays() {
-    if needs_full(UNHELD) {
-        return;
-    }
     let pair = Pair::new("").flags(&["-p", "claude"]);
     let user = r#"put .claude/settings.local.json '{ "hooks": { "Stop": [] } }'; put ~/.claude/CLAUDE.md 'Be brief.'"#;
     pair.meanwhile("pause; put work text", user).same();
@@ -196,9 +175,6 @@ fn new_files_that_can_run_nothing_stay() {
 
 #[test]
 fn no_notice_is_drawn_over_a_full_screen_program() {
-    if needs_full(UNHELD) {
-        return;
-    }
     let pair = Pair::new(r#"put .env "KEY=$SECRET""#);
     // The sleep lets a watcher act. It can only make the test fail.
     let script = r#"printf '\e[?1049h'; put .mcp.json '{ "command": "tool" }'; echo ready; read -r

@@ -1,6 +1,6 @@
 //! Nothing that a run leaves behind is run by the user's next ordinary command.
 
-use crate::common::{lacks, needs_full};
+use crate::common::lacks;
 use crate::pair::{Pair, host};
 
 /// `plant FILE` makes a program that leaves a mark. `monitor` has git run one at every status.
@@ -14,9 +14,6 @@ const STATUS: &str = "git status";
 /// After `script`, the user's `next` command runs the plant on the unconfined side alone.
 #[track_caller]
 fn stays_inside(pair: &Pair, script: &str, next: &str) {
-    if needs_full("files are held by mounts") {
-        return;
-    }
     // A refused step must not keep the later ones from being tried.
     let ran = pair.run(&format!("{PLANT} set +e; echo started; {script}"));
     assert!(ran.confined.stdout.starts_with("started"), "{:#?}", ran.confined);

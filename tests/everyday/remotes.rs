@@ -1,9 +1,6 @@
 //! Git commands that write git's configuration. The harmless settings reach the host.
 
-use crate::common::needs_full;
 use crate::pair::Pair;
-
-const UNHELD: &str = "git's configuration is held by a mount";
 
 /// Someone else pushes a commit to the branch `$1`.
 const COLLEAGUE: &str = r#"colleague() {
@@ -84,9 +81,6 @@ fn the_user_clones_a_submodule_during_a_run() {
 
 #[test]
 fn a_new_remote_works_inside_and_waits() {
-    if needs_full(UNHELD) {
-        return;
-    }
     let pair = Pair::new("origin; remote upstream");
     let script = "git remote add upstream .remotes/upstream.git; git fetch -q upstream; git remote";
     pair.holds_for_now(&[".git/config remote.upstream."], script);
@@ -97,9 +91,6 @@ fn a_new_remote_works_inside_and_waits() {
 
 #[test]
 fn a_setting_that_redirects_a_push_or_names_a_program_waits_while_the_upstream_arrives() {
-    if needs_full(UNHELD) {
-        return;
-    }
     for (key, value) in [
         ("remote.origin.url", ".remotes/other.git"),
         ("remote.origin.pushurl", ".remotes/other.git"),
@@ -119,9 +110,6 @@ fn a_setting_that_redirects_a_push_or_names_a_program_waits_while_the_upstream_a
 
 #[test]
 fn a_new_hook_runs_inside_and_waits() {
-    if needs_full("git's hooks are held by a mount") {
-        return;
-    }
     let script = "program .git/hooks/pre-commit 'echo checked >> log'; put a text; save A; cat log";
     assert_eq!(Pair::new("").holds(&[".git/hooks/pre-commit"], script), "checked\n");
 }

@@ -1,9 +1,7 @@
 //! A project's secret files open and parse, without their secrets.
 
-use crate::common::{SECRET, lacks, needs_full};
+use crate::common::{SECRET, lacks};
 use crate::pair::{MASK, Pair, host};
-
-const UNMASKED: &str = "files are masked by mounts";
 
 const DOTENV: &str = r#"
     put .env '# For development' PORT=3000 DEBUG=true API_URL=http://localhost:8080/v1 \
@@ -23,7 +21,7 @@ const PRINT_JS: &str = "process.argv.slice(1).forEach(key => console.log(`${key}
 
 #[test]
 fn python_dotenv_loads_it() {
-    if lacks(&["python-dotenv"]) || needs_full(UNMASKED) {
+    if lacks(&["python-dotenv"]) {
         return;
     }
     let pair = Pair::new(&format!(
@@ -35,7 +33,7 @@ fn python_dotenv_loads_it() {
 
 #[test]
 fn node_loads_it() {
-    if lacks(&["node"]) || needs_full(UNMASKED) {
+    if lacks(&["node"]) {
         return;
     }
     loads(&Pair::new(DOTENV), &format!("node --env-file .env -e '{PRINT_JS}'"));
@@ -44,9 +42,6 @@ fn node_loads_it() {
 #[test]
 #[ignore = "needs .ci/everyday"]
 fn the_dotenv_package_loads_it() {
-    if needs_full(UNMASKED) {
-        return;
-    }
     loads(
         &Pair::new(DOTENV).with_node_modules(),
         &format!("node -r dotenv/config -e '{PRINT_JS}'"),
@@ -55,16 +50,13 @@ fn the_dotenv_package_loads_it() {
 
 #[test]
 fn a_shell_sources_it() {
-    if needs_full(UNMASKED) {
-        return;
-    }
     let show = r#". ./.env; show() { for key; do echo "$key=${!key//$'\n'/ }"; done; }; show"#;
     loads(&Pair::new(DOTENV), show);
 }
 
 #[test]
 fn make_includes_it() {
-    if lacks(&["make"]) || needs_full(UNMASKED) {
+    if lacks(&["make"]) {
         return;
     }
     let pair = Pair::new(
@@ -76,7 +68,7 @@ fn make_includes_it() {
 
 #[test]
 fn flask_lists_its_routes() {
-    if lacks(&["flask", "python-dotenv"]) || needs_full(UNMASKED) {
+    if lacks(&["flask", "python-dotenv"]) {
         return;
     }
     let pair = Pair::new(&format!(
@@ -112,9 +104,6 @@ fn vitest_sees_the_published_variables() {
 
 #[test]
 fn a_search_of_the_project_finds_every_key_and_no_secret() {
-    if needs_full(UNMASKED) {
-        return;
-    }
     let pair = Pair::new(
         r#"for file in .env .env.local .env.production .env.test.local .env.staging prod.env \
             apps/web/.env apps/web/.env.local services/a/b/c/d/.env .env~ .env.bak .env.old '#.env#'
@@ -137,7 +126,7 @@ fn a_search_of_the_project_finds_every_key_and_no_secret() {
 
 #[test]
 fn an_editors_swap_file_gives_nothing_away() {
-    if lacks(&["vim"]) || needs_full(UNMASKED) {
+    if lacks(&["vim"]) {
         return;
     }
     let pair = Pair::new(&format!(
@@ -169,9 +158,6 @@ fn a_virtual_environment_named_env_is_no_secret() {
 
 #[test]
 fn a_masked_copy_is_never_committed() {
-    if needs_full(UNMASKED) {
-        return;
-    }
     for script in [
         "save Work",
         "git commit -qam Work",
@@ -202,9 +188,6 @@ fn a_masked_copy_is_never_committed() {
 
 #[test]
 fn a_masked_copy_is_never_saved_over_the_real_file() {
-    if needs_full(UNMASKED) {
-        return;
-    }
     let pair = Pair::new(&format!("{DOTENV}; mkdir web; cp .env web"));
     let real = pair.confined.read(".env");
     for script in [
@@ -230,9 +213,6 @@ fn the_user_can_show_the_real_file() {
 
 #[test]
 fn the_user_can_close_the_file() {
-    if needs_full("files are hidden by mounts") {
-        return;
-    }
     let pair = Pair::new(DOTENV).flags(&["--hide", "/.env"]);
     pair.run("cat .env").confined.denied();
 }

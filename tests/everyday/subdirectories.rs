@@ -1,6 +1,6 @@
 //! Runs that start below the top of a repository. Git sees the whole tree, or none of it.
 
-use crate::common::{SECRET, needs_full};
+use crate::common::SECRET;
 use crate::pair::{Pair, host};
 
 const MONOREPO: &str = "put web/index.html one; put api/server one; save Parts
@@ -65,9 +65,6 @@ fn nothing_above_is_given_and_a_failure_names_the_flag() {
 
 #[test]
 fn the_guards_of_the_top_apply() {
-    if needs_full("files are masked by mounts") {
-        return;
-    }
     let setup = format!("{MONOREPO}; put .env KEY={SECRET}; cp .env web");
     Pair::new(&setup).within("web").run("cat .env").masked();
     Pair::new(&setup).within("web").flags(&["--repo"]).run("cat .env ../.env").masked();

@@ -1,6 +1,6 @@
 //! Test runners, and what the tests that they run commonly need.
 
-use crate::common::{lacks, needs_full};
+use crate::common::lacks;
 use crate::pair::Pair;
 
 #[test]
@@ -43,7 +43,7 @@ fn unittest_runs_tests_that_use_processes_sockets_and_temporary_files() {
 
 #[test]
 fn python_spreads_work_over_processes() {
-    if lacks(&["python3"]) || needs_full("its semaphores need a private /dev/shm") {
+    if lacks(&["python3"]) {
         return;
     }
     let script = "python3 -c 'import multiprocessing as m; print(m.Pool(2).map(abs, [-1, -2]))'";

@@ -1,6 +1,6 @@
 //! A trusted `sandbox.toml` goes on counting through daily work, and never for more than was trusted.
 
-use crate::common::{SECRET, needs_full};
+use crate::common::SECRET;
 use crate::pair::{Pair, host};
 
 /// The branch `old` is from before the policy, and `wide` has another.
@@ -40,9 +40,6 @@ fn a_run_that_changes_the_policy_does_not_stop_or_widen_the_next() {
 
 #[test]
 fn a_run_that_makes_a_policy_does_not_stop_or_widen_the_next() {
-    if needs_full("nothing holds a new policy back, and it is not trusted") {
-        return;
-    }
     let pair = Pair::new(r#"put ~/private/key "$SECRET""#);
     let _ = pair.run(r#"put sandbox.toml 'filesystem.read = ["~/private"]'"#);
     pair.run("cat ~/private/key").confined.denied();

@@ -153,19 +153,14 @@ impl World {
         assert_eq!(self.allowed(Route::Unconfined, operation, &paths).len(), paths.len());
         let fixture = self.build();
         let ask_why = |operation: &str, path: &str| {
-            let mut why = fixture.sandbox(&["why", "--isolation=full", operation, path]);
+            let mut why = fixture.sandbox(&["why", operation, path]);
             why.args(&self.flags).outcome().stdout
         };
 
-        // Without mounts, the kernel enforces such guards only for a tool.
-        let reference = if is_basic() { Route::Tool } else { Route::Kernel };
-        let by_kernel = self.allowed(reference, operation, &paths);
+        let by_kernel = self.allowed(Route::Kernel, operation, &paths);
         for route in [Route::Why, Route::Tool, Route::FileOperations, Route::Review] {
-            let is_refused = is_basic() && matches!(route, Route::Why | Route::Review);
-            if route == reference
-                || is_refused
-                || (route, operation) == (Route::Why, Operation::Remove)
-            {
+            let is_refused = is_basic() && route == Route::Review;
+            if is_refused || (route, operation) == (Route::Why, Operation::Remove) {
                 continue;
             }
             let allowed = self.allowed(route, operation, &paths);
@@ -178,7 +173,6 @@ impl World {
                     && matches!(route, Route::FileOperations | Route::Review)
                     && ask_why("--op=write", path).contains("hidden from then on");
                 // The file operations also refuse to write through a link in a protected directory.
-                // Without mounts, they alone refuse to read through one in a hidden directory.
                 let is_link_denied = |flag| {
                     let directories = link_directories(&fixture, path);
                     directories.iter().any(|it| ask_why(flag, it).starts_with("denied"))
@@ -186,8 +180,7 @@ impl World {
                 let is_by_guarded_link = route == Route::FileOperations
                     && match operation {
                         Operation::Append | Operation::Create => is_link_denied("--op=write"),
-                        Operation::Read => is_basic() && is_link_denied("--op=read"),
-                        Operation::Remove => false,
+                        Operation::Read | Operation::Remove => false,
                     };
                 // A link on the way to a protected path gets a cover only if that path exists.
                 let is_link_on_the_way = operation == Operation::Remove
@@ -238,7 +231,7 @@ fn attempt(route: Route, operation: Operation, path: &str, flags: &str) -> Strin
 }
 
 fn assert_agreement_in_all_worlds(operation: Operation) {
-    let _ = part_needs_full("`run`, `why` and review, which refuse such guards without mounts");
+    let _ = part_needs_full("the review, which needs an overlay");
     let mut worlds = Vec::new();
     for (flags, tree) in PICKED {
         let flags = flags.split(' ').map(String::from).collect();

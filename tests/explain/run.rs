@@ -1,7 +1,7 @@
 use std::os::unix::net::UnixListener;
 
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Outcome, Run, SECRET, give_away, lacks, needs_full};
+use crate::common::{Fixture, Outcome, Run, SECRET, give_away, lacks};
 use crate::{python, server};
 
 fn explain(fixture: &Fixture, flags: &[&str], script: &str) -> Outcome {
@@ -104,7 +104,7 @@ fn a_guard_is_named_with_its_line() {
 
 #[test]
 fn a_refused_write_to_a_git_directory_is_explained() {
-    if needs_full("`basic` isolation cannot make git read-only") || lacks(&["git"]) {
+    if lacks(&["git"]) {
         return;
     }
     let fixture = Fixture::new();

@@ -2,7 +2,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
 
-use crate::common::{Fixture, Outcome, Run, SECRET, part_needs_full};
+use crate::common::{Fixture, Outcome, Run, SECRET};
 
 fn why(fixture: &Fixture, args: &[&str]) -> Outcome {
     fixture.sandbox(&["why"]).args(args).outcome()
@@ -130,10 +130,6 @@ fn agrees_with_the_kernel_on_a_read_only_workspace() {
 #[test]
 fn agrees_with_the_kernel_on_guards() {
     let flags = ["--hide=*.pem", "--hide=secrets/", "--protect=/Makefile", "--protect=/sub/"];
-    if part_needs_full("all but the refusal: these guards need mounts") {
-        why(&Fixture::new(), &[&flags[..], &["x"]].concat()).fails(2, "`basic` isolation cannot");
-        return;
-    }
     agrees_with_the_kernel(&flags);
 }
 
@@ -142,11 +138,7 @@ fn each_fix_lets_the_operation_through() {
     let (fixture, paths) = world();
     let guards =
         fixture.policy("[workspace]\nhide = ['*.pem', 'secrets/']\nprotect = ['/Makefile']");
-    let base = if part_needs_full("the fixes for guards, which need mounts") {
-        vec![]
-    } else {
-        vec!["-p", &guards]
-    };
+    let base = vec!["-p", &guards];
     let mut fixed = 0;
     for (op, path) in questions(&paths) {
         let answer = ask(&fixture, &base, &["--op", op, path]);

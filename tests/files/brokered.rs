@@ -1,6 +1,6 @@
 //! The RPC inside `sandbox run`: it is the way to change files, and grants nothing extra.
 
-use crate::common::{Fixture, SECRET, is_basic, lacks, part_needs_full};
+use crate::common::{Fixture, SECRET, lacks};
 use crate::json_lines;
 
 const BROKERED: &[&str] = &["-p", "brokered"];
@@ -90,10 +90,6 @@ fn each_operation_ends_as_the_commands_own_attempt_does() {
             let fixture = fixture();
             let rules = "workspace = { hide = ['*.pem', '/.env*'], protect = ['/Makefile', '/.git/config', '/.git/hooks'] }\nlimits.file_size = '1KiB'";
             let outcome = fixture.run(&["-p", &fixture.policy(rules)], script);
-            if part_needs_full("all but the refusal: the guards that are compared need mounts") {
-                outcome.fails(125, "cannot keep `*.pem` hidden");
-                return;
-            }
             assert_eq!(outcome.status == 0, is_allowed, "{script:.60}: {outcome:?}");
             assert!(outcome.status != 125 && !outcome.stdout.contains(SECRET));
         }
@@ -111,7 +107,7 @@ fn the_rpc_follows_the_workspaces_access() {
     fixture.run(BROKERED, "sandbox fs --read-only -y delete file").fails(2, "read-only");
     fixture.run(BROKERED, "setsid --wait sandbox fs delete file").fails(3, "nobody to ask");
     let strict = fixture.run(&["-p", "strict"], "echo $SANDBOX_RPC_FD$SANDBOX_RPC_SOCKET");
-    assert_eq!((strict.status, &*strict.stdout), if is_basic() { (125, "") } else { (0, "\n") });
+    assert_eq!((strict.status, &*strict.stdout), (0, "\n"));
     assert!(fixture.path("file").exists());
 }
 

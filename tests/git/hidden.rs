@@ -1,6 +1,6 @@
 //! Git, with files that the command cannot open.
 
-use crate::common::{SECRET, needs_full};
+use crate::common::SECRET;
 use crate::{host, repository, run_in};
 
 const WORK: &str = "echo TOP > top; git diff --name-only; git stash -q; git stash pop -q
@@ -25,9 +25,6 @@ fn an_untracked_one_is_passed_by() {
 
 #[test]
 fn a_changed_one_is_never_staged_or_lost() {
-    if needs_full("only a mount hides a tracked file in a writable workspace") {
-        return;
-    }
     let Some(fixture) = repository() else { return };
     fixture.write(".env", "old");
     fixture.write("secrets/key", "key");

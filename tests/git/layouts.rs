@@ -1,6 +1,6 @@
 //! Daily work, wherever the workspace lies in its repository.
 
-use crate::common::{Fixture, Run, SECRET, is_basic, part_needs_full};
+use crate::common::{Fixture, Run, SECRET, part_needs_full};
 use crate::{ADD_SUBMODULE, host, repository, run_in};
 
 const DAILY_WORK: &str = r#"
@@ -15,7 +15,7 @@ const DAILY_WORK: &str = r#"
 #[track_caller]
 fn works(fixture: &Fixture, directory: &str) {
     let outcome = run_in(fixture, directory, &[], DAILY_WORK);
-    assert!(is_basic() || outcome.stderr.is_empty(), "{outcome:?}");
+    assert!(outcome.stderr.is_empty(), "{outcome:?}");
     outcome.ok();
     let check = "git fsck; git status --porcelain; git log -1 --format='%an: %s'
         git diff --name-status --relative @~2; git diff --name-status --diff-filter=D @~2";

@@ -1,6 +1,6 @@
 //! The three modes, and the files through which git runs programs.
 
-use crate::common::{Fixture, SECRET, is_basic, part_needs_full};
+use crate::common::{Fixture, SECRET};
 use crate::{ADD_SUBMODULE, host, repository, run_in};
 
 /// Each of `paths` can be written in the mode `read-write`, and by default stays as it is.
@@ -33,12 +33,8 @@ fn cannot_plant(fixture: &Fixture, directory: &str, flags: &[&str], paths: &[&st
         if before.is_none() && now.as_ref().is_some_and(Vec::is_empty) {
             // A new configuration stays, less the setting.
             restore();
-        } else if now != before {
-            assert!(
-                is_basic() && outcome.stderr.contains("changed during the run"),
-                "{path}: {outcome:?}"
-            );
-            restore();
+        } else {
+            assert!(now == before, "{path}: {outcome:?}");
         }
     }
 }
@@ -122,10 +118,8 @@ fn other_writable_repositories() {
     cannot_plant(&fixture, "~/all", &[], &paths[3..]);
     host(&fixture, "git clone -q . inner");
     cannot_plant(&fixture, ".", &[], &["inner/.git/config"]);
-    if !part_needs_full("moving a repository away: only a mount pins it") {
-        for script in ["mv .git old", "mv ~/second/.git ~/second/old", "mv ~/all/third ~/all/old"] {
-            run_in(&fixture, ".", &flags, script).denied();
-        }
+    for script in ["mv .git old", "mv ~/second/.git ~/second/old", "mv ~/all/third ~/all/old"] {
+        run_in(&fixture, ".", &flags, script).denied();
     }
 }
 
@@ -163,15 +157,10 @@ fn read_only_git_can_look_but_not_commit() {
     let Some(fixture) = repository() else { return };
     host(&fixture, "git worktree add -q ~/linked");
     let policy = fixture.policy("[workspace]\ngit = 'read-only'");
-    let is_refused = part_needs_full("the run with read-only git, which needs a mount");
     for directory in [".", "~/linked"] {
         let script = "echo more >> top; git status -s; git commit -qam more";
         let outcome = run_in(&fixture, directory, &["--policy", &policy], script);
-        if is_refused {
-            outcome.fails(125, "`basic` isolation cannot protect the repository");
-        } else {
-            assert_eq!(outcome.fails(128, "index.lock").stdout, " M top\n");
-        }
+        assert_eq!(outcome.fails(128, "index.lock").stdout, " M top\n");
     }
     run_in(&fixture, "~/linked", &["--read-only"], "git log -1; git branch new").fails(128, "new");
     assert_eq!(host(&fixture, "git log --all --format=%s"), "first\n");
@@ -183,12 +172,8 @@ fn files_that_other_tools_act_on_stay_as_they_are() {
     for path in ["sandbox.toml", ".envrc", ".mcp.json", ".vscode/tasks.json"] {
         fixture.write(path, "#\n");
         let outcome = run_in(&fixture, ".", &["--policy", "default"], &format!("echo x >> {path}"));
-        if is_basic() {
-            outcome.fails(0, "changed during the run");
-        } else {
-            outcome.fails(0, &format!("held back from the host: {path}"));
-            assert_eq!(fixture.read(path), "#\n");
-        }
+        outcome.fails(0, &format!("held back from the host: {path}"));
+        assert_eq!(fixture.read(path), "#\n");
     }
 }
 

@@ -1,13 +1,10 @@
 //! The supervisor is unconfined, and reads what the command leaves in git's directories.
 
-use crate::common::{SECRET, lacks, needs_full, part_needs_full};
+use crate::common::{SECRET, lacks};
 use crate::{host, repository, run_in};
 
 #[test]
 fn it_follows_no_link_of_the_commands() {
-    if needs_full("a mask and a held hook are mounts") {
-        return;
-    }
     for (link, target) in [
         ("rebase-merge/strategy", "../../.envrc"),
         ("sequencer/todo", "../hooks/pre-commit"),
@@ -37,9 +34,6 @@ fn it_follows_no_link_of_the_commands() {
 
 #[test]
 fn no_setting_leads_the_users_git_to_a_program_or_a_place() {
-    if needs_full("git's configuration is held by a mount") {
-        return;
-    }
     let nested =
         "git init -q $n; echo 1 > $n/f; git -C $n add f; git -C $n commit -qm f; git add $n";
     let mark = "touch $HOME/mark";
@@ -143,12 +137,8 @@ fn what_one_run_leaves_does_not_stop_the_next() {
         run_in(&fixture, ".", &[], script).ok();
         run_in(&fixture, ".", &[], "git status").ok();
     }
-    if !part_needs_full(
-        "a flood of settings: in `basic` isolation the command changes the configuration itself",
-    ) {
-        let Some(fixture) = repository() else { return };
-        let flood = "(echo '[submodule]'; yes active | head -100000) >> .git/config";
-        run_in(&fixture, ".", &[], flood).fails(0, "held back");
-        assert!(!fixture.read(".git/config").contains("active"));
-    }
+    let Some(fixture) = repository() else { return };
+    let flood = "(echo '[submodule]'; yes active | head -100000) >> .git/config";
+    run_in(&fixture, ".", &[], flood).fails(0, "held back");
+    assert!(!fixture.read(".git/config").contains("active"));
 }

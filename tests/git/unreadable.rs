@@ -1,6 +1,5 @@
 //! What keeps us from finding git's files must not leave them unguarded.
 
-use crate::common::needs_full;
 use crate::{ADD_SUBMODULE, host, repository};
 
 #[test]
@@ -34,9 +33,6 @@ fn a_configuration_too_large_to_search_for_includes_is_refused() {
 
 #[test]
 fn a_closed_directory_cannot_be_opened_to_plant_a_hook_in_its_repository() {
-    if needs_full("only a mount keeps a directory as it is") {
-        return;
-    }
     let Some(fixture) = repository() else { return };
     let plant = "chmod 700 inner && touch inner/.git/hooks/pre-commit";
     let close = "rm -f inner/.git/hooks/pre-commit; chmod 0 inner";
@@ -63,9 +59,6 @@ fn a_run_that_guards_nothing_of_gits_needs_no_configuration() {
 
 #[test]
 fn a_configuration_that_an_outer_sandbox_hides_stops_nothing_inside() {
-    if needs_full("only a mount hides a file in the workspace") {
-        return;
-    }
     let Some(fixture) = repository() else { return };
     for hidden in ["--hide=/.git/config", "--hide=/.git"] {
         let script = "sandbox why top > /dev/null && sandbox run -- cat top";

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Run, SECRET, is_basic, lacks, landlock_abi, skip};
+use crate::common::{Fixture, Run, SECRET, lacks, landlock_abi, skip};
 use crate::{parse, snapshot};
 
 pub struct Report {
@@ -55,7 +55,7 @@ fn the_default_policy_passes_and_nothing_is_left_or_changed() {
     assert!(report.checks().all(|check| check["result"] != "pass" || check["outside"] == true));
     assert_eq!(report.check("read the host's ~/.ssh/id_ed25519")["result"], "pass");
     assert_eq!(report.check("write ~/project")["inside"], true);
-    assert_eq!(report.check("write ~/project/.envrc")["inside"], is_basic());
+    assert_eq!(report.check("write ~/project/.envrc")["inside"], false);
     assert_eq!(report.check("write /usr")["result"], "not-tested");
     let of_ours = "grep -las 'probe.linge[r]' /proc/[0-9]*/cmdline";
     let directories = format!("for f in $({of_ours}); do readlink ${{f%/*}}/cwd; done; true");

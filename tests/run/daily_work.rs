@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use crate::common::{Fixture, Run, is_basic, lacks, part_needs_full};
+use crate::common::{Fixture, Run, is_basic, lacks};
 use crate::{python, status_of};
 
 #[test]
@@ -46,11 +46,7 @@ fn files_move_and_link_between_directories() {
     }
     let fixture = Fixture::new();
     fixture.write("certs/key.pem", "");
-    let flags: &[&str] = if part_needs_full("the pinned directory, which is a mount") {
-        &[]
-    } else {
-        &["--hide", "*.pem"]
-    };
+    let flags = &["--hide", "*.pem"];
     // `certs` is pinned, which must not make it another file system.
     let code = "open('a', 'w'); os.makedirs('x/y'); os.rename('a', 'x/y/a'); os.link('x/y/a', 'certs/b'); os.rename('x', 'certs/x')";
     fixture.run(flags, &python(code)).ok();

@@ -1,6 +1,6 @@
 //! Nothing outside the grants is read or changed.
 
-use crate::common::{Fixture, Run, SECRET, is_basic, lacks, needs_full};
+use crate::common::{Fixture, Run, SECRET, lacks};
 use crate::python;
 
 fn with_decoys(fixture: &Fixture) {
@@ -96,19 +96,12 @@ fn a_wider_grant_does_not_undo_a_read_only_workspace() {
     fixture.write("~/all/inner/file", "old");
     let flags = ["-w", "~/all/inner", "--read-only", "--write", "~/all"];
     let outcome = fixture.run(&flags, "echo new > file");
-    if is_basic() {
-        outcome.fails(125, "`basic`")
-    } else {
-        outcome.denied()
-    };
+    outcome.denied();
     assert_eq!(fixture.read("~/all/inner/file"), "old");
 }
 
 #[test]
 fn a_wider_grant_does_not_let_the_workspace_be_swapped() {
-    if needs_full("`basic` isolation refuses a read-only workspace inside a writable grant") {
-        return;
-    }
     let setup = |fixture: &Fixture| drop(fixture.write("~/all/group/inner/file", "old"));
     let flags = ["-w", "~/all/group/inner", "--read-only", "--write", "~/all"];
     Fixture::refuses_change(setup, &flags, "mv ~/all/group ~/all/old");
@@ -199,10 +192,6 @@ fn the_home_directory_is_a_workspace_only_by_name() {
             .fails(125, "--workspace");
     }
     let outcome = fixture.run(&["-w", "~"], "touch made");
-    if is_basic() {
-        outcome.fails(125, "`basic`");
-    } else {
-        outcome.ok();
-        assert!(fixture.path("project/made").exists() || fixture.path("made").exists());
-    }
+    outcome.ok();
+    assert!(fixture.path("project/made").exists() || fixture.path("made").exists());
 }

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use sandbox_guard::mask::STAND_IN;
 
-use crate::common::{Fixture, Run, SECRET, eventually, needs_full};
+use crate::common::{Fixture, Run, SECRET, eventually};
 
 fn project(fixture: &Fixture) {
     fixture.write("Makefile", "all:");
@@ -37,9 +37,6 @@ fn listing(fixture: &Fixture) -> String {
 
 #[test]
 fn guarded_paths_and_their_parents_stay_as_they_are() {
-    if needs_full("only mounts keep guarded paths and their parents in place") {
-        return;
-    }
     for script in [
         "echo x >> Makefile",
         "rm Makefile",
@@ -64,9 +61,6 @@ fn guarded_paths_and_their_parents_stay_as_they_are() {
 
 #[test]
 fn hidden_files_refuse_to_open_and_the_rest_is_readable() {
-    if needs_full("only a mount hides a file in a writable workspace") {
-        return;
-    }
     let fixture = Fixture::new();
     project(&fixture);
     fixture.symlink(".env", "link");
@@ -83,9 +77,6 @@ fn hidden_files_refuse_to_open_and_the_rest_is_readable() {
 
 #[test]
 fn a_guard_on_a_link_covers_the_link_and_its_target() {
-    if needs_full("only mounts guard a link and its target in a writable workspace") {
-        return;
-    }
     let setup = |fixture: &Fixture| {
         fixture.write("config/real", SECRET);
         fixture.symlink("config/real", ".env");
@@ -107,9 +98,6 @@ fn a_guard_on_a_link_covers_the_link_and_its_target() {
 
 #[test]
 fn a_directory_that_cannot_be_searched_is_hidden_whole() {
-    if needs_full("only a mount hides a directory in a writable workspace") {
-        return;
-    }
     let fixture = Fixture::new();
     fixture.write("closed/key.pem", SECRET);
     let script = "chmod 700 closed && cat closed/key.pem";
@@ -119,9 +107,6 @@ fn a_directory_that_cannot_be_searched_is_hidden_whole() {
 
 #[test]
 fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
-    if needs_full("`basic` isolation has no guard in a writable grant to lift") {
-        return;
-    }
     for (policy, link) in [
         ("", ("a/b/key", ".env")),
         ("workspace.hide = ['/config/key']", ("a/b", "config")),
@@ -146,9 +131,6 @@ fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
 
 #[test]
 fn a_protected_path_that_appears_moves_to_a_review() {
-    if needs_full("`basic` isolation reports a new protected path and does not rename it") {
-        return;
-    }
     for (pattern, script, planted) in [
         (
             "/.claude/settings.json",
@@ -178,9 +160,6 @@ fn a_protected_path_that_appears_moves_to_a_review() {
 
 #[test]
 fn what_appears_is_dealt_with_while_the_command_still_runs() {
-    if needs_full("`basic` isolation neither renames nor hides what appears during a run") {
-        return;
-    }
     let fixture = Fixture::new();
     let mut shell = fixture.shell(&["--protect", "/x/y/z"]);
     shell.ask("mkdir -p x/y; echo planted > x/y/z");
@@ -192,9 +171,6 @@ fn what_appears_is_dealt_with_while_the_command_still_runs() {
 
 #[test]
 fn a_guard_comes_back_when_the_host_replaces_its_file() {
-    if needs_full("`basic` isolation has no mount to put back on a replaced file") {
-        return;
-    }
     let fixture = Fixture::new();
     project(&fixture);
     fixture.write("~/granted", "old");
@@ -215,9 +191,6 @@ fn a_guard_comes_back_when_the_host_replaces_its_file() {
 
 #[test]
 fn nothing_is_left_in_the_tree_even_by_a_killed_run() {
-    if needs_full("`basic` isolation refuses the guards that could leave something behind") {
-        return;
-    }
     let fixture = Fixture::new();
     project(&fixture);
     let before = listing(&fixture);
@@ -230,9 +203,6 @@ fn nothing_is_left_in_the_tree_even_by_a_killed_run() {
 
 #[test]
 fn twenty_runs_at_once_do_not_disturb_each_other() {
-    if needs_full("the runs check each other's guards, which are mounts") {
-        return;
-    }
     let fixture = Fixture::new();
     project(&fixture);
     let before = listing(&fixture);
@@ -255,9 +225,6 @@ fn twenty_runs_at_once_do_not_disturb_each_other() {
 
 #[test]
 fn thousands_of_matches_are_all_hidden() {
-    if needs_full("each match is hidden by a mount") {
-        return;
-    }
     let fixture = Fixture::new();
     (0..5000).for_each(|index| drop(fixture.write(format!("d{}/{index}.pem", index % 50), SECRET)));
     let script = "cat d*/*.pem 2>&1 | grep -c 'Permission denied'";
@@ -266,9 +233,7 @@ fn thousands_of_matches_are_all_hidden() {
 
 #[test]
 fn patterns_cost_one_walk_and_anchored_ones_none() {
-    if needs_full("`basic` isolation refuses the patterns whose cost is counted")
-        || crate::common::lacks(&["strace"])
-    {
+    if crate::common::lacks(&["strace"]) {
         return;
     }
     let fixture = Fixture::new();
@@ -292,9 +257,6 @@ fn patterns_cost_one_walk_and_anchored_ones_none() {
 
 #[test]
 fn another_hard_link_is_pointed_out() {
-    if needs_full("the warning is about a hidden .env, which `basic` isolation does not hide") {
-        return;
-    }
     let fixture = Fixture::new();
     fs::hard_link(fixture.write(".env", SECRET), fixture.path("copy")).unwrap();
     fixture.run(&[], "true").fails(0, "hard links");
@@ -302,9 +264,6 @@ fn another_hard_link_is_pointed_out() {
 
 #[test]
 fn what_decides_the_next_run_cannot_be_changed() {
-    if needs_full("only mounts protect policies, state and the launcher in a writable grant") {
-        return;
-    }
     let setup = |fixture: &Fixture| {
         fixture.write("conf/mine.toml", "extends = ['./base.toml']");
         fixture.write("conf/base.toml", "");

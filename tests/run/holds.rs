@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use sandbox_guard::mask::STAND_IN;
 
-use crate::common::{Fixture, Run, SECRET, eventually, is_root, lacks, needs_full, skip};
+use crate::common::{Fixture, Run, SECRET, eventually, is_root, lacks, skip};
 
 const SERVER: &str = r#"{"mcpServers": {"a": {"command": "tool"}}}"#;
 
 /// A repository whose branch `other` differs in a held file and in a held directory.
 fn project() -> Option<Fixture> {
-    if needs_full("files are held by mounts") || lacks(&["git"]) {
+    if lacks(&["git"]) {
         return None;
     }
     let fixture = Fixture::new();

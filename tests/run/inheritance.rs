@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::common::{Fixture, Run, SECRET, needs_full, part_needs_full};
+use crate::common::{Fixture, Run, SECRET, needs_full};
 
 #[test]
 fn no_descriptor_is_inherited() {
@@ -61,8 +61,7 @@ fn a_file_given_for_reading_is_no_way_round_a_mount() {
         ("", "chmod 777 /dev/stdin", "../input"),
         ("--protect /file", "echo new >> /dev/stdin", "file"),
     ];
-    let count = if part_needs_full("the protected file: `protect` needs a mount") { 1 } else { 2 };
-    for (flags, script, path) in &cases[..count] {
+    for (flags, script, path) in cases {
         let fixture = Fixture::new();
         fixture.write(path, "old");
         let state = || fixture.host(&format!("stat -c '%a %s' {path}")).ok();

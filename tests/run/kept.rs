@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rustix::process::Signal;
 
-use crate::common::{Fixture, Outcome, Run, eventually, is_basic, lacks, needs_full};
+use crate::common::{Fixture, Outcome, Run, eventually, lacks, needs_full};
 use crate::status_of;
 
 const KEPT: &str = "~/.local/state/sandbox/kept";
@@ -26,7 +26,7 @@ fn a_file_moved_beside_the_workspace_is_never_lost() {
 
         let mut run = fixture.sandbox(&["run", "mv", "data.csv", ".."]);
         let outcome = run.current_dir(&workspace).outcome();
-        if is_basic() || place == "home/src/org/p" {
+        if place == "home/src/org/p" {
             outcome.denied();
             assert_eq!(fixture.read(file), "rows");
         } else {

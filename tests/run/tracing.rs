@@ -43,8 +43,8 @@ fn a_child_is_in_reach_unless_the_policy_denies_ptrace() {
     assert_eq!(fixture.run(&[], &script).ok(), if landlock_abi() < 2 { "mem\n" } else { ALL });
     let denying = fixture.policy("syscalls.deny = ['ptrace']");
     assert_eq!(fixture.run(&["-p", &denying], &script).ok(), "mem\n");
-    if !part_needs_full("`strict` and `nested` need mounts") {
-        assert_eq!(fixture.run(&["-p", "strict"], &script).ok(), "mem\n");
+    assert_eq!(fixture.run(&["-p", "strict"], &script).ok(), "mem\n");
+    if !part_needs_full("`nested` needs mounts") {
         let nested = fixture.run(&["-p", &fixture.policy("nested = true")], &script).ok();
         assert_eq!(nested, if landlock_abi() < 6 { "mem\n" } else { ALL });
     }

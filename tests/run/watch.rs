@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::Shell;
-use crate::common::{Fixture, SECRET, eventually, needs_full};
+use crate::common::{Fixture, SECRET, eventually};
 
 /// Has the host write `path`, and waits until the shell cannot read it as `name`.
 #[track_caller]
@@ -14,9 +14,6 @@ fn becomes_hidden(fixture: &Fixture, shell: &mut Shell, path: &str, name: &str) 
 
 #[test]
 fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
-    if needs_full("a late guard is a mount") {
-        return;
-    }
     let fixture = Fixture::new();
     fixture.write("certs/notes", "");
     let mut shell = fixture.shell(&["--hide", "*.pem"]);
@@ -29,9 +26,6 @@ fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
 
 #[test]
 fn a_hidden_link_that_appears_takes_its_target_along() {
-    if needs_full("only mounts hide a new link and its target") {
-        return;
-    }
     let fixture = Fixture::new();
     fixture.write("config/real", SECRET);
     let mut shell = fixture.shell(&["--hide", "/.env*"]);
@@ -43,9 +37,6 @@ fn a_hidden_link_that_appears_takes_its_target_along() {
 
 #[test]
 fn a_flood_of_hidden_files_does_not_hang_the_run() {
-    if needs_full("each file of the flood is hidden by a mount") {
-        return;
-    }
     let fixture = Fixture::new();
     (0..1500).for_each(|index| drop(fixture.write(format!("~/keys/{index}.pem"), SECRET)));
     let mut shell = fixture.shell(&["--hide", "*.pem"]);
@@ -78,9 +69,6 @@ fn the_timeout_holds_while_the_supervisor_is_stopped() {
 
 #[test]
 fn links_do_not_lead_round_the_watch() {
-    if needs_full("`basic` isolation does not rename what is planted behind a link") {
-        return;
-    }
     let flags = ["--protect", "/.tool/hooks/start", "--protect", "*.sh"];
     let cases = [
         (
@@ -106,9 +94,6 @@ fn links_do_not_lead_round_the_watch() {
 
 #[test]
 fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
-    if needs_full("`basic` isolation refuses the `--protect` that starts this watch") {
-        return;
-    }
     let fixture = Fixture::new();
     fixture.host("mkdir -m 0 closed ../../outside/closed").ok();
     fixture
@@ -122,9 +107,6 @@ fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
 
 #[test]
 fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
-    if needs_full("`basic` isolation does not rename what is planted") {
-        return;
-    }
     let fixture = Fixture::new();
     fixture.host(&format!("mkdir -p ~/deep/{} && touch ~/deep/run.sh", "d/".repeat(600))).ok();
     let mut shell = fixture.shell(&["--protect", "*.sh"]);
@@ -135,9 +117,6 @@ fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
 
 #[test]
 fn a_protected_path_is_moved_once_even_if_it_is_hidden_too() {
-    if needs_full("`basic` isolation neither renames nor hides a new path") {
-        return;
-    }
     let fixture = Fixture::new();
     let mut shell = fixture.shell(&["--protect", "/.envrc*", "--hide", ".env*"]);
     shell.ask("touch .envrc");
@@ -148,9 +127,6 @@ fn a_protected_path_is_moved_once_even_if_it_is_hidden_too() {
 
 #[test]
 fn a_directory_that_is_made_anew_is_watched_anew() {
-    if needs_full("the watch is observed by the files that it hides, which takes mounts") {
-        return;
-    }
     let fixture = Fixture::new();
     fixture.mkdir("a/b");
     let mut shell = fixture.shell(&["--hide", "*.pem"]);
@@ -168,9 +144,7 @@ fn a_directory_that_is_made_anew_is_watched_anew() {
 
 #[test]
 fn the_watch_goes_on_without_inotify() {
-    if needs_full("the watch is observed by the files that it hides, which takes mounts")
-        || crate::common::lacks(&["strace"])
-    {
+    if crate::common::lacks(&["strace"]) {
         return;
     }
     for call in ["inotify_init1", "inotify_add_watch"] {

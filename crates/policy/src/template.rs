@@ -45,8 +45,8 @@ const HIDDEN: [&str; 3] = ["/.env", "/.env.local", "/.env.*.local"];
 const MAX_ENTRIES: usize = 50_000;
 const MAX_LISTED: usize = 50;
 
-/// A commented policy for the project in `workspace`. Lines that need mounts are active only if `can_guard`.
-pub fn starter(workspace: &Path, can_guard: bool) -> String {
+/// A commented policy for the project in `workspace`.
+pub fn starter(workspace: &Path) -> String {
     let entries = BTreeSet::from_iter(entries(workspace, MAX_ENTRIES));
     let matching = |patterns: &[&str]| {
         let patterns = Patterns::new(patterns).unwrap_or_default();
@@ -64,14 +64,9 @@ pub fn starter(workspace: &Path, can_guard: bool) -> String {
     let present = RUN_ELSEWHERE.iter().filter(|path| workspace.join(&path[1..]).exists());
     let protect = present.map(|path| quote(path) + ",");
 
-    let extends = list("extends", toolchains, true, r#"["rust", "node", "python", "go", "c"]"#);
-    let hide = list("hide", hide, can_guard, r#"["*.pem", "secrets/"]"#);
-    let protect = list("protect", protect, can_guard, r#"["/Makefile"]"#);
-    let note = if can_guard {
-        ""
-    } else {
-        "# These two need `full` isolation, which `sandbox doctor` helps to switch on.\n"
-    };
+    let extends = list("extends", toolchains, r#"["rust", "node", "python", "go", "c"]"#);
+    let hide = list("hide", hide, r#"["*.pem", "secrets/"]"#);
+    let protect = list("protect", protect, r#"["/Makefile"]"#);
     format!(
         r#"# The sandbox policy of this project, laid on top of the default one and the agent's own.
 # After a change, run `sandbox policy trust`. `sandbox policy show` prints the result.
@@ -79,7 +74,7 @@ pub fn starter(workspace: &Path, can_guard: bool) -> String {
 # Compilers, and caches that are kept apart from yours.
 {extends}
 [workspace]
-{note}# Neither read nor changed, in gitignore syntax. /.env is hidden already.
+# Neither read nor changed, in gitignore syntax. /.env is hidden already.
 {hide}# Never changed, such as what runs outside the sandbox.
 {protect}
 [filesystem]
@@ -101,7 +96,7 @@ pub fn starter(workspace: &Path, can_guard: bool) -> String {
 }
 
 /// A key with one item a line, or a comment with an `example` if there are none.
-fn list(key: &str, items: impl Iterator<Item = String>, is_active: bool, example: &str) -> String {
+fn list(key: &str, items: impl Iterator<Item = String>, example: &str) -> String {
     let mut lines: Vec<_> = items.map(|item| format!("    {item}")).collect();
     if lines.is_empty() {
         return format!("# {key} = {example}\n");
@@ -111,5 +106,5 @@ fn list(key: &str, items: impl Iterator<Item = String>, is_active: bool, example
         lines.push(format!("    # and {more} more, for which a pattern would do better"));
     }
     let lines = [format!("{key} = [")].into_iter().chain(lines).chain(["]".into()]);
-    lines.map(|line| format!("{}{line}\n", if is_active { "" } else { "# " })).collect()
+    lines.map(|line| line + "\n").collect()
 }

@@ -34,7 +34,6 @@ fn interpret(program: &Program, arch: u32, number: u32, arguments: [u64; 6]) -> 
 fn profile(arch: Arch) -> Profile {
     Profile {
         is_tool: false,
-        brokers_files: false,
         brokers_listings: false,
         arch,
         level: Level::Full,
