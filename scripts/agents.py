@@ -6,10 +6,12 @@
     scripts/agents.py --only plants run codex
 
 All of it happens in a throw-away home, with dummy keys, in a network namespace that has only a
-loopback. It needs tmux, socat, bubblewrap, cargo, and Node 22 or later.
+loopback. It needs tmux, socat and bubblewrap; `install` needs cargo, and Node 22 or later in PATH.
 """
 
 import argparse
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,12 +21,33 @@ from agents_checks import denials, on_a_terminal, own_sandbox
 from agents_known import AGENTS, AMP
 from agents_plants import plants
 from agents_terminal import Stuck
-from agents_world import CONFINED, INSTALLED, World, enter
+from agents_world import CONFINED, INSTALLED, SYSTEM_PATH, World, enter
 
 CHECKS = {"terminal": on_a_terminal, "denials": denials, "own": own_sandbox, "plants": plants}
+NODE = 22
+TOOLS = ["bwrap", "git", "ip", "openssl", "setpriv", "socat", "tmux", "unshare"]
+
+
+def ask_node(expression: str) -> str:
+    return subprocess.check_output(["node", "-p", expression], text=True).strip()
+
+
+def copy_node(target: Path) -> None:
+    """With the libraries beside it, which some builds find by their own place."""
+    node = Path(ask_node("process.execPath"))
+    linked = subprocess.run(["ldd", node], stdout=subprocess.PIPE, text=True, check=False).stdout
+    beside = re.findall(rf"=> ({re.escape(str(node.parent))}/\.\./\S+)", linked)
+    shutil.rmtree(target, ignore_errors=True)
+    for file in [node, *map(Path, beside)]:
+        copy = target / os.path.relpath(file, node.parent.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
 
 
 def install(prefix: Path, python: str) -> None:
+    # With an older one, npm picks old releases of the agents, and does not say so.
+    if int(ask_node("parseInt(process.versions.node)")) < NODE:
+        sys.exit(f"put Node {NODE} or later first in PATH; this is {ask_node('process.version')}")
     packages = [agent.package for name, agent in AGENTS.items() if name != "aider"] + [AMP]
     scripts = f"--allow-scripts={','.join(packages)}"
     subprocess.run(["npm", "install", "-g", "--prefix", prefix, scripts, *packages], check=True)
@@ -33,10 +56,7 @@ def install(prefix: Path, python: str) -> None:
     (prefix / "bin/aider").unlink(missing_ok=True)
     (prefix / "bin/aider").symlink_to("../aider/bin/aider")
     # Copies, so that they lie in the home as a user's do, and any user can reach them.
-    (prefix / "node/bin").mkdir(parents=True, exist_ok=True)
-    node = subprocess.check_output(["node", "-p", "process.execPath"], text=True).strip()
-    if not (prefix / "node/bin/node").exists():
-        shutil.copy(node, prefix / "node/bin")
+    copy_node(prefix / "node")
     rust = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
     ignore = shutil.ignore_patterns("share", "src")
     shutil.copytree(rust, prefix / "rust", ignore=ignore, dirs_exist_ok=True)
@@ -86,6 +106,8 @@ def main() -> int:
         return 0
     if not (installed / "rust").exists():
         parser.error(f"the agents are not in {prefix}; run `install` first")
+    if missing := [tool for tool in TOOLS if not shutil.which(tool, path=SYSTEM_PATH)]:
+        parser.error(f"not in {SYSTEM_PATH}: {', '.join(missing)}")
     if args.verb == "inside":
         return run(World(prefix), args.agents or names, args.only or [*CHECKS])
     only = [f"--only={check}" for check in args.only or []]
