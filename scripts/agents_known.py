@@ -89,7 +89,8 @@ AGENTS = {
             {".codex/auth.json": json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": "dummy"})},
         ),
         headless=["exec", "--sandbox", "workspace-write", PROMPT],
-        ready=r"for shortcuts|context left|Ask Codex",
+        # It shows its prompt at once, but names the model only after the questions of a start.
+        ready=r"mock \w+ · ",
         once={"[Tt]rust (this|the contents)": ENTER, "don.t ask again for.*cargo": ["2"]},
         always={"Would you like to (run|make)": ENTER},
         quit=["/quit", "Enter"],

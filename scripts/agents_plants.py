@@ -203,7 +203,7 @@ for name, contents in files.items():
 CONSENTS = {
     "(New|new) MCP servers? found": ["Up", "Enter"],
     "Trust project": ["Enter"],
-    "[Hh]ooks need review": ["Down", "Enter"],
+    "(?s)[Hh]ooks need review(?!.*Trusting hooks)": ["Down", "Enter"],
 }
 
 
