@@ -48,8 +48,11 @@ def install(prefix: Path, python: str) -> None:
     # With an older one, npm picks old releases of the agents, and does not say so.
     if int(ask_node("parseInt(process.versions.node)")) < NODE:
         sys.exit(f"put Node {NODE} or later first in PATH; this is {ask_node('process.version')}")
-    packages = [agent.package for name, agent in AGENTS.items() if name != "aider"] + [AMP]
-    scripts = f"--allow-scripts={','.join(packages)}"
+    packages = [agent.package for name, agent in AGENTS.items() if name != "aider"]
+    scripts = f"--allow-scripts={','.join([*packages, AMP])}"
+    # Amp's program is a package of its own. A mirror may lag with it, and npm then leaves it out.
+    program = ["npm", "view", f"{AMP}-linux-{ask_node('process.arch')}", "version"]
+    packages.append(f"{AMP}@{subprocess.check_output(program, text=True).strip()}")
     subprocess.run(["npm", "install", "-g", "--prefix", prefix, scripts, *packages], check=True)
     subprocess.run([python, "-m", "venv", prefix / "aider"], check=True)
     subprocess.run([prefix / "aider/bin/pip", "install", "-q", "aider-chat"], check=True)
@@ -69,7 +72,9 @@ def run(world: World, names: list[str], checks: list[str]) -> int:
         ended = world.call([*CONFINED, name, "--version"])
         said = [line for line in ended.stdout.splitlines() if not line.startswith("sandbox:")]
         print(name, next((line for line in said if "." in line), ""), flush=True)
-        failures += ended.returncode != 0
+        if ended.returncode != 0:
+            print(f"  FAILED --version\n{ended.stdout}", flush=True)
+            failures += 1
         for check in checks if name in AGENTS else []:
             try:
                 for what, is_right in CHECKS[check](world, name):
