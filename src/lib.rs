@@ -89,6 +89,8 @@ mod hold;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "cli")]
+mod obstacle;
+#[cfg(feature = "cli")]
 mod probe;
 #[cfg(feature = "cli")]
 mod review;
@@ -97,6 +99,8 @@ mod rpc;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod session;
+#[cfg(feature = "cli")]
+mod setup;
 #[cfg(feature = "cli")]
 mod state;
 

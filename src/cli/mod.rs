@@ -16,6 +16,7 @@ mod review;
 mod rpc;
 mod run;
 mod scan;
+mod setup;
 mod signals;
 mod subdirectory;
 mod table;
@@ -84,6 +85,12 @@ enum Command {
     Test(test::Args),
     /// Say what this machine can enforce, and how to close each gap
     Doctor(doctor::Args),
+    /// Show what would give this machine `full` isolation, ask, and do it through sudo
+    ///
+    /// Where AppArmor restricts user namespaces, it copies this program to /usr/local/bin and installs
+    /// a profile for it. Where a sysctl forbids them, it sets that. It notes its files in
+    /// /etc/sandbox-setup.json, and never replaces or removes another.
+    Setup(setup::Args),
     #[command(subcommand, hide = true)]
     Probe(test::Probe),
     /// Write, check, show and trust policies
@@ -126,6 +133,7 @@ pub fn main() -> ExitCode {
         Command::Version => scan::version(),
         Command::Test(args) => test::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Setup(args) => setup::main(&args),
         Command::Probe(role) => test::probe(role),
         Command::Policy(args) => policy::main(args),
         Command::Prune(args) => prune::main(&args),

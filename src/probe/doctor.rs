@@ -157,6 +157,10 @@ fn mount_overlay() -> io::Result<()> {
     Ok(mount("overlay", "/tmp/lower", "overlay", MountFlags::empty(), options)?)
 }
 
+pub const PACKAGED_PROFILE: &str = include_str!("../../dist/apparmor/sandbox");
+/// The programs that it is for.
+pub const PACKAGED_PATHS: [&str; 2] = ["/usr/bin/sandbox", "/usr/local/bin/sandbox"];
+
 /// The AppArmor profile that lets `program` use user namespaces, and changes nothing else.
 pub fn apparmor_profile(program: &Path) -> Result<String, Error> {
     const USUAL_PATHS: &str = "/usr/{,local/}bin/sandbox";
@@ -165,5 +169,5 @@ pub fn apparmor_profile(program: &Path) -> Result<String, Error> {
         Error::new("this program's path has characters that AppArmor would read as a pattern")
             .with_remedy("Install it as /usr/local/bin/sandbox")
     })?;
-    Ok(include_str!("../../dist/apparmor/sandbox").replace(USUAL_PATHS, &format!("\"{path}\"")))
+    Ok(PACKAGED_PROFILE.replace(USUAL_PATHS, &format!("\"{path}\"")))
 }

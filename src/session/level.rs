@@ -8,11 +8,12 @@ use std::path::Path;
 use rustix::process::getegid;
 use sandbox_confine::{Error, Level};
 use sandbox_policy::guarantee::{Conditions, Guarantee};
-use sandbox_policy::lower::{self, OWN_DIRECTORY};
+use sandbox_policy::lower;
 use sandbox_policy::plan::basic;
 use sandbox_policy::{ISOLATION_VARIABLE, Isolation, Origin, Plan};
 
 use super::host::{self, ABI_CAP};
+use crate::obstacle::Obstacle;
 use crate::text::{plain_path, say};
 
 /// Calls `launch` with the level that `plan` asks for. For `auto` that is `full`, and then `basic`
@@ -146,26 +147,5 @@ pub fn report_inner_sandbox(plan: &Plan, command: &[OsString]) {
 
 /// Adds the likely fix to an error in which the machine refused namespaces.
 pub fn with_remedy(error: Error) -> Error {
-    if error.needs_namespaces { error.with_remedy(namespace_remedy()) } else { error }
-}
-
-/// What most likely keeps this machine from giving us namespaces, and the fix.
-fn namespace_remedy() -> &'static str {
-    let is = |name: &str, value: &str| {
-        std::fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|text| text.trim() == value)
-    };
-    let exists = |path: &str| std::fs::exists(path).unwrap_or(false);
-    if exists(OWN_DIRECTORY) {
-        "This already runs inside a sandbox, which allows no namespaces unless its policy has `nested = true`"
-    } else if exists("/.dockerenv") || exists("/run/.containerenv") {
-        "In a container, `full` needs `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
-    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts user namespaces here; install the profile with `sandbox doctor --apparmor | sudo tee /etc/apparmor.d/sandbox && sudo apparmor_parser -r /etc/apparmor.d/sandbox`"
-    } else if is("kernel/unprivileged_userns_clone", "0") {
-        "User namespaces are switched off; `sudo sysctl kernel.unprivileged_userns_clone=1` allows them"
-    } else if is("user/max_user_namespaces", "0") {
-        "User namespaces are switched off; `sudo sysctl user.max_user_namespaces=15000` allows them"
-    } else {
-        "An outer sandbox, a container or a security module restricts user namespaces here; run outside it for `full` isolation"
-    }
+    if error.needs_namespaces { error.with_remedy(Obstacle::find().remedy()) } else { error }
 }

@@ -15,6 +15,7 @@ mod metadata;
 mod nesting;
 mod old_kernels;
 mod root;
+mod setup;
 mod table;
 
 use std::process::Command;
