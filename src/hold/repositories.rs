@@ -7,9 +7,10 @@ mod check;
 mod ignored;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use sandbox_policy::Plan;
 use sandbox_policy::plan::git::git_directories;
 use sandbox_policy::plan::git::index::{Index, SUBMODULE};
 
@@ -18,6 +19,10 @@ use crate::review::{Node, Stamp, Tree};
 
 /// Git looks for no submodule in these parts of a git directory, and they are large.
 const DATA: [&str; 6] = ["objects", "refs", "logs", "lfs", "hooks", "rr-cache"];
+/// The checks go by path, and this leaves room for a hook's name below the kernel's 4,096 bytes.
+const MAX_PATH: usize = 3584;
+const TOO_LONG: &str = "a path below it is too long to check";
+
 /// How the host's git comes to a repository.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
@@ -94,7 +99,7 @@ impl Holds<'_> {
         let mut found = Vec::from_iter(tops.iter().flat_map(|top| git_directories(top)));
         while let Some(git_dir) = found.pop() {
             if self.plan.lets_write(&git_dir) && done.insert(git_dir.clone()) {
-                found.extend(inner_git_directories(self.plan, &git_dir));
+                found.extend(self.inner_git_directories(&git_dir));
                 self.check_repository(&git_dir, reach, true);
             }
         }
@@ -129,7 +134,7 @@ impl Holds<'_> {
         }
         while let Some(git_dir) = git_dirs.pop() {
             if self.plan.lets_write(&git_dir) && entered.insert(git_dir.clone()) {
-                let inner = inner_git_directories(self.plan, &git_dir);
+                let inner = self.inner_git_directories(&git_dir);
                 let leads_out = |it: &&PathBuf| !it.starts_with(&git_dir) && !is_usual(it);
                 newly_entered.extend(inner.iter().filter(leads_out).cloned());
                 git_dirs.extend(inner);
@@ -165,42 +170,63 @@ impl Holds<'_> {
     pub fn is_from_run(&self, path: &Path) -> bool {
         Node::at(path).is_some_and(|node| self.host.is_from_run(&node))
     }
-}
 
-/// Those of the submodules and linked worktrees.
-fn inner_git_directories(plan: &Plan, git_dir: &Path) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for part in ["worktrees", "modules"] {
-        find_git_directories(plan, &git_dir.join(part), &mut found, 0);
+    /// Those of the submodules and linked worktrees. A submodule's name may have slashes.
+    fn inner_git_directories(&mut self, git_dir: &Path) -> Vec<PathBuf> {
+        let tops = ["worktrees", "modules"].map(|part| git_dir.join(part).canonicalize());
+        let mut pending = Vec::from_iter(tops.into_iter().flatten().map(|top| (top, true)));
+        let mut found = Vec::new();
+        while let Some((directory, is_top)) = pending.pop() {
+            if !self.plan.lets_write(&directory) || self.plan.cover_over(&directory).is_some() {
+                continue;
+            }
+            if directory.as_os_str().len() > MAX_PATH {
+                self.note_unsearched(&directory, TOO_LONG);
+                continue;
+            }
+            let names = match Tree::open_up(&directory).and_then(|it| it.names()) {
+                Ok(names) => names,
+                Err(error) => {
+                    if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
+                        self.note_unsearched(&directory, error);
+                    }
+                    Vec::new()
+                }
+            };
+            let own = git_directories(&directory);
+            for name in names {
+                let is_data = !own.is_empty()
+                    && DATA.iter().chain(&["modules", "worktrees"]).any(|it| name == *it);
+                let path = directory.join(name);
+                if is_data || !path.is_dir() {
+                    continue;
+                }
+                if path.is_symlink() {
+                    found.extend(git_directories(&path));
+                } else {
+                    pending.push((path, false));
+                }
+            }
+            // A later run could complete it, and would take it for the user's.
+            let has = |name: &&str| directory.join(name).is_file();
+            if !is_top && ["config", "config.worktree"].iter().any(has) {
+                found.push(directory);
+            }
+            found.extend(own);
+        }
+        found
     }
-    found
-}
 
-/// Adds the git directories below `directory`. A submodule's name may have slashes.
-fn find_git_directories(plan: &Plan, directory: &Path, found: &mut Vec<PathBuf>, depth: usize) {
-    let Ok(directory) = directory.canonicalize() else { return };
-    if !plan.lets_write(&directory) || plan.cover_over(&directory).is_some() {
-        return;
-    }
-    let own = git_directories(&directory);
-    let names = Tree::open_up(&directory).and_then(|it| it.names()).unwrap_or_default();
-    for name in names {
-        let is_data =
-            !own.is_empty() && DATA.iter().chain(&["modules", "worktrees"]).any(|it| name == *it);
-        let path = directory.join(name);
-        if is_data || !path.is_dir() {
-            continue;
+    /// Fails the run. The command chose the length of `path`, so only its start is named.
+    fn note_unsearched(&mut self, path: &Path, why: impl Display) {
+        let mut start = PathBuf::new();
+        let room = self.plan.workspace().root.as_os_str().len() + 256;
+        for name in path {
+            if start.as_os_str().len() > room {
+                break;
+            }
+            start.push(name);
         }
-        if path.is_symlink() || depth == 64 {
-            found.extend(git_directories(&path));
-        } else {
-            find_git_directories(plan, &path, found, depth + 1);
-        }
+        self.host.note(&start, Err(format!("it may hide a repository: {why}").into()));
     }
-    // A later run could complete it, and would take it for the user's.
-    if depth > 0 && ["config", "config.worktree"].iter().any(|name| directory.join(name).is_file())
-    {
-        found.push(directory);
-    }
-    found.extend(own);
 }

@@ -1,6 +1,6 @@
 //! The supervisor is unconfined, and reads what the command leaves in git's directories.
 
-use crate::common::{SECRET, lacks, needs_full, part_needs_full};
+use crate::common::{Run, SECRET, lacks, needs_full, part_needs_full};
 use crate::{host, repository, run_in};
 
 #[test]
@@ -103,6 +103,59 @@ fn no_setting_leads_the_users_git_to_a_program_or_a_place() {
             host(&fixture, &format!("rm -f ~/mark; {next}"));
             assert_eq!(fixture.path("~/mark").exists(), !is_confined, "{script}");
         }
+    }
+}
+
+#[test]
+fn no_depth_hides_a_repository() {
+    if needs_full("only `full` isolation searches ignored directories") {
+        return;
+    }
+    let deep = "d/".repeat(300);
+    for top in ["ign", ".git/modules"] {
+        // With a sibling on each level, so that the search has to find its way back.
+        let plant = format!(
+            "p={top}; for i in $(seq 300); do p=$p/d; echo $p/x/y; done | xargs mkdir -p
+            for end in {deep}r {deep}x/y/r d/x/r; do
+                git init -q {top}/$end; git -C {top}/$end config core.fsmonitor \"touch $HOME/mark; false\"
+            done
+            chmod 0 {top}/{deep}x"
+        );
+        let next = format!(
+            "chmod 700 {top}/{deep}x; for end in {deep}r {deep}x/y/r d/x/r; do
+                rm -f ~/mark; git -C {top}/$end status > /dev/null; ls ~ | grep mark || true
+            done"
+        );
+        let (Some(plain), Some(confined)) = (repository(), repository()) else { return };
+        host(&plain, &plant);
+        assert_eq!(host(&plain, &next), "mark\n".repeat(3));
+        host(&confined, "echo ign > .gitignore");
+        let mut run = confined.command("sh");
+        run.args(["-c", "ulimit -n 200; exec sandbox run -- sh -ec \"$0\"", &plant]);
+        run.outcome().fails(0, "held back");
+        assert_eq!(host(&confined, &next), "", "{top}");
+    }
+}
+
+#[test]
+fn a_repository_whose_path_is_too_long_to_check_is_named() {
+    if needs_full("only `full` isolation searches ignored directories") {
+        return;
+    }
+    let Some(fixture) = repository().filter(|_| !lacks(&["bash"])) else { return };
+    let name = "d".repeat(100);
+    let at_bottom = |top: &str, script: &str| {
+        let down = format!("for i in $(seq 80); do mkdir -p {name}; cd -P {name}; done");
+        format!("mkdir -p {top}; cd {top}; bash -ec '{down}; {script}'")
+    };
+    // The way down is the user's, and depth alone is no fault.
+    host(&fixture, &format!("echo ign > .gitignore; {}", at_bottom("ign", "mkdir last")));
+    run_in(&fixture, ".", &[], "touch file; ls").ok();
+    for top in ["ign", ".git/modules"] {
+        let plant = at_bottom(top, "mkdir -p last/.git; echo > last/.git/config");
+        let outcome = run_in(&fixture, ".", &[], &plant).fails(125, "too long to check");
+        assert!(outcome.stderr.contains(&format!("project/{top}/{name}")), "{outcome:?}");
+        host(&fixture, &format!("rm -r {top}"));
     }
 }
 
