@@ -1,5 +1,6 @@
 //! Takes out of a shared directory what would lead a program on the host somewhere else.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Write};
@@ -8,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{self, FileType, Mode};
+use sandbox_policy::dirs;
 use sandbox_policy::trust::sha256;
 use sandbox_sys::handle::{add_rights, locate};
 use sandbox_sys::remove::remove_tree;
@@ -19,6 +21,10 @@ use crate::text::plain_path;
 
 /// No agent keeps its history deeper.
 const MAX_DEPTH: usize = 32;
+/// In the store: the links that were taken out. Nothing tells the user's from the command's.
+const TAKEN: &str = "links";
+/// The command can make any number.
+const MAX_TAKEN: usize = 1000;
 
 pub struct SharedDirectory {
     path: PathBuf,
@@ -28,6 +34,8 @@ pub struct SharedDirectory {
     /// Has `users` until the last sweep, so that the next run can do that for one that is killed.
     note: Spot,
     next_sweep: Instant,
+    store_path: PathBuf,
+    taken: Cell<usize>,
 }
 
 struct Suspect<'a> {
@@ -35,6 +43,7 @@ struct Suspect<'a> {
     path: &'a Path,
     /// Where it leads, or what it is.
     what: &'a Path,
+    is_link: bool,
 }
 
 type Visit<'a> = &'a mut dyn FnMut(Suspect) -> io::Result<()>;
@@ -50,7 +59,8 @@ impl SharedDirectory {
         let note = store.spot(format!("unswept-{}", &sha256(path.as_os_str().as_bytes())[..16]));
         let noted = note.read()?.contents.and_then(|it| serde_json::from_slice(&it).ok());
         let (top, users, next_sweep) = (Tree::open_up(&path)?, BTreeSet::new(), Instant::now());
-        let mut shared = Self { path, top, users, note, next_sweep };
+        let (store_path, taken) = (store.path.clone(), Cell::new(0));
+        let mut shared = Self { path, top, users, note, next_sweep, store_path, taken };
         shared.users = noted.unwrap_or_else(|| {
             let mut users = BTreeSet::new();
             // The last sweep tells of a directory that cannot be searched.
@@ -89,17 +99,26 @@ impl SharedDirectory {
     }
 
     fn remove_new(&self, notices: &mut Vec<String>) -> io::Result<()> {
-        let mut is_told = false;
+        // One for each sweep, so that no name is in the way of another.
+        let shelf = Path::new(TAKEN).join(dirs::shelf_name()?);
+        let mut is_told = [false; 2];
         // The command may have closed it.
         let _ = fs::fchmod(&self.top, Mode::from_raw_mode(self.top.own_node()?.mode) | Mode::RWXU);
         self.search(&self.top, Path::new(""), &mut |suspect| {
             if self.users.contains(&suspect.id()) {
                 return Ok(());
             }
-            if !std::mem::replace(&mut is_told, true) {
+            let is_kept = suspect.is_link && self.keep(&suspect, &shelf).is_ok();
+            if !std::mem::replace(&mut is_told[usize::from(is_kept)], true) {
                 let (path, what) = (plain_path(self.path.join(suspect.path)), plain_path(suspect.what));
+                let (verb, rest) = if is_kept {
+                    let shelf = plain_path(self.store_path.join(&shelf));
+                    ("moved", format!(". If it is yours, put it back after the run from {shelf}"))
+                } else {
+                    ("removed", String::new())
+                };
                 notices.push(format!(
-                    "removed {path} ({what}) and the like: a shared directory takes no new link out of it, and no pipe"
+                    "{verb} {path} ({what}) and the like: a shared directory takes no new link out of it, and no pipe{rest}"
                 ));
             }
             let name = suspect.path.file_name().unwrap_or_default();
@@ -109,6 +128,16 @@ impl SharedDirectory {
                 _ => Ok(()),
             }
         })
+    }
+
+    /// Makes the same link in the store, which may be on another file system.
+    fn keep(&self, link: &Suspect, shelf: &Path) -> io::Result<()> {
+        if self.taken.replace(self.taken.get() + 1) >= MAX_TAKEN {
+            return Err(ErrorKind::QuotaExceeded.into());
+        }
+        let spot = Spot { tree: self.note.tree.clone(), path: shelf.join(link.path) };
+        let (parent, name) = spot.make_parent()?;
+        Ok(fs::symlinkat(link.what, parent, name)?)
     }
 
     /// The kinds come with the listing, so that plain files cost no call. A failure spares nothing else.
@@ -149,7 +178,7 @@ impl SharedDirectory {
             }
             _ => "no regular file".into(),
         };
-        visit(Suspect { directory, path, what: &what })
+        visit(Suspect { directory, path, what: &what, is_link: node.kind == Kind::Link })
     }
 
     /// A `..` counts only at the start, since after another link it could lead anywhere.

@@ -28,7 +28,7 @@ const MAX_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Store {
     pub top: Rc<Tree>,
-    path: PathBuf,
+    pub path: PathBuf,
     /// Keeps `sandbox prune` away.
     _in_use: Tree,
 }
