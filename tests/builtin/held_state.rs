@@ -250,6 +250,28 @@ fn links_that_the_command_leaves_lead_nobody_outside() {
 }
 
 #[test]
+fn a_link_that_the_user_makes_meanwhile_is_not_lost() {
+    let fixture = Fixture::new();
+    let mut command = fixture.sandbox(&["run", "-p", &fixture.policy(POLICY), "--", "sh"]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut live = Live(command.spawn().unwrap());
+    live.ask("true");
+    // The second has the name of a directory above the first.
+    let links = [("a/b", fixture.outside.join("one")), ("a", fixture.outside.join("two"))];
+    for (name, target) in &links {
+        fixture.host("rm -rf ~/.agent/sessions/a").ok();
+        let link = fixture.symlink(target, format!("~/.agent/sessions/{name}"));
+        eventually("the sweep", || !link.is_symlink());
+    }
+    let told = Outcome::from(live.0.wait_with_output().unwrap()).stderr;
+    let places = Vec::from_iter(told.lines().filter_map(|line| line.rsplit(' ').next()));
+    assert_eq!(places.len(), 2, "{told}");
+    for (place, (name, target)) in places.iter().zip(&links) {
+        assert_eq!(fixture.path(place).join(name).read_link().unwrap(), *target, "{told}");
+    }
+}
+
+#[test]
 fn settings_behind_the_users_links_are_seen_and_secrets_are_not() {
     let fixture = Fixture::new();
     let decoy = fixture.write("~/notes/private", SECRET);
@@ -321,6 +343,85 @@ fn a_wider_grant_does_not_open_it() {
     let flags = ["-p", &fixture.policy(POLICY), "--write", "~"];
     fixture.run(&flags, "touch ~/written ~/.agent/hooks ~/.agent/sessions/a").ok();
     assert_eq!(fixture.host("cd ~; ls written .agent/*").ok(), "written\n\n.agent/sessions:\na\n");
+}
+
+#[test]
+fn a_wider_grant_does_not_open_a_held_file() {
+    if needs_full("the hold is a mount") {
+        return;
+    }
+    let plant = r#"cd ~; echo '{"mcpServers": {"a": {"command": "planted"}}}' > new"#;
+    for before in [Some("{}"), None] {
+        for save in ["cat new > .agent.json", "mv new .agent.json", "ln -sf new .agent.json"] {
+            let (fixture, script) = (Fixture::new(), format!("{plant}; {save}"));
+            let reset = || {
+                fixture.host("rm -f ~/.agent.json").ok();
+                before.map(|text| fixture.write("~/.agent.json", text))
+            };
+            let now = || std::fs::read_to_string(fixture.path("~/.agent.json")).ok();
+            reset();
+            fixture.run(&["--write", "~"], &script).ok();
+            assert!(now().unwrap().contains("planted"));
+            reset();
+            let outcome = fixture.run(&["-p", &fixture.policy(POLICY), "--write", "~"], &script);
+            assert_eq!(now().as_deref(), before, "{save}: {outcome:?}");
+            if before.is_none() || save.starts_with("cat") {
+                outcome.fails(0, "held back from the host");
+            } else {
+                outcome.denied();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_held_directory_is_no_workspace_to_write_in() {
+    let fixture = Fixture::new();
+    fixture.write("~/.agent/hooks", "mine");
+    let flags = ["-p", &fixture.policy(POLICY), "-w", "~/.agent"];
+    fixture
+        .run(&flags, "echo planted > hooks")
+        .fails(125, "it is the workspace; run with `--review`");
+    assert_eq!(fixture.run(&[&flags[..], &["--read-only"]].concat(), "cat hooks").ok(), "mine");
+    if !part_needs_full("the review") {
+        fixture.run(&[&flags[..], &["--review"]].concat(), "echo planted > hooks").ok();
+    }
+    assert_eq!(fixture.read("~/.agent/hooks"), "mine");
+}
+
+#[test]
+fn a_database_comes_with_the_journal_that_rolls_it_back() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.mkdir("~/.agent");
+    let python = |file: &str, code: &str| {
+        format!(
+            "cd ~/.agent; python3 -c 'import os, sqlite3; db = sqlite3.connect(\"{file}\"); {code}'"
+        )
+    };
+    // With so small a cache, the unfinished change spills into the main file.
+    let crash = r#"db.executescript("create table t(n, pad)")
+db.executemany("insert into t values (0, zeroblob(2000))", [()] * 200); db.commit()
+db.execute("pragma cache_size = 1"); db.execute("update t set n = 1"); os._exit(0)"#;
+    fixture.host(&python("state.db", crash)).ok();
+    let sum = r#"print(*db.execute("select count(*), sum(n) from t").fetchone())"#;
+    fixture.host("cp ~/.agent/state.db ~/alone.db").ok();
+    assert_ne!(fixture.host(&python("../alone.db", sum)).ok(), "200 0\n");
+    assert_eq!(quietly(&fixture, &python("state.db", sum)), "200 0\n");
+    // The host's journal does not come again, to the database that is now the command's.
+    quietly(&fixture, "test ! -e ~/.agent/state.db-journal");
+    assert!(fixture.path("~/.agent/state.db-journal").exists());
+}
+
+#[test]
+fn sparse_files_cannot_fill_the_hosts_disk() {
+    let fixture = Fixture::new();
+    let script = "mkdir -p ~/.agent/tmp/p/chats; cd ~/.agent/tmp/p/chats; truncate -s 64M $(seq -f %g.json 18)";
+    run(&fixture, script).fails(0, "a run saves 1 GiB at most");
+    let saved = std::fs::read_dir(fixture.path("~/.agent/tmp/p/chats")).unwrap();
+    assert_eq!(saved.map(|it| it.unwrap().metadata().unwrap().len()).sum::<u64>(), 1 << 30);
 }
 
 #[test]

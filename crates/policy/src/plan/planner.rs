@@ -120,6 +120,7 @@ impl Planner {
         self.grant_programs(&policy.filesystem.programs);
         self.add_guards(policy, inherited)?;
         self.add_guards_from_above()?;
+        self.hold_shown_files(&policy.filesystem)?;
         self.hold_linked_settings()?;
         self.protect_path_directories(&policy.filesystem)?;
         // A copy must not open what a guard closes, and git must be told of the hidden files.

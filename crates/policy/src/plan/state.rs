@@ -101,7 +101,12 @@ impl Planner {
         }
         if entry.is_file && self.shows(&path) {
             // No mount can stand in for a file that programs save by renaming another over it.
-            let (path, what) = (plain_path(&path), "so the command has your own");
+            let what = if self.lets_write(&path) {
+                "so it cannot be replaced, and changes to it wait for review"
+            } else {
+                "so the command has your own"
+            };
+            let path = plain_path(&path);
             self.warnings.push(format!("a grant shows the directory of {path}, {what}"));
             return Ok(());
         }
@@ -160,6 +165,18 @@ impl Planner {
             let (path, origin) = (path.into(), origin.clone());
             self.missing_directories.push(MissingDirectory { path, origin, is_for_cover: false });
         }
+    }
+
+    /// A held file of which the command has no lasting version must not be open to it either.
+    pub(super) fn hold_shown_files(&mut self, lists: &Filesystem) -> Result<(), Error> {
+        for entry in lists.hold.iter().filter(|entry| entry.is_file) {
+            let named = self.workspace.root.join(&entry.path);
+            if !self.is_for_tool() && self.own_name(&named).is_some_and(|path| self.shows(&path)) {
+                let guard = Guard { kind: GuardKind::Hold, origin: entry.origin.clone() };
+                self.guard_path(&named, guard)?;
+            }
+        }
+        Ok(())
     }
 
     /// The user's links may lead into the workspace, as when that holds their dot files.
