@@ -124,10 +124,7 @@ impl<'a> Host<'a> {
         let root = self.root_of(path);
         let mut names = path.strip_prefix(root).map_err(io::Error::other)?.iter();
         let name = names.next_back().unwrap_or_default();
-        let mut parent = Tree::open(root)?;
-        for above in names {
-            parent = parent.make(above, 0o777)?;
-        }
+        let parent = Tree::open(root)?.make_path(names.as_path(), 0o777)?;
         let is_file = matches!(version, Version::File { .. });
         if parent.node(name)?.is_some_and(|old| !is_file || old.kind != Kind::File || old.links > 1)
         {

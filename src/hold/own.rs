@@ -62,7 +62,7 @@ impl Own {
             self.first.as_ref().filter(|_| matches!(self.covers.get(path), Some(Cover::File(_))));
         for tree in self.files.iter().chain(first) {
             version.create(
-                &make_directory(tree, path.parent().unwrap_or(path))?,
+                &tree.make_path(relative(path.parent().unwrap_or(path)), 0o755)?,
                 path.file_name().unwrap_or_default(),
             )?;
         }
@@ -77,7 +77,7 @@ impl Own {
     /// Prepares a cover for the host's file or directory at `path`.
     pub fn add_cover(&mut self, path: &Path) -> io::Result<()> {
         if path.is_dir() {
-            make_directory(self.files.as_ref().ok_or(io::ErrorKind::NotFound)?, path)?;
+            self.files.as_ref().ok_or(io::ErrorKind::NotFound)?.make_path(relative(path), 0o755)?;
             self.covers.insert(path.into(), Cover::Directory);
         } else {
             self.covers.insert(path.into(), Cover::File(Version::at(path)?));
@@ -279,14 +279,6 @@ impl Own {
         }
         Ok(())
     }
-}
-
-fn make_directory(tree: &Tree, path: &Path) -> io::Result<Tree> {
-    let mut directory = tree.subtree("")?;
-    for name in relative(path) {
-        directory = directory.make(name, 0o755)?;
-    }
-    Ok(directory)
 }
 
 pub fn relative(path: &Path) -> &Path {

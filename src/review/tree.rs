@@ -212,6 +212,19 @@ impl Tree {
         self.subtree(name)
     }
 
+    /// Like [`Self::make`], for each directory of the relative `path`.
+    pub fn make_path(&self, path: impl AsRef<Path>, mode: u32) -> io::Result<Self> {
+        if let Ok(directory) = self.subtree(&path) {
+            return Ok(directory);
+        }
+        // Not opened anew, since the top need not be readable.
+        let mut directory = Self(self.0.try_clone()?);
+        for name in path.as_ref() {
+            directory = directory.make(name, mode)?;
+        }
+        Ok(directory)
+    }
+
     /// Like [`Self::file`], for one that a command may have closed to its owner.
     pub fn own_file(&self, path: &Path) -> io::Result<File> {
         self.file(path).or_else(|_| {

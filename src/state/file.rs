@@ -146,7 +146,7 @@ impl Spot {
     pub fn make_parent(&self) -> io::Result<(Tree, &OsStr)> {
         let parts = self.path.parent().zip(self.path.file_name());
         let (parent, name) = parts.ok_or(ErrorKind::InvalidInput)?;
-        Ok((make_way(&self.tree, parent)?, name))
+        Ok((self.tree.make_path(parent, 0o700)?, name))
     }
 
     fn open(&self, flags: OFlags) -> io::Result<std::fs::File> {
@@ -154,18 +154,6 @@ impl Spot {
         let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         Ok(fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
-}
-
-/// The directory at `path`, which is made if it is missing.
-pub fn make_way(top: &Tree, path: &Path) -> io::Result<Tree> {
-    if let Ok(directory) = top.subtree(path) {
-        return Ok(directory);
-    }
-    let mut directory = top.subtree("")?;
-    for name in path {
-        directory = directory.make(name, 0o700)?;
-    }
-    Ok(directory)
 }
 
 /// Does `step` again where a program's own save came in between.

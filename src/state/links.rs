@@ -56,7 +56,7 @@ impl Suspect<'_> {
 
 impl SharedDirectory {
     pub fn open(path: PathBuf, store: &Store) -> io::Result<Self> {
-        let note = store.spot(format!("unswept-{}", &sha256(path.as_os_str().as_bytes())[..16]));
+        let note = store.spot(format!("unswept-{}", dirs::path_id(&path)));
         let noted = note.read()?.contents.and_then(|it| serde_json::from_slice(&it).ok());
         let (top, users, next_sweep) = (Tree::open_up(&path)?, BTreeSet::new(), Instant::now());
         let (store_path, taken) = (store.path.clone(), Cell::new(0));

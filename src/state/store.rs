@@ -14,7 +14,7 @@ use sandbox_policy::Plan;
 use sandbox_policy::plan::state::HeldState;
 use sandbox_sys::handle::{add_rights, locate};
 
-use super::file::{Spot, make_way};
+use super::file::Spot;
 use crate::review::Tree;
 
 /// The link, beside a workspace's stores, that names it.
@@ -65,7 +65,7 @@ impl Store {
     pub fn set_aside(&self, spot: &Spot) -> io::Result<PathBuf> {
         let (from, name) = spot.tree.parent(&spot.path)?;
         let directory = Path::new(REPLACED).join(spot.path.parent().unwrap_or(&spot.path));
-        let to = make_way(&self.top, &directory)?;
+        let to = self.top.make_path(&directory, 0o700)?;
         let mut aside = name.to_owned();
         if to.node(name)?.is_some() {
             aside.push(format!(".{}", sandbox_sys::random_name()?));

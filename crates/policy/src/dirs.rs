@@ -29,6 +29,11 @@ pub fn config() -> Option<PathBuf> {
     absolute("XDG_CONFIG_HOME").or_else(|| Some(home()?.join(".config")))
 }
 
+/// The 16 digits that stand for `path` in the names of our state.
+pub fn path_id(path: &Path) -> String {
+    crate::trust::sha256(path.as_os_str().as_encoded_bytes())[..16].into()
+}
+
 /// A new name for a directory of kept files.
 pub fn shelf_name() -> io::Result<String> {
     let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();

@@ -2,8 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -13,6 +12,7 @@ use sandbox_sys::remove::remove_tree;
 
 use super::find::Stray;
 use super::tree::Copier;
+use crate::review::Tree;
 
 /// For when the state directory is full or read-only. The last is memory, as the files were.
 const FALLBACKS: [&str; 2] = ["/var/tmp", "/dev/shm"];
@@ -22,7 +22,7 @@ const LINKS: &str = ".sandbox-links";
 pub struct Shelf {
     path: PathBuf,
     /// The part of `path` that exists, opened while it can still be reached.
-    start: OwnedFd,
+    start: Tree,
     /// The rest, which is made only if there is something to keep.
     missing: PathBuf,
     prefix: &'static str,
@@ -40,7 +40,7 @@ impl Shelf {
         for above in path.ancestors() {
             if let Ok(start) = fs::open(above, flags, Mode::empty()) {
                 let missing = path.strip_prefix(above).ok()?.into();
-                return Some(Self { path, start, missing, prefix });
+                return Some(Self { path, start: start.into(), missing, prefix });
             }
         }
         None
@@ -53,7 +53,7 @@ impl Shelf {
         strays: &mut Vec<Stray>,
         failure: &mut io::Error,
     ) -> io::Result<(PathBuf, Vec<Stray>)> {
-        let shelf = make_path(&self.start, &self.missing)?;
+        let shelf = self.start.make_path(&self.missing, 0o700)?;
         let name = format!("{}{}", self.prefix, dirs::shelf_name()?);
         fs::mkdirat(&shelf, &name, Mode::RWXU)?;
         let mut taken = Vec::new();
@@ -66,20 +66,21 @@ impl Shelf {
 }
 
 fn fill(
-    shelf: &OwnedFd,
+    shelf: &Tree,
     name: &OsStr,
     strays: &mut Vec<Stray>,
     taken: &mut Vec<Stray>,
     failure: &mut io::Error,
 ) -> io::Result<()> {
-    let top = locate(shelf, name.as_ref())?;
+    let top = Tree::from(locate(shelf, name.as_ref())?);
     // In a shared directory, another user may have put theirs in its place.
     if fs::fstat(&top)?.st_uid != rustix::process::geteuid().as_raw() {
         return Err(Errno::PERM.into());
     }
-    let copier = Copier { links: make_path(&top, LINKS.as_ref())? };
+    let copier = Copier { links: top.make_path(LINKS, 0o700)?.into() };
     for stray in std::mem::take(strays) {
-        let copied = make_path(&top, &stray.directory.on_shelf).and_then(|to| {
+        let copied = top.make_path(&stray.directory.on_shelf, 0o700).and_then(|to| {
+            let to = to.into();
             let copied = copier.copy(&stray.directory.handle, &to, &stray.name);
             if !matches!(copied, Ok(true))
                 && fs::unlinkat(&to, &stray.name, fs::AtFlags::empty()).is_err()
@@ -99,16 +100,4 @@ fn fill(
     }
     let _ = remove_tree(&top, LINKS.as_ref());
     Ok(())
-}
-
-/// Makes the directories of `path` that are missing. No link is followed.
-fn make_path(start: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
-    let mut directory = start.try_clone()?;
-    for name in path {
-        match fs::mkdirat(&directory, name, Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => directory = locate(&directory, name.as_ref())?,
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(directory)
 }

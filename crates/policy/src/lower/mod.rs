@@ -25,9 +25,9 @@ pub use self::browser::{BROWSER_CONTACT, BROWSER_NAMES};
 use self::filter::Profile;
 use self::scratch::Scratch;
 pub use self::scratch::{HOME as SCRATCH_HOME, below_scratch_home};
+use crate::dirs::path_id;
 use crate::guarantee::Conditions;
 use crate::plan::{Access, GuardKind, basic};
-use crate::trust::sha256;
 use crate::{Plan, RpcAccess, Sourced};
 
 /// Where the command finds our program and the RPC's socket. /dev is never the host's.
@@ -312,5 +312,5 @@ fn value<T: Copy>(setting: &Option<Sourced<T>>) -> Option<T> {
 
 /// The directory of this `kind`, among `caches`, for the cache that the command finds at `path`.
 fn cache_part(caches: &Path, kind: &str, path: &Path) -> PathBuf {
-    caches.join(kind).join(&sha256(path.as_os_str().as_encoded_bytes())[..16])
+    caches.join(kind).join(path_id(path))
 }

@@ -8,7 +8,6 @@ use sandbox_sys::resolve::resolve;
 
 use super::guards::follow;
 use super::{Access, Backing, Grant, Guard, GuardKind, Planner};
-use crate::trust::sha256;
 use crate::{Error, Filesystem, Origin, dirs};
 
 /// Holds a directory for each workspace.
@@ -93,8 +92,7 @@ impl Planner {
     }
 
     pub(super) fn use_caches(&mut self) -> Result<(), Error> {
-        let project = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
-        self.caches = Some(dirs::state()?.join(CACHES).join(&project[..16]));
+        self.caches = Some(dirs::state()?.join(CACHES).join(dirs::path_id(&self.workspace.root)));
         Ok(())
     }
 

@@ -4,10 +4,10 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path, PathBuf};
 
-use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::{plain_path, shell_word};
 use sandbox_sys::resolve::{Resolved, resolve};
 
+use super::wildcards::{has_wildcard, matching_in};
 use super::{Access, Backing, Grant, MissingDirectory, Plan, Planner};
 use crate::show::quote_path;
 use crate::{Error, Origin, PathEntry, Policy, Sourced, WorkspaceAccess};
@@ -274,16 +274,12 @@ fn private(reason: &'static str) -> Grant {
 
 /// The paths that an entry such as `/dev/nvidia*` stands for; the entry itself if there are none.
 fn matching_devices(entry: &Sourced<PathEntry>) -> Result<Vec<PathBuf>, Error> {
-    let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
+    let name = entry.path.file_name().unwrap_or_default();
     let mut paths = Vec::new();
-    if name.contains(['*', '?', '[']) {
-        let pattern = Patterns::new([name]).map_err(|error| Error::at(&entry.origin, error))?;
+    if has_wildcard(name) {
         // If the directory cannot be listed, the entry is reported as missing.
-        let siblings = fs::read_dir(entry.path.with_file_name("")).into_iter().flatten().flatten();
-        let matches = |sibling: &fs::DirEntry| {
-            pattern.covering(Path::new(&sibling.file_name()), false).is_some()
-        };
-        paths.extend(siblings.filter(matches).map(|sibling| sibling.path()));
+        paths = matching_in(&entry.path.with_file_name(""), name)
+            .map_err(|error| Error::at(&entry.origin, error))?;
     }
     if paths.is_empty() {
         paths.push(entry.path.clone());

@@ -15,7 +15,6 @@ use sandbox_sys::handle::{locate, open_resolved};
 use super::git::history::is_blob;
 use super::walk::PatternList;
 use super::{Guard, GuardKind, Plan, Planner};
-use crate::trust::sha256;
 use crate::{Error, dirs};
 
 /// A file that `mask` names, as it is now.
@@ -40,8 +39,7 @@ impl Plan {
     /// The file that lists the masked files of earlier runs. It keeps a command from getting at
     /// one in its next run, by having git ignore the directory.
     pub fn masks_record(&self) -> Option<PathBuf> {
-        let name = sha256(self.workspace.root.as_os_str().as_encoded_bytes());
-        Some(dirs::state().ok()?.join("masks").join(&name[..16]))
+        Some(dirs::state().ok()?.join("masks").join(dirs::path_id(&self.workspace.root)))
     }
 
     /// What [`Self::masks_record`] should hold, if that has changed.

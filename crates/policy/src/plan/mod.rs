@@ -21,6 +21,7 @@ mod ssh;
 pub mod state;
 mod tool;
 pub mod walk;
+mod wildcards;
 pub mod work_tree;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -4,10 +4,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use sandbox_guard::pattern::Patterns;
-
 use super::Planner;
 use super::planner::{MAX_SETTINGS, read_text};
+use super::wildcards::{has_wildcard, matching_in};
 use crate::Isolation;
 
 /// ssh reads the first that exists, and does not ask who owns it.
@@ -79,21 +78,11 @@ fn included(text: &str) -> Vec<&str> {
 fn matching(pattern: PathBuf) -> Vec<PathBuf> {
     let mut paths = vec![PathBuf::new()];
     for part in &pattern {
-        let name = part.to_string_lossy();
-        if !name.contains(['*', '?', '[']) {
+        if has_wildcard(part) {
+            paths = paths.iter().flat_map(|it| matching_in(it, part).unwrap_or_default()).collect();
+        } else {
             paths.iter_mut().for_each(|path| path.push(part));
-            continue;
         }
-        let entries = paths.iter().filter_map(|path| path.read_dir().ok()).flatten().flatten();
-        paths = entries.map(|entry| entry.path()).collect();
-        // Most machines have an empty directory here, and need no pattern.
-        if paths.is_empty() {
-            break;
-        }
-        let Ok(wanted) = Patterns::new([name]) else { return Vec::new() };
-        paths.retain(|it| {
-            it.file_name().is_some_and(|it| wanted.covering(it.as_ref(), false).is_some())
-        });
     }
     paths
 }

@@ -10,7 +10,6 @@ use sandbox_sys::resolve::resolve;
 use super::guards::follow;
 use super::{Access, Backing, Grant, Guard, GuardKind, MissingDirectory, Plan, Planner, Purpose};
 use crate::share::Share;
-use crate::trust::sha256;
 use crate::{Error, Filesystem, HoldEntry, Origin, PathEntry, Sourced, dirs};
 
 /// Holds a directory for each workspace, with a store for each held path.
@@ -133,8 +132,8 @@ impl Planner {
             self.links.extend(found.links);
             self.create_if_missing(&path, origin);
         }
-        let id = |path: &Path| sha256(path.as_os_str().as_encoded_bytes())[..16].to_owned();
-        let store = state.join(HELD_STATE).join(id(&self.workspace.root)).join(id(&path));
+        let store = state.join(HELD_STATE).join(dirs::path_id(&self.workspace.root));
+        let store = store.join(dirs::path_id(&path));
         let backing = Backing::Held { own: store.join(OWN) };
         let grant = Grant { backing, ..Grant::of_host(Access::Write, !entry.is_file, origin) };
         self.grants.insert(path.clone(), grant);
