@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use sandbox_policy::plan::work_tree;
 use sandbox_policy::{
-    Error, Origin, Plan, Policy, WORKSPACE_POLICY, answers, builtin,
-    dirs, file, show, template, trust,
+    Error, Origin, Plan, Policy, WORKSPACE_POLICY, answers, builtin, dirs, file, show, template,
+    trust,
 };
 
 use super::flags::PolicyFlags;

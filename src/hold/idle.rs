@@ -1,7 +1,8 @@
 //! Tells the user's files from the command's, where that can be done.
 //!
 //! The kernel does not say who made a file. But one that was made while the sandbox started no
-//! process and wrote nothing to a disk is not the command's.
+//! process and wrote nothing to a disk is not the command's. Nor is one that was made while the
+//! broker changed none of the host's files.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -28,10 +29,17 @@ pub enum Maker {
     Unknown,
 }
 
+pub enum Source {
+    /// The sandbox's own /proc, with the newest process id from init.
+    Processes(Tree),
+    /// The broker's count of changes.
+    Broker,
+}
+
 #[derive(Default)]
 pub struct Idleness {
-    /// The sandbox's own /proc. Without it, nothing is the user's.
-    pub proc: Option<Tree>,
+    /// Without one, nothing is the user's.
+    pub source: Option<Source>,
     /// When the sample that is awaited was asked for.
     asked: Option<Time>,
     last: Option<Sample>,
@@ -41,7 +49,7 @@ pub struct Idleness {
 }
 
 struct Sample {
-    newest_pid: u32,
+    activity: u32,
     /// Each process's bytes for the disk.
     written: BTreeMap<OsString, String>,
     /// Their turns on a processor, if each has one thread and sleeps.
@@ -53,26 +61,31 @@ struct Sample {
 struct Spells(Vec<(Time, Time)>);
 
 impl Idleness {
-    /// Whether init is to be asked for the newest process id now.
+    /// Whether init is to be asked now.
     pub fn ask(&mut self) -> bool {
         // Init drops an answer that we have no room for. No file may wait for it for ever.
         if self.asked.is_some_and(|asked| file_time().0 - asked.0 > 2) {
-            self.proc = None;
+            self.source = None;
         }
-        let is_due = self.proc.is_some() && self.asked.is_none();
+        let is_due = self.source.is_some() && self.asked.is_none();
         if is_due {
             self.asked = Some(file_time());
         }
         is_due
     }
 
-    /// Takes init's answer. The id shows processes that have come and gone since the last one.
-    pub fn sample(&mut self, newest_pid: u32) {
-        let (Some(proc), Some(asked)) = (&self.proc, self.asked.take()) else { return };
-        let sample = Sample::take(proc, newest_pid).ok();
+    /// Takes init's answer. A process id shows those that have come and gone since the last one.
+    pub fn sample(&mut self, activity: u32) {
+        let (Some(source), Some(asked)) = (&self.source, self.asked.take()) else { return };
+        let sample = match source {
+            Source::Processes(proc) => Sample::take(proc, activity).ok(),
+            Source::Broker => {
+                Some(Sample { activity, written: BTreeMap::new(), turns: Some(String::new()) })
+            }
+        };
         let pair = self.last.as_ref().zip(sample.as_ref());
-        let pair = pair
-            .filter(|(old, new)| old.newest_pid == new.newest_pid && old.written == new.written);
+        let pair =
+            pair.filter(|(old, new)| old.activity == new.activity && old.written == new.written);
         let now = file_time();
         self.unwritten.note(pair.is_some(), asked, now);
         self.asleep.note(
@@ -100,7 +113,7 @@ impl Idleness {
         let spells = if is_counted { &self.unwritten.0 } else { &self.asleep.0 };
         match spells.iter().rposition(|(start, _)| *start < born) {
             Some(at) if changed < spells[at].1 => Maker::User,
-            Some(at) if at + 1 == spells.len() && self.proc.is_some() => Maker::Unknown,
+            Some(at) if at + 1 == spells.len() && self.source.is_some() => Maker::Unknown,
             _ => Maker::Command,
         }
     }
@@ -120,7 +133,7 @@ impl Spells {
 }
 
 impl Sample {
-    fn take(proc: &Tree, newest_pid: u32) -> io::Result<Self> {
+    fn take(proc: &Tree, activity: u32) -> io::Result<Self> {
         let read = |path: &Path| {
             let mut text = String::new();
             proc.file(path)?.read_to_string(&mut text).map(|_| text)
@@ -143,6 +156,6 @@ impl Sample {
             }
             written.insert(pid, bytes.ok_or(io::ErrorKind::InvalidData)?.into());
         }
-        Ok(Self { newest_pid, written, turns })
+        Ok(Self { activity, written, turns })
     }
 }

@@ -27,7 +27,7 @@ use self::config::HeldConfig;
 use self::env_files::EnvFile;
 pub use self::host::Failure;
 use self::host::Host;
-use self::idle::Idleness;
+use self::idle::{Idleness, Source};
 use self::own::Own;
 use self::repositories::Survey;
 use self::seed::MountPoint;
@@ -78,7 +78,10 @@ pub struct Summary {
 impl Holds<'_> {
     /// Takes init's handles on the command's versions and on /proc.
     pub fn adopt(&mut self, (held, proc): (OwnedFd, Option<OwnedFd>)) -> io::Result<()> {
-        self.host.idleness.proc = proc.map(|proc| Tree::from(proc).subtree("")).transpose()?;
+        self.host.idleness.source = Some(match proc {
+            Some(proc) => Source::Processes(Tree::from(proc).subtree("")?),
+            None => Source::Broker,
+        });
         self.own.open(&Tree::from(held))
     }
 
@@ -95,7 +98,7 @@ impl Holds<'_> {
         self.check_all(false);
         self.host.release();
         if self.host.idleness.ask() {
-            self.orders.push((Order::NewestPid, None));
+            self.orders.push((Order::Activity, None));
         }
         self.due = Instant::now() + CHECK_EVERY;
     }
@@ -113,7 +116,7 @@ impl Holds<'_> {
         let (mut summary, failures) = self.host.settle();
         self.sum_up_git(&mut summary);
         // Init is still clearing away the sandbox's files. With these open, that would be left to us.
-        self.host.idleness.proc = None;
+        self.host.idleness.source = None;
         summary.outdated = std::mem::take(&mut self.own).outdated;
         (summary, failures)
     }

@@ -41,7 +41,7 @@ enum Reach {
 pub struct Survey {
     /// The directories in which the watch has seen a `.git` or a `HEAD`.
     pub found: BTreeSet<PathBuf>,
-    /// Whether the command started no other process, and wrote nothing to a disk.
+    /// Whether the command is known to have changed none of the host's files.
     is_traceless: bool,
     /// The text of each configuration file when it was last known to be the user's.
     users: BTreeMap<PathBuf, String>,

@@ -172,7 +172,7 @@ impl<'a> Holds<'a> {
     /// checkout that a team shares. So the command starts with copies.
     fn copy_foreign(&mut self, top: &Path, waiting: &Waiting, nodes: &mut Nodes) {
         let ids = (geteuid().as_raw(), getegid().as_raw());
-        if top.metadata().is_ok_and(|it| (it.uid(), it.gid()) == ids) {
+        if !self.has_mounts || top.metadata().is_ok_and(|it| (it.uid(), it.gid()) == ids) {
             return;
         }
         let is_apart = |name: &Path| {

@@ -213,7 +213,7 @@ impl Session<'_> {
                     self.rpc.open(door, &self.console, (self.plan, self.conditions.level));
                     if self.rpc.is_used() {
                         // From now on we may write files for the command.
-                        self.holds.idleness().proc = None;
+                        self.holds.idleness().source = None;
                     }
                 }
             }
@@ -249,7 +249,7 @@ impl Session<'_> {
                     None => self.notify(Notice::GuardedFromNow(path)),
                 }
             }
-            Report::NewestPid(pid) => self.holds.idleness().sample(pid),
+            Report::Activity(number) => self.holds.idleness().sample(number),
             Report::Traceless => self.holds.note_traceless(),
             Report::MemoryClosed => self.notify(Notice::MemoryClosed),
             Report::Ready => {}

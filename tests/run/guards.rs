@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use sandbox_guard::mask::STAND_IN;
 
-use crate::common::{Fixture, Run, SECRET, eventually};
+use crate::common::{Fixture, Run, SECRET, eventually, is_basic};
 
 fn project(fixture: &Fixture) {
     fixture.write("Makefile", "all:");
@@ -130,7 +130,7 @@ fn closing_a_directory_in_one_run_does_not_lift_a_guard_in_the_next() {
 }
 
 #[test]
-fn a_protected_path_that_appears_moves_to_a_review() {
+fn a_protected_path_that_is_missing_cannot_be_left_behind() {
     for (pattern, script, planted) in [
         (
             "/.claude/settings.json",
@@ -153,7 +153,13 @@ fn a_protected_path_that_appears_moves_to_a_review() {
         let fixture = Fixture::new();
         fixture.mkdir("a");
         let outcome = fixture.run(&["--protect", pattern], script);
-        assert!(outcome.stderr.contains("moved to the review"), "{script}: {outcome:#?}");
+        // The broker can refuse what a mount cannot.
+        let is_stopped = if is_basic() {
+            outcome.status != 0
+        } else {
+            outcome.stderr.contains("moved to the review")
+        };
+        assert!(is_stopped, "{script}: {outcome:#?}");
         assert!(fixture.path(planted).symlink_metadata().is_err(), "{script}");
     }
 }
@@ -185,7 +191,10 @@ fn a_guard_comes_back_when_the_host_replaces_its_file() {
         eventually("the protection", || shell.ask("true >> Makefile").contains("Read-only"));
         assert_eq!(shell.ask("cat ../granted"), "old");
     }
-    assert!(shell.finish().stderr.contains(".env was replaced from outside; it is masked again"));
+    let is_told =
+        shell.finish().stderr.contains(".env was replaced from outside; it is masked again");
+    // The broker never loses a guard.
+    assert_eq!(is_told, !is_basic());
     assert_eq!(fixture.read("Makefile"), "all:");
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandbox_guard::mask::STAND_IN;
 
-use crate::common::{Fixture, Run, SECRET, eventually, is_root, lacks, skip};
+use crate::common::{Fixture, Run, SECRET, eventually, is_basic, is_root, lacks, skip};
 
 const SERVER: &str = r#"{"mcpServers": {"a": {"command": "tool"}}}"#;
 
@@ -55,7 +55,8 @@ fn what_an_otherwise_idle_command_makes_does_not() {
         std::thread::sleep(Duration::from_millis(1100));
         shell.ask(script);
     }
-    eventually("the move", || fixture.read("opencode.json").is_empty());
+    let hosts = || std::fs::read(fixture.path("opencode.json")).unwrap_or_default();
+    eventually("the move", || hosts().is_empty());
     assert_eq!(shell.ask("cat .aider.conf.yml opencode.json"), format!("a: 1\n{SERVER}"));
     shell.finish().fails(0, ".aider.conf.yml, opencode.json");
     assert_eq!(fixture.host("git status -s").ok(), "");
@@ -178,6 +179,11 @@ fn discarding_keeps_what_was_taken_from_the_users_tree() {
     shell.ask("echo planted > .vscode/tasks.json; while sleep 0.05; do :; done &\ntrue");
     for name in [".cursor/mcp.json", "opencode.json"] {
         fixture.write(name, r#"{"mcpServers": {"mine": {"command": "mine"}}}"#);
+    }
+    if is_basic() {
+        // The broker knows that the command did not make them.
+        assert!(!shell.finish().fails(0, "tasks.json").stderr.contains("mcp.json"));
+        return assert!(fixture.read(".cursor/mcp.json") == fixture.read("opencode.json"));
     }
     shell.finish().fails(0, ".cursor/mcp.json");
     fixture.host("sandbox review discard").fails(0, "may be yours");

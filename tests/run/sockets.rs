@@ -93,7 +93,8 @@ socket.socket(socket.AF_UNIX).connect('../../outside/socket')",
         fixture.host("unshare --map-current-user --keep-caps --mount --net sh script")
     };
     run("").ok();
-    run("env SANDBOX_LANDLOCK_ABI=4 sandbox run --isolation basic").fails(1, "PermissionError");
+    run("env SANDBOX_LANDLOCK_ABI=4 sandbox run --isolation basic --read ../../outside")
+        .fails(1, "PermissionError");
 }
 
 #[test]

@@ -3,7 +3,9 @@
 use rustix::process::Signal;
 
 use crate::Shell;
-use crate::common::{Fixture, SECRET, eventually};
+use crate::common::{Fixture, SECRET, eventually, is_basic, needs_full};
+
+const REFUSED: &str = "the broker lets no protected path be made, so the watch moves none";
 
 /// Has the host write `path`, and waits until the shell cannot read it as `name`.
 #[track_caller]
@@ -21,7 +23,7 @@ fn late_guards_hold_for_a_process_that_stands_in_their_directory() {
     becomes_hidden(&fixture, &mut shell, "certs/a.pem", "a.pem");
     becomes_hidden(&fixture, &mut shell, "certs/b.pem", "b.pem");
     assert_eq!(shell.ask("cd .. && ln certs/notes linked"), "");
-    assert!(shell.ask("mv certs old").contains("busy"));
+    eventually("the pin", || shell.ask("mv certs old && mv old certs").contains("busy"));
 }
 
 #[test]
@@ -87,13 +89,17 @@ fn links_do_not_lead_round_the_watch() {
     // The last look passes over only those directories that have not changed for a while.
     std::thread::sleep(std::time::Duration::from_secs(3));
     for (fixture, script, planted) in cases {
-        fixture.run(&flags, script).fails(0, "moved to the review");
+        let (status, word) = if is_basic() { (1, "Read-only") } else { (0, "moved to the review") };
+        fixture.run(&flags, script).fails(status, word);
         assert!(!fixture.path(planted).exists(), "{script}");
     }
 }
 
 #[test]
 fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
+    if needs_full(REFUSED) {
+        return;
+    }
     let fixture = Fixture::new();
     fixture.host("mkdir -m 0 closed ../../outside/closed").ok();
     fixture
@@ -107,6 +113,9 @@ fn the_watch_opens_only_directories_that_the_command_could_have_closed() {
 
 #[test]
 fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
+    if needs_full(REFUSED) {
+        return;
+    }
     let fixture = Fixture::new();
     fixture.host(&format!("mkdir -p ~/deep/{} && touch ~/deep/run.sh", "d/".repeat(600))).ok();
     let mut shell = fixture.shell(&["--protect", "*.sh"]);
@@ -117,6 +126,9 @@ fn a_tree_too_deep_to_search_does_not_spare_what_is_planted_beside_it() {
 
 #[test]
 fn a_protected_path_is_moved_once_even_if_it_is_hidden_too() {
+    if needs_full(REFUSED) {
+        return;
+    }
     let fixture = Fixture::new();
     let mut shell = fixture.shell(&["--protect", "/.envrc*", "--hide", ".env*"]);
     shell.ask("touch .envrc");

@@ -40,8 +40,8 @@ pub enum Order {
     Cover(OsString, GuardKind),
     /// Show what the host has changed in the held directories.
     RefreshHeld,
-    /// Report the newest process id.
-    NewestPid,
+    /// Report a number that stays the same only while the commands are idle.
+    Activity,
 }
 
 /// From init to the supervisor.
@@ -53,8 +53,9 @@ pub enum Report {
     Stopped(i32),
     /// A guard was put on this path during the run.
     Guarded(OsString),
-    NewestPid(u32),
-    /// The first command has ended, having started no process and written nothing to a disk.
+    /// The newest process id, or the broker's count of changes to the host's files.
+    Activity(u32),
+    /// The first command has ended, having started no process and written nothing to a disk, or had the broker change nothing.
     Traceless,
     /// The broker may not read a process's memory, so that process's brokered calls fail.
     MemoryClosed,

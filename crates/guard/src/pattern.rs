@@ -66,6 +66,10 @@ impl Patterns {
         self.0.extend(later.0);
     }
 
+    pub(crate) fn truncate(&mut self, count: usize) {
+        self.0.truncate(count);
+    }
+
     /// The anchored pattern that matches the relative `path` and nothing else of its tree.
     pub fn literal(path: &Path) -> String {
         let mut pattern = String::from("/");

@@ -132,6 +132,13 @@ impl<O: Clone> Rules<O> {
 }
 
 impl Rules {
+    pub fn without_last(mut self, count: usize) -> Self {
+        let kept = self.origins.len().saturating_sub(count);
+        self.patterns.truncate(kept);
+        self.origins.truncate(kept);
+        self
+    }
+
     pub fn of(root: PathBuf, kind: GuardKind, patterns: Patterns) -> Self {
         let origins = vec![(); patterns.texts().count()];
         Self { root, kind, skips_ignored: false, origins, patterns }

@@ -28,9 +28,10 @@ impl Holds<'_> {
     /// The directories in the workspace that have a `.git` or a `HEAD`.
     pub(super) fn search_everywhere(&mut self) -> Vec<PathBuf> {
         let (root, mut found) = (&self.plan.workspace().root, Vec::new());
+        let is_counted = || fs::statfs(root).is_ok_and(|it| COUNTING.contains(&(it.f_type as u32)));
         let has_made_nothing = self.survey.is_traceless
-            && self.host.idleness.proc.is_some()
-            && fs::statfs(root).is_ok_and(|it| COUNTING.contains(&(it.f_type as u32)));
+            && self.host.idleness.source.is_some()
+            && (!self.has_mounts || is_counted());
         // A home directory is too large to search.
         if !has_made_nothing && !self.plan.home().starts_with(root) {
             let mut path = root.clone();

@@ -7,6 +7,7 @@
 mod call;
 mod detour;
 mod domains;
+pub mod errand;
 mod files;
 mod pool;
 mod processes;
@@ -31,6 +32,7 @@ use self::call::{Call, Reply};
 pub use self::detour::ASKS_FOR_DETOUR;
 use self::detour::{Detour, Detours};
 use self::domains::Domains;
+use self::errand::Errands;
 use self::files::{Request, listing};
 pub use self::pool::serve;
 use self::tcp::Tcp;
@@ -81,13 +83,14 @@ impl Broker {
         spec: &Spec,
         supervisor: Channel<Report, Order>,
         connections: Option<Connections>,
+        errands: Errands,
     ) -> Self {
         let basic = if let Isolation::Basic(basic) = &spec.isolation { Some(basic) } else { None };
         let umask = rustix::process::umask(Mode::empty());
         rustix::process::umask(umask);
         Self {
             tcp: basic.map(|basic| Tcp::new(connections, basic.published_ports.clone()).into()),
-            view: basic.map(|basic| View::new(basic, &spec.guards)),
+            view: basic.map(|basic| View::new(basic, &spec.guards, errands)),
             trimmed: spec.trimmed_listings.clone().map(|top| (top, spec.guards.clone())),
             sockets: basic.map(|basic| basic.sockets.clone()).unwrap_or_default(),
             shares_network: basic.is_some_and(|basic| basic.shares_network),
@@ -108,6 +111,20 @@ impl Broker {
     /// The host may have replaced a guarded file.
     pub fn look_at_guards(&self) {
         self.view.iter().for_each(|view| view.judge.note_files());
+    }
+
+    /// A count that grows with each change to the host's files.
+    pub fn changes(&self) -> Option<u32> {
+        let view = self.view.as_ref()?;
+        // A change that has been counted may be under way still.
+        Some(view.changes.fetch_add(view.names.try_write().is_err().into(), Ordering::SeqCst))
+    }
+
+    /// Makes no change from now on, and says whether it has made none.
+    pub fn retire(&self) -> Option<bool> {
+        let view = self.view.as_ref()?;
+        view.is_retired.store(true, Ordering::SeqCst);
+        Some(view.changes.load(Ordering::SeqCst) == 0)
     }
 
     /// Leave to wait for children. Without it, SIGCHLD comes again later.

@@ -21,6 +21,7 @@ use self::command::Command;
 use self::serve::Init;
 use crate::bpf::{self, Program};
 use crate::broker::Broker;
+use crate::broker::errand::{self, Errands};
 use crate::child::{self, Child, Confinement};
 use crate::mounts::{self, Covers};
 use crate::scratch::Scratch;
@@ -85,22 +86,29 @@ fn run<'a>(
 ) -> Result<Ending, Error> {
     SigSet::all().thread_block().step("block signals in init")?;
     process::setsid().step("start a session")?;
+    let (errands, to_run) = errand::pair();
     let ending = match &setup.spec.isolation {
         Isolation::Full(full) => {
             let built = build_full(&setup, full)?;
-            serve(setup, built, supervisor)
+            serve(setup, built, errands, supervisor)
         }
         Isolation::Basic(basic) => {
             *scratch = Some(Scratch::create(basic).step("make a private temporary directory")?);
             let built = build_basic(&setup)?;
             // The broker has a thread's Landlock rules, and the commands inherit them. This thread stays free.
             let serve = || {
+                let _ending = errand::Ending(errands.clone());
                 landlock::restrict(&basic.landlock)?;
-                serve(setup, built, supervisor)
+                serve(setup, built, errands, supervisor)
             };
             thread::scope(|scope| {
                 let serving = thread::Builder::new().spawn_scoped(scope, serve);
                 let dropped = child::drop_capabilities().step("drop the capabilities");
+                if dropped.is_ok() {
+                    errand::run(to_run);
+                } else {
+                    drop(to_run);
+                }
                 let ending = serving
                     .step("start a thread in init")?
                     .join()
@@ -167,7 +175,12 @@ fn set_streams(setup: &Setup, terminals: &OwnedFd) -> Result<Streams, Error> {
 }
 
 /// Starts the first command, and serves until it ends.
-fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Result<Ending, Error> {
+fn serve(
+    setup: Setup,
+    built: Built,
+    errands: Errands,
+    supervisor: &Channel<Report, Order>,
+) -> Result<Ending, Error> {
     let Setup { spec, launch, only_thread, rpc, sockets, .. } = setup;
     let Built { program, covers, streams: Streams { master, slave, reopened: _reopened } } = built;
     let mut handles = Vec::from_iter(master);
@@ -197,7 +210,7 @@ fn serve(setup: Setup, built: Built, supervisor: &Channel<Report, Order>) -> Res
         is_held: launch.hold,
     };
     let to_supervisor = supervisor.try_clone().step("start the broker")?;
-    let broker = Arc::new(Broker::new(spec, to_supervisor, sockets.connections));
+    let broker = Arc::new(Broker::new(spec, to_supervisor, sockets.connections, errands));
     let only_thread = Some(only_thread).filter(|_| !launch.hold && spec.level() == Level::Full);
     let first = Command::start(CommandId::FIRST, only_thread, &confinement, &child)?;
     drop(rpc);

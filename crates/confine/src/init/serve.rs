@@ -68,7 +68,8 @@ impl Init<'_> {
                         children.read_signal().step("watch for children")?;
                         if let Some(ending) = self.reap()? {
                             self.send_ends();
-                            if self.covers.is_some() && is_traceless(self.first.pid) {
+                            if self.broker.retire().unwrap_or_else(|| is_traceless(self.first.pid))
+                            {
                                 self.notify(&Report::Traceless);
                             }
                             return Ok(ending);
@@ -134,9 +135,9 @@ impl Init<'_> {
                 self.first.signal(libc::SIGCONT, true);
             }
             Order::RestoreGuards => self.restore_guards()?,
-            Order::NewestPid => {
-                if let Some(pid) = newest_pid() {
-                    self.notify(&Report::NewestPid(pid));
+            Order::Activity => {
+                if let Some(number) = self.broker.changes().or_else(newest_pid) {
+                    self.notify(&Report::Activity(number));
                 }
             }
             Order::RefreshHeld => self.covers.iter().for_each(Covers::refresh_held),

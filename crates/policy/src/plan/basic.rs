@@ -8,6 +8,7 @@ use sandbox_confine::spec::LandlockAbi;
 use sandbox_guard::Guards;
 use sandbox_sys::search_path::first_bytes;
 
+use super::guards::COMMITTED;
 use super::{Access, Guard, GuardKind, Plan};
 use crate::Origin;
 
@@ -26,8 +27,10 @@ pub fn guards(plan: &Plan) -> Guards {
     }
     for rules in plan.guards.rules() {
         let is_gits = rules.patterns().all(|(_, origin)| *origin == plan.workspace.git.origin);
+        // The broker knows who has changed a committed file, and masks what the user saves there.
+        let taken_back = rules.patterns().filter(|(_, origin)| **origin == COMMITTED).count();
         if rules.kind != GuardKind::Hold || !is_gits {
-            guards.add_rules(rules.without_origins());
+            guards.add_rules(rules.without_origins().without_last(taken_back));
         }
     }
     guards

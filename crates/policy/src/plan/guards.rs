@@ -19,6 +19,8 @@ use crate::{Error, Origin, Policy, Sourced, WORKSPACE_POLICY, Workspace, dirs};
 
 /// The longest name of one file.
 const NAME_MAX: usize = 255;
+/// Of the patterns, last in their list, that take the mask off a file.
+pub(super) const COMMITTED: Origin = Origin::Rule("git has its contents");
 
 impl Planner {
     pub(super) fn add_guards(&mut self, policy: &Policy, inherited: &Guards) -> Result<(), Error> {
@@ -165,7 +167,7 @@ impl Planner {
         for PatternList { mut rules, .. } in lists.into_iter().filter(|list| list.covers_new) {
             if rules.kind == GuardKind::Mask {
                 for name in self.committed.iter().filter_map(|path| path.strip_prefix(root).ok()) {
-                    rules.take_back(name, Origin::Rule("git has its contents"));
+                    rules.take_back(name, COMMITTED);
                 }
             }
             self.guards.add_rules(rules);

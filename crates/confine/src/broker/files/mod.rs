@@ -12,6 +12,7 @@ mod open;
 mod rename;
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::sync::{PoisonError, RwLockReadGuard};
 
 use rustix::fs::{self, Mode};
@@ -20,7 +21,7 @@ use rustix::io::Errno;
 use super::Answer;
 use super::call::Call;
 use super::domains::Domain;
-use super::view::{Named, Spot, View};
+use super::view::{Named, Spot, Treatment, View};
 use crate::syscall::{Operation, PathArgument, Syscall};
 
 /// One call, with all that it is judged by.
@@ -75,6 +76,15 @@ impl Request<'_> {
         let is_confined = self.domain.is_some_and(|domain| !domain.allows(&spot.path, true));
         match spot.refusal().or(is_confined.then_some(Errno::ACCESS)) {
             Some(errno) => Err(errno.into()),
+            None if spot.is_hosts() && spot.treatment == Treatment::Writable => {
+                self.view.changes.fetch_add(1, Ordering::SeqCst);
+                // The supervisor may have been told that nothing was changed.
+                if self.view.is_retired.load(Ordering::SeqCst) {
+                    Err(Errno::ROFS.into())
+                } else {
+                    Ok(())
+                }
+            }
             None => Ok(()),
         }
     }

@@ -141,18 +141,17 @@ impl Request<'_> {
 
     /// Refuses unless the caller may remove or replace what is at `spot`.
     pub(super) fn may_take(&self, spot: &Spot) -> io::Result<()> {
-        self.may_change(spot)?;
         if self.view.is_pinned(&spot.path) && spot.status().is_ok() {
             return Err(Errno::BUSY.into());
         }
-        Ok(())
+        self.may_change(spot)
     }
 
     /// Refuses unless the caller may make something at `spot`, where nothing is.
     pub(super) fn may_make(&self, spot: &Spot) -> io::Result<()> {
         self.may_change(spot).or_else(|refusal| {
             // Programs go by this error to make the directories above first.
-            entry(&spot.real)?;
+            self.view.spot(spot.path.with_file_name("").components().collect(), None)?.status()?;
             Err(refusal)
         })
     }
@@ -160,14 +159,12 @@ impl Request<'_> {
     /// The spot at `named`, if the caller may make something of this `kind` there.
     pub fn vacancy(&self, named: &Named, kind: FileKind) -> io::Result<Spot> {
         let spot = self.view.spot(self.find(named, false)?.path, Some(kind))?;
-        if spot.treatment != Treatment::Writable || self.domain.is_some() {
-            if spot.status().is_ok() {
-                return Err(Errno::EXIST.into());
-            }
-            self.may_make(&spot)?;
+        if spot.status().is_ok() {
+            return Err(Errno::EXIST.into());
         }
+        self.may_make(&spot)?;
         if named.ends_in_slash() && kind != FileKind::Directory {
-            return Err(if spot.status().is_ok() { Errno::EXIST } else { Errno::NOENT }.into());
+            return Err(Errno::NOENT.into());
         }
         Ok(spot)
     }

@@ -166,6 +166,13 @@ impl Request<'_> {
             {
                 return Err(Errno::AGAIN.into());
             }
+            Err(error)
+                if error.raw_os_error() == Some(libc::EACCES)
+                    && self.view.is_granted(spot)
+                    && (!wish.writes() || spot.treatment == Treatment::Writable) =>
+            {
+                self.view.errands.open(&spot.real, wish.first_flags())?
+            }
             other => other?,
         };
         let status = fs::fstat(&fd)?;
@@ -212,10 +219,12 @@ impl Request<'_> {
         let is_exclusive = creates && flags.contains(OFlags::EXCL);
         if flags.contains(OFlags::TMPFILE) {
             spot.status()?;
+            self.may_change(spot)?;
             let directory = self.view.changeable(spot)?;
             return self.create(directory, directory, wish, flags);
         }
         if spot.treatment == Treatment::Writable && !is_exclusive {
+            self.may_change(spot)?;
             match view::open(&spot.real, flags - OFlags::CREATE, Mode::empty()) {
                 Err(Errno::NOENT) if creates => {}
                 other => return Ok(other?),

@@ -125,10 +125,10 @@ impl Request<'_> {
         if view.judge.rule_elsewhere(&old.path, status).is_some() && status.st_nlink == 1 {
             return Err(Errno::BUSY.into());
         }
-        if kind == FileKind::Directory && old.is_hosts() && old.treatment == Treatment::Writable {
-            let has_own = view.changes_in(&old.path).values().any(Option::is_some)
-                || view.own_path(&old.path).is_some_and(|own| own.exists());
-            if has_own || !view.judge.would_stay_alike(&old.path, &new.path).unwrap_or(false) {
+        if kind == FileKind::Directory && (old.is_hosts() || old.treatment != Treatment::Writable) {
+            let has_own =
+                old.is_hosts() && view.own_path(&old.path).is_some_and(|own| own.exists());
+            if has_own || !view.judge.would_stay_alike(old, &new.path).unwrap_or(false) {
                 return Err(Errno::XDEV.into());
             }
         }

@@ -10,7 +10,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 use rustix::fs::{self, Stat};
 use sandbox_guard::{FileKind, Guard, GuardKind, Guards, Position};
 
-use super::{identity, type_of};
+use super::{Spot, identity, type_of};
 
 const MAX_REMEMBERED: usize = 4096;
 
@@ -105,22 +105,22 @@ impl Judge {
     }
 
     /// Whether each entry of the directory `from` would be guarded at `to` just as it is now.
-    pub fn would_stay_alike(&self, from: &Path, to: &Path) -> io::Result<bool> {
-        let mut pending = vec![(from.to_owned(), to.to_owned())];
-        while let Some((from, to)) = pending.pop() {
+    pub fn would_stay_alike(&self, from: &Spot, to: &Path) -> io::Result<bool> {
+        let mut pending = vec![(from.real.clone(), from.path.clone(), to.to_owned())];
+        while let Some((real, from, to)) = pending.pop() {
             if self.are_alike(&from, &to) {
                 continue;
             }
-            for entry in std::fs::read_dir(&from)? {
+            for entry in std::fs::read_dir(&real)? {
                 let name = entry?.file_name();
                 let (old, new) = (from.join(&name), to.join(&name));
-                let kind = super::kind_of(&fs::lstat(&old)?);
+                let kind = super::kind_of(&fs::lstat(real.join(&name))?);
                 let guard = |path, masks| self.rule(path, kind, masks).map(|(guard, _)| guard);
                 if [true, false].into_iter().any(|masks| guard(&old, masks) != guard(&new, masks)) {
                     return Ok(false);
                 }
                 if kind == FileKind::Directory {
-                    pending.push((old, new));
+                    pending.push((real.join(name), old, new));
                 }
             }
         }

@@ -13,6 +13,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::RwLock;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
@@ -21,6 +22,7 @@ use sandbox_guard::{FileKind, GuardKind, Guards};
 pub use self::guards::Judge;
 pub use self::masks::Masks;
 pub use self::walk::{Named, Reached};
+use super::errand::Errands;
 use crate::spec::{Basic, Place};
 
 pub struct View {
@@ -37,6 +39,10 @@ pub struct View {
     /// Shared while a call makes or removes a name. A rename that could carry files to or from a
     /// guard has it alone.
     pub names: RwLock<()>,
+    /// How often a command has been let change one of the host's files, and whether that is over.
+    pub changes: AtomicU32,
+    pub is_retired: AtomicBool,
+    pub errands: Errands,
 }
 
 pub struct Spot {
@@ -63,7 +69,7 @@ pub enum Treatment {
 }
 
 impl View {
-    pub fn new(basic: &Basic, guards: &Guards) -> Self {
+    pub fn new(basic: &Basic, guards: &Guards, errands: Errands) -> Self {
         let places =
             Vec::from_iter(basic.view.iter().rev().map(|(at, it)| (at.clone(), it.clone())));
         let own = basic.held.as_ref().map(|held| held.join("own"));
@@ -75,7 +81,8 @@ impl View {
         }
         sources.sort_by(|a, b| b.cmp(a));
         let (judge, nowhere) = (Judge::new(guards), basic.scratch.join("nowhere"));
-        Self { places, sources, own, nowhere, judge, masks, names: RwLock::default() }
+        let (names, changes, is_retired) = Default::default();
+        Self { places, sources, own, nowhere, judge, masks, names, changes, is_retired, errands }
     }
 
     /// The path by which the command knows what is at `real`.
@@ -87,6 +94,11 @@ impl View {
     /// Whether `path` is a place, or lies above one or above a guard, and so must stay where it is.
     pub fn is_pinned(&self, path: &Path) -> bool {
         self.has_place_below(path) || self.judge.has_cover_below(path)
+    }
+
+    /// Whether a grant names the host's `spot` itself.
+    pub fn is_granted(&self, spot: &Spot) -> bool {
+        spot.is_hosts() && spot.place.is_some_and(|index| self.places[index].0 == spot.path)
     }
 
     fn has_place_below(&self, path: &Path) -> bool {
