@@ -134,10 +134,8 @@ impl Witness {
     /// Newer calls that have an older fallback, and the sockets that name resolution tries.
     fn is_routine(&self, call: Sysno, caller: &Caller, errno: i32) -> bool {
         if call == Sysno::socket {
-            let family = caller.int(0);
-            let kind = caller.int(1) & 0xf;
-            return ([libc::AF_NETLINK, libc::AF_INET6].contains(&family) && errno == EAFNOSUPPORT)
-                || (kind == libc::SOCK_DGRAM && errno == EACCES);
+            return [libc::AF_NETLINK, libc::AF_INET6].contains(&caller.int(0))
+                && errno == EAFNOSUPPORT;
         }
         let class = Syscall::from_number(call.id() as u64).map(Syscall::class);
         errno == ENOSYS && class != Some(Class::Ipc)

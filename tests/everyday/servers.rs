@@ -1,6 +1,6 @@
 //! Development servers and databases, each with its client in the same run.
 
-use crate::common::{lacks, needs_full, skip};
+use crate::common::{lacks, skip};
 use crate::pair::Pair;
 
 /// `serve COMMAND...` starts a server that prints its address, and `get PATH` fetches from it.
@@ -17,7 +17,7 @@ const SERVE: &str = r#"
 
 #[test]
 fn python_serves_the_tree() {
-    if lacks(&["curl", "python3"]) || needs_full("it listens on every address, IPv6 first") {
+    if lacks(&["curl", "python3"]) {
         return;
     }
     let script = format!("{SERVE} serve python3 -um http.server 0; get /README.md");
@@ -91,9 +91,6 @@ fn sqlite_shares_a_write_ahead_log_with_the_user() {
 fn postgresql_keeps_a_cluster_in_the_workspace() {
     if !std::path::Path::new("/usr/lib/postgresql").exists() {
         return skip("PostgreSQL is not installed");
-    }
-    if needs_full("PostgreSQL needs System V shared memory") {
-        return;
     }
     // It wants a name for its user, and the test user has none.
     let prepare = r#"

@@ -94,8 +94,7 @@ fn a_datagram_is_seen() {
     let script = "unshare -cn --keep-caps sh -ec 'ip link set lo up; ip address add 10.1.2.3 dev lo
         python3 send.py
         setpriv --ambient-caps=-all --inh-caps=-all sandbox run --explain -- python3 send.py'";
-    let wanted = if is_basic() { "do without: socket" } else { "send UDP to 10.1.2.3:9" };
-    says(&fixture.host(script).denied(), &[wanted]);
+    says(&fixture.host(script).denied(), &["send UDP to 10.1.2.3:9"]);
 }
 
 #[test]

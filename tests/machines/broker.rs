@@ -212,7 +212,7 @@ print(server.getsockname()[0], unbound.getsockname()[0]); input()"
         run.args(python(&code)).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (mut run, mut line) = (run.spawn().unwrap(), String::new());
         BufReader::new(run.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        assert_eq!(line.split(' ').filter(|it| it.starts_with("127.1")).count(), 2, "{line}");
+        assert_eq!(line, "0.0.0.0 0.0.0.0\n");
         runs.push(run);
     }
     for mut run in runs {

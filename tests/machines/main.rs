@@ -11,6 +11,8 @@ mod apparmor;
 mod broker;
 mod cgroups;
 mod fallback;
+mod inet;
+mod ipc;
 mod metadata;
 mod nesting;
 mod old_kernels;

@@ -1,6 +1,6 @@
 //! An allowed host is reached by every client, whether or not it honours the proxy variables.
 
-use crate::common::{Run, is_basic, part_needs_full};
+use crate::common::{Run, part_needs_full};
 use crate::world::{SHOUTED, World, shouter};
 
 const PYTHON: &str = "SSL_CERT_FILE=ca.pem python3 -c \
@@ -100,10 +100,8 @@ fn a_rule_without_a_port_allows_80_and_443_and_an_address_needs_no_proxy() {
             get http://api.test:8080 || echo no; get http://10.1.2.4:8080 || echo no
         done'"#
     );
-    let inside = |six| format!("hello\nhello\nhello\n{six}\nno\nno\n");
-    // `basic` isolation has IPv6 only through the proxy.
-    let (proxied, direct) = (inside("hello"), inside(if is_basic() { "no" } else { "hello" }));
-    assert_eq!(world.apart(&script).ok(), format!("hello\nhello\n{proxied}{direct}"));
+    let inside = "hello\nhello\nhello\nhello\nno\nno\n";
+    assert_eq!(world.apart(&script).ok(), format!("hello\nhello\n{inside}{inside}"));
 }
 
 #[test]

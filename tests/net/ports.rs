@@ -1,10 +1,10 @@
 //! Listed ports cross between the two loopbacks, and no others.
 
-use std::io::ErrorKind::{ConnectionRefused, ConnectionReset};
+use std::io::ErrorKind::ConnectionReset;
 use std::net::TcpListener;
 
+use crate::common::Run;
 use crate::common::terminal::Terminal;
-use crate::common::{Run, is_basic, part_needs_full};
 use crate::world::{Process, SHOUTED, World, shouter};
 
 #[test]
@@ -69,13 +69,7 @@ for port in {ports:?}:
 fn published_ports_reach_the_child_in_either_family_and_others_stay_private() {
     let Some(world) = World::needing(&["ip", "setpriv", "unshare"]) else { return };
     world.fixture.write("page", "inside\n");
-    let (addresses, six): (&[&str], _) =
-        if part_needs_full("a server on ::1: `basic` isolation has no IPv6") {
-            (&["127.0.0.1", "0.0.0.0"], "closed 7")
-        } else {
-            (&["127.0.0.1", "::1", "0.0.0.0"], "inside")
-        };
-    for address in addresses {
+    for address in ["127.0.0.1", "::1", "0.0.0.0", "::"] {
         let then = "print(\"ready\"); threading.Event().wait()";
         world.fixture.write("server.sh", serving(address, &[3000, 3001], then));
         let script = r#"ip address add 10.1.2.3/32 dev lo
@@ -85,7 +79,7 @@ fn published_ports_reach_the_child_in_either_family_and_others_stay_private() {
             done"#;
         assert_eq!(
             world.apart(script).ok(),
-            format!("ready\ninside\n{six}\nclosed 7\nclosed 7\n"),
+            "ready\ninside\ninside\nclosed 7\nclosed 7\n",
             "{address}"
         );
     }
@@ -112,10 +106,7 @@ fn a_published_port_that_nothing_serves_yet_is_reset() {
     let (_running, _) = Process::start(command.stdin(std::process::Stdio::piped()));
     let talk = std::net::TcpStream::connect(("127.0.0.1", port))
         .and_then(|mut client| std::io::Read::read(&mut client, &mut [0]));
-    assert_eq!(
-        talk.unwrap_err().kind(),
-        if is_basic() { ConnectionRefused } else { ConnectionReset }
-    );
+    assert_eq!(talk.unwrap_err().kind(), ConnectionReset);
 }
 
 #[test]

@@ -50,9 +50,9 @@ impl<S: Serialize, R: DeserializeOwned> Channel<S, R> {
         if !descriptors.is_empty() && !extra.push(SendAncillaryMessage::ScmRights(descriptors)) {
             return Err(Errno::TOOMANYREFS.into());
         }
-        retry_on_intr(|| {
-            sendmsg(self, &[IoSlice::new(&bytes)], &mut extra, flags | SendFlags::NOSIGNAL)
-        })?;
+        // With `EOR` the filter never asks the broker, which may be waiting for this very message.
+        let flags = flags | SendFlags::NOSIGNAL | SendFlags::EOR;
+        retry_on_intr(|| sendmsg(self, &[IoSlice::new(&bytes)], &mut extra, flags))?;
         Ok(())
     }
 

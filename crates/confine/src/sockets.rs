@@ -101,11 +101,11 @@ impl Sockets {
 /// Init's side: answers one request, and says whether more can come.
 pub fn serve(channel: &Requests, broker: &mut Broker) -> io::Result<bool> {
     let Some((request, _)) = channel.receive()? else { return Ok(false) };
-    let result = match (request, &mut broker.tcp) {
+    let result = match (request, &broker.inet) {
         (Request::Socket(kind, address), None) => make(kind, address).map(Some),
-        (Request::Socket(SocketKind::TcpStream, to), Some(tcp)) => tcp.reach(to.port()).map(Some),
-        (Request::Redirect(address), Some(tcp)) => {
-            tcp.routes.insert(address);
+        (Request::Socket(SocketKind::TcpStream, to), Some(inet)) => inet.reach(to.port()).map(Some),
+        (Request::Redirect(address), Some(inet)) => {
+            inet.redirect(address);
             Ok(None)
         }
         _ => Err(Errno::OPNOTSUPP),

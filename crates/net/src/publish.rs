@@ -34,12 +34,6 @@ fn listen_at(gateway: &Arc<Gateway>, address: SocketAddr) -> io::Result<()> {
     })
 }
 
-/// Fails early if `port` is taken. The broker binds it only when the child does, in mid-run.
-pub fn check_free(port: u16) -> Result<(), Error> {
-    let address = SocketAddr::from((LOOPBACKS[0], port));
-    TcpListener::bind(address).map(drop).map_err(|error| unavailable(address, error))
-}
-
 fn unavailable(address: SocketAddr, error: io::Error) -> Error {
     let advice = "stop what is using the port, or publish another above 1023";
     Error(format!("cannot publish {address}: {error}; {advice}"))

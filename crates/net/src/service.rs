@@ -128,9 +128,8 @@ impl Service {
             if logins.as_ref().is_some_and(|logins| logins.host_listener.is_some()) {
                 // The child has the host's network, so there is nothing else to serve.
             } else if gateway.namespace.broker().is_some() {
-                // The broker itself binds published ports on the host's loopback.
                 for port in publish {
-                    publish::check_free(port)?;
+                    publish::listen(&gateway, port)?;
                 }
                 take_from_broker(&gateway, logins).map_err(failed)?;
             } else {

@@ -6,6 +6,8 @@ pub mod confine;
 pub mod decoy;
 #[cfg(target_os = "linux")]
 pub mod handle;
+#[cfg(feature = "launch")]
+pub mod ipc;
 #[cfg(target_os = "linux")]
 pub mod lease;
 #[cfg(feature = "launch")]
@@ -26,6 +28,8 @@ pub mod replace;
 pub mod resolve;
 #[cfg(target_os = "linux")]
 pub mod search_path;
+#[cfg(feature = "launch")]
+pub mod socket;
 #[cfg(feature = "launch")]
 pub mod trace;
 #[cfg(target_os = "wasi")]

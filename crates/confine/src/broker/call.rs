@@ -32,6 +32,11 @@ impl<'a> Call<'a> {
     pub fn confirm(&self) -> io::Result<()> {
         if notify::is_waiting(self.listener, self.id) { Ok(()) } else { Err(Errno::SRCH.into()) }
     }
+
+    /// Makes a copy of `fd` the caller's descriptor `number`.
+    pub fn place(&self, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
+        notify::hand_over(self.listener, self.id, fd, Some(number), close_on_exec)
+    }
 }
 
 impl Deref for Call<'_> {

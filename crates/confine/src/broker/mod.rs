@@ -6,11 +6,12 @@
 
 mod call;
 mod files;
+mod inet;
+mod ipc;
 mod listing;
 mod metadata;
 mod names;
 mod processes;
-mod tcp;
 mod terminal;
 mod unix;
 
@@ -23,7 +24,8 @@ use rustix::io::Errno;
 use sandbox_sys::notify;
 
 use self::call::Call;
-use self::tcp::Tcp;
+use self::inet::Inet;
+use self::ipc::Ipc;
 use crate::sockets::Connections;
 use crate::spec::{Basic, Isolation, LandlockAbi};
 use crate::syscall::{Operation, Syscall};
@@ -32,7 +34,8 @@ use crate::{Report, Spec};
 pub struct Broker<'a> {
     spec: &'a Spec,
     /// In `basic` isolation.
-    pub tcp: Option<Tcp>,
+    pub inet: Option<Inet>,
+    ipc: Ipc,
     /// One from each command, once its filter is in place.
     pub listeners: Vec<OwnedFd>,
     has_met_closed_memory: bool,
@@ -40,6 +43,8 @@ pub struct Broker<'a> {
 
 enum Answer {
     Done,
+    /// The call returns this.
+    Value(i64),
     /// Let the kernel make the call.
     Proceed,
     /// The call's result is this descriptor.
@@ -56,11 +61,11 @@ enum Answer {
 
 impl<'a> Broker<'a> {
     pub fn new(spec: &'a Spec, supervisor: Option<Connections>) -> Self {
-        let tcp = match spec.isolation {
-            Isolation::Basic(_) => Some(Tcp::new(supervisor)),
+        let inet = match spec.isolation {
+            Isolation::Basic(_) => Some(Inet::new(supervisor)),
             Isolation::Full(_) => None,
         };
-        Self { spec, tcp, listeners: Vec::new(), has_met_closed_memory: false }
+        Self { spec, inet, ipc: Ipc::new(), listeners: Vec::new(), has_met_closed_memory: false }
     }
 
     /// Answers one call on the listener at `index`. If the broker fails, so does the call.
@@ -73,11 +78,12 @@ impl<'a> Broker<'a> {
             }
             return None;
         };
-        let answer = match (call.syscall, &self.spec.isolation, &mut self.tcp) {
+        let answer = match (call.syscall, &self.spec.isolation, &self.inet) {
             (Some(Syscall::getdents64), ..) => Ok(listing::answer(&call, self.spec)),
-            (Some(syscall), Isolation::Basic(basic), Some(tcp)) => {
-                answer(syscall, &call, self.spec, basic, tcp)
-            }
+            (Some(syscall), Isolation::Basic(basic), Some(inet)) => inet
+                .answer(syscall, &call)
+                .or_else(|| self.ipc.answer(syscall, &call))
+                .unwrap_or_else(|| answer(syscall, &call, self.spec, basic)),
             _ => Err(Errno::NOSYS.into()),
         };
         if let Err(error) = answer.and_then(|answer| deliver(listener, &call, answer)) {
@@ -92,23 +98,12 @@ impl<'a> Broker<'a> {
     }
 }
 
-fn answer(
-    syscall: Syscall,
-    call: &Call,
-    spec: &Spec,
-    basic: &Basic,
-    tcp: &mut Tcp,
-) -> io::Result<Answer> {
+fn answer(syscall: Syscall, call: &Call, spec: &Spec, basic: &Basic) -> io::Result<Answer> {
     match syscall {
-        Syscall::socket => tcp.socket(call),
-        Syscall::bind => match call.protocol(call.int(0))?.as_str() {
-            "TCP" => tcp.bind(call, &basic.published_ports),
-            // Another thread could swap in a TCP socket before the kernel binds. That is safe, since
-            // the broker makes every TCP socket, and ties it to the loopback device.
-            _ => Ok(Answer::Proceed),
-        },
+        // Another thread could swap in a TCP socket before the kernel binds. From ABI 4 Landlock
+        // refuses that, and the broker ties every TCP socket to the loopback device.
+        Syscall::bind => Ok(Answer::Proceed),
         Syscall::connect => match call.protocol(call.int(0))?.as_str() {
-            "TCP" => tcp.connect(call),
             "UNIX-STREAM" if names::is_asked(call, basic) => names::connect(basic),
             // Landlock judges the socket's path, and allows no TCP connection.
             _ if spec.landlock.abi.has(LandlockAbi::UNIX_SOCKETS) => Ok(Answer::Proceed),
@@ -136,6 +131,7 @@ fn answer(
 fn deliver(listener: BorrowedFd, call: &Call, answer: Answer) -> io::Result<()> {
     match answer {
         Answer::Done => respond(listener, call, 0, 0, 0),
+        Answer::Value(value) => respond(listener, call, value, 0, 0),
         Answer::Proceed => {
             respond(listener, call, 0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
         }

@@ -94,8 +94,6 @@ pub struct Basic {
     #[serde(with = "os_text")]
     pub scratch: PathBuf,
     pub nodes: Vec<Node>,
-    /// Ports that the broker binds on the host's loopback.
-    pub published_ports: Vec<u16>,
     /// The host's UNIX sockets that the broker connects to.
     #[serde(serialize_with = "os_text::list")]
     pub sockets: Vec<PathBuf>,

@@ -3,6 +3,7 @@
 mod operation;
 mod table;
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use serde::Serialize;
@@ -10,6 +11,10 @@ use syscalls::{aarch64, x86_64};
 
 pub use self::operation::{Follow, OpenFlags, Operation, PathArgument, Target, TimeUnit};
 pub use self::table::Syscall;
+
+/// Where the broker puts UDP sockets, so that the filter can tell a send on one from all others.
+/// `select` and the usual limit on descriptors end at 1,024.
+pub const DATAGRAM_DESCRIPTORS: Range<i32> = 960..1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {

@@ -273,10 +273,8 @@ impl Lowering<'_> {
         }
         let rules = landlock::over_host(plan, host, self.rpc_socket, &scratch);
         self.env.extend(scratch.env);
-        let published_ports = plan.network.publish.clone();
         let (nodes, name_service) = (scratch.nodes, host.system.name_service.clone());
-        let basic =
-            Basic { scratch: host.scratch.clone(), nodes, published_ports, sockets, name_service };
+        let basic = Basic { scratch: host.scratch.clone(), nodes, sockets, name_service };
         (Isolation::Basic(basic), rules)
     }
 

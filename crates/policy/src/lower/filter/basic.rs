@@ -1,8 +1,8 @@
 //! What the filter takes over when there are no namespaces.
 
-use libc::{EACCES, EAFNOSUPPORT, ENOSYS};
+use libc::{EACCES, EINVAL, ENODEV, ENOPROTOOPT, ENOSYS};
 use sandbox_confine::spec::{Action, LandlockAbi};
-use sandbox_confine::syscall::{Class, OpenFlags, Operation, Syscall};
+use sandbox_confine::syscall::{Class, DATAGRAM_DESCRIPTORS, OpenFlags, Operation, Syscall};
 
 use super::{Builder, Profile, SOCKET_TYPE, equals, masked};
 
@@ -24,7 +24,7 @@ const REFLINK_REQUESTS: [u32; 3] = [0x4004_9409, 0x4020_940d, 0xc018_9436];
 pub fn tighten(filter: &mut Builder, profile: &Profile) {
     for &call in Syscall::ALL {
         if call.class() == Class::Ipc {
-            filter.set(call, Action::Fail(ENOSYS));
+            ipc(filter, call);
         } else if call.operation().is_some_and(|operation| is_brokered(operation, profile)) {
             filter.set(call, Action::Broker);
         }
@@ -100,6 +100,30 @@ fn processes(filter: &mut Builder, abi: LandlockAbi) {
     }
 }
 
+fn ipc(filter: &mut Builder, call: Syscall) {
+    // `SHM_LOCK` and `SHM_UNLOCK`, and for semaphores `GETPID` to `SETALL`.
+    let (argument, own_commands) = match call {
+        Syscall::shmctl => (1, 11..13),
+        Syscall::semctl => (2, 11..18),
+        Syscall::msgctl => (1, 0..0),
+        Syscall::shmdt => return,
+        Syscall::shmget
+        | Syscall::shmat
+        | Syscall::semget
+        | Syscall::semop
+        | Syscall::semtimedop
+        | Syscall::msgget
+        | Syscall::msgsnd
+        | Syscall::msgrcv => return filter.set(call, Action::Broker),
+        _ => return filter.set(call, Action::Fail(ENOSYS)),
+    };
+    // The other commands go through the machine's table of objects.
+    filter.set(call, Action::Fail(EINVAL));
+    for command in own_commands.chain([libc::IPC_RMID, libc::IPC_SET, libc::IPC_STAT]) {
+        filter.first(call, &[equals(argument, command)], Action::Broker);
+    }
+}
+
 fn sockets(filter: &mut Builder, profile: &Profile) {
     let unix = equals(0, libc::AF_UNIX);
     if !profile.abi.has(LandlockAbi::UNIX_SOCKETS) {
@@ -118,16 +142,51 @@ fn sockets(filter: &mut Builder, profile: &Profile) {
     if profile.unrestricted {
         return;
     }
-    let internet = equals(0, libc::AF_INET);
-    // Programs cope with a machine that has no IPv6, and the broker stays small.
-    filter.first(Syscall::socket, &[equals(0, libc::AF_INET6)], Action::Fail(EAFNOSUPPORT));
+    let internet = masked(0, !(libc::AF_INET ^ libc::AF_INET6), libc::AF_INET);
     filter.first(Syscall::socket, &[internet], Action::Fail(EACCES));
-    for protocol in [0, libc::IPPROTO_TCP] {
-        let tcp = [internet, masked(1, SOCKET_TYPE, libc::SOCK_STREAM), equals(2, protocol)];
-        filter.first(Syscall::socket, &tcp, Action::Broker);
+    for (kind, named) in
+        [(libc::SOCK_DGRAM, libc::IPPROTO_UDP), (libc::SOCK_STREAM, libc::IPPROTO_TCP)]
+    {
+        for protocol in [named, 0] {
+            let conditions = [internet, masked(1, SOCKET_TYPE, kind), equals(2, protocol)];
+            filter.first(Syscall::socket, &conditions, Action::Broker);
+        }
     }
-    filter.set(Syscall::connect, Action::Broker);
-    filter.set(Syscall::bind, Action::Broker);
+    for call in [
+        Syscall::connect,
+        Syscall::bind,
+        Syscall::listen,
+        Syscall::getsockname,
+        Syscall::getpeername,
+    ] {
+        filter.set(call, Action::Broker);
+    }
+    // The command's UDP sockets cannot send, so a call that passes the broker by merely fails.
+    let datagram = masked(0, -(DATAGRAM_DESCRIPTORS.len() as i32), DATAGRAM_DESCRIPTORS.start);
+    filter.set(Syscall::sendto, Action::Broker);
+    filter.first(Syscall::sendto, &[equals(5, 0)], Action::Allow);
+    for call in [Syscall::write, Syscall::sendto, Syscall::sendmsg, Syscall::sendmmsg] {
+        filter.first(call, &[datagram], Action::Broker);
+    }
+    // That is how the child hands init the broker's own descriptor.
+    filter.first(Syscall::sendmsg, &[masked(2, libc::MSG_EOR, libc::MSG_EOR)], Action::Allow);
+
+    let mut option = |level, name, action| {
+        filter.first(Syscall::setsockopt, &[equals(1, level), equals(2, name)], action);
+    };
+    option(libc::IPPROTO_IPV6, libc::IPV6_V6ONLY, Action::Broker);
+    // It puts the connection off until the first write, when the port may be the host's.
+    option(libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT, Action::Fail(ENOPROTOOPT));
+    // The kernel would announce the group on the host's network.
+    for name in [libc::IP_ADD_MEMBERSHIP, libc::IP_ADD_SOURCE_MEMBERSHIP] {
+        option(libc::IPPROTO_IP, name, Action::Fail(ENODEV));
+    }
+    option(libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP, Action::Fail(ENODEV));
+    for level in [libc::IPPROTO_IP, libc::IPPROTO_IPV6] {
+        for name in [libc::MCAST_JOIN_GROUP, libc::MCAST_JOIN_SOURCE_GROUP] {
+            option(level, name, Action::Fail(ENODEV));
+        }
+    }
     // A fast open connects without `connect`.
     for (call, flags) in [(Syscall::sendto, 3), (Syscall::sendmmsg, 3), (Syscall::sendmsg, 2)] {
         filter.refuse_if(call, &[masked(flags, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)]);

@@ -179,8 +179,13 @@ fn basic_isolation_never_asks_about_reads_writes_or_opens() {
         for name in ["connect", "fchmodat", "utimensat", "fsetxattr"] {
             check(profile, name, &[], Action::Broker);
         }
-        check(profile, "shmget", &[], Action::Fail(ENOSYS));
-        check(profile, "socket", &[AF_INET.into(), SOCK_DGRAM.into()], Action::Fail(EACCES));
+        check(profile, "shmget", &[], Action::Broker);
+        check(profile, "shmctl", &[0, 13], Action::Fail(EINVAL));
+        check(profile, "mq_open", &[], Action::Fail(ENOSYS));
+        check(profile, "socket", &[AF_INET.into(), SOCK_DGRAM.into()], Action::Broker);
+        for (fd, expected) in [(959, Action::Allow), (960, Action::Broker), (1024, Action::Allow)] {
+            check(profile, "sendmsg", &[fd], expected);
+        }
         check(
             profile,
             "kill",
