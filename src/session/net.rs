@@ -53,7 +53,7 @@ pub fn settings(
         settings.env.insert(name.into(), value.into());
     }
     if level == Level::Basic {
-        // The host's resolv.conf stays and there is no UDP, but the broker takes TCP to any port 53.
+        // The host's resolv.conf stays and no UDP reaches us, but the broker takes TCP to any port 53.
         settings.env.insert("RES_OPTIONS".into(), "use-vc".into());
         settings.env.insert("LOCALDOMAIN".into(), ".".into());
         return Ok((Some(setup), settings));

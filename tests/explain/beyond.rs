@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::process::Stdio;
 
-use crate::common::{Fixture, Outcome, SECRET, is_basic, lacks};
+use crate::common::{Fixture, Outcome, SECRET, lacks};
 
 fn explain(fixture: &Fixture, policy: &str, script: &str) -> Outcome {
     fixture.run(&["--explain", "-p", &fixture.policy(policy)], script)

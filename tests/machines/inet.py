@@ -199,6 +199,17 @@ def outlive_a_port():
         error(socket.create_connection, there) if is_tcp else udp().sendto(b'x', there)
 
 
+def sit_beside(port):
+    """Moves a listener for both families to the host's `port` of 127.0.0.1, for IPv6 only."""
+    server = socket.create_server(('::', 0), family=AF_INET6, dualstack_ipv6=True)
+    there = ('127.0.0.1', server.getsockname()[1])
+    server.shutdown(socket.SHUT_RD)
+    server.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+    # IP_LOCAL_PORT_RANGE, from Linux 6.3.
+    error(server.setsockopt, socket.IPPROTO_IP, 51, struct.pack('HH', int(port), int(port)))
+    server.listen(); error(socket.create_connection, there)
+
+
 def full_queue():
     """No attempt may stay pending, since the host could have the port by the time it is repeated."""
     server = socket.create_server(('127.0.0.1', 0))

@@ -1,7 +1,7 @@
 //! TCP and UDP in `basic` isolation. The checks are in `inet.py`.
 
 use std::io::{BufRead, BufReader, ErrorKind::WouldBlock, Write};
-use std::net::{TcpListener, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::{Command, Stdio};
 
 use crate::basic_abis;
@@ -101,6 +101,7 @@ fn a_port_that_the_host_has_on_every_address_is_free_inside() {
 fn a_port_that_has_passed_to_the_host_is_not_reached() {
     let Some(fixture) = fixture() else { return };
     let arrivals = |mut command: Command| {
+        command.stderr(Stdio::null());
         let mut run = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(run.stdout.take().unwrap()).lines();
         let mut address = || format!("127.0.0.1:{}", lines.next().unwrap().unwrap());
@@ -116,6 +117,16 @@ fn a_port_that_has_passed_to_the_host_is_not_reached() {
     for command in confined(&fixture, "outlive_a_port") {
         assert_eq!(arrivals(command), (false, false));
     }
+}
+
+#[test]
+fn a_listener_beside_the_hosts_does_not_lead_there() {
+    let Some(fixture) = fixture() else { return };
+    let decoy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = decoy.local_addr().unwrap();
+    TcpStream::connect(address).and(decoy.accept()).and(decoy.set_nonblocking(true)).unwrap();
+    passes(&fixture, &format!("sit_beside {}", address.port()));
+    assert_eq!(decoy.accept().unwrap_err().kind(), WouldBlock);
 }
 
 #[test]

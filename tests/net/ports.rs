@@ -15,12 +15,7 @@ fn localhost_reaches_that_one_port_of_the_host() {
         let allow = format!(r#"allow = ["localhost:{listed}"]"#);
         for host in ["localhost", "127.0.0.1", "[::1]"] {
             let talk = format!("python3 client.py raw tcp://{host}:{listed}");
-            let outcome = world.run(&allow, &talk);
-            if is_basic() && host == "[::1]" {
-                outcome.fails(1, "Address family not supported");
-            } else {
-                assert_eq!(outcome.ok(), SHOUTED, "{host} to {address}");
-            }
+            assert_eq!(world.run(&allow, &talk).ok(), SHOUTED, "{host} to {address}");
         }
         let get = format!("curl -fsS http://localhost:{}/hello", unlisted.port);
         world.run(&allow, &get).denied();

@@ -31,6 +31,8 @@ pub mod search_path;
 #[cfg(feature = "launch")]
 pub mod socket;
 #[cfg(feature = "launch")]
+pub mod socket_table;
+#[cfg(feature = "launch")]
 pub mod trace;
 #[cfg(target_os = "wasi")]
 pub mod wasi;

@@ -36,7 +36,7 @@ pub fn processes() -> io::Result<Vec<Process>> {
     Ok(processes)
 }
 
-pub struct SocketRow {
+pub struct Listener {
     pub address: SocketAddr,
     pub inode: u64,
 }
@@ -46,7 +46,7 @@ pub struct SocketRow {
 pub fn tcp_listener(
     table: &str,
     is_wanted: impl Fn(SocketAddr) -> bool,
-) -> io::Result<Option<SocketRow>> {
+) -> io::Result<Option<Listener>> {
     const LISTENING: &str = "0A";
     // Listeners come first. The rest is slow to read, so little is read ahead.
     for line in BufReader::with_capacity(256, File::open(table)?).lines().skip(1) {
@@ -57,28 +57,14 @@ pub fn tcp_listener(
             return Err(io::ErrorKind::InvalidData.into());
         };
         if is_wanted(address) {
-            return Ok(Some(SocketRow { address, inode }));
+            return Ok(Some(Listener { address, inode }));
         }
     }
     Ok(None)
 }
 
-/// Every socket in a `table` such as /proc/net/udp. A machine without IPv6 lacks those tables.
-pub fn socket_rows(table: &str) -> io::Result<Vec<SocketRow>> {
-    let text = match fs::read_to_string(table) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-        text => text?,
-    };
-    let row = |line: &str| {
-        let mut fields = line.split_ascii_whitespace();
-        let address = socket_address(fields.nth(1)?)?;
-        Some(SocketRow { address, inode: fields.nth(7)?.parse().ok()? })
-    };
-    text.lines().skip(1).map(|line| row(line).ok_or(io::ErrorKind::InvalidData.into())).collect()
-}
-
 /// The kernel prints an address as 32-bit words in the machine's own order, and then the port.
-fn socket_address(text: &str) -> Option<SocketAddr> {
+pub(crate) fn socket_address(text: &str) -> Option<SocketAddr> {
     let (words, port) = text.split_once(':')?;
     let mut bytes = Vec::new();
     for start in (0..words.len()).step_by(8) {

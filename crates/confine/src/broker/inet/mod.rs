@@ -18,7 +18,7 @@ use std::sync::Mutex;
 use nix::sys::socket::{setsockopt, sockopt::BindToDevice};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use sandbox_sys::locked;
+use sandbox_sys::{locked, socket_table};
 
 use self::ports::{Kind, Ports};
 use super::Answer;
@@ -32,6 +32,8 @@ pub struct Inet {
     ports: Mutex<Ports>,
     /// By inode, copies of TCP sockets that neither listen nor connect yet, if we cannot ask for one.
     kept: Mutex<VecDeque<(u64, OwnedFd)>>,
+    /// Keeps two threads from picking one descriptor for two UDP sockets.
+    placing: Mutex<()>,
     /// The addresses that the supervisor serves.
     routes: Mutex<BTreeSet<SocketAddr>>,
     /// Takes connections, and word of refused ones, to the supervisor.
@@ -47,8 +49,8 @@ struct Socket {
 
 impl Inet {
     pub fn new(supervisor: Option<Connections>) -> Self {
-        let (ports, kept, routes) = Default::default();
-        Self { ports, kept, routes, supervisor }
+        let (ports, kept, placing, routes) = Default::default();
+        Self { ports, kept, placing, routes, supervisor }
     }
 
     /// Has connections to `address` go to the supervisor.
@@ -107,7 +109,10 @@ impl Inet {
         // It may have been accepted, and then has the real port of its listener.
         let real = match tcp::copy(call, socket) {
             Some(fd) => Some(address_of(&fd)?),
-            None => socket.kind.rows()?.find(|it| it.inode == socket.inode).map(|it| it.address),
+            None => socket_table::all(true)?
+                .iter()
+                .find(|it| it.inode == socket.inode)
+                .map(|it| it.address),
         };
         Ok(real.and_then(|real| locked(&self.ports).shown(real)))
     }

@@ -5,11 +5,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use rustix::io::Errno;
-use sandbox_sys::procfs::{SocketRow, socket_rows, tcp_listener};
+use sandbox_sys::socket_table::{self, Row};
 
-use super::{Socket, canonical, loopback};
+use super::{Socket, loopback};
 
-/// So many of the newest entries are never dropped: /proc omits a TCP socket that is only bound.
+/// So many of the newest entries are never dropped: the kernel does not list a TCP socket that is only bound.
 const RECENT: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,17 +22,6 @@ impl Kind {
     /// "Every address".
     pub fn any(self) -> IpAddr {
         if self.is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
-    }
-
-    fn table(self) -> String {
-        let protocol = if self.is_tcp { "tcp" } else { "udp" };
-        format!("/proc/net/{protocol}{}", if self.is_v6 { "6" } else { "" })
-    }
-
-    /// The machine's sockets of this kind.
-    pub fn rows(self) -> io::Result<impl Iterator<Item = SocketRow>> {
-        let rows = socket_rows(&self.table())?.into_iter();
-        Ok(rows.map(|row| SocketRow { address: canonical(row.address), ..row }))
     }
 }
 
@@ -78,21 +67,15 @@ impl Entry {
         own == ip || own.is_unspecified() && (own.is_ipv4() == ip.is_ipv4() || self.is_dual)
     }
 
-    /// Once the socket is closed, a program of the host can have its real port.
+    /// Whether it alone takes what is sent to its real address. Once it is closed the host can have
+    /// that port, and some options let the two share one.
     pub fn is_there(&self) -> io::Result<bool> {
-        let Socket { inode, kind } = self.socket;
-        if kind.is_tcp {
-            let listener = tcp_listener(&kind.table(), |it| canonical(it) == self.real)?;
-            return Ok(listener.is_some_and(|it| it.inode == inode));
-        }
-        // With `SO_REUSEADDR` it can share that port, and could get the datagrams.
-        let mut holders = Vec::new();
-        for is_v6 in [false, true] {
-            let rows = Kind { is_v6, ..kind }.rows()?;
-            holders
-                .extend(rows.filter(|it| it.address.port() == self.real.port()).map(|it| it.inode));
-        }
-        Ok(holders == [inode])
+        let mut rows = socket_table::receivers(self.socket.kind.is_tcp, self.real.port())?;
+        let ours = self.real.ip();
+        rows.retain(|it| {
+            [ours, it.address.ip()].iter().any(IpAddr::is_unspecified) || it.address == self.real
+        });
+        Ok(rows == [Row { address: self.real, inode: self.socket.inode }])
     }
 }
 
@@ -112,8 +95,8 @@ impl Ports {
     pub fn put(&mut self, entry: Entry) -> io::Result<()> {
         if self.entries.len() > 2 * self.swept.max(RECENT) {
             let mut live = BTreeSet::new();
-            for (is_tcp, is_v6) in [(true, true), (true, false), (false, true), (false, false)] {
-                live.extend(Kind { is_tcp, is_v6 }.rows()?.map(|row| row.inode));
+            for is_tcp in [true, false] {
+                live.extend(socket_table::all(is_tcp)?.iter().map(|row| row.inode));
             }
             self.entries.retain(|inode, it| live.contains(inode) || it.age + RECENT > self.added);
             self.swept = self.entries.len();

@@ -118,6 +118,8 @@ impl Inet {
             // The longest queue, since no connection waits for room in it.
             net::listen(fd, i32::MAX)?;
             (entry.real, entry.is_open) = (address_of(fd)?, true);
+            // Connections go by the address that it has now.
+            entry.asked = entry.asked.map(|it| (entry.real.ip(), it.port()).into());
             ports.put(entry)
         })
     }

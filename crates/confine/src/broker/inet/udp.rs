@@ -29,8 +29,6 @@ impl Inet {
         if kind.is_v6 {
             sockopt::set_ipv6_v6only(&fd, false)?;
         }
-        // The lock also keeps two threads from picking one descriptor.
-        let mut ports = locked(&self.ports);
         // Bound by number, it keeps its port for good, so no `bind` of the command's can move it.
         let bind = |_| {
             let real = (kind.any(), free_port(kind).ok()?).into();
@@ -45,8 +43,9 @@ impl Inet {
         }
         let mut entry = Entry::new(Socket { inode: rustix::fs::fstat(&fd)?.st_ino, kind }, real);
         entry.is_dual = kind.is_v6;
-        ports.put(entry)?;
+        locked(&self.ports).put(entry)?;
 
+        let _placing = locked(&self.placing);
         let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
         let is_free = |&number: &i32| std::fs::symlink_metadata(call.link(number)).is_err();
         match DATAGRAM_DESCRIPTORS.into_iter().find(is_free) {
