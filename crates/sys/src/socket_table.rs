@@ -1,7 +1,8 @@
 //! The machine's TCP and UDP sockets.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
-use std::{fs, io};
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
@@ -46,12 +47,12 @@ fn rows(is_tcp: bool, states: u32, port: u16) -> io::Result<Vec<Row>> {
 }
 
 fn read(name: &str, states: u32) -> io::Result<Vec<Row>> {
-    let text = match fs::read_to_string(format!("/proc/net/{name}")) {
+    let file = match File::open(format!("/proc/net/{name}")) {
         // IPv6 is switched off.
         Err(error) if error.kind() == io::ErrorKind::NotFound && name.ends_with('6') => {
-            String::new()
+            return Ok(Vec::new());
         }
-        text => text?,
+        file => file?,
     };
     let parse = |line: &str| {
         let mut fields = line.split_ascii_whitespace();
@@ -60,8 +61,12 @@ fn read(name: &str, states: u32) -> io::Result<Vec<Row>> {
         Some((state, Row { address, inode: fields.nth(5)?.parse().ok()? }))
     };
     let mut rows = Vec::new();
-    for line in text.lines().skip(1) {
-        let (state, row) = parse(line).ok_or(io::ErrorKind::InvalidData)?;
+    for line in BufReader::with_capacity(256, file).lines().skip(1) {
+        let (state, row) = parse(&line?).ok_or(io::ErrorKind::InvalidData)?;
+        // Listeners come first. The rest is slow to read, so little is read ahead.
+        if states == LISTENING && state != LISTENING {
+            break;
+        }
         rows.extend((state & states != 0).then_some(row));
     }
     Ok(rows)
