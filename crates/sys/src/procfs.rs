@@ -67,7 +67,7 @@ pub fn tcp_listener(
 }
 
 /// The kernel prints an address as 32-bit words in the machine's own order, and then the port.
-fn socket_address(text: &str) -> Option<SocketAddr> {
+pub(crate) fn socket_address(text: &str) -> Option<SocketAddr> {
     let (words, port) = text.split_once(':')?;
     let mut bytes = Vec::new();
     for start in (0..words.len()).step_by(8) {

@@ -90,6 +90,11 @@ impl Reply<'_> {
             let _ = notify::answer(self.listener, answer);
         }
     }
+
+    /// Makes a copy of `fd` the caller's descriptor `number`.
+    pub fn place(&self, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
+        notify::hand_over(self.reply.listener, self.reply.id, fd, Some(number), close_on_exec)
+    }
 }
 
 impl Deref for Call<'_> {

@@ -240,7 +240,10 @@ fn serve(
         terminal: slave,
         unsent: Default::default(),
     };
-    init.serve()
+    let ending = init.serve();
+    family::end_all();
+    init.broker.ipc.end();
+    ending
 }
 
 fn with_usage(exit: Exit) -> Exit {

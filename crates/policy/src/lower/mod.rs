@@ -299,7 +299,6 @@ impl Lowering<'_> {
             scratch: host.scratch.clone(),
             landlock: brokers,
             shares_network: plan.network.unrestricted,
-            published_ports: plan.network.publish.clone(),
             sockets,
             held: held.map(|held| view.real(&held)),
             nodes: view.nodes,
