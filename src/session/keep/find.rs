@@ -99,6 +99,11 @@ impl<'a> Search<'a> {
             let (inside, path) = (inside.join(&name), path.join(&name));
             let is_wanted = self.is_wanted(&path);
             if !(is_wanted || self.plan.workspace().root.starts_with(&path))
+                || self
+                    .plan
+                    .grants()
+                    .get(&path)
+                    .is_some_and(|it| !it.is_copy() && it.access == Access::Write)
                 || is_mount(handle, &name)?
             {
                 continue;

@@ -93,7 +93,7 @@ impl Reply<'_> {
 
     /// Makes a copy of `fd` the caller's descriptor `number`.
     pub fn place(&self, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
-        notify::hand_over(self.reply.listener, self.reply.id, fd, Some(number), close_on_exec)
+        notify::hand_over(self.listener, self.id, fd, Some(number), close_on_exec)
     }
 }
 

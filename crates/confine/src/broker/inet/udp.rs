@@ -49,7 +49,7 @@ impl Inet {
         let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
         let is_free = |&number: &i32| std::fs::symlink_metadata(call.link(number)).is_err();
         match DATAGRAM_DESCRIPTORS.into_iter().find(is_free) {
-            Some(number) if call.place(fd.as_fd(), number, close_on_exec).is_ok() => {
+            Some(number) if call.reply.place(fd.as_fd(), number, close_on_exec).is_ok() => {
                 Ok(Answer::Value(number.into()))
             }
             // There only `sendto` with an address comes to us.
