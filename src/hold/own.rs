@@ -233,6 +233,10 @@ impl Own {
             return self.withdraw(path, host);
         }
         if !self.is_harmless(path, version, &hosts, host) {
+            // What the host has is only an earlier state of the command's new file.
+            if self.is_new(path) && self.written.remove(path).is_some_and(|it| it.is_same(&hosts)) {
+                host.write(path, &Version::Absent)?;
+            }
             host.put(path, version)?;
             if self.replaced.contains_key(path) {
                 host.start_from_now(path);
@@ -262,7 +266,7 @@ impl Own {
                 && super::stale::has_left_index(host.plan, path);
         }
         let node = Node::at(path);
-        if path.ancestors().any(|top| self.new.contains(top))
+        if self.is_new(path)
             && (node.is_none() || self.written.get(path).is_some_and(|ours| ours.is_same(hosts)))
             && version.contents().is_some_and(|contents| is_inert(path, contents))
         {
@@ -273,6 +277,10 @@ impl Own {
             || self.written.get(path).is_some_and(|ours| ours.is_same(hosts))
             || host.was_committed(path, hosts);
         can_go && (is_original(version) || host.was_committed(path, version))
+    }
+
+    fn is_new(&self, path: &Path) -> bool {
+        path.ancestors().any(|top| self.new.contains(top))
     }
 
     /// As git does, when it removes the last file of a directory.

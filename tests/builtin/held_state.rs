@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::common::{Fixture, Outcome, Run, SECRET, eventually, lacks};
+use crate::common::{Fixture, Outcome, Run, SECRET, eventually, lacks, part_needs_full};
 
 const POLICY: &str = r#"
 env.pass = ["AGENT_HOME"]

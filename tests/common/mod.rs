@@ -28,6 +28,8 @@ pub fn is_root() -> bool {
 /// The variables that run the whole suite at a weaker setting, as on an older machine.
 const SETTINGS: [&str; 2] = ["SANDBOX_ISOLATION", "SANDBOX_LANDLOCK_ABI"];
 
+pub const LONG_PATHS: &str = "paths of 4,096 bytes and more, which the broker refuses";
+
 /// Whether this pass of the suite is at `basic` isolation.
 pub fn is_basic() -> bool {
     std::env::var("SANDBOX_ISOLATION").is_ok_and(|level| level == "basic")

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::common::{Fixture, Run, SECRET, lacks, part_needs_full};
+use crate::common::{Fixture, Run, SECRET, is_basic, lacks, part_needs_full};
 use crate::{exec, unconfined};
 
 /// Each call leaves `path` when unconfined, and must not when confined.
@@ -198,6 +198,10 @@ fn hidden_and_protected_files_hold_at_either_level() {
 fn a_protected_file_that_appears_moves_to_a_review() {
     let fixture = Fixture::new();
     let made = exec(&fixture, &["--protect", "/new", "--json"], &["sort", "-o", "new"]);
+    if is_basic() {
+        assert!(made.stdout.contains("Read-only") && !fixture.path("new").exists(), "{made:?}");
+        return;
+    }
     assert!(made.stdout.contains("is protected"), "{made:?}");
     assert_eq!(fixture.host("ls; sandbox review apply; ls").ok(), "new\n");
 }

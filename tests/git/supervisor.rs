@@ -1,6 +1,6 @@
 //! The supervisor is unconfined, and reads what the command leaves in git's directories.
 
-use crate::common::{Run, SECRET, lacks};
+use crate::common::{LONG_PATHS, Run, SECRET, lacks, needs_full};
 use crate::{host, repository, run_in};
 
 #[test]
@@ -130,6 +130,9 @@ fn no_depth_hides_a_repository() {
 
 #[test]
 fn a_repository_whose_path_is_too_long_to_check_is_named() {
+    if needs_full(LONG_PATHS) {
+        return;
+    }
     let Some(fixture) = repository().filter(|_| !lacks(&["bash"])) else { return };
     let name = "d".repeat(100);
     let at_bottom = |top: &str, script: &str| {

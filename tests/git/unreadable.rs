@@ -1,5 +1,6 @@
 //! What keeps us from finding git's files must not leave them unguarded.
 
+use crate::common::part_needs_full;
 use crate::{ADD_SUBMODULE, host, repository};
 
 #[test]
@@ -61,7 +62,14 @@ fn a_run_that_guards_nothing_of_gits_needs_no_configuration() {
 fn a_configuration_that_an_outer_sandbox_hides_stops_nothing_inside() {
     let Some(fixture) = repository() else { return };
     for hidden in ["--hide=/.git/config", "--hide=/.git"] {
-        let script = "sandbox why top > /dev/null && sandbox run -- cat top";
-        assert_eq!(fixture.run(&[hidden], script).ok(), "top\n");
+        let inner = if part_needs_full("an inner run, since the kernel allows one broker") {
+            ""
+        } else {
+            "sandbox run --"
+        };
+        let script = format!(
+            "sandbox why top > /dev/null && sandbox policy show > /dev/null && {inner} cat top"
+        );
+        assert_eq!(fixture.run(&[hidden], &script).ok(), "top\n");
     }
 }

@@ -172,7 +172,8 @@ fn what_appears_is_dealt_with_while_the_command_still_runs() {
     eventually("the move", || !fixture.path("x/y/z").exists());
     fixture.write(".env", SECRET);
     eventually("the mask", || shell.ask("cat .env; echo").contains(STAND_IN));
-    assert!(shell.finish().stderr.contains(".env has appeared"));
+    // The broker masks it before the watch has seen it.
+    assert!(shell.finish().stderr.contains(".env has appeared") || is_basic());
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use rustix::process::Signal;
 
-use crate::common::{Fixture, Outcome, Run, eventually, lacks, needs_full};
+use crate::common::{
+    Fixture, LONG_PATHS, Outcome, Run, eventually, lacks, needs_full, part_needs_full,
+};
 use crate::status_of;
 
 const KEPT: &str = "~/.local/state/sandbox/kept";
@@ -72,12 +74,13 @@ fn an_awkward_tree_is_kept_as_it_was() {
     }
     let fixture = Fixture::new();
     let key = fixture.decoy();
+    let depth = if part_needs_full(LONG_PATHS) { 1500 } else { 3000 };
     let script = format!(
         "mkdir -p ~/t/closed ~/t/empty && cd ~/t && ln -s {} link && mkfifo pipe
          echo x > closed/file && chmod 0 closed/file closed
          echo x > tool && chmod 6750 tool; chmod u+x,go= tool && touch -d @1000000000 tool
          ln tool twin && truncate -s 10G sparse && touch ~/\"$(printf 'a\\033b')\"
-         python3 -c 'import os\nfor _ in range(3000): os.mkdir(\"d\"); os.chdir(\"d\")\nopen(\"end\", \"w\")'
+         python3 -c 'import os\nfor _ in range({depth}): os.mkdir(\"d\"); os.chdir(\"d\")\nopen(\"end\", \"w\")'
          chmod 0 ~",
         key.display()
     );
@@ -89,7 +92,7 @@ fn an_awkward_tree_is_kept_as_it_was() {
     assert_eq!(
         fixture.host(&format!("cd {}/t; {look}", shelf(&outcome).display())).ok(),
         format!(
-            "700 2 1000000000\n10737418240 0\n0\n{}\n0 2\n3000\n{}",
+            "700 2 1000000000\n10737418240 0\n0\n{}\n0 2\n{depth}\n{}",
             key.display(),
             "closed\nempty\nlink\nsparse\ntool\ntwin\n"
         )

@@ -4,19 +4,45 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+/// Opens `path`, and fails with ELOOP at any link. With `O_PATH | O_NOFOLLOW` the last part may be one.
+pub fn open_without_links(
+    from: impl AsFd,
+    path: impl AsRef<Path>,
+    flags: OFlags,
+    mode: Mode,
+) -> Result<OwnedFd, Errno> {
+    let (path, flags) = (path.as_ref(), flags | OFlags::CLOEXEC);
+    match fs::openat2(&from, path, flags, mode, ResolveFlags::NO_SYMLINKS) {
+        // Our own sandbox, in `basic` isolation or for root, lets no call through whose flags it cannot see.
+        Err(Errno::NOSYS) => {}
+        result => return result,
+    }
+    let (mut parts, mut directory) = (path.components().peekable(), None::<OwnedFd>);
+    while let Some(part) = parts.next() {
+        let at = directory.as_ref().map_or(from.as_fd(), AsFd::as_fd);
+        let own = if parts.peek().is_none() { flags } else { OFlags::PATH | OFlags::CLOEXEC };
+        let found = fs::statat(at, part, AtFlags::SYMLINK_NOFOLLOW);
+        let is_link = found.is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_symlink());
+        if is_link && !own.contains(OFlags::PATH | OFlags::NOFOLLOW) {
+            return Err(Errno::LOOP);
+        }
+        directory = Some(fs::openat(at, part, own | OFlags::NOFOLLOW, mode)?);
+    }
+    directory.ok_or(Errno::NOENT)
+}
 
 /// A handle on `path`, no part of which may be a link.
 pub fn open_resolved(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(fs::openat2(fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    Ok(open_without_links(fs::CWD, path, OFlags::PATH, Mode::empty())?)
 }
 
 /// A handle on `path` itself, even if it is a link. Links on the way are refused.
 pub fn locate(from: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    Ok(open_without_links(from, path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)
 }
 
 /// A path that leads to exactly what `handle` refers to.

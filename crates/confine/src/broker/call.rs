@@ -1,8 +1,10 @@
 //! A system call that waits for the broker.
 
+use std::cell::RefCell;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -20,6 +22,8 @@ pub struct Call<'a> {
     pub syscall: Option<Syscall>,
     /// Whether we have given it the real path, and this is its second try.
     pub is_on_detour: bool,
+    /// The directories at which its paths start, by their descriptors, and the names that they had.
+    pub starts: RefCell<Vec<(RawFd, PathBuf)>>,
     caller: Caller,
 }
 
@@ -37,6 +41,7 @@ impl<'a> Call<'a> {
             reply: Reply { listener, id: call.id },
             syscall,
             is_on_detour: detours.is_under_way(thread, syscall),
+            starts: RefCell::default(),
             caller: Caller::new(thread, call.data.args),
         })
     }
@@ -61,6 +66,14 @@ impl<'a> Call<'a> {
         } else {
             Err(io::Error::from_raw_os_error(ERESTARTSYS))
         }
+    }
+
+    /// Whether a directory at which a path starts has been renamed since we looked it up.
+    pub fn has_start_moved(&self) -> bool {
+        let has_moved = |(fd, name): (_, PathBuf)| {
+            std::fs::read_link(self.link(fd)).is_ok_and(|now| now != name)
+        };
+        self.starts.take().into_iter().any(has_moved)
     }
 
     /// The caller's soft limit on `resource`.

@@ -3,44 +3,75 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::PoisonError;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, netlink,
     socket_with,
 };
 use sandbox_guard::FileKind;
-use sandbox_sys::handle::by_handle;
+use sandbox_sys::handle::{by_handle, locate};
+use sandbox_sys::socket::copy_descriptor;
 
 use super::Answer;
-use super::files::Request;
+use super::call::Call;
+use super::files::{Request, set_mode};
 use super::view::{self, Named, Treatment};
 use crate::family;
 use crate::spec::LandlockAbi;
 
-/// Landlock judges a name on the host again. A race can leave a socket at a guarded one, and no more.
+/// The command's Landlock rules let it make no socket in a directory, so an abstract name can be left to the kernel.
 pub fn bind(request: &Request, protocol: &str) -> io::Result<Answer> {
-    let (_, name) = request.call.socket_address()?;
-    let Some(named) = path_in(request, &name)? else { return Ok(Answer::Proceed) };
+    let (call, view) = (request.call, request.view);
+    let Some(named) = path_in(request, &call.socket_address()?.1)? else {
+        return Ok(Answer::Proceed);
+    };
+    // The kernel follows links on the way, so none may be made meanwhile.
+    let _alone = view.names.write().unwrap_or_else(PoisonError::into_inner);
     let spot = request.vacancy(&named, FileKind::File).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => Errno::ADDRINUSE.into(),
         _ => error,
     })?;
-    let real = request.view.make_room(&spot)?;
-    if real == spot.path || request.is_found_by_kernel(&named, real) {
-        return Ok(Answer::Proceed);
-    }
-    let socket = socket_with(AddressFamily::UNIX, kind(protocol)?, SocketFlags::CLOEXEC, None)?;
+    let real = view.make_room(&spot)?;
     let (directory, name) = view::entry(real)?;
     // The real path is what the command will be told, and leads to the socket too.
     let address = SocketAddrUnix::new(real)
         .or_else(|_| SocketAddrUnix::new(by_handle(&directory).join(name)))?;
-    net::bind(&socket, &address)?;
+    with_socket(call, protocol, |socket| {
+        let (mode, afterwards) =
+            request.mode(fs::fstat(socket)?.st_mode.into(), &by_handle(&directory))?;
+        fs::fchmod(socket, mode)?;
+        net::bind(socket, &address)?;
+        afterwards.map_or(Ok(()), |mode| {
+            set_mode(&locate(&directory, name.as_ref())?, mode, FileType::Socket)
+        })
+    })
+}
+
+/// Runs `action` on the caller's socket or, where we may not have that, on a new one that takes its place.
+fn with_socket(
+    call: &Call,
+    protocol: &str,
+    action: impl FnOnce(&OwnedFd) -> io::Result<()>,
+) -> io::Result<Answer> {
+    if let Ok(own) = copy_descriptor(call.thread, call.int(0)) {
+        call.confirm()?;
+        // Another thread may have put a file there.
+        net::sockopt::socket_type(&own)?;
+        return action(&own).map(|()| Answer::Done);
+    }
+    let kind = match protocol {
+        "UNIX-STREAM" => SocketType::STREAM,
+        "UNIX" => SocketType::SEQPACKET,
+        _ => return Err(Errno::ACCESS.into()),
+    };
+    let socket = socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
+    action(&socket)?;
     Ok(Answer::Replace { fd: socket, result: 0 })
 }
 
@@ -49,14 +80,6 @@ fn path_in(request: &Request, name: &[u8]) -> io::Result<Option<Named>> {
     let named =
         |path| request.view.name(request.call, libc::AT_FDCWD, OsStr::from_bytes(path).into());
     path.map(named).transpose()
-}
-
-fn kind(protocol: &str) -> Result<SocketType, Errno> {
-    match protocol {
-        "UNIX-STREAM" => Ok(SocketType::STREAM),
-        "UNIX" => Ok(SocketType::SEQPACKET),
-        _ => Err(Errno::ACCESS),
-    }
 }
 
 /// Connects to a socket that is `granted`, or on which a process of the sandbox listens.
@@ -79,10 +102,8 @@ pub fn connect(
     if abi.has(LandlockAbi::UNIX_SOCKETS) && spot.as_ref().is_none_or(|it| it.is_hosts()) {
         return Ok(Answer::Proceed);
     }
-    let (kind, file) = (
-        kind(protocol)?,
-        spot.as_ref().map(|it| view::open(&it.real, OFlags::PATH, Mode::empty())).transpose()?,
-    );
+    let file =
+        spot.as_ref().map(|it| view::open(&it.real, OFlags::PATH, Mode::empty())).transpose()?;
     let (address, is_allowed) = match (spot.zip(file.as_ref()), name.strip_prefix(b"\0")) {
         (Some((spot, file)), _) => {
             let is_granted = granted.contains(&spot.real);
@@ -91,8 +112,10 @@ pub fn connect(
             if !is_granted && spot.refusal().is_some() {
                 return Err(Errno::ACCESS.into());
             }
-            let inode = rustix::fs::fstat(file)?.st_ino as u32;
-            let is_allowed = is_granted || listens_inside(FILE, &inode.to_ne_bytes())?;
+            let inode = fs::fstat(file)?.st_ino as u32;
+            let is_allowed = is_granted
+                || abi.has(LandlockAbi::UNIX_SOCKETS)
+                || listens_inside(FILE, &inode.to_ne_bytes())?;
             (SocketAddrUnix::new(by_handle(file))?, is_allowed)
         }
         (None, Some(rest)) if family == libc::AF_UNIX => {
@@ -103,13 +126,7 @@ pub fn connect(
     if !is_allowed {
         return Err(Errno::ACCESS.into());
     }
-    call.confirm()?;
-    let socket = socket_with(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None)?;
-    // A listener whose queue is full must not keep a thread for ever.
-    set_socket_timeout(&socket, Timeout::Send, Some(Duration::from_secs(2)))?;
-    net::connect(&socket, &address)?;
-    set_socket_timeout(&socket, Timeout::Send, None)?;
-    Ok(Answer::Replace { fd: socket, result: 0 })
+    with_socket(call, protocol, |socket| Ok(net::connect(socket, &address)?))
 }
 
 /// Attributes of sock_diag(7): a socket's name, and its file's inode followed by its device.

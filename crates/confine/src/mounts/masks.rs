@@ -19,7 +19,11 @@ pub fn read_small(handle: BorrowedFd) -> io::Result<Vec<u8>> {
     if !is_file || status.st_size as u64 > mask::MAX_BYTES {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    File::open(by_handle(handle))?.take(mask::MAX_BYTES).read_to_end(&mut bytes)?;
+    // A lease on it must not hold us up.
+    let flags = fs::OFlags::RDONLY | fs::OFlags::NONBLOCK | fs::OFlags::CLOEXEC;
+    File::from(fs::open(by_handle(handle), flags, fs::Mode::empty())?)
+        .take(mask::MAX_BYTES)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -115,7 +115,7 @@ pub fn over_host(
     // Without a namespace, only the broker binds and connects.
     let denies_tcp = !plan.network.unrestricted && brokers.abi.has(LandlockAbi::TCP);
     // Truncation goes with a descriptor, which may be a stream from outside.
-    let handled = changing() & !MakeSock & !Truncate;
+    let handled = changing() & !Truncate;
     (brokers, Landlock { handled, denies_tcp, ..ruleset(plan, conditions, Vec::new()) })
 }
 

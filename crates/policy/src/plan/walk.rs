@@ -13,10 +13,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use sandbox_guard::{Cursor, FileKind, Ignores, Rules, Step};
 use sandbox_log::text::plain_path;
+use sandbox_sys::handle::open_without_links;
 use sandbox_sys::resolve::closed_on_way;
 
 use super::git::is_ours;
@@ -309,7 +310,7 @@ impl<'a> Walker<'a> {
     ) -> Result<(OwnedFd, Vec<Entry>), Errno> {
         let mut flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
         flags.set(OFlags::PATH, !must_list);
-        let directory = fs::openat2(parent, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let directory = open_without_links(parent, name, flags, Mode::empty())?;
         let live: Vec<_> = visit.live(self.lists).collect();
         let mut candidates = Vec::new();
         if must_list {
@@ -438,14 +439,8 @@ impl<'a> Walker<'a> {
     }
 
     fn fail(&mut self, directory: &Path, error: Errno) {
-        let advice = match error {
-            Errno::NOSYS => {
-                "an outer sandbox blocks `openat2`, as ours does for root; run that one as another user"
-            }
-            _ => "anchor the patterns with a leading `/`",
-        };
         self.findings.failure.get_or_insert(Error::new(format!(
-            "cannot search {} for guarded files: {}; {advice}",
+            "cannot search {} for guarded files: {}; anchor the patterns with a leading `/`",
             plain_path(directory),
             io::Error::from(error),
         )));

@@ -26,7 +26,8 @@ impl Request<'_> {
         if self.call.is_on_detour {
             return Ok(Answer::Proceed);
         }
-        match self.elsewhere(&self.named(path)?, self.call.start_of(path), follow)? {
+        let Ok(named) = self.named(path) else { return Ok(Answer::Proceed) };
+        match self.elsewhere(&named, self.call.start_of(path), follow)? {
             Some((spot, true)) => Ok(Answer::Detour(Detour::to(path.path, &spot.real))),
             _ => Ok(Answer::Proceed),
         }
@@ -92,13 +93,6 @@ impl Request<'_> {
         let kernels =
             fs::statat(fs::CWD, Path::new(&self.call.link(start)).join(&named.text), flags);
         Ok(Some((spot, !kernels.is_ok_and(|it| identity(&it) == identity(&status)))))
-    }
-
-    /// Whether the kernel would make the file `named` at `real`, as it does from a directory beside that.
-    pub fn is_found_by_kernel(&self, named: &Named, real: &Path) -> bool {
-        let kernels = Path::new(&self.call.link(libc::AT_FDCWD)).join(&named.text);
-        let directory = |path: &Path| fs::stat(path.parent()?).ok().map(|it| identity(&it));
-        directory(real).is_some() && directory(&kernels) == directory(real)
     }
 
     /// The pointers in the list that argument `index` points to, unless there are too many.

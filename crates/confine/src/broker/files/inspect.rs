@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::Path;
 
 use rustix::fs::{self, Access, AtFlags, CWD, FileType};
 use rustix::io::Errno;
@@ -32,10 +32,10 @@ impl Request<'_> {
             _ => true,
         };
         let text = if call.arguments[path.path] == 0 { "".into() } else { call.text(path.path)? };
-        if text.is_empty() {
+        // With no path, or from a directory that has no name, the kernel knows best.
+        let Ok(named) = self.view.name(call, call.start_of(path), text) else {
             return Ok(Answer::Proceed);
-        }
-        let named = self.view.name(call, call.start_of(path), text)?;
+        };
         let Reached::Spot(spot, is_direct) =
             self.view.reach(call, &named, follow || named.ends_in_slash())?
         else {
@@ -83,7 +83,7 @@ impl Request<'_> {
         Ok(Answer::Done)
     }
 
-    fn access(&self, spot: &Spot, real: &PathBuf, wanted: i32) -> io::Result<Answer> {
+    fn access(&self, spot: &Spot, real: &Path, wanted: i32) -> io::Result<Answer> {
         let wanted = Access::from_bits(wanted as _).ok_or(Errno::INVAL)?;
         let kind = type_of(&fs::lstat(real)?);
         let is_stored = matches!(kind, FileType::RegularFile | FileType::Directory);

@@ -69,9 +69,13 @@ impl Request<'_> {
         if self.view.judge.rule_elsewhere(&spot.path, &status).is_some() {
             return Err(Errno::ACCESS.into());
         }
-        // The change will give it a new time, as a save on the host would.
-        if spot.is_maskable && !self.view.masks.is_news(&status) {
-            self.view.masks.note_commands(&status);
+        // The change will give it a new time, as a save on the host would. That matters only if it has a secret.
+        let (masks, judge) = (&self.view.masks, &self.view.judge);
+        if spot.is_maskable
+            && masks.copy(&spot.path, file, judge).is_ok_and(|it| it.1)
+            && !masks.is_news(&fs::fstat(file)?)
+        {
+            masks.note_commands(&status);
         }
         Ok(())
     }
@@ -126,7 +130,10 @@ fn change(operation: Operation, file: &OwnedFd, call: &Call) -> io::Result<()> {
             fs::utimensat(file, "", &read_times(call, times, unit)?, AtFlags::EMPTY_PATH)?;
         }
         // The rest go through /proc, which would follow the link.
-        _ if type_of(&fs::fstat(file)?) == FileType::Symlink => return Err(Errno::OPNOTSUPP.into()),
+        _ if type_of(&fs::fstat(file)?) == FileType::Symlink => {
+            let is_mode = matches!(operation, Operation::ChangeMode { .. });
+            return Err(if is_mode { Errno::OPNOTSUPP } else { Errno::PERM }.into());
+        }
         Operation::ChangeMode { mode, .. } => {
             fs::chmod(by_handle(file), Mode::from_raw_mode(call.arguments[mode] as u32))?;
         }

@@ -18,6 +18,7 @@ use std::sync::{PoisonError, RwLockReadGuard};
 use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
+pub use self::names::set_mode;
 use super::Answer;
 use super::call::Call;
 use super::domains::Domain;
@@ -36,6 +37,19 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     pub fn answer(&self, syscall: Syscall) -> io::Result<Answer> {
+        loop {
+            match self.try_answer(syscall) {
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotFound && self.call.has_start_moved() =>
+                {
+                    self.call.confirm()?;
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn try_answer(&self, syscall: Syscall) -> io::Result<Answer> {
         if syscall == Syscall::getcwd {
             return self.working_directory();
         }
@@ -90,7 +104,11 @@ impl Request<'_> {
     }
 
     /// The mode for a new file, and the one to give it afterwards if our umask takes more than the caller's.
-    fn mode(&self, asked: u64, directory: &std::path::Path) -> io::Result<(Mode, Option<Mode>)> {
+    pub fn mode(
+        &self,
+        asked: u64,
+        directory: &std::path::Path,
+    ) -> io::Result<(Mode, Option<Mode>)> {
         let asked = Mode::from_raw_mode(asked as u32);
         let umask = u32::from_str_radix(&self.call.status("Umask")?, 8).map_err(|_| Errno::IO)?;
         let mode = asked - Mode::from_raw_mode(umask);

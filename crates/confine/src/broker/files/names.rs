@@ -67,7 +67,9 @@ impl Request<'_> {
         };
         let (file, old) = match source {
             Reached::Spot(old, _) => {
-                (view::open(&old.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?, old)
+                let is_held = matches!(old.treatment, Treatment::Held(_));
+                let real = if is_held { self.view.changeable(&old)? } else { &old.real };
+                (view::open(real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?, old)
             }
             // A file from `O_TMPFILE` has a name in the directory that it was made for.
             Reached::Handle(link) => {
@@ -104,7 +106,10 @@ impl Request<'_> {
         let is_plain = spot.treatment == Treatment::Writable && !is_dir && !named.ends_in_slash();
         if !is_plain {
             match (type_of(&spot.status()?).is_dir(), is_dir) {
-                (true, true) if !named.ends_in_name() => return Err(Errno::INVAL.into()),
+                (true, true) if !named.ends_in_name() => {
+                    let is_parent = Path::new(&named.text).ends_with("..");
+                    return Err(if is_parent { Errno::NOTEMPTY } else { Errno::INVAL }.into());
+                }
                 (true, false) => return Err(Errno::ISDIR.into()),
                 (false, _) if is_dir || named.ends_in_slash() => return Err(Errno::NOTDIR.into()),
                 _ => {}
@@ -175,7 +180,7 @@ impl Request<'_> {
 }
 
 /// Adds the rights of `mode` to a file that has just been made as this `kind`.
-fn set_mode(file: &OwnedFd, mode: Mode, kind: FileType) -> io::Result<()> {
+pub fn set_mode(file: &OwnedFd, mode: Mode, kind: FileType) -> io::Result<()> {
     let status = fs::fstat(file)?;
     if type_of(&status) == kind {
         fs::chmod(

@@ -81,8 +81,12 @@ impl Request<'_> {
     }
 
     fn open_named(&self, named: &Named, mut wish: Wish) -> io::Result<OwnedFd> {
+        if wish.flags.contains(OFlags::CREATE | OFlags::DIRECTORY) {
+            return Err(Errno::INVAL.into());
+        }
         if named.ends_in_slash() {
             if wish.flags.contains(OFlags::CREATE) {
+                self.find(named, false)?;
                 return Err(Errno::ISDIR.into());
             }
             wish.flags = (wish.flags | OFlags::DIRECTORY) - OFlags::NOFOLLOW;
@@ -97,9 +101,19 @@ impl Request<'_> {
             }
         };
         match type_of(&status) {
+            FileType::Directory if wish.flags.contains(OFlags::CREATE) => {
+                return Err(Errno::ISDIR.into());
+            }
             FileType::RegularFile if wish.flags.contains(OFlags::TRUNC) => {
                 if status.st_size > 0 {
-                    fs::ftruncate(&fd, 0)?;
+                    // The kernel empties even a file that is opened for reading.
+                    fs::ftruncate(&fd, 0).or_else(|_| {
+                        reopen(
+                            &fd,
+                            OFlags::WRONLY | OFlags::TRUNC | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                        )
+                        .map(drop)
+                    })?;
                 } else {
                     // Only the file's owner may; and truncating would make ext4 write at the close.
                     let _ = fs::futimens(&fd, &super::metadata::NOW);

@@ -26,11 +26,11 @@ impl Request<'_> {
             return Err(Errno::PERM.into());
         }
         let (from, to) = (self.named(from)?, self.named(to)?);
-        if !from.ends_in_name() || !to.ends_in_name() {
-            return Err(Errno::BUSY.into());
-        }
         let find = || -> io::Result<_> {
             let (old, new) = (self.find(&from, false)?, self.find(&to, false)?);
+            if !from.ends_in_name() || !to.ends_in_name() {
+                return Err(Errno::BUSY.into());
+            }
             if (from.ends_in_slash() || to.ends_in_slash()) && !type_of(&old.status()?).is_dir() {
                 return Err(Errno::NOTDIR.into());
             }

@@ -4,15 +4,22 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
-use rustix::fs::{self, Stat};
-use sandbox_guard::{FileKind, Guard, GuardKind, Guards, Position};
+use rustix::fs::{self, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use sandbox_guard::{FileKind, Guard, GuardKind, Guards, PathMap, Position};
+use sandbox_sys::handle::name_of;
 
-use super::{Spot, identity, type_of};
+use super::{Spot, identity, open, type_of};
+use crate::spec::Place;
 
 const MAX_REMEMBERED: usize = 4096;
+/// How many concealed files, and directories, are followed wherever the host moves them.
+const MAX_FILES: usize = 256;
+const MAX_DIRECTORIES: usize = 16;
 
 pub struct Judge(RwLock<State>);
 
@@ -20,8 +27,17 @@ struct State {
     all: Guards,
     /// For a file that `mask` names, but that needs no mask.
     unmasked: Guards,
-    /// Finds a guarded file under another name: a hard link, or another case of its own.
-    files: HashMap<(u64, u64), PathBuf>,
+    /// Finds a guarded file under another name: a hard link, another case of its own, or a new one.
+    files: HashMap<(u64, u64), Guarded>,
+    /// The hidden directories in writable places.
+    directories: Vec<OwnedFd>,
+}
+
+struct Guarded {
+    path: PathBuf,
+    kind: GuardKind,
+    /// Keeps the file's number from passing to another.
+    handle: Option<OwnedFd>,
 }
 
 thread_local! {
@@ -30,11 +46,23 @@ thread_local! {
 }
 
 impl Judge {
-    pub fn new(guards: &Guards) -> Self {
+    pub fn new(guards: &Guards, places: &PathMap<Place>) -> Self {
         let mut unmasked = guards.clone();
         unmasked.retain(|kind| kind != GuardKind::Mask);
-        let judge =
-            Self(RwLock::new(State { all: guards.clone(), unmasked, files: HashMap::new() }));
+        let mut directories = Vec::new();
+        for (path, _) in guards.paths().iter().filter(|(_, guard)| guard.kind == GuardKind::Hide) {
+            if directories.len() < MAX_DIRECTORIES
+                && places.over(path).is_some_and(|(_, it)| it.writable && it.source.is_none())
+            {
+                directories.extend(open(path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()));
+            }
+        }
+        let judge = Self(RwLock::new(State {
+            all: guards.clone(),
+            unmasked,
+            files: HashMap::new(),
+            directories,
+        }));
         judge.note_files();
         judge
     }
@@ -50,15 +78,19 @@ impl Judge {
         if kind != GuardKind::Mask {
             state.unmasked.add_path(path.clone(), Guard { kind, origin: () });
         }
-        state.files.extend(file_at(&path));
+        state.note_file(&path, kind);
         state.all.add_path(path, Guard { kind, origin: () });
         is_new
     }
 
     /// To be called when the host may have replaced a guarded file.
     pub fn note_files(&self) {
-        let files = self.state().all.paths().keys().filter_map(|path| file_at(path)).collect();
-        self.0.write().unwrap_or_else(PoisonError::into_inner).files = files;
+        let mut state = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let is_deleted = |handle: &OwnedFd| fs::fstat(handle).is_ok_and(|it| it.st_nlink == 0);
+        state.files.retain(|_, file| !file.handle.as_ref().is_some_and(is_deleted));
+        for (path, guard) in &state.all.paths().clone() {
+            state.note_file(path, guard.kind);
+        }
     }
 
     /// The strongest guard on `path`, and where it begins.
@@ -71,14 +103,22 @@ impl Judge {
     /// The guard of the file with this `status`, if that is on another path than `path`.
     pub fn rule_elsewhere(&self, path: &Path, status: &Stat) -> Option<GuardKind> {
         let state = self.state();
-        let other = state.files.get(&identity(status)).filter(|other| *other != path)?;
+        let mut moved = state.directories.iter().map(name_of);
+        if moved.any(|now| now.is_ok_and(|now| path.starts_with(now))) {
+            return Some(GuardKind::Hide);
+        }
+        let other = state.files.get(&identity(status)).filter(|other| other.path != path)?;
         // A file that is gone may have left its number to this one.
-        file_at(other).filter(|(now, _)| *now == identity(status))?;
-        Some(state.all.paths().get(other)?.kind)
+        let is_gone = || match fs::lstat(&other.path) {
+            Ok(now) => identity(&now) != identity(status),
+            Err(errno) => matches!(errno, Errno::NOENT | Errno::NOTDIR),
+        };
+        (other.handle.is_some() || !is_gone()).then_some(other.kind)
     }
 
-    pub fn with_guards<T>(&self, ask: impl FnOnce(&Guards) -> T) -> T {
-        ask(&self.state().all)
+    /// The guard that is on `path` itself, and not by a pattern.
+    pub fn cover(&self, path: &Path) -> Option<GuardKind> {
+        self.state().all.paths().get(path).map(|guard| guard.kind)
     }
 
     pub fn has_cover_below(&self, path: &Path) -> bool {
@@ -129,6 +169,19 @@ impl Judge {
 }
 
 impl State {
+    fn note_file(&mut self, path: &Path, kind: GuardKind) {
+        if let Ok(handle) = open(path, OFlags::PATH, Mode::empty())
+            && let Some(status) = fs::fstat(&handle).ok().filter(|it| type_of(it).is_file())
+            && self
+                .files
+                .get(&identity(&status))
+                .is_none_or(|it| it.handle.is_none() || it.kind < kind)
+        {
+            let handle = Some(handle).filter(|_| kind.conceals() && self.files.len() < MAX_FILES);
+            self.files.insert(identity(&status), Guarded { path: path.into(), kind, handle });
+        }
+    }
+
     fn position(&self, path: &Path, kind: FileKind) -> Position {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else {
             return self.all.position(path);
@@ -144,9 +197,4 @@ impl State {
             self.all.child(position, name, kind)
         })
     }
-}
-
-fn file_at(path: &Path) -> Option<((u64, u64), PathBuf)> {
-    let status = fs::lstat(path).ok().filter(|status| type_of(status).is_file())?;
-    Some((identity(&status), path.into()))
 }

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
-use sandbox_sys::handle::{by_handle, locate, open_resolved};
+use sandbox_sys::handle::{by_handle, open_resolved};
 use sandbox_sys::random_name;
 
-use super::{Spot, Treatment, View, entry, open, type_of};
+use super::{Spot, Treatment, View, entry, make_path, open, type_of};
 use crate::mounts::{relative, times_of};
 
 impl View {
@@ -29,6 +29,8 @@ impl View {
             (Ok(ours), Ok(hosts)) if type_of(&ours).is_dir() && type_of(&hosts).is_dir() => {}
             (Ok(_), _) => spot.real = own.clone(),
             (Err(Errno::NOENT), Ok(_)) => {}
+            (Err(Errno::NOENT), Err(Errno::NOTDIR)) if !own.with_file_name("").exists() => {}
+            (Err(Errno::NOTDIR), _) => spot.real = own.clone(),
             (Err(_), _) => spot.real = self.nowhere.clone(),
         }
         spot.treatment = Treatment::Held(own);
@@ -41,13 +43,8 @@ impl View {
         if !type_of(&parent.status()?).is_dir() {
             return Err(Errno::NOTDIR.into());
         }
-        let mut directory = open_resolved(self.own.as_ref().ok_or(Errno::ROFS)?)?;
-        for name in relative(&parent.path) {
-            match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o755)) {
-                Ok(()) | Err(Errno::EXIST) => directory = locate(&directory, name.as_ref())?,
-                Err(errno) => return Err(errno.into()),
-            }
-        }
+        let top = open_resolved(self.own.as_ref().ok_or(Errno::ROFS)?)?;
+        let directory = make_path(&top, relative(&parent.path))?;
         if status(own).is_ok_and(|it| is_whiteout(&it)) {
             fs::unlinkat(&directory, own.file_name().unwrap_or_default(), AtFlags::empty())?;
         }
@@ -78,7 +75,7 @@ impl View {
     pub fn copy(&self, from: &Spot, to: &Path, flags: RenameFlags) -> io::Result<()> {
         let source = open(&from.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?;
         let (found, (parent, name)) = (fs::fstat(&source)?, entry(to)?);
-        // The host's file may have gained a secret since it was judged.
+        // It may be a secret under another name.
         if self.judge.rule_elsewhere(&from.path, &found).is_some_and(|guard| guard.conceals()) {
             return Err(Errno::ACCESS.into());
         }
@@ -88,7 +85,11 @@ impl View {
                 fs::symlinkat(fs::readlinkat(&source, "", [])?, &parent, &draft).map_err(Into::into)
             }
             FileType::RegularFile => {
-                let mut old = File::open(by_handle(source.as_fd()))?;
+                let mut old = File::from(fs::open(
+                    by_handle(&source),
+                    OFlags::NONBLOCK | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?);
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mut new = File::from(fs::openat(&parent, &draft, flags, Mode::empty())?);
                 io::copy(&mut old, &mut new).and_then(|_| {
@@ -105,8 +106,11 @@ impl View {
     /// Removes what the command finds at the held `spot`, which is no directory with entries.
     pub fn remove_held(&self, spot: &Spot) -> io::Result<()> {
         let (parent, name) = entry(self.make_room(spot)?)?;
-        if fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
-            sandbox_sys::remove::remove_tree(parent.as_fd(), name)?;
+        match fs::unlinkat(&parent, name, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            // It has only whiteouts.
+            Err(Errno::ISDIR) => sandbox_sys::remove::remove_tree(parent.as_fd(), name)?,
+            Err(errno) => return Err(errno.into()),
         }
         if status(&spot.path).is_ok() {
             fs::mknodat(&parent, name, FileType::CharacterDevice, Mode::empty(), 0)?;

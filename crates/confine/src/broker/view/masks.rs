@@ -9,17 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use sandbox_guard::GuardKind;
-use sandbox_sys::handle::open_resolved;
+use sandbox_guard::{FileKind, GuardKind};
 use sandbox_sys::locked;
 
-use super::{Judge, Spot, Treatment, identity, open, type_of};
+use super::{Judge, Spot, Treatment, entry, identity, make_path, open, type_of};
 use crate::mounts::{masks, relative, times_of};
 
 /// Past this, the command's own files count as the host's, and are masked.
 const MAX_OWN: usize = 100_000;
+const DRAFT: &str = "mask";
 
 type Time = (i64, i64);
 
@@ -60,7 +60,7 @@ impl Masks {
             other => other?,
         };
         let status = fs::fstat(&file)?;
-        let is_covered = is_covered(&spot.path, judge);
+        let is_covered = judge.cover(&spot.path) == Some(GuardKind::Mask);
         let is_file = !type_of(&status).is_dir() && !type_of(&status).is_symlink();
         if !is_file || !(is_covered || self.is_news(&status)) {
             return Ok(false);
@@ -78,30 +78,42 @@ impl Masks {
     /// Where the copy of `file` is, and whether it differs.
     pub fn copy(&self, path: &Path, file: &OwnedFd, judge: &Judge) -> io::Result<(PathBuf, bool)> {
         let (status, real) = (fs::fstat(file)?, masks::read_small(file.as_fd())?);
-        let root = open_resolved(Path::new("/"))?;
-        let template = judge.with_guards(|guards| masks::template(root.as_fd(), path, guards));
-        let text = masks::masked(path, &real, &template);
+        let text = masks::masked(path, &real, &self.template(path, judge)?);
         let (copy, differs) = (self.directory.join(relative(path)), text != real);
         let mut copies = locked(&self.copies);
         if copies.get(path).is_none_or(|(old, time)| *old != text || *time != changed(&status)) {
-            std::fs::create_dir_all(copy.with_file_name(""))?;
-            let draft = self.directory.with_file_name("mask");
-            let mut new = File::create(&draft)?;
+            let (scratch, top) = entry(&self.directory)?;
+            let parent =
+                make_path(&scratch, &Path::new(top).join(relative(path)).with_file_name(""))?;
+            let _ = fs::unlinkat(&scratch, DRAFT, AtFlags::empty());
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut new = File::from(fs::openat(&scratch, DRAFT, flags, Mode::RUSR)?);
             new.write_all(&text)?;
             fs::fchmod(
                 &new,
                 Mode::from_raw_mode(status.st_mode & 0o777) | Mode::RUSR | Mode::WUSR,
             )?;
             fs::futimens(&new, &times_of(&status))?;
-            fs::rename(draft, &copy)?;
+            fs::renameat(&scratch, DRAFT, parent, path.file_name().unwrap_or_default())?;
             copies.insert(path.into(), (text, changed(&status)));
         }
         Ok((copy, differs))
     }
-}
 
-pub fn is_covered(path: &Path, judge: &Judge) -> bool {
-    judge.with_guards(|it| it.paths().get(path).is_some_and(|guard| guard.kind == GuardKind::Mask))
+    /// A value that the template repeats is not masked. So one that has changed during the run
+    /// counts for nothing, or the command could try out guesses there.
+    fn template(&self, path: &Path, judge: &Judge) -> io::Result<Vec<u8>> {
+        for file in masks::TEMPLATES.map(|name| path.with_file_name(name)) {
+            if judge.rule(&file, FileKind::File, true).is_none_or(|(guard, _)| !guard.conceals())
+                && let Ok(file) = open(&file, OFlags::PATH, Mode::empty())
+                && let Ok(text) = masks::read_small(file.as_fd())
+                && changed(&fs::fstat(file)?) < self.started
+            {
+                return Ok(text);
+            }
+        }
+        Ok(Vec::new())
+    }
 }
 
 fn changed(status: &Stat) -> Time {

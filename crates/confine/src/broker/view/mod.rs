@@ -15,9 +15,10 @@ use std::path::{Path, PathBuf};
 use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_guard::{FileKind, GuardKind, Guards};
+use sandbox_sys::handle::{locate, open_without_links};
 
 pub use self::guards::Judge;
 pub use self::masks::Masks;
@@ -80,7 +81,7 @@ impl View {
             sources.extend(place.source.clone().map(|source| (source, path.clone())));
         }
         sources.sort_by(|a, b| b.cmp(a));
-        let (judge, nowhere) = (Judge::new(guards), basic.scratch.join("nowhere"));
+        let (judge, nowhere) = (Judge::new(guards, &basic.view), basic.scratch.join("nowhere"));
         let (names, changes, is_retired) = Default::default();
         Self { places, sources, own, nowhere, judge, masks, names, changes, is_retired, errands }
     }
@@ -193,13 +194,25 @@ impl Spot {
 
 /// Opens the absolute `path`. Fails with ELOOP at any link.
 pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
-    fs::openat2(fs::CWD, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)
+    open_without_links(fs::CWD, path, flags, mode)
 }
 
 /// The directory that holds the absolute `path`, and the name in it.
 pub fn entry(path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
     Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?, name))
+}
+
+/// The directory at the relative `path`, which is made if it is missing.
+fn make_path(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    let mut directory = top.try_clone()?;
+    for name in path {
+        match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o755)) {
+            Ok(()) | Err(Errno::EXIST) => directory = locate(&directory, name.as_ref())?,
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(directory)
 }
 
 pub fn type_of(status: &Stat) -> FileType {

@@ -10,7 +10,7 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Spot, View, open};
-use crate::Caller;
+use crate::broker::call::Call;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -47,7 +47,7 @@ impl Named {
 
 impl View {
     /// `text`, from the caller's descriptor `from`.
-    pub fn name(&self, caller: &Caller, from: RawFd, text: OsString) -> io::Result<Named> {
+    pub fn name(&self, caller: &Call, from: RawFd, text: OsString) -> io::Result<Named> {
         match text.as_bytes().first() {
             None => return Err(Errno::NOENT.into()),
             Some(b'/') => return Ok(Named { text, start: "/".into(), is_start_hosts: true }),
@@ -58,6 +58,11 @@ impl View {
             Ok(real) if real.is_relative() => return Err(Errno::NOTDIR.into()),
             other => other?,
         };
+        let is_marked = real.as_os_str().as_bytes().ends_with(b" (deleted)");
+        if is_marked && fs::stat(caller.link(from))?.st_nlink == 0 {
+            return Err(Errno::NOENT.into());
+        }
+        caller.starts.borrow_mut().push((from, real.clone()));
         let start = self.known_as(real.clone());
         Ok(Named { text, is_start_hosts: start.as_os_str() == real.as_os_str(), start })
     }
@@ -77,7 +82,14 @@ impl View {
     }
 
     /// What `named` leads to. All but its last part exist, or will be found missing when it is used.
-    pub fn reach(&self, caller: &Caller, named: &Named, follow: bool) -> io::Result<Reached> {
+    pub fn reach(&self, caller: &Call, named: &Named, follow: bool) -> io::Result<Reached> {
+        if !named.ends_in_name() || (follow && named.ends_in_slash()) {
+            let reached = self.walk(caller, named, true)?;
+            if let Reached::Spot(spot, _) = &reached {
+                fs::lstat(spot.real.join(if named.ends_in_name() { "" } else { "." }))?;
+            }
+            return Ok(reached);
+        }
         if let Some(spot) = self.guess(named) {
             let flags = if follow { OFlags::PATH } else { OFlags::PATH | OFlags::NOFOLLOW };
             if open(&spot.real, flags, Mode::empty()).err() != Some(Errno::LOOP) {
@@ -89,7 +101,7 @@ impl View {
     }
 
     /// Like [`Self::reach`], where an open file counts by its name.
-    pub fn find(&self, caller: &Caller, named: &Named, follow: bool) -> io::Result<Spot> {
+    pub fn find(&self, caller: &Call, named: &Named, follow: bool) -> io::Result<Spot> {
         match self.reach(caller, named, follow)? {
             Reached::Spot(spot, _) => Ok(spot),
             Reached::Handle(link) => self.spot_of(&link),
@@ -109,11 +121,14 @@ impl View {
         if is_same || is_own { Ok(spot) } else { Err(Errno::ACCESS.into()) }
     }
 
-    pub fn walk(&self, caller: &Caller, named: &Named, follow: bool) -> io::Result<Reached> {
+    pub fn walk(&self, caller: &Call, named: &Named, follow: bool) -> io::Result<Reached> {
         let (mut path, mut rest, mut links) = (named.start.clone(), Vec::new(), 0);
         push_parts(&mut rest, named.text.as_ref(), &mut path);
         while let Some(name) = rest.pop() {
             if name == ".." {
+                if !self.has_place_below(&path) {
+                    fs::lstat(self.spot(path.clone(), None)?.real.join("."))?;
+                }
                 path.pop();
                 continue;
             }

@@ -10,7 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags};
+use sandbox_sys::handle::open_without_links;
 use sha2::{Digest, Sha256};
 
 /// The mode of a submodule.
@@ -134,7 +135,7 @@ impl Contents {
 
 fn open(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+    Ok(open_without_links(CWD, path, flags, Mode::empty())?.into())
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

@@ -12,8 +12,9 @@ use std::time::{Duration, SystemTime};
 
 use miniz_oxide::inflate::stream::{self, InflateState};
 use miniz_oxide::{DataFormat, MZFlush, MZStatus};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::time::{ClockId, clock_getres};
+use sandbox_sys::handle::open_without_links;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
@@ -129,8 +130,7 @@ pub fn parse_id(hex: &[u8]) -> Option<Id> {
 /// Only a regular file, and through no link.
 pub fn open(path: &Path) -> Option<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file =
-        File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?);
+    let file = File::from(open_without_links(CWD, path, flags, Mode::empty()).ok()?);
     file.metadata().ok()?.is_file().then_some(file)
 }
 
