@@ -61,14 +61,19 @@ impl Holds<'_> {
     fn check_env_file(&mut self, path: &Path, is_last: bool) -> Outcome {
         let EnvFile { is_loaded, judged } = *self.env_files.entry(path.into()).or_default();
         let Some(node) = Node::at(path).filter(|node| !node.is_dir()) else { return Ok(()) };
-        let is_as_planned =
-            !self.host.is_from_run(&node) && self.plan.unmasked().contains_key(path);
+        let is_as_planned = !self.host.is_from_run(&node)
+            && self.plan.unmasked().get(path).is_some_and(|it| it.len() as u64 == node.size);
         // A write through a mapping may leave the times as they are.
         if (judged == Some(node.stamp()) && !is_last) || is_as_planned {
             return Ok(());
         }
         let can_mask = !is_last;
-        let Ok(Examined { contents, template, has_secret }) = self.plan.examine(path) else {
+        let examined = self.plan.examine(path);
+        // An editor has just moved it away.
+        if examined.as_ref().is_err_and(|it| it.kind() == std::io::ErrorKind::NotFound) {
+            return Ok(());
+        }
+        let Ok(Examined { contents, template, has_secret }) = examined else {
             if is_loaded && node.size > 0 && self.plan.lets_write(path) {
                 return self.host.take(path);
             }

@@ -90,10 +90,22 @@ impl fmt::Display for Notice {
                 "held back from the host: {}. See `sandbox review diff {id}`, then apply or discard it",
                 some_of(paths)
             ),
-            Self::Committed(paths) => write!(f, "git has the new {} already; apply the review first, or your next `git commit -a` reverts that", some_of(paths)),
-            Self::Outdated(paths) => write!(f, "you have changed {} too, so the command saw your version; its own is in `sandbox review`", some_of(paths)),
+            Self::Committed(paths) => write!(
+                f,
+                "git has the new {} already; apply the review first, or your next `git commit -a` reverts that",
+                some_of(paths)
+            ),
+            Self::Outdated(paths) => write!(
+                f,
+                "you have changed {} too, so the command saw your version; its own is in `sandbox review`",
+                some_of(paths)
+            ),
             Self::Blocked(paths) => {
-                write!(f, "protected, but appeared during the run and so moved to the review: {}", some_of(paths))
+                write!(
+                    f,
+                    "protected, but appeared during the run and so moved to the review: {}",
+                    some_of(paths)
+                )
             }
             Self::Renewed(paths) => write!(
                 f,
@@ -112,8 +124,8 @@ impl fmt::Display for Notice {
             ),
             Self::State(text) => f.write_str(text),
             Self::MemoryClosed => f.write_str(
-                "`basic` isolation cannot read a process's memory, so its chmod, utime, bind and \
-                 connect calls fail: its program is not readable, or kernel.yama.ptrace_scope is above 1",
+                "`basic` isolation cannot read a process's memory, so it can open no \
+                 file: its program is not readable, or kernel.yama.ptrace_scope is above 1",
             ),
             Self::OutOfMemory(origin) => write!(
                 f,

@@ -106,3 +106,14 @@ pub fn report_inner_sandbox(plan: &Plan, command: &[OsString]) {
 pub fn with_remedy(error: Error) -> Error {
     if error.needs_namespaces { error.with_remedy(Obstacle::find().remedy()) } else { error }
 }
+
+/// Our own directory lies on another file system than /dev only where it stands in for a mount.
+pub fn refuse_second_broker(level: Level) -> Result<(), Error> {
+    let ours = Path::new(lower::OWN_DIRECTORY);
+    let device = |path: &Path| path.metadata().ok().map(|it| it.dev());
+    if level == Level::Basic && device(ours).is_some_and(|it| Some(it) != device("/dev".as_ref())) {
+        return Err(Error::new("this already runs inside a sandbox whose broker answers for its system calls, and the kernel allows only one")
+            .with_remedy("Give the outer sandbox `full` isolation, or run outside it"));
+    }
+    Ok(())
+}

@@ -50,6 +50,7 @@ impl<'a> Session<'a> {
     pub fn start(plan: &'a Plan, job: Job) -> Result<Self, Error> {
         let mut conditions = host::conditions(job.level)?;
         lower::check(plan, &conditions)?;
+        level::refuse_second_broker(job.level)?;
         let (network, proxy_settings) = net::prepare(plan, job.level, job.is_observed)?;
         let mut rpc = rpc::Service::prepare(plan, job.level, &job.audit)?;
         rpc.why = job.why;

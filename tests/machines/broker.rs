@@ -82,7 +82,7 @@ fn a_process_whose_memory_cannot_be_read_is_explained() {
         .host("cp $(command -v chmod) chmod; chmod 111 chmod; touch file; ./chmod 600 file")
         .ok();
     let outcome = fixture.basic(4).args(["./chmod", "700", "file"]).outcome();
-    outcome.fails(1, "its program is not readable");
+    outcome.fails(127, "its program is not readable");
 }
 
 #[test]

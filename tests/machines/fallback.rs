@@ -1,7 +1,7 @@
-//! Where `full` cannot be set up, `auto` says so and runs `basic`, or refuses. Nothing runs unconfined.
+//! Where `full` cannot be set up, `auto` runs `basic`, or refuses. Nothing runs unconfined.
 
 use crate::common::{Fixture, Run, SECRET, lacks};
-use crate::{FALLBACK, NO_NAMESPACES, gaps};
+use crate::{NO_NAMESPACES, gaps};
 
 /// Each way in which a machine refuses: a prefix for the command, and the step that then fails.
 fn refusals() -> Vec<(String, &'static str)> {
@@ -35,15 +35,11 @@ fn at_each_failing_step_the_command_runs_once_and_confined() {
         assert_eq!(fixture.auto(&format!("{machine} {script} && rm log")).ok(), SECRET);
         let run = format!("{machine} sandbox run --status-file ../status -- {script}");
         let outcome = fixture.shell(&run).outcome_with("input").denied();
-        let ours: Vec<_> = outcome.stderr.lines().filter(|it| it.starts_with("sandbox:")).collect();
-        assert!(
-            matches!(ours[..], [line] if line.starts_with(FALLBACK) && line.contains(step)),
-            "{step}: {outcome:#?}"
-        );
+        assert!(!outcome.stderr.contains("sandbox:"), "{step}: {outcome:#?}");
         assert_eq!((outcome.stdout.as_str(), fixture.read("log").as_str()), ("input", "ran\n"));
         let status = fixture.json("~/status");
         assert_eq!(status["isolation"], "basic");
-        assert_eq!(gaps(&status), ["protect", "hide", "invisibility"]);
+        assert_eq!(gaps(&status), ["invisibility"]);
         assert_eq!(fixture.host("ls -A $TMPDIR").ok(), "");
     }
 }
@@ -68,15 +64,9 @@ fn what_basic_cannot_give_is_refused() {
         return;
     }
     let fixture = Fixture::new();
-    fixture.host("git init -q; touch Makefile").ok();
     let policy = |toml| format!("-p {}", fixture.policy(toml));
     for (flags, reason) in [
-        ("--hide '*.pem'".into(), "cannot keep `*.pem` hidden (--hide)"),
-        ("--protect Makefile".into(), "cannot keep `Makefile` protected (--protect)"),
-        ("-p strict".into(), "cannot keep `.env` hidden"),
-        (policy("workspace.git = 'read-only'"), "cannot protect the repository"),
         (policy("nested = true"), "cannot let the command make namespaces"),
-        (format!("--read-only --write {}", fixture.home.display()), "`basic` isolation cannot"),
         ("--review".into(), "a review needs user namespaces"),
     ] {
         let run = format!("sandbox run {flags} -- sh -c 'echo ran'");
@@ -123,7 +113,7 @@ fn the_cap_on_the_abi_only_lowers_it_and_is_reported() {
 }
 
 #[test]
-fn the_notice_names_the_open_files_and_a_change_to_one_is_reported() {
+fn the_guards_hold_with_no_warning() {
     if lacks(&["bwrap"]) {
         return;
     }
@@ -134,9 +124,12 @@ fn the_notice_names_the_open_files_and_a_change_to_one_is_reported() {
             .auto(&format!("{NO_NAMESPACES} sandbox run --status-file ../status sh -c '{script}'"))
     };
     let quiet = run("git add -A; git -c user.name=a -c user.email=a@b commit -qm x");
-    assert_eq!(quiet.fails(0, "not enforced (.env, .git/config").stderr.lines().count(), 1);
-    run("echo x > .git/hooks/pre-commit").fails(0, ".git/hooks changed during the run");
-    assert_eq!(fixture.json("~/status")["changed"].as_array().unwrap().len(), 1);
+    assert_eq!((quiet.status, &*quiet.stderr), (0, ""));
+    assert_eq!(fixture.json("~/status")["isolation"], "basic");
+    assert!(!run("cat .env").ok().contains("decoy"));
+    run("echo x > .git/hooks/pre-commit")
+        .fails(0, "held back from the host: .git/hooks/pre-commit");
+    assert!(!fixture.path(".git/hooks/pre-commit").exists());
 }
 
 #[test]

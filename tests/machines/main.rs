@@ -27,7 +27,6 @@ use serde_json::Value;
 
 /// Runs what follows as a machine without user namespaces would.
 const NO_NAMESPACES: &str = "bwrap --unshare-user --disable-userns --dev-bind / /";
-const FALLBACK: &str = "sandbox: using `basic` isolation";
 
 /// The ABIs at which `basic` isolation works differently, as far as this kernel has them.
 fn basic_abis() -> Vec<u32> {

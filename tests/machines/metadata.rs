@@ -78,7 +78,7 @@ fn no_spelling_of_a_path_leads_outside() {
             let script = format!("{change} {path} 3< .");
             fixture.host(&script).ok();
             let before = changed_at(&target);
-            fixture.basic(4).args(["sh", "-c", &script]).outcome().denied();
+            fixture.basic(4).args(["--read=~", "sh", "-c", &script]).outcome().denied();
             assert_eq!(changed_at(&target), before, "{script}");
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::common::{Fixture, Run, SECRET, lacks};
-use crate::{FALLBACK, gaps};
+use crate::gaps;
 
 const BWRAP: &str = "bwrap --unshare-all --dev-bind / / --proc /proc";
 
@@ -21,7 +21,8 @@ fn inside_itself_it_falls_back_and_still_confines() {
     let connect = "import socket as s; l = s.create_server((\"127.0.0.1\", 0)); s.create_connection(l.getsockname())";
     fixture.write("inner/work", format!("touch file; chmod 700 file; python3 -c '{connect}'"));
     let inner = |command| fixture.auto(&format!("sandbox run sandbox run -w inner {command}"));
-    inner("sh -e work").fails(0, FALLBACK);
+    inner("--status-file status sh -e work").ok();
+    assert_eq!(fixture.json("status")["isolation"], "basic");
     assert_eq!(fixture.auto("sandbox run cat neighbour").ok(), SECRET);
     inner("cat ../neighbour").denied();
     inner("--isolation full true").fails(125, "already runs inside a sandbox");

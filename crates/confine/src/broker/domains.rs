@@ -8,7 +8,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use landlock::{ABI, AccessFs};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sandbox_sys::locked;
@@ -16,6 +15,7 @@ use sandbox_sys::locked;
 use super::Answer;
 use super::call::Call;
 use super::view::View;
+use crate::spec::Rights;
 use crate::syscall::Syscall;
 
 const MAX_DOMAINS: usize = 1024;
@@ -42,15 +42,10 @@ pub struct Domains {
 }
 
 impl Domain {
-    /// A change takes the right to write files, and reading the right to read them.
-    pub fn allows(&self, path: &Path, changes: bool) -> bool {
-        let rights =
-            if changes { AccessFs::from_write(ABI::V3) } else { AccessFs::ReadFile.into() };
-        let needed = if changes { AccessFs::WriteFile } else { AccessFs::ReadFile } as u64;
+    pub fn allows(&self, path: &Path, rights: Rights) -> bool {
         self.0.iter().all(|layer| {
-            let gives =
-                |(top, given): &(PathBuf, u64)| given & needed != 0 && path.starts_with(top);
-            layer.handled & rights.bits() == 0 || layer.rules.iter().any(gives)
+            let rules = layer.rules.iter().filter(|(top, _)| path.starts_with(top));
+            rights.bits() & layer.handled & !rules.fold(0, |all, (_, given)| all | given) == 0
         })
     }
 }

@@ -14,7 +14,6 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, netlink,
     socket_with,
 };
-use sandbox_guard::FileKind;
 use sandbox_sys::handle::{by_handle, locate};
 use sandbox_sys::socket::copy_descriptor;
 
@@ -33,7 +32,7 @@ pub fn bind(request: &Request, protocol: &str) -> io::Result<Answer> {
     };
     // The kernel follows links on the way, so none may be made meanwhile.
     let _alone = view.names.write().unwrap_or_else(PoisonError::into_inner);
-    let spot = request.vacancy(&named, FileKind::File).map_err(|error| match error.kind() {
+    let spot = request.vacancy(&named, FileType::Socket).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => Errno::ADDRINUSE.into(),
         _ => error,
     })?;

@@ -11,7 +11,7 @@ use sandbox_sys::status::{Query, query};
 
 use super::Request;
 use crate::broker::Answer;
-use crate::broker::view::{Reached, Spot, Treatment, type_of};
+use crate::broker::view::{Reached, Spot, Treatment, is_inits, type_of};
 use crate::syscall::{PathArgument, Syscall};
 
 const MAX_ATTRIBUTE: usize = 64 << 10;
@@ -55,7 +55,7 @@ impl Request<'_> {
             access | faccessat | faccessat2 => return self.access(&spot, &real, call.int(next)),
             readlink | readlinkat => {
                 let mut target = std::fs::read_link(&real)?;
-                if reads_proc && target.is_relative() {
+                if reads_proc && (target.is_relative() || is_inits(&real)) {
                     return Ok(Answer::Proceed);
                 } else if reads_proc {
                     target = self.view.known_as(target);

@@ -12,10 +12,11 @@ mod open;
 mod rename;
 
 use std::io;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::sync::{PoisonError, RwLockReadGuard};
 
-use rustix::fs::{self, Mode};
+use rustix::fs::{self, FileType, Mode};
 use rustix::io::Errno;
 
 pub use self::names::set_mode;
@@ -23,6 +24,7 @@ use super::Answer;
 use super::call::Call;
 use super::domains::Domain;
 use super::view::{Named, Spot, Treatment, View};
+use crate::spec::{AccessFs, Rights};
 use crate::syscall::{Operation, PathArgument, Syscall};
 
 /// One call, with all that it is judged by.
@@ -87,8 +89,7 @@ impl Request<'_> {
 
     /// Refuses unless the caller may change what is at `spot`.
     fn may_change(&self, spot: &Spot) -> io::Result<()> {
-        let is_confined = self.domain.is_some_and(|domain| !domain.allows(&spot.path, true));
-        match spot.refusal().or(is_confined.then_some(Errno::ACCESS)) {
+        match spot.refusal() {
             Some(errno) => Err(errno.into()),
             None if spot.is_hosts() && spot.treatment == Treatment::Writable => {
                 self.view.changes.fetch_add(1, Ordering::SeqCst);
@@ -103,12 +104,39 @@ impl Request<'_> {
         }
     }
 
+    /// Refuses unless the caller's own Landlock rules give it `rights` at `path`.
+    fn require(&self, path: &Path, rights: impl Into<Rights>) -> io::Result<()> {
+        match self.domain {
+            Some(domain) if !domain.allows(path, rights.into()) => Err(Errno::ACCESS.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Likewise, for making or else removing a file of this `kind` at `spot`.
+    fn require_for_name(&self, spot: &Spot, kind: FileType, makes: bool) -> io::Result<()> {
+        let right = match (makes, kind) {
+            (false, FileType::Directory) => AccessFs::RemoveDir,
+            (false, _) => AccessFs::RemoveFile,
+            (true, FileType::Directory) => AccessFs::MakeDir,
+            (true, FileType::Symlink) => AccessFs::MakeSym,
+            (true, FileType::Fifo) => AccessFs::MakeFifo,
+            (true, FileType::Socket) => AccessFs::MakeSock,
+            (true, _) => AccessFs::MakeReg,
+        };
+        self.require(spot.path.parent().unwrap_or(&spot.path), right)
+    }
+
+    /// Whether a second name or a new one would take a file from under the caller's own rules.
+    fn leaves_its_rules(&self, old: &Spot, new: &Spot) -> bool {
+        self.domain.is_some_and(|it| {
+            Rights::all().into_iter().any(|right| {
+                it.allows(&new.path, right.into()) && !it.allows(&old.path, right.into())
+            })
+        })
+    }
+
     /// The mode for a new file, and the one to give it afterwards if our umask takes more than the caller's.
-    pub fn mode(
-        &self,
-        asked: u64,
-        directory: &std::path::Path,
-    ) -> io::Result<(Mode, Option<Mode>)> {
+    pub fn mode(&self, asked: u64, directory: &Path) -> io::Result<(Mode, Option<Mode>)> {
         let asked = Mode::from_raw_mode(asked as u32);
         let umask = u32::from_str_radix(&self.call.status("Umask")?, 8).map_err(|_| Errno::IO)?;
         let mode = asked - Mode::from_raw_mode(umask);

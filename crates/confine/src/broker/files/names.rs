@@ -6,7 +6,6 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use sandbox_guard::FileKind;
 use sandbox_sys::handle::{by_handle, locate};
 
 use super::Request;
@@ -17,7 +16,7 @@ use crate::syscall::PathArgument;
 impl Request<'_> {
     pub(super) fn make_directory(&self, path: PathArgument, mode: usize) -> io::Result<Answer> {
         let (named, _names) = (self.named(path)?, self.lock_names());
-        let spot = self.vacancy(&named, FileKind::Directory)?;
+        let spot = self.vacancy(&named, FileType::Directory)?;
         let real = self.view.make_room(&spot)?;
         let ((parent, name), (mode, afterwards)) = (entry(real)?, self.mode_at(mode, real)?);
         fs::mkdirat(&parent, name, mode)?;
@@ -37,7 +36,7 @@ impl Request<'_> {
             _ => return Err(Errno::PERM.into()),
         };
         let (named, _names) = (self.named(path)?, self.lock_names());
-        let spot = self.vacancy(&named, FileKind::File)?;
+        let spot = self.vacancy(&named, kind)?;
         let real = self.view.make_room(&spot)?;
         let ((parent, name), (mode, afterwards)) = (entry(real)?, self.mode_at(mode, real)?);
         fs::mknodat(&parent, name, kind, mode, 0)?;
@@ -49,7 +48,7 @@ impl Request<'_> {
 
     pub(super) fn make_symlink(&self, path: PathArgument) -> io::Result<Answer> {
         let (target, named, _names) = (self.call.text(0)?, self.named(path)?, self.lock_names());
-        let spot = self.vacancy(&named, FileKind::Link)?;
+        let spot = self.vacancy(&named, FileType::Symlink)?;
         let (parent, name) = entry(self.view.make_room(&spot)?)?;
         fs::symlinkat(target, parent, name)?;
         Ok(Answer::Done)
@@ -79,7 +78,7 @@ impl Request<'_> {
             }
         };
         let status = fs::fstat(&file)?;
-        let new = self.vacancy(&new, kind_of(&status))?;
+        let new = self.vacancy(&new, type_of(&status))?;
         // A second name would have no guard. Programs copy the file instead.
         let is_free = match &old.treatment {
             Treatment::Writable => !(old.is_maskable && self.view.masks.is_news(&status)),
@@ -89,7 +88,7 @@ impl Request<'_> {
             _ => false,
         };
         let is_guarded = self.view.judge.rule_elsewhere(&old.path, &status).is_some();
-        if !is_free || is_guarded || old.place != new.place || self.may_change(&old).is_err() {
+        if !is_free || is_guarded || old.place != new.place || self.leaves_its_rules(&old, &new) {
             return Err(Errno::XDEV.into());
         }
         if new.is_maskable || old.is_maskable {
@@ -116,6 +115,14 @@ impl Request<'_> {
             }
         }
         self.may_take(&spot)?;
+        self.require_for_name(
+            &spot,
+            if is_dir { FileType::Directory } else { FileType::RegularFile },
+            false,
+        )?;
+        if spot.is_maskable {
+            self.view.masks.forget(&spot.status()?);
+        }
         if is_dir && self.has_entries_of_its_own(&spot)? {
             return Err(Errno::NOTEMPTY.into());
         }
@@ -162,13 +169,14 @@ impl Request<'_> {
     }
 
     /// The spot at `named`, if the caller may make something of this `kind` there.
-    pub fn vacancy(&self, named: &Named, kind: FileKind) -> io::Result<Spot> {
-        let spot = self.view.spot(self.find(named, false)?.path, Some(kind))?;
+    pub fn vacancy(&self, named: &Named, kind: FileType) -> io::Result<Spot> {
+        let spot = self.view.spot(self.find(named, false)?.path, Some(kind_of(kind)))?;
         if spot.status().is_ok() {
             return Err(Errno::EXIST.into());
         }
         self.may_make(&spot)?;
-        if named.ends_in_slash() && kind != FileKind::Directory {
+        self.require_for_name(&spot, kind, true)?;
+        if named.ends_in_slash() && kind != FileType::Directory {
             return Err(Errno::NOENT.into());
         }
         Ok(spot)

@@ -11,8 +11,9 @@ use rustix::pipe::{SpliceFlags, pipe, tee};
 use sandbox_sys::handle::by_handle;
 
 use super::Request;
-use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, type_of};
+use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, is_inits, type_of};
 use crate::broker::{Answer, terminal};
+use crate::spec::{AccessFs, Rights};
 use crate::syscall::{OpenFlags, PathArgument};
 
 /// How often to start again when a link appears on the way, or a file where there was none.
@@ -36,6 +37,17 @@ impl Wish {
 
     fn waits(self) -> bool {
         !self.flags.contains(OFlags::NONBLOCK)
+    }
+
+    fn rights(self, kind: FileType) -> Rights {
+        let mut rights = Rights::EMPTY;
+        rights.set(
+            if kind.is_dir() { AccessFs::ReadDir } else { AccessFs::ReadFile },
+            !self.flags.contains(OFlags::WRONLY),
+        );
+        rights.set(AccessFs::WriteFile, self.flags.intersects(OFlags::RWMODE));
+        rights.set(AccessFs::Truncate, self.flags.contains(OFlags::TRUNC) && kind.is_file());
+        rights
     }
 
     /// We must not wait in the call, nor empty a file that we have yet to recognise.
@@ -157,8 +169,7 @@ impl Request<'_> {
 
     /// Fails with ELOOP if `spot` is not what the path leads to after all.
     fn open_spot(&self, spot: &Spot, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
-        let is_confined = self.domain.is_some_and(|it| !it.allows(&spot.path, wish.writes()));
-        if spot.treatment == Treatment::Hidden || is_confined || self.is_brokers_own(spot) {
+        if spot.treatment == Treatment::Hidden || self.is_brokers_own(spot) {
             // A link may lead elsewhere.
             view::open(&spot.real, OFlags::PATH, Mode::empty()).map_err(|errno| match errno {
                 Errno::NOENT if wish.flags.contains(OFlags::CREATE) => Errno::ACCESS,
@@ -190,6 +201,7 @@ impl Request<'_> {
             other => other?,
         };
         let status = fs::fstat(&fd)?;
+        self.require(&spot.path, wish.rights(type_of(&status)))?;
         // Another /proc would have our own process for `self`.
         let is_stray_proc = status.st_size == 0
             && !wish.writes()
@@ -203,7 +215,7 @@ impl Request<'_> {
         }
     }
 
-    /// The host may have saved a secret there since it was judged, or be about to.
+    /// The host may have saved a secret there since it was judged.
     fn vet_maskable(
         &self,
         spot: &Spot,
@@ -214,7 +226,7 @@ impl Request<'_> {
         let (masks, judge) = (&self.view.masks, &self.view.judge);
         if type_of(&status).is_file() && masks.is_news(&status) {
             match masks.copy(&spot.path, &fd, judge)? {
-                (copy, _) if !wish.writes() => {
+                (copy, true) if !wish.writes() => {
                     let copy = view::open(&copy, OFlags::RDONLY, Mode::empty())?;
                     return Ok((copy, status));
                 }
@@ -265,6 +277,7 @@ impl Request<'_> {
             }
         }
         self.may_make(spot)?;
+        self.require_for_name(spot, FileType::RegularFile, true)?;
         let real = self.view.make_room(spot)?;
         let fd = match self.create(real, real.parent().unwrap_or(real), wish, flags | OFlags::EXCL)
         {
@@ -291,7 +304,6 @@ impl Request<'_> {
         let mut parts = link.iter().rev();
         if let (Some(number), Some(b"fd")) =
             (parts.next(), parts.next().map(|it| it.as_encoded_bytes()))
-            && !is_inits(link)
         {
             let handle = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
             let status = fs::fstat(&handle)?;
@@ -334,15 +346,6 @@ impl Request<'_> {
         spot.real.starts_with("/proc")
             && (spot.place.is_none() || (!is_public && is_inits(&spot.real)))
     }
-}
-
-/// Whether `path` in /proc belongs to one of this process's threads.
-fn is_inits(path: &Path) -> bool {
-    let thread =
-        path.iter().nth(2).filter(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit));
-    thread.is_some_and(|id| {
-        fs::lstat(Path::new("/proc/self/task").join(id)).err() != Some(Errno::NOENT)
-    })
 }
 
 fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {

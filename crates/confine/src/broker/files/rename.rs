@@ -56,9 +56,11 @@ impl Request<'_> {
                 && !spot.is_maskable
                 && self.may_change(spot).is_ok()
                 && !self.view.is_pinned(&spot.path)
-                && (!spot.is_hosts() || self.view.judge.is_free(&spot.path))
+                && (!spot.is_hosts()
+                    || (self.view.judge.is_free(&spot.path) && !self.view.has_own(&spot.path)))
         };
         old.place == new.place
+            && self.domain.is_none()
             && is_free(old)
             && is_free(new)
             && (!old.is_hosts() || self.view.judge.are_alike(&old.path, &new.path))
@@ -69,8 +71,9 @@ impl Request<'_> {
         if present.is_some() && flags.contains(RenameFlags::NOREPLACE) {
             return Err(Errno::EXIST.into());
         }
-        if present.is_some() {
+        if let Some(present) = &present {
             self.may_take(&new)?;
+            self.require_for_name(&new, type_of(present), false)?;
         }
         let new = self.check_move(old, &source, &new)?;
         let is_held = |spot: &Spot| matches!(spot.treatment, Treatment::Held(_));
@@ -115,19 +118,21 @@ impl Request<'_> {
 
     /// Refuses unless the file at `old` may go to `new`. Returns that spot as it would be then.
     fn check_move(&self, old: &Spot, status: &Stat, new: &Spot) -> io::Result<Spot> {
-        let (view, kind) = (self.view, kind_of(status));
-        if old.place != new.place && !view.is_pinned(&old.path) {
+        let (view, kind) = (self.view, kind_of(type_of(status)));
+        if (old.place != new.place && !view.is_pinned(&old.path)) || self.leaves_its_rules(old, new)
+        {
             return Err(Errno::XDEV.into());
         }
         self.may_take(old)?;
         let new = view.spot(new.path.clone(), Some(kind))?;
         self.may_make(&new)?;
+        self.require_for_name(old, type_of(status), false)?;
+        self.require_for_name(&new, type_of(status), true)?;
         if view.judge.rule_elsewhere(&old.path, status).is_some() && status.st_nlink == 1 {
             return Err(Errno::BUSY.into());
         }
         if kind == FileKind::Directory && (old.is_hosts() || old.treatment != Treatment::Writable) {
-            let has_own =
-                old.is_hosts() && view.own_path(&old.path).is_some_and(|own| own.exists());
+            let has_own = old.is_hosts() && view.has_own(&old.path);
             if has_own || !view.judge.would_stay_alike(old, &new.path).unwrap_or(false) {
                 return Err(Errno::XDEV.into());
             }

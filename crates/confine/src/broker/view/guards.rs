@@ -154,7 +154,7 @@ impl Judge {
             for entry in std::fs::read_dir(&real)? {
                 let name = entry?.file_name();
                 let (old, new) = (from.join(&name), to.join(&name));
-                let kind = super::kind_of(&fs::lstat(real.join(&name))?);
+                let kind = super::kind_of(type_of(&fs::lstat(real.join(&name))?));
                 let guard = |path, masks| self.rule(path, kind, masks).map(|(guard, _)| guard);
                 if [true, false].into_iter().any(|masks| guard(&old, masks) != guard(&new, masks)) {
                     return Ok(false);

@@ -22,6 +22,11 @@ impl View {
         Some(self.own.as_ref()?.join(relative(path)))
     }
 
+    /// Whether the command may have versions of its own at or below `path`.
+    pub fn has_own(&self, path: &Path) -> bool {
+        self.own_path(path).is_some_and(|own| status(&own).is_ok())
+    }
+
     /// Leads `spot` to the command's version if it has one. A directory that both have stays the host's.
     pub(super) fn look_through(&self, spot: &mut Spot, own: PathBuf) {
         match (status(&own), status(&spot.path)) {

@@ -1,5 +1,5 @@
 //! The copies that the command reads in place of masked files. Each is made when it is asked for,
-//! so a save on the host is never seen bare.
+//! so no save on the host takes a mask off.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -45,6 +45,11 @@ impl Masks {
         if commands.len() < MAX_OWN {
             commands.insert(identity(status));
         }
+    }
+
+    /// The file is about to go, and the host's next one may get its number.
+    pub fn forget(&self, status: &Stat) {
+        locked(&self.commands).remove(&identity(status));
     }
 
     /// Whether the host has made or changed this file since the plan looked.

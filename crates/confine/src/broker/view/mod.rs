@@ -22,7 +22,7 @@ use sandbox_sys::handle::{locate, open_without_links};
 
 pub use self::guards::Judge;
 pub use self::masks::Masks;
-pub use self::walk::{Named, Reached};
+pub use self::walk::{Named, Reached, is_inits};
 use super::errand::Errands;
 use crate::spec::{Basic, Place};
 
@@ -137,7 +137,8 @@ impl View {
         }
         let own = self.own_path(&spot.path);
         let found = || fs::lstat(&spot.path).ok().or_else(|| fs::lstat(own.as_ref()?).ok());
-        let kind = making.or_else(|| found().as_ref().map(kind_of)).unwrap_or(FileKind::File);
+        let kind =
+            making.or_else(|| found().as_ref().map(type_of).map(kind_of)).unwrap_or(FileKind::File);
         let mut ruling = self.judge.rule(&spot.path, kind, true);
         if matches!(ruling, Some((GuardKind::Mask, _))) {
             if self.masks.put_on(&mut spot, &self.judge)? {
@@ -219,8 +220,8 @@ pub fn type_of(status: &Stat) -> FileType {
     FileType::from_raw_mode(status.st_mode)
 }
 
-pub fn kind_of(status: &Stat) -> FileKind {
-    match type_of(status) {
+pub fn kind_of(kind: FileType) -> FileKind {
+    match kind {
         FileType::Symlink => FileKind::Link,
         other => FileKind::directory_if(other.is_dir()),
     }

@@ -148,7 +148,9 @@ impl View {
                     format!("{}/task/{}", caller.status("Tgid")?, caller.thread).into()
                 }
                 Ok(Some(inner)) if inner.starts_with(|c: char| c.is_ascii_digit()) => {
-                    if rest.is_empty() {
+                    if is_inits(&path) {
+                        return Err(Errno::ACCESS.into());
+                    } else if rest.is_empty() {
                         return Ok(Reached::Handle(path));
                     }
                     self.known_as(target)
@@ -179,4 +181,16 @@ fn push_parts(rest: &mut Vec<OsString>, target: &Path, from: &mut PathBuf) {
 
 fn read_link(path: &Path) -> Result<PathBuf, Errno> {
     Ok(OsString::from_vec(fs::readlink(path, [])?.into_bytes()).into())
+}
+
+/// Whether `path` in /proc belongs to one of this process's threads.
+pub fn is_inits(path: &Path) -> bool {
+    let thread = path
+        .strip_prefix("/proc")
+        .ok()
+        .and_then(|rest| rest.iter().next())
+        .filter(|id| id.as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    thread.is_some_and(|id| {
+        fs::lstat(Path::new("/proc/self/task").join(id)).err() != Some(Errno::NOENT)
+    })
 }
