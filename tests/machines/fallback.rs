@@ -13,7 +13,7 @@ fn refusals() -> Vec<(String, &'static str)> {
         // AppArmor on Ubuntu lets the namespace be made, and refuses one of these.
         (fail("--quiet=all -P /proc/self/uid_map -e inject=openat"), "write the id map"),
         (fail("-e inject=mount"), "make the mounts private"),
-        (fail("-e inject=ioctl"), "bring up the loopback device"),
+        (fail("-e inject=ioctl") + ":when=1", "bring up the loopback device"),
         // Docker and Kubernetes cover parts of /proc.
         ("bwrap --dev-bind / / --ro-bind /dev/null /proc/version".into(), "mount /proc"),
         // Filters that know only some of the calls.

@@ -1,5 +1,6 @@
 //! The broker's threads. One is always waiting for the next call, so that no call holds up another.
 
+use std::io::ErrorKind::{Interrupted, NotFound};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -14,6 +15,7 @@ use super::{Broker, has_hung_up};
 const MAX_THREADS: usize = 512;
 /// Each call wakes all the threads that wait.
 const MAX_WAITING: usize = 2;
+const MAX_FAILURES: usize = 8;
 
 struct Pool {
     broker: Arc<Broker>,
@@ -42,10 +44,17 @@ impl Pool {
     }
 
     fn work(self: Arc<Self>) {
+        let mut failures = 0;
         loop {
-            let Ok(call) = Call::receive(self.listener.as_fd(), &self.broker.detours) else {
-                // The command's last process has gone, or only the caller has.
-                if has_hung_up(self.listener.as_fd()) { return } else { continue }
+            let call = match Call::receive(self.listener.as_fd(), &self.broker.detours) {
+                Ok(call) => call,
+                // The command's last process has gone. Or we cannot serve, and with the listener closed its calls fail.
+                Err(_) if failures == MAX_FAILURES || has_hung_up(self.listener.as_fd()) => return,
+                Err(error) => {
+                    // Only the caller has gone.
+                    failures += usize::from(!matches!(error.kind(), NotFound | Interrupted));
+                    continue;
+                }
             };
             if self.waiting.fetch_sub(1, SeqCst) == 1 && self.threads.load(SeqCst) < MAX_THREADS {
                 // The next call tries again.

@@ -113,7 +113,7 @@ impl Request<'_> {
             }
         };
         match type_of(&status) {
-            FileType::Directory if wish.flags.contains(OFlags::CREATE) => {
+            FileType::Directory if wish.flags.intersects(OFlags::CREATE | OFlags::TRUNC) => {
                 return Err(Errno::ISDIR.into());
             }
             FileType::RegularFile if wish.flags.contains(OFlags::TRUNC) => {
@@ -164,7 +164,8 @@ impl Request<'_> {
                 return opened;
             }
         }
-        Err(Errno::LOOP.into())
+        let is_link = wish.flags.contains(OFlags::DIRECTORY | OFlags::NOFOLLOW);
+        Err(if is_link { Errno::NOTDIR } else { Errno::LOOP }.into())
     }
 
     /// Fails with ELOOP if `spot` is not what the path leads to after all.
@@ -226,7 +227,8 @@ impl Request<'_> {
         let (masks, judge) = (&self.view.masks, &self.view.judge);
         if type_of(&status).is_file() && masks.is_news(&status) {
             match masks.copy(&spot.path, &fd, judge)? {
-                (copy, true) if !wish.writes() => {
+                // A save in place begins with an empty file.
+                (copy, differs) if !wish.writes() && (differs || masks.is_being_saved(&status)) => {
                     let copy = view::open(&copy, OFlags::RDONLY, Mode::empty())?;
                     return Ok((copy, status));
                 }

@@ -35,9 +35,7 @@ pub struct Masks {
 
 impl Masks {
     pub fn new(directory: PathBuf) -> Self {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let started = (now.as_secs() as i64, now.subsec_nanos().into());
-        Self { directory, started, commands: Mutex::default(), copies: Mutex::default() }
+        Self { directory, started: now(), commands: Mutex::default(), copies: Mutex::default() }
     }
 
     pub fn note_commands(&self, status: &Stat) {
@@ -55,6 +53,10 @@ impl Masks {
     /// Whether the host has made or changed this file since the plan looked.
     pub fn is_news(&self, status: &Stat) -> bool {
         changed(status) >= self.started && !locked(&self.commands).contains(&identity(status))
+    }
+
+    pub fn is_being_saved(&self, status: &Stat) -> bool {
+        status.st_size == 0 || now().0 - status.st_ctime < 2
     }
 
     /// Masks `spot`, whose name `mask` knows, and says so, unless it has nothing to hide.
@@ -123,4 +125,9 @@ impl Masks {
 
 fn changed(status: &Stat) -> Time {
     (status.st_ctime, status.st_ctime_nsec as i64)
+}
+
+fn now() -> Time {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    (now.as_secs() as i64, now.subsec_nanos().into())
 }

@@ -141,10 +141,21 @@ impl View {
             making.or_else(|| found().as_ref().map(type_of).map(kind_of)).unwrap_or(FileKind::File);
         let mut ruling = self.judge.rule(&spot.path, kind, true);
         if matches!(ruling, Some((GuardKind::Mask, _))) {
+            ruling = self.judge.rule(&spot.path, kind, false);
+            // The command's own version has nothing to hide from it.
+            let is_own = matches!(&ruling, Some((GuardKind::Hold, at)) if !self.is_in_passage(&spot, at))
+                && spot.treatment == Treatment::Writable
+                && self.judge.cover(&spot.path) != Some(GuardKind::Mask);
+            if is_own
+                && let Some(own) =
+                    own.clone().filter(|own| fs::lstat(own).is_ok_and(|it| type_of(&it).is_file()))
+            {
+                (spot.real, spot.treatment) = (own.clone(), Treatment::Held(own));
+                return Ok(spot);
+            }
             if self.masks.put_on(&mut spot, &self.judge)? {
                 return Ok(spot);
             }
-            ruling = self.judge.rule(&spot.path, kind, false);
         }
         match (ruling, own) {
             (None, _) => {}
