@@ -106,7 +106,8 @@ impl<'a> Holds<'a> {
             }
         }
         for (path, is_dir) in wanted {
-            let is_free = plan.cover_over(&path).is_none_or(|cover| cover.kind == GuardKind::Hold);
+            let is_free = plan.lets_write(&path)
+                && plan.cover_over(&path).is_none_or(|cover| cover.kind == GuardKind::Hold);
             let is_used = paths.contains(&path) && path.ends_with("hooks");
             if is_free
                 && !is_used

@@ -57,7 +57,7 @@ fn take_out(layer: Layer, spec: &mut Spec) -> bool {
         (Layer::Guards, _) => spec.guards = spec.guards.within("/proc".as_ref()),
         (Layer::Landlock, isolation) => {
             if let Isolation::Basic(basic) = isolation {
-                basic.landlock.handled = Rights::EMPTY;
+                basic.brokers_landlock.handled = Rights::EMPTY;
             }
             let landlock = &mut spec.landlock;
             (landlock.handled, landlock.denies_tcp, landlock.scoped) =

@@ -5,7 +5,9 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::common::{Fixture, Outcome, Run, SECRET, eventually, lacks, part_needs_full};
+use crate::common::{
+    Fixture, LONG_PATHS, Outcome, Run, SECRET, eventually, lacks, part_needs_full,
+};
 
 const POLICY: &str = r#"
 env.pass = ["AGENT_HOME"]
@@ -492,7 +494,8 @@ fn no_depth_and_no_kill_saves_a_link() {
     let fixture = Fixture::new();
     let (plant, links) =
         (format!("ln -s {} link", fixture.decoy().display()), "find ~/.agent -type l");
-    for (name, depth) in [("d".repeat(250), 18), ("d".into(), 34)] {
+    let deepest = if part_needs_full(LONG_PATHS) { 15 } else { 18 };
+    for (name, depth) in [("d".repeat(250), deepest), ("d".into(), 34)] {
         let down = format!("for i in $(seq {depth}); do mkdir -p {name}; cd -P {name}; done");
         let script = format!("cd ~/.agent/sessions; bash -c '{down}; {plant}; true'");
         run(&fixture, &script).fails(0, "takes no new link");

@@ -261,3 +261,11 @@ fn a_held_directory_of_another_group_can_be_changed() {
     assert!(!ran.stdout.contains(SECRET));
     assert_eq!(fixture.host("cat .vscode/tasks.json .vscode/deep/*").ok(), "two\nold");
 }
+
+#[test]
+fn a_worktree_of_an_agent_reaches_the_host_although_its_settings_are_held() {
+    let Some(fixture) = project() else { return };
+    let script = "git worktree add -q .claude/worktrees/a && echo work > .claude/worktrees/a/new";
+    fixture.run(&[], script).ok();
+    assert_eq!(fixture.read(".claude/worktrees/a/new"), "work\n");
+}

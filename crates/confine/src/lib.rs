@@ -10,7 +10,6 @@
 
 pub mod bpf;
 mod broker;
-mod caller;
 mod channel;
 mod child;
 mod error;
@@ -39,8 +38,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getegid, geteuid};
 use sandbox_sys::process::{OnlyThread, exit_after, reset_signal};
 
-pub use self::broker::ASKS_FOR_DETOUR;
-pub use self::caller::Caller;
+pub use self::broker::{ASKS_FOR_DETOUR, Caller};
 pub use self::channel::Channel;
 pub use self::error::{Context, Error, FAILED};
 pub use self::message::{CommandId, Ending, Exit, Order, Report};

@@ -5,6 +5,7 @@
 //! on in the kernel only if it was judged by its registers, or if the kernel will judge it again.
 
 mod call;
+mod caller;
 mod detour;
 mod domains;
 pub mod errand;
@@ -30,6 +31,7 @@ use sandbox_guard::{GuardKind, Guards};
 use sandbox_sys::notify;
 
 use self::call::{Call, Reply};
+pub use self::caller::Caller;
 pub use self::detour::ASKS_FOR_DETOUR;
 use self::detour::{Detour, Detours};
 use self::domains::Domains;

@@ -98,7 +98,7 @@ fn run<'a>(
             // The broker has a thread's Landlock rules, and the commands inherit them. This thread stays free.
             let serve = || {
                 let _ending = errand::Ending(errands.clone());
-                landlock::restrict(&basic.landlock)?;
+                landlock::restrict(&basic.brokers_landlock)?;
                 serve(setup, built, errands, supervisor)
             };
             thread::scope(|scope| {

@@ -95,7 +95,7 @@ pub struct Basic {
     pub scratch: PathBuf,
     pub nodes: Vec<Node>,
     /// The rules of the broker, below which the commands have their own.
-    pub landlock: Landlock,
+    pub brokers_landlock: Landlock,
     /// Whether the command may use the host's network as it is.
     pub shares_network: bool,
     /// The host's UNIX sockets that the broker connects to.

@@ -19,7 +19,7 @@ use sandbox_confine::spec::{
 };
 use sandbox_confine::syscall::Arch;
 use sandbox_confine::{Error, Level, Spec};
-use sandbox_guard::{Guard, Guards};
+use sandbox_guard::{FileKind, Guard, Guards};
 
 pub use self::browser::{BROWSER_CONTACT, BROWSER_NAMES};
 use self::filter::Profile;
@@ -261,7 +261,12 @@ impl Lowering<'_> {
     fn basic(&mut self) -> (Isolation, spec::Landlock) {
         let (plan, host) = (self.plan, self.host);
         self.guards = basic::guards(plan);
-        let (steps, held, passages) = self.root();
+        let (steps, held, mut passages) = self.root();
+        passages.retain(|it| {
+            let above =
+                self.guards.judge(it.path.parent().unwrap_or(&it.path), FileKind::Directory);
+            above.is_some_and(|ruling| ruling.kind == GuardKind::Hold)
+        });
         let mut view = View::of(steps, &passages, host);
         if held.is_some() {
             let git = Path::new(HELD).join("git");
@@ -297,7 +302,7 @@ impl Lowering<'_> {
         let (brokers, commands) = landlock::over_host(plan, self.conditions, host, &view);
         let basic = Basic {
             scratch: host.scratch.clone(),
-            landlock: brokers,
+            brokers_landlock: brokers,
             shares_network: plan.network.unrestricted,
             sockets,
             held: held.map(|held| view.real(&held)),

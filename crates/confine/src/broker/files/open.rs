@@ -11,6 +11,7 @@ use rustix::pipe::{SpliceFlags, pipe, tee};
 use sandbox_sys::handle::by_handle;
 
 use super::Request;
+use crate::broker::caller::field;
 use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, is_inits, type_of};
 use crate::broker::{Answer, terminal};
 use crate::spec::{AccessFs, Rights};
@@ -310,8 +311,7 @@ impl Request<'_> {
             let handle = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
             let status = fs::fstat(&handle)?;
             let info = std::fs::read_to_string(link.with_file_name("../fdinfo").join(number))?;
-            let field =
-                |name, radix| u64::from_str_radix(crate::caller::field(&info, name)?, radix).ok();
+            let field = |name, radix| u64::from_str_radix(field(&info, name)?, radix).ok();
             let had = OFlags::from_bits_retain(field("flags", 8).ok_or(Errno::BADF)? as u32);
             let wanted = if wish.writes() && !wish.flags.contains(OFlags::RDWR) {
                 OFlags::WRONLY
@@ -327,9 +327,7 @@ impl Request<'_> {
                 "/proc/self/fdinfo/{}",
                 std::os::fd::AsRawFd::as_raw_fd(&handle)
             ))?;
-            let is_same = ["ino", "mnt_id"]
-                .iter()
-                .all(|it| crate::caller::field(&own, it) == crate::caller::field(&info, it));
+            let is_same = ["ino", "mnt_id"].iter().all(|it| field(&own, it) == field(&info, it));
             if is_same && suffices && !had.contains(OFlags::PATH) {
                 return Ok((reopen(&handle, wish.first_flags())?, status));
             }

@@ -43,7 +43,13 @@ impl View {
 
     /// Where to make a new file for `spot`, at which the command finds none.
     pub fn make_room<'a>(&self, spot: &'a Spot) -> io::Result<&'a Path> {
-        let Treatment::Held(own) = &spot.treatment else { return Ok(&spot.real) };
+        let Treatment::Held(own) = &spot.treatment else {
+            // Only the command may have the held directories around a passage so far.
+            if self.is_granted(spot) {
+                make_path(&open_resolved("/".as_ref())?, relative(&spot.path.with_file_name("")))?;
+            }
+            return Ok(&spot.real);
+        };
         let parent = self.spot(spot.path.parent().unwrap_or(&spot.path).into(), None)?;
         if !type_of(&parent.status()?).is_dir() {
             return Err(Errno::NOTDIR.into());

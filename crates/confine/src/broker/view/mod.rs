@@ -103,7 +103,8 @@ impl View {
     }
 
     fn has_place_below(&self, path: &Path) -> bool {
-        self.places.iter().any(|(at, _)| below(at, path).is_some())
+        let mut places = self.places.iter().filter(|(_, it)| !it.is_passage || it.source.is_some());
+        places.any(|(at, _)| below(at, path).is_some())
     }
 
     /// The spot at `path` as if nothing were guarded, and whether nothing is.
