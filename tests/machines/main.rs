@@ -9,6 +9,7 @@ mod common;
 
 mod apparmor;
 mod broker;
+mod broker_files;
 mod cgroups;
 mod fallback;
 mod metadata;

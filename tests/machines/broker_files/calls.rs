@@ -1,0 +1,84 @@
+//! Seeded file calls end as they do without the broker. `BROKER_EPISODES` is the number of lists.
+
+use std::process::Command;
+
+use super::fixture;
+use crate::common::{Fixture, Run};
+
+/// Runs `steps` of calls.py in `directory`, and returns the lines of each episode.
+fn episodes(fixture: &Fixture, mut command: Command, steps: &str, directory: &str) -> Vec<String> {
+    fixture.write("calls.py", include_str!("calls.py"));
+    let count = std::env::var("BROKER_EPISODES").unwrap_or("200".into());
+    let script =
+        format!("for step in {steps}; do python3 calls.py $step {directory} {count} || exit; done");
+    let output = command.args(["sh", "-c", &script]).outcome().ok();
+    let episodes = Vec::from_iter(output.split_terminator("\n\n").map(String::from));
+    assert!(steps == "plant" || episodes.len().to_string() == count);
+    episodes
+}
+
+fn unconfined() -> Vec<String> {
+    let fixture = Fixture::new();
+    episodes(&fixture, fixture.command("env"), "plant call", "tree")
+}
+
+/// Each episode must be as it is in one of `references`. Shows where those that are not begin to differ.
+#[track_caller]
+fn assert_alike(ours: &[String], references: &[Vec<String>]) {
+    let mut differences = Vec::new();
+    for (number, episode) in ours.iter().enumerate() {
+        let first_difference = |reference: &Vec<String>| {
+            let pairs = episode.lines().zip(reference[number].lines());
+            let (index, (got, wanted)) = pairs.enumerate().find(|(_, (a, b))| a != b)?;
+            let wanted = wanted.split_once(" = ").unwrap().1;
+            Some((index, format!("episode {number}, call {index}: {got}, not {wanted}")))
+        };
+        let all: Option<Vec<_>> = references.iter().map(first_difference).collect();
+        differences.extend(all.and_then(|all| all.into_iter().max()).map(|(_, text)| text));
+    }
+    assert!(differences.is_empty(), "\n{}", differences.join("\n"));
+}
+
+#[test]
+fn in_the_workspace() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    let ours = episodes(&fixture, fixture.brokered(&[]), "plant call", "tree");
+    assert_alike(&ours, &[unconfined()]);
+}
+
+#[test]
+fn in_the_private_tmp() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    let directory = format!("{}-calls", fixture.root.display());
+    let ours = episodes(&fixture, fixture.brokered(&[]), "plant call", &directory);
+    assert_alike(&ours, &[unconfined()]);
+    assert!(!std::path::Path::new(&directory).exists());
+}
+
+#[test]
+fn among_the_commands_own_files_in_a_held_directory() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    fixture.mkdir(".vscode");
+    let ours = episodes(&fixture, fixture.brokered(&[]), "plant call", ".vscode/tree");
+    assert_alike(&ours, &[unconfined()]);
+    assert_eq!(fixture.host("ls -A .vscode").ok(), "");
+}
+
+/// An overlay differs from a plain directory, as in renaming one of the host's. Either way will do.
+#[test]
+fn among_the_hosts_files_in_a_held_directory() {
+    if fixture(&["python3"]).is_none() {
+        return;
+    }
+    let [basic, full] = ["basic", "full"].map(|level| {
+        let fixture = Fixture::new();
+        episodes(&fixture, fixture.command("env"), "plant", ".vscode/tree");
+        let listing = || fixture.host("find .vscode -printf '%p %M %s %T@ %l\n' | sort").ok();
+        let before = listing();
+        let command = fixture.sandbox(&["run", "--isolation", level, "--"]);
+        let lines = episodes(&fixture, command, "call", ".vscode/tree");
+        assert!(listing() == before, "{level} isolation changed the host's files");
+        lines
+    });
+    assert_alike(&basic, &[full, unconfined()]);
+}
