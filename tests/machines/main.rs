@@ -12,10 +12,13 @@ mod broker;
 mod broker_files;
 mod cgroups;
 mod fallback;
+mod inet;
+mod ipc;
 mod metadata;
 mod nesting;
 mod old_kernels;
 mod root;
+mod setup;
 mod table;
 
 use std::process::Command;

@@ -7,10 +7,12 @@
 mod call;
 mod detour;
 mod domains;
+pub mod errand;
 mod files;
+mod inet;
+mod ipc;
 mod pool;
 mod processes;
-mod tcp;
 mod terminal;
 mod unix;
 mod view;
@@ -18,22 +20,24 @@ mod view;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::RwLockWriteGuard;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, RwLockWriteGuard};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sandbox_guard::{GuardKind, Guards};
-use sandbox_sys::{locked, notify};
+use sandbox_sys::notify;
 
 use self::call::{Call, Reply};
 pub use self::detour::ASKS_FOR_DETOUR;
 use self::detour::{Detour, Detours};
 use self::domains::Domains;
+use self::errand::Errands;
 use self::files::{Request, listing};
+use self::inet::Inet;
+use self::ipc::Ipc;
 pub use self::pool::serve;
-use self::tcp::Tcp;
 use self::view::View;
 use crate::sockets::Connections;
 use crate::spec::{Isolation, LandlockAbi};
@@ -42,8 +46,9 @@ use crate::{Channel, Order, Report, Spec};
 
 pub struct Broker {
     /// These two in `basic` isolation.
-    pub tcp: Option<Mutex<Tcp>>,
+    pub inet: Option<Inet>,
     view: Option<View>,
+    pub ipc: Ipc,
     /// Below this directory, what these guards hide is left out of listings.
     trimmed: Option<(PathBuf, Guards)>,
     /// The host's UNIX sockets that are granted.
@@ -81,13 +86,15 @@ impl Broker {
         spec: &Spec,
         supervisor: Channel<Report, Order>,
         connections: Option<Connections>,
+        errands: Errands,
     ) -> Self {
         let basic = if let Isolation::Basic(basic) = &spec.isolation { Some(basic) } else { None };
         let umask = rustix::process::umask(Mode::empty());
         rustix::process::umask(umask);
         Self {
-            tcp: basic.map(|basic| Tcp::new(connections, basic.published_ports.clone()).into()),
-            view: basic.map(|basic| View::new(basic, &spec.guards)),
+            inet: basic.map(|_| Inet::new(connections)),
+            ipc: Ipc::new(),
+            view: basic.map(|basic| View::new(basic, &spec.guards, errands)),
             trimmed: spec.trimmed_listings.clone().map(|top| (top, spec.guards.clone())),
             sockets: basic.map(|basic| basic.sockets.clone()).unwrap_or_default(),
             shares_network: basic.is_some_and(|basic| basic.shares_network),
@@ -108,6 +115,20 @@ impl Broker {
     /// The host may have replaced a guarded file.
     pub fn look_at_guards(&self) {
         self.view.iter().for_each(|view| view.judge.note_files());
+    }
+
+    /// A count that grows with each change to the host's files.
+    pub fn changes(&self) -> Option<u32> {
+        let view = self.view.as_ref()?;
+        // A change that has been counted may be under way still.
+        Some(view.changes.fetch_add(view.names.try_write().is_err().into(), Ordering::SeqCst))
+    }
+
+    /// Makes no change from now on, and says whether it has made none.
+    pub fn retire(&self) -> Option<bool> {
+        let view = self.view.as_ref()?;
+        view.is_retired.store(true, Ordering::SeqCst);
+        Some(view.changes.load(Ordering::SeqCst) == 0)
     }
 
     /// Leave to wait for children. Without it, SIGCHLD comes again later.
@@ -131,22 +152,23 @@ impl Broker {
         if syscall == Syscall::getdents64 {
             return Ok(listing::answer(call, self.view.as_ref(), self.trimmed.as_ref()));
         }
-        let (view, tcp) = self.view.as_ref().zip(self.tcp.as_ref()).ok_or(Errno::NOSYS)?;
+        let (view, inet) = self.view.as_ref().zip(self.inet.as_ref()).ok_or(Errno::NOSYS)?;
+        let by_inet = if self.shares_network { None } else { inet.answer(syscall, call) };
+        if let Some(answer) = by_inet.or_else(|| self.ipc.answer(syscall, call)) {
+            return answer;
+        }
         let domain = self.domains.of(call)?;
         let request = Request { call, view, domain: domain.as_deref(), umask: self.umask };
         match syscall {
-            Syscall::socket => locked(tcp).socket(call),
             Syscall::bind => match call.protocol(call.int(0))?.as_str() {
-                "TCP" if !self.shares_network => locked(tcp).bind(call),
                 protocol if protocol.starts_with("UNIX") => unix::bind(&request, protocol),
-                // Another thread could swap in a TCP socket before the kernel binds. That is safe, since
-                // the broker makes every TCP socket, and ties it to the loopback device.
+                // Another thread could swap in a TCP socket before the kernel binds. From ABI 4 Landlock
+                // refuses that, and the broker ties every TCP socket to the loopback device.
                 _ => Ok(Answer::Proceed),
             },
-            Syscall::connect => match call.protocol(call.int(0))?.as_str() {
-                "TCP" if !self.shares_network => locked(tcp).connect(call),
-                protocol => unix::connect(&request, protocol, &self.sockets, self.abi),
-            },
+            Syscall::connect => {
+                unix::connect(&request, &call.protocol(call.int(0))?, &self.sockets, self.abi)
+            }
             // The filter sends only `TIOCGPTPEER`.
             Syscall::ioctl => terminal::open_peer(call),
             // The filter sends only `F_SETOWN`.

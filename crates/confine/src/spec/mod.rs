@@ -98,8 +98,6 @@ pub struct Basic {
     pub landlock: Landlock,
     /// Whether the command may use the host's network as it is.
     pub shares_network: bool,
-    /// Ports that the broker binds on the host's loopback.
-    pub published_ports: Vec<u16>,
     /// The host's UNIX sockets that the broker connects to.
     #[serde(serialize_with = "os_text::list")]
     pub sockets: Vec<PathBuf>,

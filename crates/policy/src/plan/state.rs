@@ -9,7 +9,6 @@ use sandbox_sys::resolve::resolve;
 use super::guards::follow;
 use super::{Access, Backing, Grant, Guard, GuardKind, MissingDirectory, Plan, Planner, Purpose};
 use crate::share::Share;
-use crate::trust::sha256;
 use crate::{Error, Filesystem, HoldEntry, Origin, PathEntry, Sourced, dirs};
 
 /// Holds a directory for each workspace, with a store for each held path.
@@ -100,7 +99,12 @@ impl Planner {
         }
         if entry.is_file && self.shows(&path) {
             // No mount can stand in for a file that programs save by renaming another over it.
-            let (path, what) = (plain_path(&path), "so the command has your own");
+            let what = if self.lets_write(&path) {
+                "so it cannot be replaced, and changes to it wait for review"
+            } else {
+                "so the command has your own"
+            };
+            let path = plain_path(&path);
             self.warnings.push(format!("a grant shows the directory of {path}, {what}"));
             return Ok(());
         }
@@ -127,8 +131,8 @@ impl Planner {
             self.links.extend(found.links);
             self.create_if_missing(&path, origin);
         }
-        let id = |path: &Path| sha256(path.as_os_str().as_encoded_bytes())[..16].to_owned();
-        let store = state.join(HELD_STATE).join(id(&self.workspace.root)).join(id(&path));
+        let store = state.join(HELD_STATE).join(dirs::path_id(&self.workspace.root));
+        let store = store.join(dirs::path_id(&path));
         let backing = Backing::Held { own: store.join(OWN) };
         let grant = Grant { backing, ..Grant::of_host(Access::Write, !entry.is_file, origin) };
         self.grants.insert(path.clone(), grant);
@@ -159,6 +163,18 @@ impl Planner {
             let (path, origin) = (path.into(), origin.clone());
             self.missing_directories.push(MissingDirectory { path, origin, is_for_cover: false });
         }
+    }
+
+    /// A held file of which the command has no lasting version must not be open to it either.
+    pub(super) fn hold_shown_files(&mut self, lists: &Filesystem) -> Result<(), Error> {
+        for entry in lists.hold.iter().filter(|entry| entry.is_file) {
+            let named = self.workspace.root.join(&entry.path);
+            if !self.is_for_tool() && self.own_name(&named).is_some_and(|path| self.shows(&path)) {
+                let guard = Guard { kind: GuardKind::Hold, origin: entry.origin.clone() };
+                self.guard_path(&named, guard)?;
+            }
+        }
+        Ok(())
     }
 
     /// The user's links may lead into the workspace, as when that holds their dot files.
