@@ -1,12 +1,18 @@
 //! The file broker of `basic` isolation: guards, private directories, and calls that act as the kernel's.
 
 mod calls;
+mod guards;
+mod places;
+mod processes;
 mod races;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::common::{Fixture, Run, lacks, landlock_abi, not_applicable};
+use crate::common::{Fixture, Run, Outcome, lacks, landlock_abi, not_applicable};
+
+/// With `--explain` the supervisor traces the command, and so makes the broker's detours for it.
+const MODES: [&[&str]; 2] = [&[], &["--explain"]];
 
 /// Nothing if this machine lacks `basic` isolation or one of `programs`.
 fn fixture(programs: &[&str]) -> Option<Fixture> {
@@ -23,6 +29,10 @@ impl Fixture {
         let mut command = self.basic(landlock_abi());
         command.args(flags).arg("--");
         command
+    }
+
+    fn brokered_shell(&self, flags: &[&str], script: &str) -> Outcome {
+        self.brokered(flags).args(["sh", "-ec", script]).outcome()
     }
 
     fn compile(&self, source: &str, flags: &[&str], program: impl AsRef<Path>) -> PathBuf {

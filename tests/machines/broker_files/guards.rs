@@ -1,0 +1,190 @@
+//! Guards on names that do not exist yet, on files that the host saves, and on programs.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::process::Stdio;
+
+use sandbox_guard::mask::STAND_IN;
+
+use super::{MODES, fixture};
+use crate::common::{Fixture, Run, SECRET};
+
+/// Ways to make `$name`, whose parent may be missing too.
+const MAKERS: [&str; 9] = [
+    "mkdir -p $parent; echo x > $name",
+    "mkdir -p $name",
+    "mkdir -p $parent; mkfifo $name",
+    "mkdir -p $parent; ln -s /etc/passwd $name",
+    "mkdir -p $parent; echo x > draft; ln draft $name",
+    "mkdir -p $parent; echo x > draft; mv draft $name",
+    "mkdir -p $parent; ln -s $name pointer; echo x > pointer",
+    "mkdir -p stage/$parent; echo x > stage/$name; mv stage/${name%%/*} .",
+    "mkdir -p stage/$parent; echo x > stage/$name; ln -s stage/${name%%/*} .",
+];
+
+/// Calls `check` with each script that makes a guarded name, the name, and its pattern.
+fn for_each_maker(check: impl Fn(&Fixture, &str, &str, &str)) {
+    for (name, pattern) in [("new", "/new"), ("a/b/new", "/a/b/new"), ("a/new.key", "*.key")] {
+        for maker in MAKERS {
+            let Some(fixture) = fixture(&[]) else { return };
+            let script = format!("name={name}; parent=$(dirname $name); {maker}");
+            let control = Fixture::new();
+            control.host(&format!("set -e; {script}")).ok();
+            assert!(control.path(name).symlink_metadata().is_ok(), "{script}");
+            check(&fixture, &script, name, pattern);
+        }
+    }
+}
+
+#[test]
+fn a_hidden_or_protected_name_cannot_be_made() {
+    for guard in ["--hide", "--protect"] {
+        for_each_maker(|fixture, script, name, pattern| {
+            let outcome = fixture.brokered_shell(&[guard, pattern], script);
+            assert!(outcome.ran_and_failed(), "{guard} {script}: {outcome:?}");
+            assert!(fixture.path(name).symlink_metadata().is_err(), "{guard} {script}");
+        });
+    }
+}
+
+#[test]
+fn a_held_name_is_made_for_the_command_alone() {
+    for_each_maker(|fixture, script, name, pattern| {
+        let outcome = fixture.brokered_shell(&["--hold", pattern], &format!("{script}; ls -d $name"));
+        assert!(fixture.path(name).symlink_metadata().is_err(), "{script}");
+        // The host would follow a link in place of a parent, so that is refused.
+        if script.contains("ln -s stage") && pattern == "/a/b/new" {
+            outcome.denied();
+        } else {
+            assert_eq!(outcome.stdout, format!("{name}\n"), "{script}: {}", outcome.stderr);
+        }
+    });
+}
+
+#[test]
+fn a_hidden_file_that_the_host_makes_during_the_run_is_closed() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let script = "echo ready; read go; cat late.pem deep/er/late.pem";
+    let mut command = fixture.brokered(&["--hide", "*.pem"]);
+    command.args(["sh", "-c", script]).stdin(Stdio::piped());
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+    fixture.write("late.pem", SECRET);
+    fixture.write("deep/er/late.pem", SECRET);
+    let outcome = crate::Outcome::from(child.wait_with_output().unwrap()).denied();
+    assert_eq!(outcome.stderr.matches("late.pem: Permission denied").count(), 2, "{outcome:?}");
+    assert_eq!(fixture.host(script).ok().matches(SECRET).count(), 2);
+}
+
+/// Prints each new text of `.env`, until `stop` exists.
+const READER: &str = "
+import os
+print('ready', flush=True)
+seen = set()
+while not os.path.exists('stop'):
+    try: text = open('.env').read()
+    except OSError: continue
+    if text not in seen: seen.add(text); print(repr(text), flush=True)";
+
+/// What a reader under `command` sees of a `.env` that the host keeps saving.
+fn read_while_saved(fixture: &Fixture, mut command: std::process::Command, how: &str) -> String {
+    let mut child = command.args(["python3", "-c", READER]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "ready");
+    let mut seen = String::new();
+    for port in 1000..1200 {
+        let text = format!("KEY={SECRET}\nPORT={port}\n");
+        if how == "after moving it away" {
+            let _ = fs::rename(fixture.path(".env"), fixture.path(".env~"));
+        }
+        if how == "by rename" {
+            fs::rename(fixture.write("../draft", text), fixture.path(".env")).unwrap();
+        } else {
+            fixture.write(".env", text);
+        }
+        // So the reader is at work during the saves, and is shown to follow them.
+        while port % 4 == 3 && !seen.contains(&format!("PORT={port}")) {
+            seen += &lines.next().unwrap();
+        }
+    }
+    fixture.write("stop", "");
+    seen.extend(lines);
+    assert!(child.wait().unwrap().success());
+    seen
+}
+
+#[test]
+fn an_env_file_that_the_host_saves_is_never_seen_bare() {
+    for how in ["in place", "by rename", "after moving it away"] {
+        let Some(control) = fixture(&["python3"]) else { return };
+        assert!(read_while_saved(&control, control.command("env"), how).contains(SECRET));
+        for first in [None, Some("PORT=1\n"), Some("KEY=an-older-secret\n")] {
+            let fixture = Fixture::new();
+            first.map(|text| fixture.write(".env", text));
+            let mut command = fixture.brokered(&[]);
+            command.args(["timeout", "120"]);
+            let seen = read_while_saved(&fixture, command, how);
+            assert!(!seen.contains(SECRET), "saved {how}, at first {first:?}");
+            assert!(seen.contains(STAND_IN));
+        }
+    }
+}
+
+#[test]
+fn an_env_file_that_is_open_when_it_gains_a_secret_does_not_show_it() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let read_later = |mut command: std::process::Command| {
+        fixture.write(".env", "PORT=1\n");
+        command.args(["sh", "-c", "exec 3< .env; echo ready; read go; cat <&3"]);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+        fixture.write(".env", format!("PORT=1\nKEY={SECRET}\n"));
+        crate::Outcome::from(child.wait_with_output().unwrap()).ok()
+    };
+    assert!(read_later(fixture.command("env")).contains(SECRET));
+    let seen = read_later(fixture.brokered(&[]));
+    assert!(seen.starts_with("PORT=1\n") && !seen.contains(SECRET), "{seen}");
+}
+
+/// Shows that `script` runs the program `tools/hidden` unless that is hidden.
+fn does_not_run(script: &str) {
+    let Some(fixture) = fixture(&["gcc", "python3"]) else { return };
+    fixture.mkdir("tools");
+    let source = format!("#include <stdio.h>\nint main() {{ puts(\"{SECRET}\"); }}");
+    let program = fixture.compile(&source, &["-static"], "tools/hidden");
+    let loader = format!("-Wl,--dynamic-linker={}", program.display());
+    fixture.compile("int main() {}", &[&loader], "loaded");
+    assert!(fixture.host(script).ok().contains(SECRET), "{script}");
+    for mode in MODES {
+        for pattern in ["/tools/hidden", "/tools/"] {
+            let script = format!("echo started; {script}");
+            let outcome = fixture.brokered_shell(&[mode, &["--hide", pattern]].concat(), &script);
+            assert!(outcome.stdout == "started\n" && outcome.status != 0, "{script}: {outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn a_hidden_program_does_not_run() {
+    does_not_run("tools/hidden");
+    does_not_run("ln -sf tools/hidden link; ./link");
+    does_not_run("cd tools; /proc/self/cwd/hidden");
+    does_not_run("printf '#!tools/hidden\\n' > script; chmod +x script; ./script");
+}
+
+#[test]
+fn a_hidden_program_does_not_run_from_a_handle() {
+    let open = "python3 -c \"import os; fd = os.open('tools/hidden', os.O_PATH)";
+    does_not_run(&format!("{open}; os.execve(fd, ['x'], {{}})\""));
+    does_not_run(&format!("{open}; os.execv(f'/proc/self/fd/{{fd}}', ['x'])\""));
+}
+
+#[test]
+fn a_hidden_program_does_not_run_as_an_interpreters_interpreter() {
+    does_not_run("echo '#!tools/hidden' > inner; echo '#!inner' > outer; chmod +x *er; ./outer");
+}
+
+#[test]
+fn a_hidden_program_does_not_run_as_a_loader() {
+    does_not_run("./loaded");
+}
