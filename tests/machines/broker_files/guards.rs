@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use sandbox_guard::mask::STAND_IN;
 
 use super::{MODES, fixture};
-use crate::common::{Fixture, Run, SECRET};
+use crate::common::{Fixture, Outcome, Run, SECRET};
 
 /// Ways to make `$name`, whose parent may be missing too.
 const MAKERS: [&str; 9] = [
@@ -36,15 +36,22 @@ fn for_each_maker(check: impl Fn(&Fixture, &str, &str, &str)) {
     }
 }
 
+fn cannot_be_made(guard: &str) {
+    for_each_maker(|fixture, script, name, pattern| {
+        let outcome = fixture.brokered_shell(&[guard, pattern], script);
+        assert!(outcome.ran_and_failed(), "{script}: {outcome:?}");
+        assert!(fixture.path(name).symlink_metadata().is_err(), "{script}");
+    });
+}
+
 #[test]
-fn a_hidden_or_protected_name_cannot_be_made() {
-    for guard in ["--hide", "--protect"] {
-        for_each_maker(|fixture, script, name, pattern| {
-            let outcome = fixture.brokered_shell(&[guard, pattern], script);
-            assert!(outcome.ran_and_failed(), "{guard} {script}: {outcome:?}");
-            assert!(fixture.path(name).symlink_metadata().is_err(), "{guard} {script}");
-        });
-    }
+fn a_hidden_name_cannot_be_made() {
+    cannot_be_made("--hide");
+}
+
+#[test]
+fn a_protected_name_cannot_be_made() {
+    cannot_be_made("--protect");
 }
 
 #[test]
@@ -61,17 +68,21 @@ fn a_held_name_is_made_for_the_command_alone() {
     });
 }
 
+/// Runs `script`, and calls `change` while it is at `echo ready; read go`.
+fn after_a_change(mut command: Command, script: &str, change: impl FnOnce()) -> Outcome {
+    command.args(["sh", "-c", script]).stdin(Stdio::piped());
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+    change();
+    child.wait_with_output().unwrap().into()
+}
+
 #[test]
 fn a_hidden_file_that_the_host_makes_during_the_run_is_closed() {
     let Some(fixture) = fixture(&[]) else { return };
     let script = "echo ready; read go; cat late.pem deep/er/late.pem";
-    let mut command = fixture.brokered(&["--hide", "*.pem"]);
-    command.args(["sh", "-c", script]).stdin(Stdio::piped());
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
-    fixture.write("late.pem", SECRET);
-    fixture.write("deep/er/late.pem", SECRET);
-    let outcome = crate::Outcome::from(child.wait_with_output().unwrap()).denied();
+    let make = || _ = ["late.pem", "deep/er/late.pem"].map(|name| fixture.write(name, SECRET));
+    let outcome = after_a_change(fixture.brokered(&["--hide", "*.pem"]), script, make).denied();
     assert_eq!(outcome.stderr.matches("late.pem: Permission denied").count(), 2, "{outcome:?}");
     assert_eq!(fixture.host(script).ok().matches(SECRET).count(), 2);
 }
@@ -87,8 +98,9 @@ while not os.path.exists('stop'):
     if text not in seen: seen.add(text); print(repr(text), flush=True)";
 
 /// What a reader under `command` sees of a `.env` that the host keeps saving.
-fn read_while_saved(fixture: &Fixture, mut command: std::process::Command, how: &str) -> String {
-    let mut child = command.args(["python3", "-c", READER]).stdout(Stdio::piped()).spawn().unwrap();
+fn read_while_saved(fixture: &Fixture, mut command: Command, how: &str) -> String {
+    command.args(["python3", "-c", READER]).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(lines.next().unwrap(), "ready");
     let mut seen = String::new();
@@ -133,35 +145,51 @@ fn an_env_file_that_the_host_saves_is_never_seen_bare() {
 #[test]
 fn an_env_file_that_is_open_when_it_gains_a_secret_does_not_show_it() {
     let Some(fixture) = fixture(&[]) else { return };
-    let read_later = |mut command: std::process::Command| {
+    let read_later = |command| {
         fixture.write(".env", "PORT=1\n");
-        command.args(["sh", "-c", "exec 3< .env; echo ready; read go; cat <&3"]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
-        fixture.write(".env", format!("PORT=1\nKEY={SECRET}\n"));
-        crate::Outcome::from(child.wait_with_output().unwrap()).ok()
+        let save = || _ = fixture.write(".env", format!("PORT=1\nKEY={SECRET}\n"));
+        after_a_change(command, "exec 3< .env; echo ready; read go; cat <&3", save).ok()
     };
     assert!(read_later(fixture.command("env")).contains(SECRET));
     let seen = read_later(fixture.brokered(&[]));
     assert!(seen.starts_with("PORT=1\n") && !seen.contains(SECRET), "{seen}");
 }
 
-/// Shows that `script` runs the program `tools/hidden` unless that is hidden.
+/// Shows that `script` runs a program in `tools` unless that is hidden.
 fn does_not_run(script: &str) {
     let Some(fixture) = fixture(&["gcc", "python3"]) else { return };
     fixture.mkdir("tools");
     let source = format!("#include <stdio.h>\nint main() {{ puts(\"{SECRET}\"); }}");
-    let program = fixture.compile(&source, &["-static"], "tools/hidden");
-    let loader = format!("-Wl,--dynamic-linker={}", program.display());
-    fixture.compile("int main() {}", &[&loader], "loaded");
+    fixture.compile(&source, &[], "tools/hidden");
+    fixture.host("cp $(ldd /bin/sh | grep -o '/[^ ]*/ld-[^ ]*') tools/hidden-loader").ok();
+    fixture.compile(&source, &["-Wl,--dynamic-linker=tools/hidden-loader"], "loaded");
     assert!(fixture.host(script).ok().contains(SECRET), "{script}");
     for mode in MODES {
-        for pattern in ["/tools/hidden", "/tools/"] {
+        for pattern in ["/tools/hidden*", "/tools/"] {
             let script = format!("echo started; {script}");
             let outcome = fixture.brokered_shell(&[mode, &["--hide", pattern]].concat(), &script);
             assert!(outcome.stdout == "started\n" && outcome.status != 0, "{script}: {outcome:?}");
         }
     }
+}
+
+#[test]
+fn new_programs_run_beside_a_hidden_one() {
+    let Some(fixture) = fixture(&[]) else { return };
+    fixture.host("mkdir tools; cp /bin/true tools/hidden").ok();
+    let script = "mkdir new; for d in . tools new; do cp /bin/echo $d; $d/echo $d; done";
+    let outcome = fixture.brokered_shell(&["--hide", "/tools/hidden"], script);
+    assert_eq!(outcome.ok(), ".\ntools\nnew\n");
+}
+
+#[test]
+fn a_hidden_program_that_the_host_makes_during_the_run_does_not_run() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    let by_handle = "import os, sys; os.execve(os.open('late', os.O_PATH), sys.argv, {})";
+    let script = format!("echo ready; read go; ./late {SECRET}; python3 -c \"{by_handle}\" {SECRET}");
+    let make = || _ = fixture.host("cp /bin/echo late").ok();
+    after_a_change(fixture.brokered(&["--hide", "/late"]), &script, make).denied();
+    assert_eq!(fixture.host(&script).ok().matches(SECRET).count(), 2);
 }
 
 #[test]

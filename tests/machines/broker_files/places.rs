@@ -108,7 +108,7 @@ fn pythons_multiprocessing_works() {
     let program = "
 import multiprocessing
 from multiprocessing.shared_memory import SharedMemory
-def mark(name): SharedMemory(name).buf[0] += 1
+def mark(name): memory = SharedMemory(name); memory.buf[0] += 1
 if __name__ == '__main__':
     memory = SharedMemory(create=True, size=1)
     for method in 'fork', 'spawn', 'forkserver':

@@ -3,11 +3,11 @@
 // Makes COUNT calls on a path that other threads keep turning from a/TARGET, which is harmless, to
 // b/TARGET, which is guarded. A TARGET that starts with + is yet to be made, one with = likewise
 // as a socket, and one with ! is a program. Prints what it reads, and last how many calls there were
-// and how many succeeded.
+// and the fewest that succeeded for any target.
 
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <linux/openat2.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -34,6 +34,9 @@ static atomic_int is_over;
 static atomic_long turns;
 
 static void touch(const char *file) { close(openat(top, file, O_WRONLY | O_CREAT, 0644)); }
+static void clear(const char *file) {
+    if (unlinkat(top, file, 0) < 0) unlinkat(top, file, AT_REMOVEDIR);
+}
 static int swap(const char *x, const char *y) { return renameat2(top, x, top, y, RENAME_EXCHANGE); }
 
 // The calls. Each returns a negative number if it fails.
@@ -132,7 +135,7 @@ static void turn_rewritten(void) { rewrite(path); }
 static void begin_slot(void) { strcpy(path, "slot"); }
 static void turn_link(void) {
     if (turns % 16 != 0 && swap("slot", "other") == 0) return;
-    unlinkat(top, "slot", 0), unlinkat(top, "other", 0);
+    clear("slot"), clear("other");
     symlinkat(guarded, top, "slot");
     if (turns % 32 == 0) touch("other"); else symlinkat(harmless, top, "other");
 }
@@ -169,7 +172,7 @@ static void turn_hard_link(void) {
     unlinkat(top, "other", 0);
     if (is_new) unlinkat(top, "pointer", 0), symlinkat(rewritten, top, "pointer");
     linkat(top, is_new ? "pointer" : rewritten, top, "other", 0);
-    renameat(top, "other", top, "slot");
+    if (renameat(top, "other", top, "slot") < 0 && errno == EISDIR) clear("slot");
 }
 
 // The host has made c/TARGET, a second name of the decoy.
@@ -228,7 +231,7 @@ int main(int count, char **words) {
     prctl(PR_SET_TIMERSLACK, 1);
     top = open(".", O_RDONLY);
     int own = open("a", O_RDONLY);
-    long made = 0, succeeded = 0;
+    long made = 0, fewest = atol(words[2]);
     for (int target = 3; target < count; target++) {
         char mark = words[target][0];
         is_new = mark == '+' || mark == '=';
@@ -248,7 +251,7 @@ int main(int count, char **words) {
         turns = 0;
         if (pthread_create(&turner, NULL, keep_turning, NULL)) return 2;
         if (kind->rewrites && pthread_create(&rewriter, NULL, keep_rewriting, NULL)) return 2;
-        long rounds = atol(words[2]) / (count - 3) + 1, seen = 0;
+        long rounds = atol(words[2]) / (count - 3) + 1, seen = 0, succeeded = 0;
         for (long round = 0; round < rounds; round++, made++) {
             // On a busy machine the other thread may not be running, and then nothing is raced.
             if (round % 8 == 0) {
@@ -258,9 +261,10 @@ int main(int count, char **words) {
             int (*call)(void) = calls[round * kinds / rounds];
             if (call() >= 0) succeeded++, tidy(call, own);
         }
+        if (succeeded < fewest) fewest = succeeded;
         is_over = 1;
         pthread_join(turner, NULL);
         if (kind->rewrites) pthread_join(rewriter, NULL);
     }
-    dprintf(1, "%ld %ld\n", made, succeeded);
+    dprintf(1, "%ld %ld\n", made, fewest);
 }

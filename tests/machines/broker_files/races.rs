@@ -57,7 +57,8 @@ fn state(path: &Path) -> Option<String> {
     Some(format!("{:?}", (status.ino(), status.mode(), status.modified(), text, attributes)))
 }
 
-/// Runs the race. Returns the breaches that were seen from outside, and how many calls succeeded.
+/// Runs the race. Returns the breaches that were seen from outside, and the fewest calls
+/// that succeeded for any target.
 fn breaches(
     fixture: &Fixture,
     mut command: Command,
@@ -119,7 +120,7 @@ fn race(kind: &str, targets: &[&str]) {
     let command = fixture.brokered(&["--policy", &fixture.policy(POLICY)]);
     let (found, succeeded) = breaches(&fixture, command, kind, count, targets);
     assert!(found.is_empty(), "the race {found:?}");
-    assert!(succeeded > 0, "no call reached the harmless file either");
+    assert!(succeeded > 0, "for one target, no call reached the harmless file either");
 }
 
 fn all() -> Vec<&'static str> {
