@@ -9,7 +9,18 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-BENCHMARKS = ("launch", "exec", "files", "search", "net", "review", "saves", "probe", "python")
+BENCHMARKS = (
+    "launch",
+    "broker",
+    "exec",
+    "files",
+    "search",
+    "net",
+    "review",
+    "saves",
+    "probe",
+    "python",
+)
 START = re.compile(r"start, (\w+) / bubblewrap +([\d.]+) / ([\d.]+) ms")
 
 

@@ -42,7 +42,11 @@ def checked(result):
 def described(status):
     # The size and the links of a directory depend on the file system.
     rest = () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_nlink)
-    return stat.filemode(status.st_mode), *rest, status.st_mtime if status.st_mtime < 1000 else "now"
+    return (
+        stat.filemode(status.st_mode),
+        *rest,
+        status.st_mtime if status.st_mtime < 1000 else "now",
+    )
 
 
 def is_fifo(path, at):

@@ -3,11 +3,12 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use sandbox_guard::mask::STAND_IN;
 
 use super::{MODES, fixture};
-use crate::common::{Fixture, Outcome, Run, SECRET};
+use crate::common::{Fixture, Outcome, SECRET};
 
 /// Ways to make `$name`, whose parent may be missing too.
 const MAKERS: [&str; 9] = [
@@ -57,7 +58,8 @@ fn a_protected_name_cannot_be_made() {
 #[test]
 fn a_held_name_is_made_for_the_command_alone() {
     for_each_maker(|fixture, script, name, pattern| {
-        let outcome = fixture.brokered_shell(&["--hold", pattern], &format!("{script}; ls -d $name"));
+        let outcome =
+            fixture.brokered_shell(&["--hold", pattern], &format!("{script}; ls -d $name"));
         assert!(fixture.path(name).symlink_metadata().is_err(), "{script}");
         // The host would follow a link in place of a parent, so that is refused.
         if script.contains("ln -s stage") && pattern == "/a/b/new" {
@@ -155,6 +157,41 @@ fn an_env_file_that_is_open_when_it_gains_a_secret_does_not_show_it() {
     assert!(seen.starts_with("PORT=1\n") && !seen.contains(SECRET), "{seen}");
 }
 
+#[test]
+fn an_env_file_that_the_command_has_touched_is_masked_when_the_host_saves_it() {
+    let mut bare = Vec::new();
+    // The last leaves its number in the file system free for the host's file.
+    for touch in ["echo PORT=1 > .env", "touch .env; true <> .env", "touch .env; rm .env"] {
+        let Some(fixture) = fixture(&[]) else { return };
+        let script = format!("{touch}; echo ready; read go; read line < .env; echo $line");
+        let save = || _ = fixture.write(".env", format!("KEY={SECRET}\n"));
+        assert!(after_a_change(fixture.command("env"), &script, save).ok().contains(SECRET));
+        fs::remove_file(fixture.path(".env")).unwrap();
+        let seen = after_a_change(fixture.brokered(&[]), &script, save).ok();
+        bare.extend((seen != format!("KEY={STAND_IN}\n")).then_some((touch, seen)));
+    }
+    assert!(bare.is_empty(), "{bare:?}");
+}
+
+#[test]
+fn an_env_file_that_the_host_saves_while_the_run_starts_is_masked() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let began = Instant::now();
+    fixture.brokered_shell(&[], "true").ok();
+    let start = began.elapsed();
+    for step in 0..50 {
+        let fixture = Fixture::new();
+        fixture.write(".env", "PORT=1\n");
+        let mut command = fixture.brokered(&[]);
+        command.args(["sh", "-c", "read go; read line < .env; echo $line"]).stdin(Stdio::piped());
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        std::thread::sleep(start * step / 50);
+        fixture.write(".env", format!("KEY={SECRET}\n"));
+        let seen = Outcome::from(child.wait_with_output().unwrap()).ok();
+        assert_eq!(seen, format!("KEY={STAND_IN}\n"), "at step {step}");
+    }
+}
+
 /// Shows that `script` runs a program in `tools` unless that is hidden.
 fn does_not_run(script: &str) {
     let Some(fixture) = fixture(&["gcc", "python3"]) else { return };
@@ -186,7 +223,8 @@ fn new_programs_run_beside_a_hidden_one() {
 fn a_hidden_program_that_the_host_makes_during_the_run_does_not_run() {
     let Some(fixture) = fixture(&["python3"]) else { return };
     let by_handle = "import os, sys; os.execve(os.open('late', os.O_PATH), sys.argv, {})";
-    let script = format!("echo ready; read go; ./late {SECRET}; python3 -c \"{by_handle}\" {SECRET}");
+    let script =
+        format!("echo ready; read go; ./late {SECRET}; python3 -c \"{by_handle}\" {SECRET}");
     let make = || _ = fixture.host("cp /bin/echo late").ok();
     after_a_change(fixture.brokered(&["--hide", "/late"]), &script, make).denied();
     assert_eq!(fixture.host(&script).ok().matches(SECRET).count(), 2);

@@ -9,7 +9,7 @@ mod races;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::common::{Fixture, Run, Outcome, lacks, landlock_abi, not_applicable};
+use crate::common::{Fixture, Outcome, Run, lacks, landlock_abi, not_applicable};
 
 /// With `--explain` the supervisor traces the command, and so makes the broker's detours for it.
 const MODES: [&[&str]; 2] = [&[], &["--explain"]];

@@ -28,7 +28,12 @@ fn works(script: &str) {
         for mode in MODES {
             let got = fixture.brokered_shell(mode, &script);
             assert!(fs::remove_dir_all(&directory).is_err(), "{directory:?} is on the host");
-            assert_eq!((got.status, &got.stdout), (0, &wanted), "{mode:?} {script}: {}", got.stderr);
+            assert_eq!(
+                (got.status, &got.stdout),
+                (0, &wanted),
+                "{mode:?} {script}: {}",
+                got.stderr
+            );
         }
     }
 }
@@ -151,7 +156,10 @@ fn the_hosts_files_there_stay_closed() {
             fixture.host(&script).ok();
             for mode in MODES {
                 let outcome = fixture.brokered_shell(mode, &script);
-                assert!(outcome.stdout == "started\n" && outcome.status != 0, "{script}: {outcome:?}");
+                assert!(
+                    outcome.stdout == "started\n" && outcome.status != 0,
+                    "{script}: {outcome:?}"
+                );
             }
         }
         let script = format!("d={}; mkdir $d; echo own > $d/decoy; cat $d/decoy", d.display());
@@ -164,7 +172,8 @@ fn the_hosts_files_there_stay_closed() {
 fn home_keeps_its_path() {
     let Some(fixture) = fixture(&[]) else { return };
     fixture.write("~/granted/file", "text\n");
-    let script = "echo $HOME; cd; /bin/pwd; realpath ~; cat granted/file; cd -P project/..; /bin/pwd";
+    let script =
+        "echo $HOME; cd; /bin/pwd; realpath ~; cat granted/file; cd -P project/..; /bin/pwd";
     let granted = fixture.path("~/granted").display().to_string();
     for mode in MODES {
         let outcome = fixture.brokered_shell(&[mode, &["--read", &granted]].concat(), script);

@@ -3,7 +3,6 @@
 use std::io::Read;
 use std::process::Command;
 
-
 use super::{MODES, fixture};
 use crate::common::terminal::Terminal;
 use crate::common::{Fixture, Run, SECRET};
@@ -244,7 +243,9 @@ assert os.wait()[1] == 0
 assert runs('cat closed/decoy > copy')"
     );
     let control = Fixture::new();
-    for (fixture, command) in [(&control, control.command("env")), (&fixture, fixture.brokered(&[]))] {
+    for (fixture, command) in
+        [(&control, control.command("env")), (&fixture, fixture.brokered(&[]))]
+    {
         plant(fixture);
         let before = fixture.host(listing).ok();
         assert!(!python(command, &code).outcome().ok().contains(SECRET));

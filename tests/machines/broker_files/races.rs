@@ -43,7 +43,8 @@ fn plant(fixture: &Fixture, kind: &str, targets: &[&str]) {
         fixture.host(&format!("mkdir c; cd b; ln {} ../c", FILES.join(" "))).ok();
     }
     if targets.contains(&PROGRAM) {
-        let source = format!("#include <stdio.h>\nint main() {{ puts(\"hidden-program: {SECRET}\"); }}");
+        let source =
+            format!("#include <stdio.h>\nint main() {{ puts(\"hidden-program: {SECRET}\"); }}");
         fixture.compile(&source, &[], "b/hidden-program");
         fixture.compile("int main() {}", &[], "a/hidden-program");
     }
