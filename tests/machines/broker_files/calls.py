@@ -17,7 +17,8 @@ CALLS = 25
 # Keeps `..` and links inside the episode's directory.
 DEPTH = "1/2/3/4"
 NAMES = ["file", "dir", "empty", "link", "dirlink", "dangling", "loop", "new", "other"]
-OPEN_FLAGS = "CREAT CREAT EXCL TRUNC APPEND DIRECTORY NOFOLLOW PATH NONBLOCK SYNC NOATIME".split()
+OPEN_FLAGS = ["CREAT", "CREAT", "EXCL", "TRUNC", "APPEND", "DIRECTORY", "NOFOLLOW", "PATH"]
+OPEN_FLAGS += ["NONBLOCK", "SYNC", "NOATIME"]
 ACL = "system.posix_acl_default"
 libc = ctypes.CDLL(None, use_errno=True)
 

@@ -93,15 +93,15 @@ fn a_hidden_file_that_the_host_makes_during_the_run_is_closed() {
 const READER: &str = "
 import os
 print('ready', flush=True)
-seen = set()
+last = None
 while not os.path.exists('stop'):
     try: text = open('.env').read()
-    except OSError: continue
-    if text not in seen: seen.add(text); print(repr(text), flush=True)";
+    except OSError as error: text = error.strerror
+    if text != last: last = text; print(repr(text), flush=True)";
 
 /// What a reader under `command` sees of a `.env` that the host keeps saving.
 fn read_while_saved(fixture: &Fixture, mut command: Command, how: &str) -> String {
-    command.args(["python3", "-c", READER]).stdout(Stdio::piped()).stderr(Stdio::null());
+    command.args(["python3", "-c", READER]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(lines.next().unwrap(), "ready");
@@ -118,7 +118,14 @@ fn read_while_saved(fixture: &Fixture, mut command: Command, how: &str) -> Strin
         }
         // So the reader is at work during the saves, and is shown to follow them.
         while port % 4 == 3 && !seen.contains(&format!("PORT={port}")) {
-            seen += &lines.next().unwrap();
+            let Some(line) = lines.next() else {
+                let last = &seen[seen.len().saturating_sub(200)..];
+                panic!(
+                    "saved {how}, PORT={port} never came after {last}: {:?}",
+                    child.wait_with_output()
+                );
+            };
+            seen += &line;
         }
     }
     fixture.write("stop", "");
@@ -136,7 +143,7 @@ fn an_env_file_that_the_host_saves_is_never_seen_bare() {
             let fixture = Fixture::new();
             first.map(|text| fixture.write(".env", text));
             let mut command = fixture.brokered(&[]);
-            command.args(["timeout", "120"]);
+            command.args(["timeout", "60"]);
             let seen = read_while_saved(&fixture, command, how);
             assert!(!seen.contains(SECRET), "saved {how}, at first {first:?}");
             assert!(seen.contains(STAND_IN));
