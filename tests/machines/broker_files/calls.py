@@ -201,10 +201,10 @@ def some(parameter, dice):
 def tree(at, prefix=""):
     for name in sorted(os.listdir(at)):
         status = os.lstat(name, dir_fd=at)
-        yield prefix + name, *described(status)
+        print("left", prefix + name, "=", described(status))
         if stat.S_ISDIR(status.st_mode) and status.st_mode & 0o500 == 0o500:
             inner = os.open(name, os.O_RDONLY, dir_fd=at)
-            yield from tree(inner, f"{prefix}{name}/")
+            tree(inner, f"{prefix}{name}/")
             os.close(inner)
 
 
@@ -225,7 +225,7 @@ def call(number):
         given = [some(parameter, dice) for parameter in code.co_varnames[: code.co_argcount]]
         arguments = [top if it == "top" else it for it in given]
         attempt(f"{function.__name__}{tuple(given)}", function, *arguments)
-    attempt("tree", lambda: list(tree(top)))
+    attempt("tree", tree, top)
     os.close(top)
     print()
 

@@ -30,7 +30,8 @@ fn assert_alike(ours: &[String], references: &[Vec<String>]) {
         let first_difference = |reference: &Vec<String>| {
             let pairs = episode.lines().zip(reference[number].lines());
             let (index, (got, wanted)) = pairs.enumerate().find(|(_, (a, b))| a != b)?;
-            let wanted = wanted.split_once(" = ").unwrap().1;
+            let wanted =
+                wanted.strip_prefix(got.split_inclusive("= ").next().unwrap()).unwrap_or(wanted);
             Some((index, format!("episode {number}, call {index}: {got}, not {wanted}")))
         };
         let all: Option<Vec<_>> = references.iter().map(first_difference).collect();

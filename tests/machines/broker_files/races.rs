@@ -116,7 +116,9 @@ fn race(kind: &str, targets: &[&str]) {
         assert!(attempt < 10, "unconfined, the race never {unseen:?}");
     }
 
-    let count = std::env::var("BROKER_RACES").map_or(2000, |count| count.parse().unwrap());
+    let count = std::env::var("BROKER_RACES").map_or(2000, |count| count.parse::<u64>().unwrap());
+    // To start a program takes ten times as long as any other call.
+    let count = if targets == [PROGRAM] { (count / 10).max(2000) } else { count };
     plant(&fixture, kind, targets);
     let command = fixture.brokered(&["--policy", &fixture.policy(POLICY)]);
     let (found, succeeded) = breaches(&fixture, command, kind, count, targets);
