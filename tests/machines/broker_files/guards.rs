@@ -1,0 +1,263 @@
+//! Guards on names that do not exist yet, on files that the host saves, and on programs.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use sandbox_guard::mask::STAND_IN;
+
+use super::{MODES, fixture};
+use crate::common::{Fixture, Outcome, SECRET};
+
+/// Ways to make `$name`, whose parent may be missing too.
+const MAKERS: [&str; 9] = [
+    "mkdir -p $parent; echo x > $name",
+    "mkdir -p $name",
+    "mkdir -p $parent; mkfifo $name",
+    "mkdir -p $parent; ln -s /etc/passwd $name",
+    "mkdir -p $parent; echo x > draft; ln draft $name",
+    "mkdir -p $parent; echo x > draft; mv draft $name",
+    "mkdir -p $parent; ln -s $name pointer; echo x > pointer",
+    "mkdir -p stage/$parent; echo x > stage/$name; mv stage/${name%%/*} .",
+    "mkdir -p stage/$parent; echo x > stage/$name; ln -s stage/${name%%/*} .",
+];
+
+/// Calls `check` with each script that makes a guarded name, the name, and its pattern.
+fn for_each_maker(check: impl Fn(&Fixture, &str, &str, &str)) {
+    for (name, pattern) in [("new", "/new"), ("a/b/new", "/a/b/new"), ("a/new.key", "*.key")] {
+        for maker in MAKERS {
+            let Some(fixture) = fixture(&[]) else { return };
+            let script = format!("name={name}; parent=$(dirname $name); {maker}");
+            let control = Fixture::new();
+            control.host(&format!("set -e; {script}")).ok();
+            assert!(control.path(name).symlink_metadata().is_ok(), "{script}");
+            check(&fixture, &script, name, pattern);
+        }
+    }
+}
+
+fn cannot_be_made(guard: &str) {
+    for_each_maker(|fixture, script, name, pattern| {
+        let outcome = fixture.brokered_shell(&[guard, pattern], script);
+        assert!(outcome.ran_and_failed(), "{script}: {outcome:?}");
+        assert!(fixture.path(name).symlink_metadata().is_err(), "{script}");
+    });
+}
+
+#[test]
+fn a_hidden_name_cannot_be_made() {
+    cannot_be_made("--hide");
+}
+
+#[test]
+fn a_protected_name_cannot_be_made() {
+    cannot_be_made("--protect");
+}
+
+#[test]
+fn a_held_name_is_made_for_the_command_alone() {
+    for_each_maker(|fixture, script, name, pattern| {
+        let outcome =
+            fixture.brokered_shell(&["--hold", pattern], &format!("{script}; ls -d $name"));
+        assert!(fixture.path(name).symlink_metadata().is_err(), "{script}");
+        // The host would follow a link in place of a parent, so that is refused.
+        if script.contains("ln -s stage") && pattern == "/a/b/new" {
+            outcome.denied();
+        } else {
+            assert_eq!(outcome.stdout, format!("{name}\n"), "{script}: {}", outcome.stderr);
+        }
+    });
+}
+
+/// Runs `script`, and calls `change` while it is at `echo ready; read go`.
+fn after_a_change(mut command: Command, script: &str, change: impl FnOnce()) -> Outcome {
+    command.args(["sh", "-c", script]).stdin(Stdio::piped());
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+    change();
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn a_hidden_file_that_the_host_makes_during_the_run_is_closed() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let script = "echo ready; read go; cat late.pem deep/er/late.pem";
+    let make = || _ = ["late.pem", "deep/er/late.pem"].map(|name| fixture.write(name, SECRET));
+    let outcome = after_a_change(fixture.brokered(&["--hide", "*.pem"]), script, make).denied();
+    assert_eq!(outcome.stderr.matches("late.pem: Permission denied").count(), 2, "{outcome:?}");
+    assert_eq!(fixture.host(script).ok().matches(SECRET).count(), 2);
+}
+
+/// Prints each new text of `.env`, until `stop` exists.
+const READER: &str = "
+import os
+print('ready', flush=True)
+last = None
+while not os.path.exists('stop'):
+    try: text = open('.env').read()
+    except OSError as error: text = error.strerror
+    if text != last: last = text; print(repr(text), flush=True)";
+
+/// What a reader under `command` sees of a `.env` that the host keeps saving.
+fn read_while_saved(fixture: &Fixture, mut command: Command, how: &str) -> String {
+    command.args(["python3", "-c", READER]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "ready");
+    let mut seen = String::new();
+    for port in 1000..1200 {
+        let text = format!("KEY={SECRET}\nPORT={port}\n");
+        if how == "after moving it away" {
+            let _ = fs::rename(fixture.path(".env"), fixture.path(".env~"));
+        }
+        if how == "by rename" {
+            fs::rename(fixture.write("../draft", text), fixture.path(".env")).unwrap();
+        } else {
+            fixture.write(".env", text);
+        }
+        // So the reader is at work during the saves, and is shown to follow them.
+        while port % 4 == 3 && !seen.contains(&format!("PORT={port}")) {
+            let Some(line) = lines.next() else {
+                let last = &seen[seen.len().saturating_sub(200)..];
+                panic!(
+                    "saved {how}, PORT={port} never came after {last}: {:?}",
+                    child.wait_with_output()
+                );
+            };
+            seen += &line;
+        }
+    }
+    fixture.write("stop", "");
+    seen.extend(lines);
+    assert!(child.wait().unwrap().success());
+    seen
+}
+
+#[test]
+fn an_env_file_that_the_host_saves_is_never_seen_bare() {
+    for how in ["in place", "by rename", "after moving it away"] {
+        let Some(control) = fixture(&["python3"]) else { return };
+        assert!(read_while_saved(&control, control.command("env"), how).contains(SECRET));
+        for first in [None, Some("PORT=1\n"), Some("KEY=an-older-secret\n")] {
+            let fixture = Fixture::new();
+            first.map(|text| fixture.write(".env", text));
+            let mut command = fixture.brokered(&[]);
+            command.args(["timeout", "60"]);
+            let seen = read_while_saved(&fixture, command, how);
+            assert!(!seen.contains(SECRET), "saved {how}, at first {first:?}");
+            assert!(seen.contains(STAND_IN));
+        }
+    }
+}
+
+#[test]
+fn an_env_file_that_is_open_when_it_gains_a_secret_does_not_show_it() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let read_later = |command| {
+        fixture.write(".env", "PORT=1\n");
+        let save = || _ = fixture.write(".env", format!("PORT=1\nKEY={SECRET}\n"));
+        after_a_change(command, "exec 3< .env; echo ready; read go; cat <&3", save).ok()
+    };
+    assert!(read_later(fixture.command("env")).contains(SECRET));
+    let seen = read_later(fixture.brokered(&[]));
+    assert!(seen.starts_with("PORT=1\n") && !seen.contains(SECRET), "{seen}");
+}
+
+#[test]
+fn an_env_file_that_the_command_has_touched_is_masked_when_the_host_saves_it() {
+    let mut bare = Vec::new();
+    // The last leaves its number in the file system free for the host's file.
+    for touch in ["echo PORT=1 > .env", "touch .env; true <> .env", "touch .env; rm .env"] {
+        let Some(fixture) = fixture(&[]) else { return };
+        let script = format!("{touch}; echo ready; read go; read line < .env; echo $line");
+        let save = || _ = fixture.write(".env", format!("KEY={SECRET}\n"));
+        assert!(after_a_change(fixture.command("env"), &script, save).ok().contains(SECRET));
+        fs::remove_file(fixture.path(".env")).unwrap();
+        let seen = after_a_change(fixture.brokered(&[]), &script, save).ok();
+        bare.extend((seen != format!("KEY={STAND_IN}\n")).then_some((touch, seen)));
+    }
+    assert!(bare.is_empty(), "{bare:?}");
+}
+
+#[test]
+fn an_env_file_that_the_host_saves_while_the_run_starts_is_masked() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let began = Instant::now();
+    fixture.brokered_shell(&[], "true").ok();
+    let start = began.elapsed();
+    for step in 0..50 {
+        let fixture = Fixture::new();
+        fixture.write(".env", "PORT=1\n");
+        let mut command = fixture.brokered(&[]);
+        command.args(["sh", "-c", "read go; read line < .env; echo $line"]).stdin(Stdio::piped());
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        std::thread::sleep(start * step / 50);
+        fixture.write(".env", format!("KEY={SECRET}\n"));
+        let seen = Outcome::from(child.wait_with_output().unwrap()).ok();
+        assert_eq!(seen, format!("KEY={STAND_IN}\n"), "at step {step}");
+    }
+}
+
+/// Shows that `script` runs a program in `tools` unless that is hidden.
+fn does_not_run(script: &str) {
+    let Some(fixture) = fixture(&["gcc", "python3"]) else { return };
+    fixture.mkdir("tools");
+    let source = format!("#include <stdio.h>\nint main() {{ puts(\"{SECRET}\"); }}");
+    fixture.compile(&source, &[], "tools/hidden");
+    fixture.host("cp $(ldd /bin/sh | grep -o '/[^ ]*/ld-[^ ]*') tools/hidden-loader").ok();
+    fixture.compile(&source, &["-Wl,--dynamic-linker=tools/hidden-loader"], "loaded");
+    assert!(fixture.host(script).ok().contains(SECRET), "{script}");
+    for mode in MODES {
+        for pattern in ["/tools/hidden*", "/tools/"] {
+            let script = format!("echo started; {script}");
+            let outcome = fixture.brokered_shell(&[mode, &["--hide", pattern]].concat(), &script);
+            assert!(outcome.stdout == "started\n" && outcome.status != 0, "{script}: {outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn new_programs_run_beside_a_hidden_one() {
+    let Some(fixture) = fixture(&[]) else { return };
+    fixture.host("mkdir tools; cp /bin/true tools/hidden").ok();
+    let script = "mkdir new; for d in . tools new; do cp /bin/echo $d; $d/echo $d; done";
+    let outcome = fixture.brokered_shell(&["--hide", "/tools/hidden"], script);
+    assert_eq!(outcome.ok(), ".\ntools\nnew\n");
+}
+
+#[test]
+fn a_hidden_program_that_the_host_makes_during_the_run_does_not_run() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    let by_handle = "import os, sys; os.execve(os.open('late', os.O_PATH), sys.argv, {})";
+    let script =
+        format!("echo ready; read go; ./late {SECRET}; python3 -c \"{by_handle}\" {SECRET}");
+    let make = || _ = fixture.host("cp /bin/echo late").ok();
+    after_a_change(fixture.brokered(&["--hide", "/late"]), &script, make).denied();
+    assert_eq!(fixture.host(&script).ok().matches(SECRET).count(), 2);
+}
+
+#[test]
+fn a_hidden_program_does_not_run() {
+    does_not_run("tools/hidden");
+    does_not_run("ln -sf tools/hidden link; ./link");
+    does_not_run("cd tools; /proc/self/cwd/hidden");
+    does_not_run("printf '#!tools/hidden\\n' > script; chmod +x script; ./script");
+}
+
+#[test]
+fn a_hidden_program_does_not_run_from_a_handle() {
+    let open = "python3 -c \"import os; fd = os.open('tools/hidden', os.O_PATH)";
+    does_not_run(&format!("{open}; os.execve(fd, ['x'], {{}})\""));
+    does_not_run(&format!("{open}; os.execv(f'/proc/self/fd/{{fd}}', ['x'])\""));
+}
+
+#[test]
+fn a_hidden_program_does_not_run_as_an_interpreters_interpreter() {
+    does_not_run("echo '#!tools/hidden' > inner; echo '#!inner' > outer; chmod +x *er; ./outer");
+}
+
+#[test]
+fn a_hidden_program_does_not_run_as_a_loader() {
+    does_not_run("./loaded");
+}
