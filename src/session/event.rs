@@ -58,8 +58,6 @@ pub enum Notice {
     Stale(Vec<PathBuf>),
     /// The same, where the host's file has been brought up to date since.
     Renewed(Vec<PathBuf>),
-    /// Landlock can keep a program from running only by naming all that lies around it.
-    HiddenProgram(PathBuf),
     /// About a path of `filesystem.hold`.
     State(String),
     MemoryClosed,
@@ -116,11 +114,6 @@ impl fmt::Display for Notice {
                 f,
                 "git cannot replace {} in the sandbox. No commit made there has the stale version. Check `git status` and `sandbox review`, and repeat outside what failed",
                 some_of(paths)
-            ),
-            Self::HiddenProgram(path) => write!(
-                f,
-                "{} is hidden and may hold a program, so in `basic` isolation nothing new in the directories above it can run; move it out of them, or `chmod -x` the program",
-                plain_path(path)
             ),
             Self::State(text) => f.write_str(text),
             Self::MemoryClosed => f.write_str(

@@ -59,9 +59,6 @@ impl<'a> Session<'a> {
 
         let mut events = VecDeque::new();
         let mut host = host::describe(plan, job.level, proxy_settings);
-        if let Some(path) = host.hidden_programs.iter().find(|path| plan.lets_write(path)) {
-            events.push_back(Event::Notice(Notice::HiddenProgram(path.clone())));
-        }
         let cgroup = Cgroup::create(plan.limits());
         conditions.has_cgroup = cgroup.is_some();
         host.system = super::system::examine(plan, job.level, cgroup.as_ref());

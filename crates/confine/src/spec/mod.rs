@@ -103,6 +103,13 @@ pub struct Basic {
     pub sockets: Vec<PathBuf>,
     /// What the command finds at each path. The nearest entry above a path decides.
     pub view: PathMap<Place>,
+    /// Landlock keeps a hidden program from running by a rule for each file around it, which leaves
+    /// out new ones. So those run from a copy in this directory.
+    #[serde(serialize_with = "os_text::optional")]
+    pub programs: Option<PathBuf>,
+    /// When the guarded files were looked for, from the epoch.
+    #[serde(skip)]
+    pub planned: Duration,
     /// As [`Full::held`], in the scratch directory.
     #[serde(serialize_with = "os_text::optional")]
     pub held: Option<PathBuf>,

@@ -299,10 +299,18 @@ impl Lowering<'_> {
         }
         self.env.insert("TMPDIR".into(), host.scratch.join(TEMPORARY).into());
         (self.directory, self.home) = (view.real(&plan.directory), view.real(&plan.home));
+        let mut programs = None;
+        if !plan.is_for_tool() && host.hidden_programs.iter().any(|path| plan.lets_write(path)) {
+            let path = programs.insert(host.scratch.join("programs"));
+            view.nodes.push(Node::Directory { path: path.clone() });
+            view.executable.push(path.clone());
+        }
         let (brokers, commands) = landlock::over_host(plan, self.conditions, host, &view);
         let basic = Basic {
             scratch: host.scratch.clone(),
             brokers_landlock: brokers,
+            planned: plan.began,
+            programs,
             shares_network: plan.network.unrestricted,
             sockets,
             held: held.map(|held| view.real(&held)),

@@ -66,6 +66,7 @@ impl Planner {
             None => ("/tmp".into(), Vec::new()),
         };
         let mut planner = Self(Plan {
+            began: std::time::UNIX_EPOCH.elapsed().unwrap_or_default(),
             isolation: policy.isolation.clone(),
             nested: policy.nested.clone(),
             home,

@@ -39,9 +39,12 @@ impl Request<'_> {
             return Ok(Answer::Proceed);
         }
         let named = self.view.name(self.call, start, text)?;
-        let Some((program, is_moved)) = self.elsewhere(&named, start, true)? else {
+        let Some((mut program, mut is_moved)) = self.elsewhere(&named, start, true)? else {
             return Ok(Answer::Proceed);
         };
+        if let Some(copy) = self.view.runnable_copy(&program) {
+            (program.real, is_moved) = (copy, true);
+        }
         let plain = if is_moved {
             Answer::Detour(Detour::to(path.path, &program.real))
         } else {

@@ -1,19 +1,19 @@
 //! Opens a file for the command, and hands it the descriptor.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, pipe, tee};
-use sandbox_sys::handle::by_handle;
+use sandbox_sys::handle::{by_handle, name_of};
 
 use super::Request;
 use crate::broker::caller::field;
 use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, is_inits, type_of};
-use crate::broker::{Answer, terminal};
+use crate::broker::{Answer, has_hung_up, terminal};
 use crate::spec::{AccessFs, Rights};
 use crate::syscall::{OpenFlags, PathArgument};
 
@@ -133,9 +133,11 @@ impl Request<'_> {
                 }
             }
             FileType::Fifo if wish.waits() && !wish.writes() && status.st_dev != pipes()? => {
-                // Looks into it, and finds the end unless it has a writer.
+                // Looks into it, and finds the end unless it has a writer. One may have come and gone.
                 let (_reader, writer) = pipe()?;
-                while tee(&fd, &writer, 1, SpliceFlags::NONBLOCK) == Ok(0) && !has_hung_up(&fd) {
+                while tee(&fd, &writer, 1, SpliceFlags::NONBLOCK) == Ok(0)
+                    && !has_hung_up(fd.as_fd())
+                {
                     self.call.pause(LOOK_EVERY)?;
                 }
             }
@@ -304,33 +306,8 @@ impl Request<'_> {
 
     /// Opens what a link in /proc leads to: for what it is open for already, or else by its name.
     fn reopen(&self, link: &Path, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
-        let mut parts = link.iter().rev();
-        if let (Some(number), Some(b"fd")) =
-            (parts.next(), parts.next().map(|it| it.as_encoded_bytes()))
-        {
-            let handle = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            let status = fs::fstat(&handle)?;
-            let info = std::fs::read_to_string(link.with_file_name("../fdinfo").join(number))?;
-            let field = |name, radix| u64::from_str_radix(field(&info, name)?, radix).ok();
-            let had = OFlags::from_bits_retain(field("flags", 8).ok_or(Errno::BADF)? as u32);
-            let wanted = if wish.writes() && !wish.flags.contains(OFlags::RDWR) {
-                OFlags::WRONLY
-            } else {
-                wish.flags & OFlags::RWMODE
-            };
-            let is_anonymous =
-                || std::fs::read_link(by_handle(&handle)).is_ok_and(|it| it.is_relative());
-            let suffices =
-                [wanted, OFlags::RDWR].contains(&(had & OFlags::RWMODE)) || is_anonymous();
-            // Another thread may have put a different file at that number meanwhile.
-            let own = std::fs::read_to_string(format!(
-                "/proc/self/fdinfo/{}",
-                std::os::fd::AsRawFd::as_raw_fd(&handle)
-            ))?;
-            let is_same = ["ino", "mnt_id"].iter().all(|it| field(&own, it) == field(&info, it));
-            if is_same && suffices && !had.contains(OFlags::PATH) {
-                return Ok((reopen(&handle, wish.first_flags())?, status));
-            }
+        if let Some(handle) = already_open(link, wish)? {
+            return Ok((reopen(&handle, wish.first_flags())?, fs::fstat(&handle)?));
         }
         self.open_spot(&self.view.spot_of(link)?, wish)
     }
@@ -348,6 +325,26 @@ impl Request<'_> {
     }
 }
 
+/// A handle on the file behind the descriptor `link`, if that descriptor allows what is wished.
+fn already_open(link: &Path, wish: Wish) -> io::Result<Option<OwnedFd>> {
+    let Some(number) = link.file_name().filter(|_| link.with_file_name("").ends_with("fd")) else {
+        return Ok(None);
+    };
+    let handle = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let theirs = std::fs::read_to_string(link.with_file_name("../fdinfo").join(number))?;
+    let ours = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd()))?;
+    // Another thread may have put a different file at that number meanwhile.
+    let is_same = ["ino", "mnt_id"].iter().all(|name| field(&ours, name) == field(&theirs, name));
+    let had = field(&theirs, "flags").and_then(|flags| u32::from_str_radix(flags, 8).ok());
+    let had = OFlags::from_bits_retain(had.ok_or(Errno::BADF)?);
+    let mode = had & OFlags::RWMODE;
+    let suffices = mode == OFlags::RDWR
+        || (mode == wish.flags & OFlags::RWMODE && wish.writes() == (mode == OFlags::WRONLY))
+        // A pipe.
+        || name_of(&handle)?.is_relative();
+    Ok(Some(handle).filter(|_| is_same && suffices && !had.contains(OFlags::PATH)))
+}
+
 fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
     fs::open(by_handle(handle), flags - OFlags::CREATE - OFlags::NOFOLLOW, Mode::empty())
 }
@@ -355,9 +352,4 @@ fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {
 /// The device of the pipes that have no name, whose readers wait for no writer.
 fn pipes() -> io::Result<u64> {
     Ok(identity(&fs::fstat(pipe()?.0)?).0)
-}
-
-/// Whether a writer has come and gone.
-fn has_hung_up(fifo: &OwnedFd) -> bool {
-    crate::broker::has_hung_up(std::os::fd::AsFd::as_fd(fifo))
 }

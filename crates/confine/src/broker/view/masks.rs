@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -34,8 +34,9 @@ pub struct Masks {
 }
 
 impl Masks {
-    pub fn new(directory: PathBuf) -> Self {
-        Self { directory, started: now(), commands: Mutex::default(), copies: Mutex::default() }
+    pub fn new(directory: PathBuf, planned: Duration) -> Self {
+        let started = (planned.as_secs() as i64, planned.subsec_nanos().into());
+        Self { directory, started, commands: Mutex::default(), copies: Mutex::default() }
     }
 
     pub fn note_commands(&self, status: &Stat) {
@@ -50,13 +51,18 @@ impl Masks {
         locked(&self.commands).remove(&identity(status));
     }
 
+    pub fn is_from_run(&self, status: &Stat) -> bool {
+        changed(status) >= self.started
+    }
+
     /// Whether the host has made or changed this file since the plan looked.
     pub fn is_news(&self, status: &Stat) -> bool {
-        changed(status) >= self.started && !locked(&self.commands).contains(&identity(status))
+        self.is_from_run(status) && !locked(&self.commands).contains(&identity(status))
     }
 
     pub fn is_being_saved(&self, status: &Stat) -> bool {
-        status.st_size == 0 || now().0 - status.st_ctime < 2
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+        status.st_size == 0 || now - status.st_ctime < 2
     }
 
     /// Masks `spot`, whose name `mask` knows, and says so, unless it has nothing to hide.
@@ -114,7 +120,7 @@ impl Masks {
             if judge.rule(&file, FileKind::File, true).is_none_or(|(guard, _)| !guard.conceals())
                 && let Ok(file) = open(&file, OFlags::PATH, Mode::empty())
                 && let Ok(text) = masks::read_small(file.as_fd())
-                && changed(&fs::fstat(file)?) < self.started
+                && !self.is_from_run(&fs::fstat(file)?)
             {
                 return Ok(text);
             }
@@ -125,9 +131,4 @@ impl Masks {
 
 fn changed(status: &Stat) -> Time {
     (status.st_ctime, status.st_ctime_nsec as i64)
-}
-
-fn now() -> Time {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    (now.as_secs() as i64, now.subsec_nanos().into())
 }

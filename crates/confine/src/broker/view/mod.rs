@@ -33,6 +33,7 @@ pub struct View {
     sources: Vec<(PathBuf, PathBuf)>,
     /// Has the command's version of each held path, under that path.
     own: Option<PathBuf>,
+    programs: Option<PathBuf>,
     /// Where nothing ever is.
     nowhere: PathBuf,
     pub judge: Judge,
@@ -74,16 +75,29 @@ impl View {
         let places =
             Vec::from_iter(basic.view.iter().rev().map(|(at, it)| (at.clone(), it.clone())));
         let own = basic.held.as_ref().map(|held| held.join("own"));
-        let masks = Masks::new(basic.scratch.join("masks"));
+        let masks = Masks::new(basic.scratch.join("masks"), basic.planned);
         let mut sources = vec![(masks.directory.clone(), PathBuf::from("/"))];
-        sources.extend(own.clone().map(|own| (own, "/".into())));
+        let programs = basic.programs.clone();
+        sources.extend(own.iter().chain(&programs).map(|copies| (copies.clone(), "/".into())));
         for (path, place) in places.iter().filter(|(_, place)| !place.is_passage) {
             sources.extend(place.source.clone().map(|source| (source, path.clone())));
         }
         sources.sort_by(|a, b| b.cmp(a));
         let (judge, nowhere) = (Judge::new(guards, &basic.view), basic.scratch.join("nowhere"));
         let (names, changes, is_retired) = Default::default();
-        Self { places, sources, own, nowhere, judge, masks, names, changes, is_retired, errands }
+        Self {
+            places,
+            sources,
+            own,
+            programs,
+            nowhere,
+            judge,
+            masks,
+            names,
+            changes,
+            is_retired,
+            errands,
+        }
     }
 
     /// The path by which the command knows what is at `real`.
@@ -95,6 +109,22 @@ impl View {
     /// Whether `path` is a place, or lies above one or above a guard, and so must stay where it is.
     pub fn is_pinned(&self, path: &Path) -> bool {
         self.has_place_below(path) || self.judge.has_cover_below(path)
+    }
+
+    /// A copy of the program at `spot` that Landlock lets run, if it may need one.
+    pub fn runnable_copy(&self, spot: &Spot) -> Option<PathBuf> {
+        let is_open = spot.is_hosts() && spot.treatment == Treatment::Writable && !spot.is_maskable;
+        let programs = self.programs.as_ref().filter(|_| is_open)?;
+        let status = spot.status().ok().filter(|it| self.masks.is_from_run(it))?;
+        let (name, stamp) = (crate::mounts::relative(&spot.path), |it: Stat| {
+            (it.st_size, it.st_mode, it.st_mtime, it.st_mtime_nsec)
+        });
+        let copy = programs.join(name);
+        if fs::lstat(&copy).map(stamp) != Ok(stamp(status)) {
+            make_path(&open(programs, OFlags::PATH, Mode::empty()).ok()?, name.parent()?).ok()?;
+            self.copy(spot, &copy, fs::RenameFlags::empty()).ok()?;
+        }
+        Some(copy)
     }
 
     /// Whether a grant names the host's `spot` itself.

@@ -170,14 +170,16 @@ fn the_ways_out_are_closed_in_every_profile() {
 }
 
 #[test]
-fn basic_isolation_never_asks_about_reads_writes_or_opens() {
+fn basic_isolation_asks_about_each_name_and_about_no_read_or_write() {
     for profile in profiles().iter().filter(|profile| profile.level == Level::Basic) {
-        for name in ["read", "write", "openat", "mmap", "statx", "sendto", "execve"] {
+        for name in ["read", "write", "mmap", "fstat", "sendto"] {
             check(profile, name, &[], Action::Allow);
         }
-        for name in ["connect", "fchmodat", "utimensat", "fsetxattr"] {
+        for name in ["connect", "fchmodat", "utimensat", "fsetxattr", "openat", "statx", "execve"] {
             check(profile, name, &[], Action::Broker);
         }
+        let allowing = Profile { allow: vec![Sysno::openat], ..profile.clone() };
+        check(&allowing, "openat", &[], Action::Broker);
         check(profile, "shmget", &[], Action::Broker);
         check(profile, "shmctl", &[0, 13], Action::Fail(EINVAL));
         check(profile, "mq_open", &[], Action::Fail(ENOSYS));
