@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs;
 use sandbox_confine::masks::masked;
 use sandbox_guard::{FileKind, GuardKind};
 use sandbox_policy::Plan;
@@ -13,6 +12,7 @@ use sandbox_policy::plan::git::config::Changes;
 use sandbox_policy::plan::git::git_directories;
 use sandbox_policy::plan::git::history::History;
 use sandbox_policy::plan::git::index::Tracked;
+use sandbox_sys::status::file_time;
 
 use super::Summary;
 use super::idle::{Idleness, Maker};
@@ -244,20 +244,4 @@ impl<'a> Host<'a> {
             above.find(|it| self.plan.grants().get(*it).is_some_and(|it| it.is_writable_host()));
         root.or(path.parent()).unwrap_or(path)
     }
-}
-
-/// Now, by the clock that stamps files. Every later change has a time that is no earlier.
-///
-/// That clock moves in ticks, but newer kernels set it right for a file that has been looked at.
-pub fn file_time() -> Time {
-    let stamp = || -> io::Result<Time> {
-        let file = fs::memfd_create(c"now", fs::MemfdFlags::CLOEXEC)?;
-        fs::fstat(&file)?;
-        fs::fchmod(&file, fs::Mode::RUSR)?;
-        Ok(Node::from(fs::fstat(&file)?).changed)
-    };
-    stamp().unwrap_or_else(|_| {
-        let tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-        (tick.tv_sec, tick.tv_nsec)
-    })
 }

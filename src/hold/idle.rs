@@ -10,8 +10,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, CWD, StatxFlags};
+use sandbox_sys::status::file_time;
 
-use super::host::file_time;
 use crate::review::{Time, Tree};
 
 /// A sandbox with more processes is busy, and is not looked at.

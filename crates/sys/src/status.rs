@@ -1,9 +1,11 @@
-//! What the kernel says of a file, in the bytes that it would give a caller.
+//! What the kernel says of a file, in the bytes that it would give a caller, and the clock that it goes by.
 
 use std::ffi::CString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use rustix::fs;
 
 use super::checked;
 
@@ -39,4 +41,20 @@ pub fn query(path: &Path, query: Query) -> io::Result<Vec<u8>> {
     checked(result)?;
     bytes.truncate(size);
     Ok(bytes)
+}
+
+/// Now, by the clock that stamps files. Every later change has a time that is no earlier.
+///
+/// That clock moves in ticks, but newer kernels set it right for a file that has been looked at.
+pub fn file_time() -> (i64, i64) {
+    let stamp = || -> io::Result<_> {
+        let file = fs::memfd_create(c"now", fs::MemfdFlags::CLOEXEC)?;
+        fs::fstat(&file)?;
+        fs::fchmod(&file, fs::Mode::RUSR)?;
+        Ok(fs::fstat(&file).map(|it| (it.st_ctime, it.st_ctime_nsec as i64))?)
+    };
+    stamp().unwrap_or_else(|_| {
+        let tick = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        (tick.tv_sec, tick.tv_nsec)
+    })
 }

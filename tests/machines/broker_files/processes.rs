@@ -292,7 +292,7 @@ fn its_own_rules_tell_one_right_from_another() {
         &[
             "cat closed/decoy",
             "cat <> closed/decoy",
-            "truncate -s0 closed/decoy",
+            "true > closed/decoy",
             "touch closed/new",
             "mkdir closed/directory",
             "rm closed/decoy",

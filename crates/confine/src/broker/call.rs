@@ -76,6 +76,14 @@ impl<'a> Call<'a> {
         self.starts.take().into_iter().any(has_moved)
     }
 
+    /// Answers `getsockname` or `getpeername`.
+    pub fn give_address(&self, address: &[u8]) -> io::Result<()> {
+        let room = i32::from_ne_bytes(*self.bytes(2, 4)?.first_chunk().ok_or(Errno::FAULT)?);
+        let room = usize::try_from(room).map_err(|_| Errno::INVAL)?;
+        self.write(1, &address[..room.min(address.len())], || self.confirm())?;
+        self.write(2, &(address.len() as u32).to_ne_bytes(), || self.confirm())
+    }
+
     /// The caller's soft limit on `resource`.
     pub fn limit(&self, resource: u32) -> io::Result<Option<u64>> {
         sandbox_sys::process::limit_of(self.thread, resource)

@@ -55,6 +55,7 @@ pub struct Broker {
     trimmed: Option<(PathBuf, Guards)>,
     /// The host's UNIX sockets that are granted.
     sockets: Vec<PathBuf>,
+    socket_names: unix::Names,
     shares_network: bool,
     abi: LandlockAbi,
     umask: Mode,
@@ -96,6 +97,7 @@ impl Broker {
         Self {
             inet: basic.map(|_| Inet::new(connections)),
             ipc: Ipc::new(),
+            socket_names: unix::Names::default(),
             view: basic.map(|basic| View::new(basic, &spec.guards, errands)),
             trimmed: spec.trimmed_listings.clone().map(|top| (top, spec.guards.clone())),
             sockets: basic.map(|basic| basic.sockets.clone()).unwrap_or_default(),
@@ -155,6 +157,11 @@ impl Broker {
             return Ok(listing::answer(call, self.view.as_ref(), self.trimmed.as_ref()));
         }
         let (view, inet) = self.view.as_ref().zip(self.inet.as_ref()).ok_or(Errno::NOSYS)?;
+        if syscall == Syscall::getsockname
+            && let Some(answer) = self.socket_names.tell(call)
+        {
+            return answer;
+        }
         let by_inet = if self.shares_network { None } else { inet.answer(syscall, call) };
         if let Some(answer) = by_inet.or_else(|| self.ipc.answer(syscall, call)) {
             return answer;
@@ -163,7 +170,9 @@ impl Broker {
         let request = Request { call, view, domain: domain.as_deref(), umask: self.umask };
         match syscall {
             Syscall::bind => match call.protocol(call.int(0))?.as_str() {
-                protocol if protocol.starts_with("UNIX") => unix::bind(&request, protocol),
+                protocol if protocol.starts_with("UNIX") => {
+                    unix::bind(&request, protocol, &self.socket_names)
+                }
                 // Another thread could swap in a TCP socket before the kernel binds. From ABI 4 Landlock
                 // refuses that, and the broker ties every TCP socket to the loopback device.
                 _ => Ok(Answer::Proceed),

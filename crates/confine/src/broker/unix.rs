@@ -1,12 +1,12 @@
 //! UNIX sockets that lie elsewhere than the command thinks, or that Landlock cannot judge.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
+use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -15,6 +15,7 @@ use rustix::net::{
     socket_with,
 };
 use sandbox_sys::handle::{by_handle, locate};
+use sandbox_sys::locked;
 use sandbox_sys::socket::copy_descriptor;
 
 use super::Answer;
@@ -24,10 +25,30 @@ use super::view::{self, Named, Treatment};
 use crate::family;
 use crate::spec::LandlockAbi;
 
+const MAX_NAMES: usize = 1024;
+
+/// By inode, the paths to which the newest sockets were bound, as the command spelt them.
+#[derive(Default)]
+pub struct Names(Mutex<VecDeque<(u64, OsString)>>);
+
+impl Names {
+    /// Answers `getsockname` for one of these.
+    pub fn tell(&self, call: &Call) -> Option<io::Result<Answer>> {
+        let inode = fs::stat(call.link(call.int(0)))
+            .ok()
+            .filter(|it| view::type_of(it).is_socket())?
+            .st_ino;
+        let (_, path) = locked(&self.0).iter().find(|(known, _)| *known == inode)?.clone();
+        let address = [&(libc::AF_UNIX as u16).to_ne_bytes(), path.as_bytes(), b"\0"].concat();
+        Some(call.give_address(&address).map(|()| Answer::Done))
+    }
+}
+
 /// The command's Landlock rules let it make no socket in a directory, so an abstract name can be left to the kernel.
-pub fn bind(request: &Request, protocol: &str) -> io::Result<Answer> {
+pub fn bind(request: &Request, protocol: &str, names: &Names) -> io::Result<Answer> {
     let (call, view) = (request.call, request.view);
-    let Some(named) = path_in(request, &call.socket_address()?.1)? else {
+    let given = call.socket_address()?.1;
+    let Some(named) = path_in(request, &given)? else {
         return Ok(Answer::Proceed);
     };
     // The kernel follows links on the way, so none may be made meanwhile.
@@ -38,7 +59,7 @@ pub fn bind(request: &Request, protocol: &str) -> io::Result<Answer> {
     })?;
     let real = view.make_room(&spot)?;
     let (directory, name) = view::entry(real)?;
-    // The real path is what the command will be told, and leads to the socket too.
+    // Its peers are told this path, which leads to the socket too.
     let address = SocketAddrUnix::new(real)
         .or_else(|_| SocketAddrUnix::new(by_handle(&directory).join(name)))?;
     with_socket(call, protocol, |socket| {
@@ -46,6 +67,9 @@ pub fn bind(request: &Request, protocol: &str) -> io::Result<Answer> {
             request.mode(fs::fstat(socket)?.st_mode.into(), &by_handle(&directory))?;
         fs::fchmod(socket, mode)?;
         net::bind(socket, &address)?;
+        let mut names = locked(&names.0);
+        names.truncate(MAX_NAMES - 1);
+        names.push_front((fs::fstat(socket)?.st_ino, named.text.clone()));
         afterwards.map_or(Ok(()), |mode| {
             set_mode(&locate(&directory, name.as_ref())?, mode, FileType::Socket)
         })

@@ -107,9 +107,9 @@ pub struct Basic {
     /// out new ones. So those run from a copy in this directory.
     #[serde(serialize_with = "os_text::optional")]
     pub programs: Option<PathBuf>,
-    /// When the guarded files were looked for, from the epoch.
+    /// When the guarded files were looked for, in seconds and nanoseconds.
     #[serde(skip)]
-    pub planned: Duration,
+    pub planned: (i64, i64),
     /// As [`Full::held`], in the scratch directory.
     #[serde(serialize_with = "os_text::optional")]
     pub held: Option<PathBuf>,

@@ -28,7 +28,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::Duration;
 
 pub use sandbox_guard::GuardKind;
 use sandbox_guard::{FileKind, Guards, PathMap, Ruling};
@@ -54,7 +53,7 @@ pub type Guard = sandbox_guard::Guard<Origin>;
 pub struct Plan {
     pub(crate) purpose: Purpose,
     /// When it began to look at the files.
-    pub(crate) began: Duration,
+    pub(crate) began: (i64, i64),
     pub(crate) isolation: Sourced<Isolation>,
     pub(crate) nested: Sourced<bool>,
     pub(crate) workspace: Workspace,

@@ -66,7 +66,7 @@ impl Planner {
             None => ("/tmp".into(), Vec::new()),
         };
         let mut planner = Self(Plan {
-            began: std::time::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            began: sandbox_sys::status::file_time(),
             isolation: policy.isolation.clone(),
             nested: policy.nested.clone(),
             home,

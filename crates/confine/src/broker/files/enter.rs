@@ -27,7 +27,7 @@ impl Request<'_> {
             return Ok(Answer::Proceed);
         }
         let Ok(named) = self.named(path) else { return Ok(Answer::Proceed) };
-        match self.elsewhere(&named, self.call.start_of(path), follow)? {
+        match self.elsewhere(&named, self.call.start_of(path), follow || named.ends_in_slash())? {
             Some((spot, true)) => Ok(Answer::Detour(Detour::to(path.path, &spot.real))),
             _ => Ok(Answer::Proceed),
         }

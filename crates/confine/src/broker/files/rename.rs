@@ -31,8 +31,11 @@ impl Request<'_> {
             if !from.ends_in_name() || !to.ends_in_name() {
                 return Err(Errno::BUSY.into());
             }
-            if (from.ends_in_slash() || to.ends_in_slash()) && !type_of(&old.status()?).is_dir() {
-                return Err(Errno::NOTDIR.into());
+            let arriving = if flags.contains(RenameFlags::EXCHANGE) { &new } else { &old };
+            for (named, spot) in [(&from, &old), (&to, arriving)] {
+                if named.ends_in_slash() && !type_of(&spot.status()?).is_dir() {
+                    return Err(Errno::NOTDIR.into());
+                }
             }
             Ok((old, new))
         };
@@ -70,6 +73,8 @@ impl Request<'_> {
         let (source, present) = (old.status()?, new.status().ok());
         if present.is_some() && flags.contains(RenameFlags::NOREPLACE) {
             return Err(Errno::EXIST.into());
+        } else if old.path == new.path {
+            return Ok(());
         }
         if let Some(present) = &present {
             self.may_take(&new)?;
@@ -80,7 +85,14 @@ impl Request<'_> {
         if flags.contains(RenameFlags::EXCHANGE) {
             let back = self.check_move(&new, &present.ok_or(Errno::NOENT)?, old)?;
             if is_held(old) || is_held(&new) || is_held(&back) {
-                return Err(Errno::INVAL.into());
+                // Both must be the command's alone.
+                if [old, &new]
+                    .into_iter()
+                    .any(|it| !is_held(it) || it.path.is_dir() && !it.path.is_symlink())
+                {
+                    return Err(Errno::XDEV.into());
+                }
+                return move_entry(self.view.changeable(old)?, self.view.changeable(&new)?, flags);
             }
         } else if let Some(present) = present {
             match (type_of(&source).is_dir(), type_of(&present).is_dir()) {
@@ -97,7 +109,13 @@ impl Request<'_> {
             return move_entry(&old.real, &new.real, flags);
         }
         let is_dir = type_of(&source).is_dir();
-        if is_dir && (old.is_hosts() || !is_held(&new) || fs::lstat(&new.path).is_ok()) {
+        if is_dir
+            && (!is_held(old)
+                || !is_held(&new)
+                || [old, &new]
+                    .iter()
+                    .any(|it| fs::lstat(&it.path).is_ok_and(|it| type_of(&it).is_dir())))
+        {
             return Err(Errno::XDEV.into());
         }
         let (from, to) = (self.view.changeable(old)?, self.view.make_room(&new)?);

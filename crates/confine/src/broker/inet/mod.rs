@@ -177,9 +177,6 @@ fn destination(mut aim: SocketAddr) -> SocketAddr {
 /// Answers `getsockname` or `getpeername`.
 fn tell(call: &Call, socket: Socket, address: Option<SocketAddr>) -> io::Result<Answer> {
     let Some(address) = address else { return Ok(Answer::Proceed) };
-    let bytes = message::encode(socket.kind.spell(address));
-    let room = usize::try_from(message::int(call, 2)?).map_err(|_| Errno::INVAL)?;
-    call.write(1, &bytes[..room.min(bytes.len())], || call.confirm())?;
-    call.write(2, &(bytes.len() as u32).to_ne_bytes(), || call.confirm())?;
+    call.give_address(&message::encode(socket.kind.spell(address)))?;
     Ok(Answer::Done)
 }

@@ -2,17 +2,18 @@
 //! before it is changed, and a whiteout stands for one that was removed.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
 use sandbox_sys::handle::{by_handle, open_resolved};
-use sandbox_sys::random_name;
+use sandbox_sys::{locked, random_name};
 
 use super::{Spot, Treatment, View, entry, make_path, open, type_of};
 use crate::mounts::{relative, times_of};
@@ -27,18 +28,26 @@ impl View {
         self.own_path(path).is_some_and(|own| status(&own).is_ok())
     }
 
-    /// Leads `spot` to the command's version if it has one. A directory that both have stays the host's.
+    /// Leads `spot` to the command's version if it has one. A directory that both have stays
+    /// the host's until the command changes it.
     pub(super) fn look_through(&self, spot: &mut Spot, own: PathBuf) {
         match (status(&own), status(&spot.path)) {
             (Ok(ours), _) if is_whiteout(&ours) => spot.real = self.nowhere.clone(),
-            (Ok(ours), Ok(hosts)) if type_of(&ours).is_dir() && type_of(&hosts).is_dir() => {}
+            (Ok(ours), Ok(hosts))
+                if type_of(&ours).is_dir()
+                    && type_of(&hosts).is_dir()
+                    && !self.is_changed(&spot.path) => {}
             (Ok(_), _) => spot.real = own.clone(),
-            (Err(Errno::NOENT), Ok(_)) => {}
+            (Err(Errno::NOENT), Ok(_) | Err(Errno::ACCESS)) => {}
             (Err(Errno::NOENT), Err(Errno::NOTDIR)) if !own.with_file_name("").exists() => {}
-            (Err(Errno::NOTDIR), _) => spot.real = own.clone(),
+            (Err(Errno::NOTDIR | Errno::ACCESS), _) => spot.real = own.clone(),
             (Err(_), _) => spot.real = self.nowhere.clone(),
         }
         spot.treatment = Treatment::Held(own);
+    }
+
+    fn is_changed(&self, directory: &Path) -> bool {
+        locked(&self.changed_directories).contains(directory)
     }
 
     /// Where to make a new file for `spot`, at which the command finds none.
@@ -69,17 +78,21 @@ impl View {
             _ => return spot.refusal().map_or(Ok(&spot.real), |errno| Err(errno.into())),
         };
         let found = spot.status()?;
-        self.make_room(spot)?;
-        let made = if type_of(&found).is_dir() {
-            let (parent, name) = entry(own)?;
-            fs::mkdirat(parent, name, Mode::from_raw_mode(found.st_mode)).map_err(Into::into)
-        } else {
-            self.copy(spot, own, RenameFlags::NOREPLACE)
-        };
-        match made {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => Ok(own),
+        let (parent, name) = entry(self.make_room(spot)?)?;
+        let before = times_of(&fs::fstat(&parent)?);
+        if type_of(&found).is_dir() {
+            let directory = make_path(&parent, name.as_ref())?;
+            fs::chmod(by_handle(&directory), Mode::from_raw_mode(found.st_mode))?;
+            fs::utimensat(&directory, "", &times_of(&found), AtFlags::EMPTY_PATH)?;
+            locked(&self.changed_directories).insert(spot.path.clone());
+        } else if let Err(error) = self.copy(spot, own, RenameFlags::NOREPLACE)
+            && error.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(error);
         }
+        // To the command, the directory has no new entry.
+        fs::utimensat(&parent, "", &before, AtFlags::EMPTY_PATH)?;
+        Ok(own)
     }
 
     /// Puts a copy of the file or link at `from` at `to`, whole or not at all.
@@ -132,6 +145,7 @@ impl View {
     /// The held directory at `spot` is new, so nothing of the host's may show through it.
     pub fn blank_out(&self, spot: &Spot, own: &Path) -> io::Result<()> {
         if status(&spot.path).is_ok_and(|hosts| type_of(&hosts).is_dir()) {
+            locked(&self.changed_directories).insert(spot.path.clone());
             let directory = open_resolved(own)?;
             for entry in std::fs::read_dir(&spot.path)? {
                 let kind = FileType::CharacterDevice;
@@ -144,8 +158,8 @@ impl View {
         Ok(())
     }
 
-    /// What the command has changed in the directory `path`: the inode and type of each entry of
-    /// its own, and nothing for one that it has removed.
+    /// How the directory `path` differs from the real one that the command opens there: the inode and
+    /// type of each entry to add, and nothing for one to leave out.
     pub fn changes_in(&self, path: &Path) -> BTreeMap<OsString, Option<(u64, FileType)>> {
         let mut changes = BTreeMap::new();
         let own = self.own_path(path).and_then(|own| open_resolved(&own).ok());
@@ -158,6 +172,16 @@ impl View {
                 && let Ok(found) = spot.status()
             {
                 changes.insert(entry.file_name(), Some((entry.ino(), type_of(&found))));
+            }
+        }
+        if self.is_changed(path)
+            && let Ok(hosts) = open(path, OFlags::DIRECTORY, Mode::empty())
+        {
+            for entry in fs::Dir::new(hosts).into_iter().flatten().flatten() {
+                let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                if name != "." && name != ".." {
+                    changes.entry(name.into()).or_insert(Some((entry.ino(), entry.file_type())));
+                }
             }
         }
         changes

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -34,8 +34,7 @@ pub struct Masks {
 }
 
 impl Masks {
-    pub fn new(directory: PathBuf, planned: Duration) -> Self {
-        let started = (planned.as_secs() as i64, planned.subsec_nanos().into());
+    pub fn new(directory: PathBuf, started: Time) -> Self {
         Self { directory, started, commands: Mutex::default(), copies: Mutex::default() }
     }
 

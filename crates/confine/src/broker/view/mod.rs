@@ -7,13 +7,14 @@ mod held;
 mod masks;
 mod walk;
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, RwLock};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -33,6 +34,8 @@ pub struct View {
     sources: Vec<(PathBuf, PathBuf)>,
     /// Has the command's version of each held path, under that path.
     own: Option<PathBuf>,
+    /// The host's held directories that have the mode and times of the command's version.
+    changed_directories: Mutex<HashSet<PathBuf>>,
     programs: Option<PathBuf>,
     /// Where nothing ever is.
     nowhere: PathBuf,
@@ -84,11 +87,12 @@ impl View {
         }
         sources.sort_by(|a, b| b.cmp(a));
         let (judge, nowhere) = (Judge::new(guards, &basic.view), basic.scratch.join("nowhere"));
-        let (names, changes, is_retired) = Default::default();
+        let (names, changes, is_retired, changed_directories) = Default::default();
         Self {
             places,
             sources,
             own,
+            changed_directories,
             programs,
             nowhere,
             judge,
