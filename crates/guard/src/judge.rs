@@ -107,6 +107,24 @@ impl<O: Clone> Guards<O> {
         self.advance(parent, name, kind).0
     }
 
+    /// Whether neither a file nor a directory called `name` in `parent` is guarded. It works out no
+    /// position, and so is quicker than asking [`Self::child`] about each.
+    pub fn is_free(&self, parent: &Position, name: &OsStr) -> bool {
+        let is_matched = |(index, cursor): &(usize, Cursor)| {
+            self.rules[*index].matches(cursor, name.as_encoded_bytes())
+        };
+        if FileKind::File.redirects(name.as_encoded_bytes()) {
+            let file = self.child(parent, name, FileKind::File);
+            if file.is_hidden || file.is_protected {
+                return false;
+            }
+        }
+        !parent.is_hidden
+            && !parent.is_protected
+            && !parent.cursors.iter().any(is_matched)
+            && !parent.path.as_ref().is_some_and(|path| self.paths.contains_key(&path.join(name)))
+    }
+
     /// The position in the directory that the link `name` leads to, by the names spelled through it.
     ///
     /// A protected path that is a link keeps only the link as it is. Its target has its own guard.
@@ -265,6 +283,8 @@ mod tests {
             let walked = guards.child(&parent, path.file_name().unwrap(), kind);
             assert_eq!(walked.is_hidden, expected == Some(Hide), "{path:?}, walked");
             assert_eq!(walked.is_hidden || walked.is_protected, expected.is_some());
+            let is_free = [File, Directory].iter().all(|kind| guards.judge(path, *kind).is_none());
+            assert_eq!(guards.is_free(&parent, path.file_name().unwrap()), is_free, "{path:?}");
         }
         assert!(guards.judge("/elsewhere/x".as_ref(), File).is_some());
         assert!(sent.judge("/elsewhere/x".as_ref(), File).is_none());

@@ -89,6 +89,13 @@ impl<O: Clone> Rules<O> {
         }
     }
 
+    /// Whether a file or a directory called `name` at `cursor` would be guarded.
+    pub fn matches(&self, cursor: &Cursor, name: &[u8]) -> bool {
+        [false, true]
+            .into_iter()
+            .any(|is_dir| self.patterns.matching(cursor, name, is_dir).is_some())
+    }
+
     /// Whether anything in or below the directory at `cursor` can match.
     pub fn can_match(&self, cursor: &Cursor) -> bool {
         self.patterns.any_wanted(cursor).is_some()

@@ -55,9 +55,10 @@ impl Caller {
         while text.len() < libc::PATH_MAX as usize {
             // The page after the string's end may not exist.
             let address = self.arguments[index].wrapping_add(text.len() as u64);
-            let part = self.read(address, CHUNK.min(4096 - address % 4096) as usize)?;
+            let mut part = self.read(address, CHUNK.min(4096 - address % 4096) as usize)?;
             let end = part.iter().position(|&byte| byte == 0);
-            text.extend(&part[..end.unwrap_or(part.len())]);
+            part.truncate(end.unwrap_or(part.len()));
+            text = if text.is_empty() { part } else { [text, part].concat() };
             if end.is_some() {
                 return Ok(OsString::from_vec(text));
             }

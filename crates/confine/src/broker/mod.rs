@@ -72,6 +72,8 @@ enum Answer {
     Proceed,
     /// Let it make the call with other paths.
     Detour(Detour),
+    /// That has been done.
+    Given,
     /// The call's result is this descriptor.
     Descriptor {
         fd: OwnedFd,
@@ -141,8 +143,8 @@ impl Broker {
     }
 
     /// If the broker fails, so does the call.
-    fn serve(&self, call: &Call) {
-        if let Err(error) = self.answer(call).and_then(|answer| self.deliver(call, answer)) {
+    fn finish(&self, call: &Call, answer: io::Result<Answer>) {
+        if let Err(error) = answer.and_then(|answer| self.deliver(call, answer)) {
             call.reply.send(0, -error.raw_os_error().unwrap_or(libc::EIO), 0);
         }
         // The caller sees only "permission denied", from a call that it has every right to make.
@@ -205,7 +207,7 @@ impl Broker {
             Answer::Done => reply.send(0, 0, 0),
             Answer::Value(value) => reply.send(value, 0, 0),
             Answer::Proceed => reply.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Detour(detour) => self.detours.lead(call, detour)?,
+            Answer::Detour(_) | Answer::Given => {}
             // Handing it over ends the call.
             Answer::Descriptor { fd, close_on_exec } => {
                 notify::hand_over(listener, id, fd.as_fd(), None, close_on_exec)?;

@@ -9,12 +9,14 @@ use std::{io, thread};
 use sandbox_sys::notify;
 
 use super::call::Call;
-use super::{Broker, has_hung_up};
+use super::{Answer, Broker, has_hung_up};
 
 /// Past this many calls at once, the next waits its turn.
 const MAX_THREADS: usize = 512;
 /// Each call wakes all the threads that wait.
 const MAX_WAITING: usize = 2;
+/// A thread ends once it has been one too many after this many calls in a row.
+const PATIENCE: usize = 16;
 const MAX_FAILURES: usize = 8;
 
 struct Pool {
@@ -44,7 +46,7 @@ impl Pool {
     }
 
     fn work(self: Arc<Self>) {
-        let mut failures = 0;
+        let (mut failures, mut spare) = (0, 0);
         loop {
             let call = match Call::receive(self.listener.as_fd(), &self.broker.detours) {
                 Ok(call) => call,
@@ -60,9 +62,18 @@ impl Pool {
                 // The next call tries again.
                 let _ = self.add_thread();
             }
-            self.broker.serve(&call);
-            if self.waiting.fetch_add(1, SeqCst) > MAX_WAITING {
-                self.waiting.fetch_sub(1, SeqCst);
+            let answer = match self.broker.answer(&call) {
+                // Its second try needs another thread.
+                Ok(Answer::Detour(detour)) => {
+                    self.broker.detours.lead(&call, detour).map(|()| Answer::Given)
+                }
+                other => other,
+            };
+            spare = if self.waiting.load(SeqCst) >= MAX_WAITING { spare + 1 } else { 0 };
+            // The caller's next call may come before we are back from giving the answer.
+            self.waiting.fetch_add((spare < PATIENCE).into(), SeqCst);
+            self.broker.finish(&call, answer);
+            if spare == PATIENCE {
                 self.threads.fetch_sub(1, SeqCst);
                 return;
             }

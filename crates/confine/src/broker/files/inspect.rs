@@ -43,7 +43,7 @@ impl Request<'_> {
         };
         let asks_to_write =
             matches!(syscall, access | faccessat | faccessat2) && call.int(next) & libc::W_OK != 0;
-        let reads_proc = matches!(syscall, readlink | readlinkat) && spot.real.starts_with("/proc");
+        let reads_proc = matches!(syscall, readlink | readlinkat) && spot.is_in("/proc");
         if is_direct && !reads_proc && !(asks_to_write && spot.refusal().is_some()) {
             return Ok(Answer::Proceed);
         }

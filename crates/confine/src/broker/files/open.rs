@@ -154,7 +154,7 @@ impl Request<'_> {
             (wish.writes() || wish.flags.contains(OFlags::CREATE)).then(|| self.lock_names());
         let follow = !wish.flags.contains(OFlags::NOFOLLOW)
             && !wish.flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let mut guess = self.view.guess(named).filter(|spot| !spot.path.starts_with("/dev/pts"));
+        let mut guess = self.view.guess(named).filter(|spot| !spot.is_in("/dev/pts"));
         for _ in 0..ATTEMPTS {
             let opened = match guess.take() {
                 Some(spot) => self.open_spot(&spot, wish),
@@ -209,7 +209,7 @@ impl Request<'_> {
         // Another /proc would have our own process for `self`.
         let is_stray_proc = status.st_size == 0
             && !wish.writes()
-            && !spot.real.starts_with("/proc")
+            && !spot.is_in("/proc")
             && fs::fstatfs(&fd)?.f_type == fs::PROC_SUPER_MAGIC;
         match self.view.judge.rule_elsewhere(&spot.path, &status) {
             _ if is_stray_proc => Err(Errno::ACCESS.into()),
@@ -314,14 +314,12 @@ impl Request<'_> {
 
     /// Landlock lets the broker at these, and the command must not have them by way of the broker.
     fn is_brokers_own(&self, spot: &Spot) -> bool {
-        if spot.real.starts_with("/dev/pts") {
+        if spot.is_in("/dev/pts") {
             return spot.place.is_none()
                 && !spot.status().is_ok_and(|it| terminal::is_callers(self.call, &it));
         }
-        let is_public =
-            spot.real.file_name().is_some_and(|name| PUBLIC.iter().any(|it| name == *it));
-        spot.real.starts_with("/proc")
-            && (spot.place.is_none() || (!is_public && is_inits(&spot.real)))
+        let is_public = || PUBLIC.iter().any(|name| spot.real.ends_with(name));
+        spot.is_in("/proc") && (spot.place.is_none() || (!is_public() && is_inits(&spot.real)))
     }
 }
 

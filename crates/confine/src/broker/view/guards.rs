@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
@@ -107,7 +108,8 @@ impl Judge {
         if moved.any(|now| now.is_ok_and(|now| path.starts_with(now))) {
             return Some(GuardKind::Hide);
         }
-        let other = state.files.get(&identity(status)).filter(|other| other.path != path)?;
+        let other =
+            state.files.get(&identity(status)).filter(|other| other.path.as_os_str() != path)?;
         // A file that is gone may have left its number to this one.
         let is_gone = || match fs::lstat(&other.path) {
             Ok(now) => identity(&now) != identity(status),
@@ -132,16 +134,15 @@ impl Judge {
     /// Whether no guard is on a file or a directory at `path`.
     pub fn is_free(&self, path: &Path) -> bool {
         let state = self.state();
-        [FileKind::File, FileKind::Directory].into_iter().all(|kind| {
-            let position = state.position(path, kind);
-            !position.is_hidden && !position.is_protected
-        })
+        state.in_parent(path, |parent, name| state.all.is_free(parent, name))
     }
 
     /// Whether all that could lie below these two paths would be judged alike.
     pub fn are_alike(&self, a: &Path, b: &Path) -> bool {
         let state = self.state();
-        state.position(a, FileKind::Directory) == state.position(b, FileKind::Directory)
+        let position =
+            |path| state.in_parent(path, |it, name| state.all.child(it, name, FileKind::Directory));
+        position(a) == position(b)
     }
 
     /// Whether each entry of the directory `from` would be guarded at `to` just as it is now.
@@ -182,19 +183,28 @@ impl State {
         }
     }
 
-    fn position(&self, path: &Path, kind: FileKind) -> Position {
-        let Some((parent, name)) = path.parent().zip(path.file_name()) else {
-            return self.all.position(path);
-        };
+    /// Asks about the position of the directory that holds `path`, and the name in it.
+    fn in_parent<T>(&self, path: &Path, ask: impl FnOnce(&Position, &OsStr) -> T) -> T {
+        let (parent, name) = split(path);
         POSITIONS.with_borrow_mut(|(count, known)| {
             if *count != self.all.paths().len() || known.len() > MAX_REMEMBERED {
                 (*count, *known) = (self.all.paths().len(), HashMap::new());
             }
-            if let Some(position) = known.get(parent.as_os_str()) {
-                return self.all.child(position, name, kind);
+            match known.get(parent.as_os_str()) {
+                Some(position) => ask(position, name),
+                None => ask(known.entry(parent.into()).or_insert(self.all.position(parent)), name),
             }
-            let position = known.entry(parent.into()).or_insert(self.all.position(parent));
-            self.all.child(position, name, kind)
         })
+    }
+}
+
+/// The root is in a directory with an empty path.
+fn split(path: &Path) -> (&Path, &OsStr) {
+    let bytes = path.as_os_str().as_bytes();
+    match bytes.iter().rposition(|&byte| byte == b'/') {
+        Some(at) if bytes.len() > 1 => {
+            (OsStr::from_bytes(&bytes[..at.max(1)]).as_ref(), OsStr::from_bytes(&bytes[at + 1..]))
+        }
+        _ => ("".as_ref(), path.as_os_str()),
     }
 }

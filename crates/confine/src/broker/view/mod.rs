@@ -219,6 +219,10 @@ impl Spot {
         self.real.as_os_str() == self.path.as_os_str()
     }
 
+    pub fn is_in(&self, top: &str) -> bool {
+        below(&self.real, top.as_ref()).is_some()
+    }
+
     pub fn status(&self) -> io::Result<Stat> {
         Ok(fs::fstat(open(&self.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)?)
     }

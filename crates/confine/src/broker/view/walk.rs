@@ -2,8 +2,9 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self, Mode, OFlags};
@@ -63,13 +64,19 @@ impl View {
             return Err(Errno::NOENT.into());
         }
         caller.starts.borrow_mut().push((from, real.clone()));
-        let start = self.known_as(real.clone());
-        Ok(Named { text, is_start_hosts: start.as_os_str() == real.as_os_str(), start })
+        let is_start_hosts =
+            !self.sources.iter().any(|(source, _)| super::below(&real, source).is_some());
+        Ok(Named {
+            text,
+            is_start_hosts,
+            start: if is_start_hosts { real } else { self.known_as(real) },
+        })
     }
 
     /// The spot that `named` leads to if there is no link on the way, where no guard is near.
     pub fn guess(&self, named: &Named) -> Option<Spot> {
-        let mut path = named.start.clone();
+        let mut path = PathBuf::with_capacity(named.start.as_os_str().len() + named.text.len() + 1);
+        path.push(&named.start);
         for part in named.text.as_bytes().split(|&byte| byte == b'/') {
             match part {
                 b"" | b"." => {}
@@ -180,7 +187,8 @@ fn push_parts(rest: &mut Vec<OsString>, target: &Path, from: &mut PathBuf) {
 }
 
 fn read_link(path: &Path) -> Result<PathBuf, Errno> {
-    Ok(OsString::from_vec(fs::readlink(path, [])?.into_bytes()).into())
+    let mut buffer = [MaybeUninit::uninit(); libc::PATH_MAX as usize];
+    Ok(OsStr::from_bytes(fs::readlinkat_raw(fs::CWD, path, &mut buffer)?.0).into())
 }
 
 /// Whether `path` in /proc belongs to one of this process's threads.
