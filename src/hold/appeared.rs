@@ -68,7 +68,8 @@ impl Holds<'_> {
     pub fn has_appeared(&mut self, path: &Path, guard: &Guard) -> Outcome {
         let is_gits = guard.origin == self.plan.workspace().git.origin;
         // The broker lets no command make it, so it is the user's.
-        if !self.has_mounts && !(is_gits && guard.kind == GuardKind::Hold) {
+        let is_left_to_us = is_gits && guard.kind == GuardKind::Hold;
+        if !self.has_mounts && !is_left_to_us {
             return Ok(());
         }
         let git_dir = path.parent().filter(|it| self.plan.repositories().covered.contains(*it));

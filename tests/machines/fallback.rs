@@ -143,3 +143,17 @@ fn the_private_directory_is_never_in_a_grant_and_always_removed() {
         assert!(top.parent() == Some("/tmp".as_ref()) && !top.exists(), "{private}");
     }
 }
+
+#[test]
+fn without_a_listener_basic_refuses_and_names_the_cause() {
+    if lacks(&["strace"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let run = "sandbox run --isolation basic -- touch marker";
+    fixture
+        .auto(&format!("strace -f -o /dev/null -e inject=seccomp:error=EBUSY {run}"))
+        .fails(125, "WSL2");
+    assert!(!fixture.path("marker").exists());
+    fixture.auto(run).ok();
+}

@@ -150,7 +150,7 @@ fn filter_error(error: io::Error) -> Error {
     if error.raw_os_error() != Some(libc::EBUSY) {
         return Error::failed_to("install the seccomp filter", error);
     }
-    Error::new("cannot install the seccomp filter: an outer sandbox already answers for this process's system calls, and the kernel allows only one")
+    Error::new("cannot install the seccomp filter: an outer sandbox, or WSL2, already answers for this process's system calls, and the kernel allows only one")
         .with_remedy("Give the outer sandbox `full` isolation, or run outside it")
 }
 

@@ -46,6 +46,7 @@ impl<'a> View<'a> {
                 Step::Mount { path, mount } => view.add_mount(path, mount, host),
             }
         }
+        nodes.retain(|node| !node.path().starts_with(Path::new(OWN_DIRECTORY).join("bin")));
         nodes.push(Node::Directory { path: host.scratch.clone() });
         for node in nodes {
             view.add_node(node);
