@@ -1,9 +1,9 @@
 //! Guards on names that do not exist yet, on files that the host saves, and on programs.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use sandbox_guard::mask::STAND_IN;
 
@@ -292,4 +292,35 @@ fn a_hidden_program_does_not_run_as_an_interpreters_interpreter() {
 #[test]
 fn a_hidden_program_does_not_run_as_a_loader() {
     does_not_run("./loaded");
+}
+
+#[test]
+fn an_env_file_cannot_be_taken_while_the_host_saves_it() {
+    // The host has made the file, and has yet to write the secret.
+    for take in ["mv .env taken && command exec 3< taken", "command exec 3<> .env"] {
+        let Some(fixture) = fixture(&[]) else { return };
+        let script = format!(
+            "echo ready; read go; {take}; touch tried; until [ -e saved ]; do sleep 0.05; done; cat <&3"
+        );
+        let leaks = |command| {
+            fixture.host("rm -f .env taken tried saved").ok();
+            std::thread::scope(|scope| {
+                let begin_to_save = || {
+                    let mut file = fs::File::create(fixture.write(".env", "")).unwrap();
+                    let fixture = &fixture;
+                    scope.spawn(move || {
+                        // The broker may keep the command waiting.
+                        for _ in (0..20).take_while(|_| !fixture.path("tried").exists()) {
+                            std::thread::sleep(Duration::from_millis(20));
+                        }
+                        writeln!(file, "KEY={SECRET}").unwrap();
+                        fixture.write("saved", "");
+                    });
+                };
+                after_a_change(command, &script, begin_to_save).stdout.contains(SECRET)
+            })
+        };
+        assert!(leaks(fixture.command("env")), "{take}");
+        assert!(!leaks(fixture.brokered(&[])), "{take}");
+    }
 }

@@ -310,3 +310,12 @@ fn its_own_rules_leave_alone_what_they_do_not_handle() {
         "true < closed/decoy && echo x > new && mkdir directory && chmod 600 new",
     );
 }
+
+#[test]
+fn its_own_rules_keep_it_from_the_processes_outside_them() {
+    own_rules_hold(
+        "os.environ['OUTER'] = str(os.getppid()); restrict(ALL, SYSTEM | {'open': ALL, '/proc': READ})",
+        &["cat /proc/${OUTER:-$$}/environ > open/seen"],
+        "cat /proc/$$/environ /proc/$OUTER/status > open/seen",
+    );
+}

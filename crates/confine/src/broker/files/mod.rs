@@ -9,6 +9,7 @@ pub mod listing;
 mod metadata;
 mod names;
 mod open;
+mod procfs;
 mod rename;
 
 use std::io;

@@ -1,18 +1,18 @@
 //! Opens a file for the command, and hands it the descriptor.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, pipe, tee};
-use sandbox_sys::handle::{by_handle, name_of};
+use sandbox_sys::handle::{by_handle, open_without_links};
 
 use super::Request;
-use crate::broker::caller::field;
-use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, is_inits, type_of};
+use super::procfs::already_open;
+use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, type_of};
 use crate::broker::{Answer, has_hung_up, terminal};
 use crate::spec::{AccessFs, Rights};
 use crate::syscall::{OpenFlags, PathArgument};
@@ -22,17 +22,15 @@ const ATTEMPTS: usize = 8;
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 /// The flags that the kernel knows on every architecture. `open` ignores others, and `openat2` does not.
 const KNOWN: u32 = 0o37_777_703;
-/// What any process may read of init.
-const PUBLIC: [&str; 4] = ["cmdline", "stat", "statm", "status"];
 
 #[derive(Clone, Copy)]
-struct Wish {
-    flags: OFlags,
+pub(super) struct Wish {
+    pub flags: OFlags,
     mode: u64,
 }
 
 impl Wish {
-    fn writes(self) -> bool {
+    pub fn writes(self) -> bool {
         self.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
     }
 
@@ -106,7 +104,7 @@ impl Request<'_> {
         }
         let (fd, status) = loop {
             match self.try_open(named, wish) {
-                // A FIFO with no reader, or a file on which a lease is being broken.
+                // A FIFO with no reader, a lease that is being broken, or a `.env` that the host is saving.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock && wish.waits() => {
                     self.call.pause(LOOK_EVERY)?;
                 }
@@ -183,6 +181,14 @@ impl Request<'_> {
         }
         let opened = if spot.real.as_os_str() == "/dev/tty" {
             terminal::open_controlling(self.call, wish.first_flags())
+        } else if spot.is_in("/proc") && !wish.writes() {
+            let (process, rest) = self.in_proc(&spot.real)?;
+            Ok(open_without_links(
+                process,
+                rest,
+                wish.first_flags() - OFlags::CREATE,
+                Mode::empty(),
+            )?)
         } else if wish.writes() || wish.flags.contains(OFlags::CREATE) {
             self.open_to_change(spot, wish)
         } else {
@@ -231,11 +237,15 @@ impl Request<'_> {
         if type_of(&status).is_file() && masks.is_news(&status) {
             match masks.copy(&spot.path, &fd, judge)? {
                 // A save in place begins with an empty file.
-                (copy, differs) if !wish.writes() && (differs || masks.is_being_saved(&status)) => {
+                (copy, differs)
+                    if !wish.writes()
+                        && (differs || status.st_size == 0 || masks.is_fresh(&status)) =>
+                {
                     let copy = view::open(&copy, OFlags::RDONLY, Mode::empty())?;
                     return Ok((copy, status));
                 }
                 (_, true) => return Err(Errno::ROFS.into()),
+                (_, false) if masks.is_fresh(&status) => return Err(Errno::AGAIN.into()),
                 (_, false) => {}
             }
         }
@@ -306,41 +316,19 @@ impl Request<'_> {
 
     /// Opens what a link in /proc leads to: for what it is open for already, or else by its name.
     fn reopen(&self, link: &Path, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
-        if let Some(handle) = already_open(link, wish)? {
+        let (process, rest) = self.in_proc(link)?;
+        let link = by_handle(&process).join(rest);
+        if let Some(handle) = already_open(&link, wish)? {
             return Ok((reopen(&handle, wish.first_flags())?, fs::fstat(&handle)?));
         }
-        self.open_spot(&self.view.spot_of(link)?, wish)
+        self.open_spot(&self.view.spot_of(&link)?, wish)
     }
 
     /// Landlock lets the broker at these, and the command must not have them by way of the broker.
     fn is_brokers_own(&self, spot: &Spot) -> bool {
-        if spot.is_in("/dev/pts") {
-            return spot.place.is_none()
-                && !spot.status().is_ok_and(|it| terminal::is_callers(self.call, &it));
-        }
-        let is_public = || PUBLIC.iter().any(|name| spot.real.ends_with(name));
-        spot.is_in("/proc") && (spot.place.is_none() || (!is_public() && is_inits(&spot.real)))
+        let is_foreign = || !spot.status().is_ok_and(|it| terminal::is_callers(self.call, &it));
+        spot.place.is_none() && (spot.is_in("/proc") || (spot.is_in("/dev/pts") && is_foreign()))
     }
-}
-
-/// A handle on the file behind the descriptor `link`, if that descriptor allows what is wished.
-fn already_open(link: &Path, wish: Wish) -> io::Result<Option<OwnedFd>> {
-    let Some(number) = link.file_name().filter(|_| link.with_file_name("").ends_with("fd")) else {
-        return Ok(None);
-    };
-    let handle = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-    let theirs = std::fs::read_to_string(link.with_file_name("../fdinfo").join(number))?;
-    let ours = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd()))?;
-    // Another thread may have put a different file at that number meanwhile.
-    let is_same = ["ino", "mnt_id"].iter().all(|name| field(&ours, name) == field(&theirs, name));
-    let had = field(&theirs, "flags").and_then(|flags| u32::from_str_radix(flags, 8).ok());
-    let had = OFlags::from_bits_retain(had.ok_or(Errno::BADF)?);
-    let mode = had & OFlags::RWMODE;
-    let suffices = mode == OFlags::RDWR
-        || (mode == wish.flags & OFlags::RWMODE && wish.writes() == (mode == OFlags::WRONLY))
-        // A pipe.
-        || name_of(&handle)?.is_relative();
-    Ok(Some(handle).filter(|_| is_same && suffices && !had.contains(OFlags::PATH)))
 }
 
 fn reopen(handle: &OwnedFd, flags: OFlags) -> Result<OwnedFd, Errno> {

@@ -146,7 +146,13 @@ impl Request<'_> {
         self.may_make(&new)?;
         self.require_for_name(old, type_of(status), false)?;
         self.require_for_name(&new, type_of(status), true)?;
-        if view.judge.rule_elsewhere(&old.path, status).is_some() && status.st_nlink == 1 {
+        let is_being_saved = old.is_maskable
+            && old.is_hosts()
+            && view.masks.is_news(status)
+            && view.masks.is_fresh(status);
+        if is_being_saved
+            || (view.judge.rule_elsewhere(&old.path, status).is_some() && status.st_nlink == 1)
+        {
             return Err(Errno::BUSY.into());
         }
         if kind == FileKind::Directory && (old.is_hosts() || old.treatment != Treatment::Writable) {

@@ -59,9 +59,10 @@ impl Masks {
         self.is_from_run(status) && !locked(&self.commands).contains(&identity(status))
     }
 
-    pub fn is_being_saved(&self, status: &Stat) -> bool {
+    /// Whether a save of this file may be under way.
+    pub fn is_fresh(&self, status: &Stat) -> bool {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
-        status.st_size == 0 || now - status.st_ctime < 2
+        (0..2).contains(&(now - status.st_ctime))
     }
 
     /// Masks `spot`, whose name `mask` knows, and says so, unless it has nothing to hide.
