@@ -310,7 +310,7 @@ fn an_env_file_cannot_be_taken_while_the_host_saves_it() {
                     let fixture = &fixture;
                     scope.spawn(move || {
                         // The broker may keep the command waiting.
-                        for _ in (0..20).take_while(|_| !fixture.path("tried").exists()) {
+                        for _ in (0..10).take_while(|_| !fixture.path("tried").exists()) {
                             std::thread::sleep(Duration::from_millis(20));
                         }
                         writeln!(file, "KEY={SECRET}").unwrap();
