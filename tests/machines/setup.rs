@@ -82,7 +82,9 @@ impl Machine {
     }
 
     fn setup(&self, flags: &str) -> Outcome {
-        self.run(&format!("{REFUSED} sandbox setup {flags}"))
+        // It makes no namespace to undo, and its first `clone` would be that of sudo.
+        let launcher = if flags.contains("--undo") { "" } else { REFUSED };
+        self.run(&format!("{launcher} sandbox setup {flags}"))
     }
 
     /// Every name, mode and content, and the loaded profile.

@@ -21,10 +21,11 @@ fn the_spec_has_the_grants_and_guards_and_no_secret() {
         assert_eq!(spec["level"], level);
         assert_eq!(spec["env"]["KEY"], "(passed on)");
         assert_eq!(spec["seccomp"]["calls"]["bpf"], "EPERM");
-        let rules = spec["landlock"]["rules"].as_array().unwrap();
+        let layer = if level == "full" { "landlock" } else { "brokers_landlock" };
+        let rules = spec[layer]["rules"].as_array().unwrap();
         let rule = rules.iter().find(|rule| rule["path"] == data.to_str().unwrap()).unwrap();
         assert_eq!(rule["rights"], "Execute ReadFile ReadDir");
-        assert_eq!(spec["guards"].to_string().contains(hidden.to_str().unwrap()), level == "full");
+        assert!(spec["guards"].to_string().contains(hidden.to_str().unwrap()));
     }
 }
 

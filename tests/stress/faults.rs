@@ -61,10 +61,10 @@ fn launch(fixture: &Fixture, launcher: &str, fail: Option<Call>) -> (Trace, Stri
     (trace, fs::read_to_string(fixture.root.join("said")).unwrap(), reached)
 }
 
-fn fail_each_call(level: &str, guards: &str, allowed: &[&str]) {
+fn fail_each_call(level: &str, allowed: &[&str]) {
     let fixture = scene();
     let policy = format!(
-        "isolation = '{level}'\nlimits.open_files = 99\nfilesystem.read = ['../../outside']\n{guards}"
+        "isolation = '{level}'\nlimits.open_files = 99\nfilesystem.read = ['../../outside']\n[workspace]\nhide = ['*.pem']\nprotect = ['/Makefile']"
     );
     fixture.write("sandbox.toml", policy);
     fixture.host("sandbox policy trust").ok();
@@ -72,7 +72,7 @@ fn fail_each_call(level: &str, guards: &str, allowed: &[&str]) {
     let (whole, confined, open) = launch(&fixture, "sandbox run --", None);
     // A container may have a filter and `no_new_privs` of its own.
     let escapes = unconfined.lines().filter(|line| !["seccomp", "new-privileges"].contains(line));
-    assert_eq!((all, open), (HELD.len(), if level == "full" { 0 } else { HELD.len() }));
+    assert_eq!((all, open), (HELD.len(), 0));
     assert_eq!(escapes.count(), 19, "{unconfined}");
     assert_eq!(Vec::from_iter(confined.lines()), [&["started"], allowed, &["ended"]].concat());
 
@@ -102,13 +102,12 @@ fn in_full_isolation() {
     if needs_full("the faults go into the set-up of `full` isolation") {
         return;
     }
-    fail_each_call("full", "[workspace]\nhide = ['*.pem']\nprotect = ['/Makefile']", &[]);
+    fail_each_call("full", &[]);
 }
 
 #[test]
 fn in_basic_isolation() {
-    let guards = "env-file pattern protected read-only-mount";
     // The bounding set can only be emptied in a user namespace.
-    let allowed = format!("{guards} capabilities user mnt pid ipc uts net");
-    fail_each_call("basic", "", &Vec::from_iter(allowed.split(' ')));
+    let allowed = "capabilities user mnt pid ipc uts net";
+    fail_each_call("basic", &Vec::from_iter(allowed.split(' ')));
 }

@@ -82,6 +82,10 @@ pub fn trace(mut shell: Child, fail: Option<Call>) -> Trace {
             WaitStatus::PtraceEvent(pid, _, libc::PTRACE_EVENT_EXEC) if pid != supervisor => {
                 ptrace::detach(pid, None)
             }
+            // The supervisor, init, its thread and the child make the launch. The rest is the broker.
+            WaitStatus::PtraceEvent(pid, ..) if tasks.len() == 4 && !tasks.contains_key(&pid) => {
+                ptrace::detach(pid, None)
+            }
             WaitStatus::PtraceEvent(pid, _, kind) => {
                 let (number, in_call) = (tasks.len(), kind == libc::PTRACE_EVENT_EXEC);
                 tasks.entry(pid).or_insert(Task { number, in_call, ..Task::default() });
