@@ -69,7 +69,7 @@ pub fn main(setup: Setup, at_end: &dyn Fn(bool), supervisor: &Channel<Report, Or
     // A supervisor that waits to send one more order would never read the report.
     let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Read);
     let reported = supervisor.send(&Report::Ended(CommandId::FIRST, ending), &[]);
-    if scratch.is_some() {
+    if scratch.is_some() && reported.is_ok() {
         // It has the held files, at which the supervisor takes a last look before it hangs up.
         let mut poll = Poll::default();
         poll.add(Some(supervisor.as_fd()), PollFlags::HUP, ());
