@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use syscalls::Sysno;
 
 /// Failing these would test a kernel that does not exist.
-const INFALLIBLE: [Sysno; 15] = {
+const INFALLIBLE: [Sysno; 16] = {
     use Sysno::*;
     [
         brk,
@@ -30,6 +30,7 @@ const INFALLIBLE: [Sysno; 15] = {
         getuid,
         rt_sigprocmask,
         set_tid_address,
+        shutdown,
         umask,
     ]
 };
