@@ -28,11 +28,11 @@ test("other programs and outside files are refused", async (t) => {
   assert.deepEqual([exitCode, stdout], [1, ""]);
 });
 
-test("weaker isolation is announced", (t) => {
+test("a notice of weaker isolation reaches stderr", (t) => {
   const words = script('await sandbox.exec("ls")');
-  const env = { ...process.env, SANDBOX_ISOLATION: "basic" };
+  const env = { ...process.env, SANDBOX_LANDLOCK_ABI: "4" };
   const { stderr } = spawnSync(node, words, { cwd: project(t).workspace, env, encoding: "utf8" });
-  assert.match(stderr, /^sandbox: .*basic/);
+  assert.match(stderr, /^sandbox: .*ABI 4/);
 });
 
 test("a tool can be run from inside", async (t) => {
