@@ -188,7 +188,7 @@ function serve(options: PolicyOptions): Transport {
   const child = start("rpc", options, [], "pipe");
   const [output, input, errors] = child.stdio as unknown as [Socket, Socket, Socket];
   const messages = new Capture(errors, 64 << 10);
-  // Once it answers, what it says is a notice, such as of weaker isolation, and no refusal.
+  // Once it answers, what it says is a notice, such as of a weak guard, and no refusal.
   input.once("data", () => {
     process.stderr.write(messages.bytes);
     errors.on("data", (notice: Buffer) => process.stderr.write(notice));

@@ -28,11 +28,13 @@ test("other programs and outside files are refused", async (t) => {
   assert.deepEqual([exitCode, stdout], [1, ""]);
 });
 
-test("a notice of weaker isolation reaches stderr", (t) => {
+test("a notice of a weak guard reaches stderr", (t) => {
+  const { workspace } = project(t);
+  fs.writeFileSync(`${workspace}/.env`, "KEY=secret\n");
+  fs.linkSync(`${workspace}/.env`, `${workspace}/twin`);
   const words = script('await sandbox.exec("ls")');
-  const env = { ...process.env, SANDBOX_LANDLOCK_ABI: "4" };
-  const { stderr } = spawnSync(node, words, { cwd: project(t).workspace, env, encoding: "utf8" });
-  assert.match(stderr, /^sandbox: .*ABI 4/);
+  const { stderr } = spawnSync(node, words, { cwd: workspace, encoding: "utf8" });
+  assert.match(stderr, /^sandbox: .*other hard links/);
 });
 
 test("a tool can be run from inside", async (t) => {
