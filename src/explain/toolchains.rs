@@ -84,7 +84,7 @@ fn is_gpu(path: &Path) -> bool {
 fn policies_in_use(plan: &Plan) -> Option<Vec<String>> {
     let mut names = Vec::new();
     for source in plan.sources() {
-        if source.path.is_some() {
+        if !source.is_builtin() {
             return None;
         }
         if source.name != "default" && !names.contains(&source.name) {

@@ -1,5 +1,6 @@
 //! Finds and reads policy files, following `extends`.
 
+use std::fmt::Display;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -153,6 +154,9 @@ impl<'a> Loader<'a> {
         let from_user = self.chain.is_empty();
         let located = |error: Error| if from_user { error } else { Error::at(origin, error) };
         let name = reference.to_string_lossy();
+        if from_user && let Some(given) = name.strip_prefix("json:") {
+            return from_json(given);
+        }
         if name.contains(['/', '.']) {
             return self.read(&directory.join(reference), from_user).map_err(located);
         }
@@ -160,7 +164,8 @@ impl<'a> Loader<'a> {
         // A user's policy that extends its own name means the built-in one of that name.
         // A built-in policy extends only built-in ones.
         let may_be_own = |own: &PathBuf| {
-            self.chain.last().is_none_or(|open| open.path.as_ref().is_some_and(|path| path != own))
+            let open = self.chain.last();
+            open.is_none_or(|open| !open.is_builtin() && open.path.as_ref() != Some(own))
         };
         match own.ok().filter(may_be_own) {
             Some(own) if self.has_own(&own) => self.read(&own, false).map_err(located),
@@ -197,6 +202,17 @@ fn builtin_source(name: &str) -> Option<Source> {
         path: None,
         text: text.to_owned(),
     })
+}
+
+/// A library's object: `given` is its JSON, or a variable that holds that.
+fn from_json(given: &str) -> Result<Source, Error> {
+    let refuse = |problem: &dyn Display| Error::new(format!("{}: {problem}", Source::OBJECT));
+    let json = match given.starts_with('{') {
+        true => given.into(),
+        false => std::env::var(given).map_err(|error| refuse(&error))?,
+    };
+    let table: toml::Table = serde_json::from_str(&json).map_err(|error| refuse(&error))?;
+    Ok(Source { name: Source::OBJECT.into(), path: None, text: table.to_string() })
 }
 
 /// Only a file that the user names may be a pipe; one planted in a workspace must not stall us.

@@ -26,9 +26,9 @@ impl Policy {
         from.replace(&mut ours.git, theirs.git);
         from.set(&mut ours.toolchains, theirs.toolchains, Ok::<_, String>)?;
         // Every start reads the built-in ones, and the plan parses them anyway.
-        let pattern = |text: String| match source.path {
-            Some(_) => Patterns::new([&text]).map(|_| text),
-            None => Ok(text),
+        let pattern = |text: String| match source.is_builtin() {
+            false => Patterns::new([&text]).map(|_| text),
+            true => Ok(text),
         };
         ours.protect.extend(from.each(theirs.protect, pattern)?);
         ours.protect_existing.extend(from.each(theirs.protect_existing, pattern)?);

@@ -10,9 +10,17 @@ use std::sync::Arc;
 pub struct Source {
     /// The path as it was given, or the name of a built-in policy.
     pub name: String,
-    /// Absolute; `None` for a built-in policy.
+    /// Absolute; `None` for a built-in policy, or one that a library gave as an object.
     pub path: Option<PathBuf>,
     pub text: String,
+}
+
+impl Source {
+    pub(crate) const OBJECT: &str = "the policy object";
+
+    pub fn is_builtin(&self) -> bool {
+        self.path.is_none() && self.name != Self::OBJECT
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,7 +46,7 @@ impl Origin {
     /// Whether the user asked for this, by a flag or a file of their own.
     pub fn is_users(&self) -> bool {
         match self {
-            Self::File { source, .. } => source.path.is_some(),
+            Self::File { source, .. } => !source.is_builtin(),
             Self::Flag(_) => true,
             Self::Rule(_) => false,
         }
@@ -74,7 +82,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let line = self.line().unwrap_or_default();
         match self {
-            Self::File { source, .. } if source.path.is_some() => {
+            Self::File { source, .. } if !source.is_builtin() => {
                 write!(f, "{}:{line}", source.name)
             }
             Self::File { source, .. } => write!(f, "built-in policy {}:{line}", source.name),
