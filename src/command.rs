@@ -9,7 +9,6 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use sandbox_sys::search_path;
 
@@ -37,26 +36,141 @@ pub(crate) static IS_OWN_LAUNCHER: AtomicBool = AtomicBool::new(false);
 #[derive(Debug)]
 pub struct Command {
     words: Vec<OsString>,
-    flags: Vec<OsString>,
-    values: Vec<(OsString, OsString)>,
+    options: Options,
     directory: Option<PathBuf>,
     streams: [Option<Stdio>; 3],
-    launcher: Option<PathBuf>,
 }
+
+/// What a launcher is told.
+#[derive(Debug, Clone)]
+pub(crate) struct Options {
+    pub flags: Vec<OsString>,
+    pub values: Vec<(OsString, OsString)>,
+    pub launcher: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        // What the user has answered for their own runs does not widen a program's.
+        Self { flags: vec!["--no-repo".into()], values: Vec::new(), launcher: None }
+    }
+}
+
+impl Options {
+    pub fn add_flag(&mut self, name: &str, value: &OsStr) {
+        self.flags.push(OsString::from_iter([format!("--{name}=").as_ref(), value]));
+    }
+
+    pub fn set_value(&mut self, name: &OsStr, value: &OsStr) {
+        self.values.push((OsString::from_iter([VALUE_PREFIX.as_ref(), name]), value.into()));
+    }
+
+    pub fn command(&self, verb: &str) -> io::Result<process::Command> {
+        let mut command = launcher(self.launcher.as_deref())?;
+        command.arg(verb).args(&self.flags).envs(self.values.clone());
+        Ok(command)
+    }
+}
+
+/// The methods of a builder that has `options`.
+macro_rules! policy_methods {
+    () => {
+        /// Applies a policy: the name of one, or the path of a file.
+        pub fn policy(&mut self, policy: impl AsRef<Path>) -> &mut Self {
+            self.flag("policy", policy.as_ref())
+        }
+
+        /// Applies a policy that is shaped like the TOML, such as one made by `serde_json::json!`.
+        pub fn policy_object(&mut self, policy: &serde_json::Value) -> &mut Self {
+            let variable = format!("SANDBOX_POLICY_{}", self.options.values.len());
+            self.options.values.push((variable.clone().into(), policy.to_string().into()));
+            self.flag("policy", format!("json:{variable}"))
+        }
+
+        /// Sets the workspace. The default is the current directory.
+        pub fn workspace(&mut self, directory: impl AsRef<Path>) -> &mut Self {
+            self.flag("workspace", directory.as_ref())
+        }
+
+        /// Makes the whole work tree of the git repository around the workspace the workspace.
+        pub fn repo(&mut self) -> &mut Self {
+            self.options.flags.push("--repo".into());
+            self
+        }
+
+        /// Lets nothing change the workspace.
+        pub fn read_only(&mut self) -> &mut Self {
+            self.options.flags.push("--read-only".into());
+            self
+        }
+
+        /// Allows reading and executing `path`.
+        pub fn read(&mut self, path: impl AsRef<Path>) -> &mut Self {
+            self.flag("read", path.as_ref())
+        }
+
+        /// Allows changing `path`.
+        pub fn write(&mut self, path: impl AsRef<Path>) -> &mut Self {
+            self.flag("write", path.as_ref())
+        }
+
+        /// Keeps what matches the gitignore `pattern` from changing.
+        pub fn protect(&mut self, pattern: &str) -> &mut Self {
+            self.flag("protect", pattern)
+        }
+
+        /// Keeps what matches the gitignore `pattern` from being read or changed.
+        pub fn hide(&mut self, pattern: &str) -> &mut Self {
+            self.flag("hide", pattern)
+        }
+
+        /// Shows what matches the gitignore `pattern` with its secret values replaced.
+        pub fn mask(&mut self, pattern: &str) -> &mut Self {
+            self.flag("mask", pattern)
+        }
+
+        /// Lets the program change only its own version of what matches the gitignore `pattern`.
+        pub fn hold(&mut self, pattern: &str) -> &mut Self {
+            self.flag("hold", pattern)
+        }
+
+        /// Allows connections to `HOST` or `HOST:PORT`.
+        pub fn allow_host(&mut self, host: &str) -> &mut Self {
+            self.flag("allow-host", host)
+        }
+
+        /// Ends each program, and all that it started, after `duration`.
+        pub fn timeout(&mut self, duration: std::time::Duration) -> &mut Self {
+            self.flag("timeout", duration.as_secs_f64().to_string())
+        }
+
+        /// Sets a variable for the program.
+        pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+            self.options.set_value(name.as_ref(), value.as_ref());
+            self.flag("env", name)
+        }
+
+        /// Gives any other flag of `sandbox run` its value, as in `flag("isolation", "full")`.
+        pub fn flag(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
+            self.options.add_flag(name, value.as_ref());
+            self
+        }
+
+        /// Names the `sandbox` binary. The default is this program after `init`, otherwise
+        /// `$SANDBOX_BIN`, otherwise `sandbox` on `PATH`.
+        pub fn launcher(&mut self, path: impl AsRef<Path>) -> &mut Self {
+            self.options.launcher = Some(path.as_ref().into());
+            self
+        }
+    };
+}
+pub(crate) use policy_methods;
 
 impl Command {
     /// Starts building a run of `program`, under the policy that `sandbox run` would choose.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let words = vec![program.as_ref().into()];
-        Self {
-            words,
-            // What the user has answered for their own runs does not widen a program's.
-            flags: vec!["--no-repo".into()],
-            values: Vec::new(),
-            directory: None,
-            streams: Default::default(),
-            launcher: None,
-        }
+        Self { words, options: Options::default(), directory: None, streams: Default::default() }
     }
 
     /// Adds an argument.
@@ -70,82 +184,7 @@ impl Command {
         self
     }
 
-    /// Applies a policy: the name of one, or the path of a file.
-    pub fn policy(&mut self, policy: impl AsRef<Path>) -> &mut Self {
-        self.flag("policy", policy.as_ref())
-    }
-
-    /// Sets the workspace. The default is the current directory.
-    pub fn workspace(&mut self, directory: impl AsRef<Path>) -> &mut Self {
-        self.flag("workspace", directory.as_ref())
-    }
-
-    /// Makes the whole work tree of the git repository around the workspace the workspace.
-    pub fn repo(&mut self) -> &mut Self {
-        self.flags.push("--repo".into());
-        self
-    }
-
-    /// Lets nothing change the workspace.
-    pub fn read_only(&mut self) -> &mut Self {
-        self.flags.push("--read-only".into());
-        self
-    }
-
-    /// Allows reading and executing `path`.
-    pub fn read(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.flag("read", path.as_ref())
-    }
-
-    /// Allows changing `path`.
-    pub fn write(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.flag("write", path.as_ref())
-    }
-
-    /// Keeps what matches the gitignore `pattern` from changing.
-    pub fn protect(&mut self, pattern: &str) -> &mut Self {
-        self.flag("protect", pattern)
-    }
-
-    /// Keeps what matches the gitignore `pattern` from being read or changed.
-    pub fn hide(&mut self, pattern: &str) -> &mut Self {
-        self.flag("hide", pattern)
-    }
-
-    /// Shows what matches the gitignore `pattern` with its secret values replaced.
-    pub fn mask(&mut self, pattern: &str) -> &mut Self {
-        self.flag("mask", pattern)
-    }
-
-    /// Lets the program change only its own version of what matches the gitignore `pattern`.
-    pub fn hold(&mut self, pattern: &str) -> &mut Self {
-        self.flag("hold", pattern)
-    }
-
-    /// Allows connections to `HOST` or `HOST:PORT`.
-    pub fn allow_host(&mut self, host: &str) -> &mut Self {
-        self.flag("allow-host", host)
-    }
-
-    /// Ends the program, and all that it started, after `duration`.
-    pub fn timeout(&mut self, duration: Duration) -> &mut Self {
-        self.flag("timeout", duration.as_secs_f64().to_string())
-    }
-
-    /// Sets a variable for the program.
-    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
-        self.values.push((
-            OsString::from_iter([VALUE_PREFIX.as_ref(), name.as_ref()]),
-            value.as_ref().into(),
-        ));
-        self.flag("env", name)
-    }
-
-    /// Gives any other flag of `sandbox run` its value, as in `flag("isolation", "full")`.
-    pub fn flag(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
-        self.flags.push(OsString::from_iter([format!("--{name}=").as_ref(), value.as_ref()]));
-        self
-    }
+    policy_methods!();
 
     /// Sets the directory that the program starts in, and that relative paths start at.
     pub fn current_dir(&mut self, directory: impl AsRef<Path>) -> &mut Self {
@@ -171,13 +210,6 @@ impl Command {
         self
     }
 
-    /// Names the `sandbox` binary. The default is this program after `init`, otherwise
-    /// `$SANDBOX_BIN`, otherwise `sandbox` on `PATH`.
-    pub fn launcher(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.launcher = Some(path.as_ref().into());
-        self
-    }
-
     /// Starts the run. Killing the returned process ends everything in the sandbox.
     pub fn spawn(&mut self) -> io::Result<Child> {
         self.prepare()?.spawn()
@@ -194,8 +226,8 @@ impl Command {
     }
 
     fn prepare(&mut self) -> io::Result<process::Command> {
-        let mut command = launcher(self.launcher.as_deref())?;
-        command.arg("run").args(&self.flags).arg("--").args(&self.words).envs(self.values.clone());
+        let mut command = self.options.command("run")?;
+        command.arg("--").args(&self.words);
         if let Some(directory) = &self.directory {
             command.current_dir(directory);
         }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Read, write and patch files without leaving one directory | [`workspace::Workspace`] |
 //! | Run any program confined by namespaces, Landlock and seccomp | [`Command`] |
+//! | Run one command after another in a sandbox that lasts | [`Session`] |
 //! | Run whitelisted tools, such as `grep`, on a workspace | [`exec::Tools`] |
 //! | Say which files are hidden or protected | [`pattern::Patterns`] |
 //! | Record what was done and what was refused | [`audit::Audit`] |
@@ -66,7 +67,11 @@
 #[cfg(target_os = "linux")]
 mod command;
 #[cfg(target_os = "linux")]
+mod control;
+#[cfg(target_os = "linux")]
 pub mod exec;
+#[cfg(target_os = "linux")]
+pub mod live;
 
 #[cfg(feature = "cli")]
 mod agent;
@@ -106,6 +111,8 @@ mod state;
 
 #[cfg(target_os = "linux")]
 pub use command::Command;
+#[cfg(target_os = "linux")]
+pub use live::Session;
 #[doc(inline)]
 pub use sandbox_guard::pattern;
 #[doc(inline)]

@@ -1,4 +1,4 @@
-//! `rpc.confirm_command`. It runs unconfined, so nothing about it may come from the workspace.
+//! A program that asks, such as `rpc.confirm_command`. It runs unconfined, so nothing about it may come from the workspace.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd as _, BorrowedFd};
@@ -50,12 +50,17 @@ impl Dialog {
         }
     }
 
-    fn run(&self, question: &str, withdrawn: Option<BorrowedFd>) -> io::Result<ExitStatus> {
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).arg(question).current_dir("/").env("PWD", "/");
+        command.args(&self.arguments).current_dir("/").env("PWD", "/");
         // An empty `PATH` would mean the current directory, which is `/` here.
         command.env("PATH", &self.search_path).stdin(Stdio::null()).stdout(Stdio::null());
-        let mut child = with_signals_unblocked(&mut command).spawn()?;
+        with_signals_unblocked(&mut command);
+        command
+    }
+
+    fn run(&self, question: &str, withdrawn: Option<BorrowedFd>) -> io::Result<ExitStatus> {
+        let mut child = self.command().arg(question).spawn()?;
         let waited = match pidfd_open(Pid::from_child(&child), PidfdFlags::empty()) {
             Ok(pidfd) => wait(pidfd.as_fd(), withdrawn),
             Err(error) => Err(error.into()),

@@ -1,6 +1,7 @@
 //! Putting a question to the user, on the terminal or with `rpc.confirm_command`.
 
 mod dialog;
+pub(crate) mod hosts;
 pub mod terminal;
 
 use std::fs::File;
@@ -81,6 +82,12 @@ fn wait(source: BorrowedFd, withdrawn: Option<BorrowedFd>) -> io::Result<()> {
         Some(event) if !event.revents().is_empty() => Err(io::ErrorKind::Interrupted.into()),
         _ => Ok(()),
     }
+}
+
+/// Gives a process that has been told to end a moment to do so.
+fn wait_briefly(pidfd: BorrowedFd) -> io::Result<usize> {
+    let moment = rustix::event::Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+    Ok(poll(&mut [PollFd::from_borrowed_fd(pidfd, PollFlags::IN)], Some(&moment))?)
 }
 
 /// The start of `diff`, and whether that is all of it.

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sandbox_policy::network::publish::Publish;
 use sandbox_policy::network::rules::HostRule;
 use sandbox_policy::units::parse_duration;
 use sandbox_policy::{Error, Isolation, Overrides, Plan, Policy, answers, toolchains};
@@ -59,9 +60,9 @@ pub struct PolicyFlags {
     /// Allow connections to HOST (ports 80 and 443 unless one is given)
     #[arg(long, value_name = "HOST[:PORT]")]
     pub allow_host: Vec<HostRule>,
-    /// Offer the command's PORT on the host's loopback
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    pub publish: Vec<u16>,
+    /// Offer the command's PORT on the host's loopback; HOST_PORT 0 is any free one
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    pub publish: Vec<Publish>,
     /// End the command after this long, such as 30s or 10m
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -89,6 +90,11 @@ impl PolicyFlags {
         ask: &dyn Fn(&Path) -> bool,
     ) -> Result<Policy, Error> {
         self.for_run(command, io::stdin().is_terminal(), ask)
+    }
+
+    /// Those for a sandbox in which anything may be run, as for an interactive shell.
+    pub fn for_any_command(&self, ask: &dyn Fn(&Path) -> bool) -> Result<Policy, Error> {
+        self.for_run(&["sh".into()], true, ask)
     }
 
     fn for_run(
@@ -129,6 +135,41 @@ impl PolicyFlags {
         Ok(policy)
     }
 
+    /// The same flags, for a launcher.
+    #[cfg(feature = "mcp")]
+    pub fn for_session(&self) -> crate::live::Builder {
+        crate::command::IS_OWN_LAUNCHER.store(true, std::sync::atomic::Ordering::Relaxed);
+        let mut session = crate::Session::builder();
+        let options = &mut session.options;
+        options.flags.extend(self.repo.then(|| "--repo".into()));
+        options.flags.extend(self.read_only.then(|| "--read-only".into()));
+        let mut add =
+            |name, values: Vec<OsString>| values.iter().for_each(|it| options.add_flag(name, it));
+        let paths = |paths: &[PathBuf]| paths.iter().map(OsString::from).collect();
+        let texts = |texts: &[String]| texts.iter().map(OsString::from).collect();
+        add("policy", paths(&self.policy));
+        add("workspace", paths(self.workspace.as_slice()));
+        add("read", paths(&self.read));
+        add("write", paths(&self.write));
+        add("audit-log", paths(self.audit_log.as_slice()));
+        add("protect", texts(&self.protect));
+        add("hide", texts(&self.hide));
+        add("mask", texts(&self.mask));
+        add("hold", texts(&self.hold));
+        add("env", self.env.clone());
+        add("allow-host", self.allow_host.iter().map(|it| it.to_string().into()).collect());
+        add("publish", self.publish.iter().map(|it| it.to_string().into()).collect());
+        add("timeout", self.timeout.iter().map(|it| it.as_secs_f64().to_string().into()).collect());
+        add(
+            "isolation",
+            self.isolation
+                .iter()
+                .map(|&it| sandbox_policy::word(Isolation::from(it)).into())
+                .collect(),
+        );
+        session
+    }
+
     pub fn overrides(&self) -> Overrides {
         let flags = self.clone();
         Overrides {
@@ -153,7 +194,7 @@ impl PolicyFlags {
 }
 
 /// The name in `--env NAME[=VALUE]`, and the value that is given there or by a library caller.
-fn variable(word: &OsStr) -> (String, Option<OsString>) {
+pub fn variable(word: &OsStr) -> (String, Option<OsString>) {
     let mut halves = word.as_bytes().splitn(2, |&byte| byte == b'=');
     let name = String::from_utf8_lossy(halves.next().unwrap_or_default()).into_owned();
     let value = match halves.next() {

@@ -52,7 +52,7 @@ fn learn(args: &Args) -> Result<u8, Error> {
         None => Output::stdout(behind_stdout.filter(|path| plan.lets_write(path)))
             .map_err(|error| Error::failed_to("use stdout", error))?,
     };
-    let (ended, denials) = explain::run(&plan, &args.command, Untraced::Refuse);
+    let (ended, denials) = explain::run(&plan, &args.command, Untraced::Refuse, None);
     let Some(denials) = denials else {
         output.abandon();
         return ended.map(|ended| ended.outcome.status());

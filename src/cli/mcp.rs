@@ -37,6 +37,9 @@ pub struct Args {
     /// Accept this name in `Host`, as a reverse proxy sends it
     #[arg(long, value_name = "NAME")]
     public_host: Vec<String>,
+    /// Add `run_command`: any command, in one live sandbox under the policy
+    #[arg(long)]
+    allow_run: bool,
     /// The workspace, as Chisel takes it: with a secret it is served over HTTP
     #[arg(long, value_name = "DIR", conflicts_with = "workspace")]
     root: Option<PathBuf>,
@@ -95,7 +98,9 @@ fn serve(mut args: Args) -> Result<(), Box<dyn Error>> {
         say(warning);
     }
     let signals = Signals::hold()?;
-    mcp::serve(&plan, http, |close| signals.end_after(close))
+    let runner =
+        args.allow_run.then(|| mcp::Runner::start(args.flags.for_session())).transpose()?;
+    mcp::serve(&plan, http, runner, |close| signals.end_after(close))
 }
 
 /// Waits for the first byte of stdin, and leaves it there.
@@ -114,9 +119,9 @@ fn refuse_idle_flags(args: &Args, is_http: bool) -> Result<(), String> {
         ("--allow-host", !flags.allow_host.is_empty()),
         ("--publish", !flags.publish.is_empty()),
     ];
-    if let Some((flag, _)) = for_run.iter().find(|(_, is_given)| *is_given) {
+    if let Some((flag, _)) = for_run.iter().find(|(_, is_given)| *is_given && !args.allow_run) {
         return Err(format!(
-            "{flag} has no effect here: the tools get only the workspace. Remove it, or use `sandbox run`"
+            "{flag} has no effect here: the tools get only the workspace. Remove it, or add --allow-run"
         ));
     }
     let for_http = [

@@ -1,13 +1,17 @@
 //! The command line: one file a subcommand, parsing and printing only.
 
 mod agent;
+mod allow;
 pub(crate) mod browser;
 mod completions;
 mod doctor;
+mod enter;
 mod exec;
 mod flags;
 mod fs;
 mod learn;
+mod library;
+mod live;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod policy;
@@ -18,6 +22,7 @@ mod run;
 mod scan;
 mod setup;
 mod signals;
+mod start;
 mod subdirectory;
 mod table;
 mod test;
@@ -44,9 +49,9 @@ struct Cli {
 }
 
 #[derive(Parser)]
-struct OnlyRun {
+struct Only<A: clap::Args> {
     #[command(flatten)]
-    args: run::Args,
+    args: A,
 }
 
 #[derive(Subcommand)]
@@ -54,6 +59,20 @@ struct OnlyRun {
 enum Command {
     /// Run a command confined to its workspace
     Run(run::Args),
+    /// Start a sandbox with no command, for `enter`, and print its name
+    Start(start::Args),
+    /// Run a further command in a live sandbox
+    Enter(enter::Args),
+    /// List the live sandboxes
+    Ps(live::Ps),
+    /// Grant a live sandbox a host, path or port; with none, answer its questions
+    Allow(allow::Args),
+    /// Take a host from a live sandbox, and end its connections there
+    Revoke(live::Revoke),
+    /// Show a live sandbox's connections, refusals, questions and grants
+    Log(live::Log),
+    /// End a live sandbox and everything in it
+    Stop(live::Named),
     /// List, show, apply or discard what `run --review` changed
     Review(review::Args),
     /// Say whether a path or host is allowed, by which rule, and what would change that
@@ -117,6 +136,13 @@ pub fn main() -> ExitCode {
     };
     match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Start(args) => start::main(&args),
+        Command::Enter(args) => enter::main(&args),
+        Command::Ps(args) => live::status(live::ps(&args)),
+        Command::Allow(args) => live::status(allow::main(&args)),
+        Command::Revoke(args) => live::status(live::revoke(&args)),
+        Command::Log(args) => live::status(live::log(&args)),
+        Command::Stop(args) => live::status(live::stop(&args)),
         Command::Review(args) => review::main(args),
         Command::Learn(args) => learn::main(args),
         Command::Why(args) => why::main(args),
@@ -143,10 +169,14 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Result<Cli, clap::Error> {
     // Describing all the other subcommands would take a twentieth of a short run.
-    if std::env::args_os().nth(1).is_some_and(|word| word == "run")
-        && let Ok(OnlyRun { args }) = OnlyRun::try_parse_from(std::env::args_os().skip(1))
-    {
-        return Ok(Cli { config: None, log_level: None, command: Command::Run(args) });
+    let words = || std::env::args_os().skip(1);
+    let quick = match words().next().unwrap_or_default().to_str() {
+        Some("run") => Only::try_parse_from(words()).ok().map(|it| Command::Run(it.args)),
+        Some("enter") => Only::try_parse_from(words()).ok().map(|it| Command::Enter(it.args)),
+        _ => None,
+    };
+    if let Some(command) = quick {
+        return Ok(Cli { config: None, log_level: None, command });
     }
     let cli = Cli::try_parse()?;
     let is_probes = matches!(cli.command, Command::Scan(_) | Command::Tasks(_) | Command::Version);
@@ -162,8 +192,8 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
     let text = error.render().to_string();
     let Some(problem) = text.strip_prefix("error: ") else { error.exit() };
     say(problem.trim_end());
-    let runs_a_command = std::env::args_os()
-        .nth(1)
-        .is_some_and(|word| word == "run" || word == "exec" || word == "learn");
+    let runs_a_command = std::env::args_os().nth(1).is_some_and(|word| {
+        ["run", "start", "enter", "exec", "learn"].iter().any(|it| word == *it)
+    });
     ExitCode::from(if runs_a_command { FAILED } else { 2 })
 }

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -10,10 +11,13 @@ use sandbox_confine::{Error, FAILED};
 use sandbox_policy::{Plan, Policy};
 
 use super::flags::PolicyFlags;
+use super::live::{LiveFlags, tell_ports};
 use super::review::run::ReviewFlags;
 use super::subdirectory;
+use crate::control::protocol::Entry;
+use crate::control::registry;
 use crate::explain::{self, Untraced};
-use crate::session::{self, Ended, StatusFile};
+use crate::session::{self, Ended, Live, StatusFile};
 use crate::text::{plain_path, say};
 
 #[derive(clap::Args)]
@@ -27,6 +31,8 @@ pub struct Args {
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    live: LiveFlags,
     #[command(flatten)]
     review: ReviewFlags,
     #[command(flatten)]
@@ -50,7 +56,17 @@ pub fn main(args: Args) -> ExitCode {
     let supervise = if args.explain { explained } else { with_hint };
     let (result, status_file) = match (planned, status_file) {
         (Ok((policy, plan)), Ok(file)) => {
-            let run = |plan: &Plan| supervise(plan, &args.command);
+            let run = |plan: &Plan| {
+                let owner = args.live.owner()?;
+                let on_ready = |entry: &Entry| {
+                    tell_ports(&policy, entry);
+                    Ok(())
+                };
+                let (name, owner) = (args.live.name.as_deref(), owner.as_ref().map(AsFd::as_fd));
+                let live =
+                    Live { policy: &policy, name, owner, is_detached: false, on_ready: &on_ready };
+                supervise(plan, &args.command, live)
+            };
             (args.review.around(&policy, plan, &args.command, run), file)
         }
         (Err(error), Ok(file)) => (Err(error), file),
@@ -84,6 +100,9 @@ fn plan(args: &Args, ask: &dyn Fn(&Path) -> bool) -> Result<(Policy, Plan), Erro
     if let Some(path) = &args.status_file {
         policy.outputs.push(StatusFile::ORIGIN.with(path.clone()));
     }
+    let is_agent = policy.agent.command.is_some();
+    args.live.apply(&mut policy, is_agent && io::stdin().is_terminal());
+    registry::prepare();
     let plan = if args.review.is_asked() {
         session::ready(|| Plan::for_review(&policy, None))?
     } else {
@@ -92,8 +111,8 @@ fn plan(args: &Args, ask: &dyn Fn(&Path) -> bool) -> Result<(Policy, Plan), Erro
     Ok((policy, plan))
 }
 
-fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    let (ended, denials) = explain::run(plan, command, Untraced::Run);
+fn explained(plan: &Plan, command: &[OsString], live: Live) -> Result<Ended, Error> {
+    let (ended, denials) = explain::run(plan, command, Untraced::Run, Some(live));
     if let Some(denials) = denials {
         say(denials.summary());
     }
@@ -101,8 +120,9 @@ fn explained(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
 }
 
 /// A plain run cannot tell whether the sandbox made the command fail, so it says how to find out.
-fn with_hint(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    let ended = session::run_observed(plan, command, None, Some(explain::inside::answer))?;
+fn with_hint(plan: &Plan, command: &[OsString], live: Live) -> Result<Ended, Error> {
+    let ended =
+        session::run_observed(plan, command, None, Some(explain::inside::answer), Some(live))?;
     let status = ended.outcome.status();
     if status != 0 && !was_stopped(&ended) && io::stderr().is_terminal() {
         say(format_args!(

@@ -43,7 +43,7 @@ pub fn ask(top: &Path) -> Option<bool> {
 }
 
 /// Without a buffer, since what follows the line is the command's.
-fn read_line() -> Option<String> {
+pub fn read_line() -> Option<String> {
     let mut line = Vec::new();
     loop {
         let mut byte = [0];

@@ -42,25 +42,34 @@ pub struct Published {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
-    /// Carries three streams: pipes, sockets or /dev/null. Hanging up kills the command.
+    /// Carries three streams: pipes, sockets, /dev/null, or see [`Run::terminal`]. Hanging up kills the command.
     Run(Run),
     /// After [`Reply::Pipes`]: the client has opened them.
     Opened,
     /// After `run`.
-    Signal { number: i32 },
+    Signal {
+        number: i32,
+    },
     Allow(Grants),
-    Revoke { hosts: Vec<String> },
+    Revoke {
+        hosts: Vec<String>,
+    },
     /// The records so far, then [`Reply::Done`], then with `follow` each new one.
-    Log { follow: bool },
+    Log {
+        follow: bool,
+    },
     /// The waiting questions, then [`Reply::Done`], then each new one.
     Questions,
     /// After `questions`.
-    Answer { id: u64, answer: Answer },
-    /// May carry a stream for the last messages of a sandbox that has none. The connection ends with the sandbox.
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
+    /// The reply carries the file with the messages of a detached sandbox. The connection ends with the sandbox.
     Stop,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Run {
     /// With no words, the user's shell.
@@ -72,7 +81,8 @@ pub struct Run {
     /// In seconds. The policy's limit holds too.
     pub timeout: Option<f64>,
     /// The streams that are terminals get a private one like them, whose master comes with [`Reply::Started`].
-    pub terminal: bool,
+    /// True if the command has the real one to itself.
+    pub terminal: Option<bool>,
     /// For a client that cannot send descriptors: the supervisor makes the pipes.
     pub pipes: bool,
 }
@@ -106,7 +116,9 @@ pub enum Answer {
 #[serde(tag = "reply", rename_all = "snake_case")]
 pub enum Reply {
     /// The paths to open for the command's stdin, stdout and stderr.
-    Pipes { paths: [String; 3] },
+    Pipes {
+        paths: [String; 3],
+    },
     Started,
     Ended(Ending),
     Granted {
@@ -117,14 +129,24 @@ pub enum Reply {
     },
     Record(Record),
     /// This many records left the buffer before the client had read them.
-    Lost { count: u64 },
+    Lost {
+        count: u64,
+    },
     /// `host` is an entry for `network.allow`.
-    Question { id: u64, host: String },
+    Question {
+        id: u64,
+        host: String,
+    },
     /// That question has been answered, here or elsewhere, or has given way to newer ones.
-    Settled { id: u64 },
+    Settled {
+        id: u64,
+    },
     Done,
     /// `status` is the one that `sandbox run` would exit with.
-    Error { message: String, status: u8 },
+    Error {
+        message: String,
+        status: u8,
+    },
 }
 
 /// How a command ended.

@@ -39,7 +39,7 @@ impl Cancel {
         }
     }
 
-    pub(super) fn attach(&self, socket: &Arc<UnixStream>) {
+    pub(crate) fn attach(&self, socket: &Arc<UnixStream>) {
         let mut switch = locked(&self.0);
         switch.launchers.retain(|socket| socket.strong_count() > 0);
         switch.launchers.push(Arc::downgrade(socket));

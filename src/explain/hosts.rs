@@ -22,6 +22,14 @@ pub fn judge(policy: &Policy, destination: &Destination) -> Verdict {
 
 /// What `network.allow` says.
 pub(super) fn listed(network: &Network, destination: &Destination) -> Verdict {
+    let (host, port) = (&destination.host, Some(destination.port));
+    if let Some(rule) = network.denies(host, port) {
+        let verdict = Verdict::deny(format!("network.deny has {}", rule.value));
+        return verdict.by(&rule.origin).fix(Fix::Advice("remove that entry".into()));
+    }
+    if network.has_revoked(host, port) {
+        return Verdict::deny(Reason::Refused.to_string());
+    }
     if let Some(rule) = network.allow.iter().find(|rule| rule.allows(destination)) {
         let verdict = Verdict::allow(format!("network.allow has {}", rule.value))
             .by(&rule.origin)
@@ -72,12 +80,12 @@ pub(super) fn blocked(network: &Network, blocked: &Blocked) -> Verdict {
     match blocked.reason {
         // It has no rule that could be written.
         _ if matches!(blocked.host, Host::Address(address) if address.is_unspecified()) => verdict,
-        Reason::NotAllowed => {
+        Reason::NotAllowed | Reason::Denied => {
             let port = blocked.port.unwrap_or(443);
             listed(network, &Destination { host: blocked.host.clone(), port })
         }
         Reason::Private(address) => verdict.fix(Fix::Private(address)).caution(Some(PRIVATE)),
-        Reason::OtherName(_) | Reason::Request(_) => verdict,
+        Reason::Refused | Reason::OtherName(_) | Reason::Request(_) => verdict,
     }
 }
 

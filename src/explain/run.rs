@@ -13,7 +13,7 @@ use sandbox_sys::procfs::processes;
 use super::denials::Denials;
 use super::trace;
 use super::witness::Witness;
-use crate::session::{self, Ended, Session};
+use crate::session::{self, Ended, Live, Session};
 
 /// What to do on a machine that forbids tracing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,7 @@ pub fn run(
     plan: &Plan,
     command: &[OsString],
     untraced: Untraced,
+    live: Option<Live>,
 ) -> (Result<Ended, Error>, Option<Denials>) {
     let tracer = Cell::new(None);
     let attach = |session: &Session| match start(plan, session) {
@@ -38,7 +39,8 @@ pub fn run(
             Ok(())
         }
     };
-    let ended = session::run_observed(plan, command, Some(&attach), Some(super::inside::answer));
+    let ended =
+        session::run_observed(plan, command, Some(&attach), Some(super::inside::answer), live);
     let mut denials = match tracer.take() {
         None => return (ended, None),
         Some(Err(error)) => Denials::untraced(error.problem),

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 
 use sandbox_confine::Order;
 use sandbox_guard::FileKind;
-use sandbox_policy::Origin;
 use sandbox_policy::inert::is_inert;
 use sandbox_policy::plan::git::is_sample_hook;
 use sandbox_policy::plan::{Guard, GuardKind};
+use sandbox_policy::trust::has_approved;
+use sandbox_policy::{Origin, WORKSPACE_POLICY};
 
 use super::Holds;
 use super::host::Outcome;
@@ -237,7 +238,10 @@ impl Holds<'_> {
             let is_sample = is_sample_hook(&path) && top.ends_with("hooks");
             let is_mount_point = path == top && node.size == 0 && self.own.covers.contains_key(top);
             let is_inert = || version.contents().is_some_and(|contents| is_inert(&path, contents));
-            if is_users || self.host.maker(&path) == Maker::User {
+            let workspace = &self.plan.workspace().root;
+            let is_trusted = path == workspace.join(WORKSPACE_POLICY)
+                && version.contents().is_some_and(|contents| has_approved(workspace, contents));
+            if is_users || is_trusted || self.host.maker(&path) == Maker::User {
                 suspect.users.insert(path.clone(), version.digest());
             } else if !(is_mount_point
                 || (suspect.allows == Allows::Inert && is_inert())

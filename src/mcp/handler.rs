@@ -1,15 +1,18 @@
 //! Answers a client's requests.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
     GetPromptResponse, GetPromptResult, Implementation, ListPromptsResult, ListToolsResult,
-    PaginatedRequestParams, Prompt, PromptArgument, PromptMessage, Role, ServerCapabilities,
-    ServerConfig,
+    PaginatedRequestParams, ProgressNotificationParam, Prompt, PromptArgument, PromptMessage, Role,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio::sync::watch;
 
 use super::Server;
 use super::confirm::Questions;
@@ -31,9 +34,13 @@ impl Handler {
         let (reading, editing) = GUIDE.split_once("\n\n").unwrap_or_default();
         let editing =
             if workspace.is_read_only() { "The workspace is read-only." } else { editing };
+        let running = match self.0.runner {
+            Some(_) => "\nrun_command runs anything else, such as builds, tests and servers.",
+            None => "",
+        };
         format!(
             "The workspace is {} (Linux). Paths are relative to it, or absolute inside it.\n\
-             shell_exec runs one of these, with no shell and no network: {}.\n\n\
+             shell_exec runs one of these, with no shell and no network: {}.{running}\n\n\
              {reading}\n\n{editing}",
             plain_path(workspace.root()),
             programs.whitelist().join(", "),
@@ -53,7 +60,8 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let listed = TOOLS.iter().filter_map(|tool| tool.listing(self.0.workspace.is_read_only()));
+        let (is_read_only, can_run) = (self.0.workspace.is_read_only(), self.0.runner.is_some());
+        let listed = TOOLS.iter().filter_map(|tool| tool.listing(is_read_only, can_run));
         Ok(ListToolsResult::with_all_items(listed.collect()))
     }
 
@@ -81,11 +89,14 @@ impl ServerHandler for Handler {
         };
         let (mut questions, workspace) = Questions::new(&self.0, &request, &context);
         let ending = EndOnDrop(Cancel::default());
-        let caller = Caller { server: self.0.clone(), workspace, cancel: ending.0.clone() };
+        let (progress, latest) = watch::channel(String::new());
+        let caller =
+            Caller { server: self.0.clone(), workspace, cancel: ending.0.clone(), progress };
         let work = tokio::task::spawn_blocking(move || job(&caller));
         let result = tokio::select! {
             result = work => result.map_err(|error| ErrorData::internal_error(error.to_string(), None))?,
             never = questions.relay() => match never {},
+            never = report_progress(&context, &latest) => match never {},
             () = context.ct.cancelled() => return Err(ErrorData::internal_error("cancelled", None)),
         };
         Ok(match (result, questions.unanswered()) {
@@ -123,6 +134,25 @@ impl ServerHandler for Handler {
         let task = task.map(|task| format!("\nThe task: {task}")).unwrap_or_default();
         let text = format!("{}\n{}{task}", self.instructions(), include_str!("example.txt"));
         Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
+    }
+}
+
+/// Each second, if the client has asked for it. Clients that hear of progress wait longer.
+async fn report_progress(
+    context: &RequestContext<RoleServer>,
+    latest: &watch::Receiver<String>,
+) -> Infallible {
+    let Some(token) = context.meta.get_progress_token() else {
+        return std::future::pending().await;
+    };
+    let mut seconds = 0.0;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        seconds += 1.0;
+        let message = latest.borrow().clone();
+        let progress = ProgressNotificationParam::new(token.clone(), seconds).with_message(message);
+        // A client that has gone cancels the call.
+        let _ = context.peer.notify_progress(progress).await;
     }
 }
 

@@ -15,6 +15,7 @@ use sandbox_policy::Plan;
 
 use self::handler::Handler;
 pub use self::http::Http;
+pub use self::tools::Runner;
 use crate::ask::Asker;
 use crate::audit::Audit;
 use crate::exec::Tools;
@@ -26,6 +27,8 @@ struct Server {
     workspace: Workspace,
     programs: Tools,
     git: Tools,
+    /// With `--allow-run`.
+    runner: Option<Arc<Runner>>,
     /// Present if the policy has a `confirm_command`, which then asks in place of the client.
     asker: Option<Arc<Asker>>,
     unconfined: Unconfined,
@@ -40,6 +43,10 @@ impl Server {
             asker.withdraw();
         }
         self.programs.close();
+        if let Some(runner) = self.runner.clone() {
+            // With no thread to be had, the sandbox ends when this process does.
+            let _ = self.unconfined.run(move || runner.close());
+        }
         self.workspace.close();
     }
 }
@@ -50,6 +57,7 @@ impl Server {
 pub fn serve(
     plan: &Plan,
     http: Option<Http>,
+    runner: Option<Runner>,
     on_start: impl FnOnce(Box<dyn FnOnce() + Send>) -> std::io::Result<()>,
 ) -> Result<(), Box<dyn Error>> {
     let audit = Audit::open_if(plan.audit_log())?;
@@ -63,6 +71,7 @@ pub fn serve(
         git: programs.for_git(*plan.workspace().git),
         output_limit: programs.output_bytes().try_into().unwrap_or(usize::MAX),
         programs,
+        runner: runner.map(Arc::new),
         asker,
         unconfined: Unconfined::start()?,
     });

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead as _, BufReader, BufWriter, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ pub struct Server {
     /// The size of a listing or a diff is known only once it is made, so they are made in turn.
     pub(super) listing: Mutex<()>,
     pub(super) diffing: Mutex<()>,
-    pub(super) run: OnceLock<(super::Why, Arc<Plan>, Level)>,
+    pub(super) run: Mutex<Option<(super::Why, Arc<Plan>, Level)>>,
 }
 
 impl Server {
@@ -58,7 +58,7 @@ impl Server {
             budget: Budget::default(),
             listing: Mutex::default(),
             diffing: Mutex::default(),
-            run: OnceLock::new(),
+            run: Mutex::default(),
         }))
     }
 

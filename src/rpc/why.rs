@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sandbox_confine::Level;
 use sandbox_policy::Plan;
+use sandbox_sys::locked;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -25,11 +26,11 @@ pub struct Asked {
 impl Server {
     /// Makes it answer `why`, which only the server of a run can.
     pub fn explain(&self, why: Why, plan: &Plan, level: Level) {
-        self.run.get_or_init(|| (why, Arc::new(plan.clone()), level));
+        *locked(&self.run) = Some((why, Arc::new(plan.clone()), level));
     }
 
     pub(super) fn why(&self, call: &Call) -> Result<Value, Failure> {
-        let (why, plan, level) = self.run.get().cloned().ok_or_else(|| call.unknown())?;
+        let (why, plan, level) = locked(&self.run).clone().ok_or_else(|| call.unknown())?;
         let asked = call.params()?;
         let problem = "give a `host`, or an absolute `path` that can be looked up";
         let answer = self.unconfined.run(move || why(&plan, level, &asked))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sandbox_confine::Error;
 
-use super::{Event, Notice, Session};
+use super::{Notice, Session};
 use crate::hold::Summary;
 use crate::text::{plain, plain_path};
 
@@ -32,7 +32,7 @@ impl Session<'_> {
             (Notice::Committed(short(&committed)), &committed),
         ] {
             if !paths.is_empty() {
-                self.events.push_back(Event::Notice(notice));
+                self.notices.push(notice);
             }
         }
         if !failures.is_empty() {

@@ -70,7 +70,7 @@ pub fn describe(plan: &Plan, level: Level, network: ProxySettings) -> Host {
 pub fn preview(plan: &Plan, level: Level) -> Result<Spec, Error> {
     let mut conditions = conditions(level)?;
     conditions.has_cgroup = cgroup::is_needed(plan.limits()) && cgroup::is_delegated();
-    let (_, network) = net::settings(plan, level, false)?;
+    let (_, network) = net::settings(plan, level, net::Need::Later)?;
     let mut host = describe(plan, level, network);
     host.held = Holds::preview(plan, level);
     host.system = super::system::examine(plan, level, None);
@@ -103,7 +103,8 @@ pub fn choose_scratch(plan: &Plan) -> io::Result<PathBuf> {
 /// The tasks that the kernel will count against `limits.processes`, init among them, although
 /// they are not the command's. Too low a count only makes the limit stricter.
 fn other_tasks(plan: &Plan, level: Level) -> u64 {
-    const INIT: u64 = 1;
+    /// With the thread that starts the commands.
+    const INIT: u64 = 2;
     /// Its threads, as a rule.
     const BROKER: u64 = 4;
     // The supervisor starts them after this count.

@@ -5,35 +5,39 @@ pub mod browser;
 mod caches;
 mod capture;
 mod cgroup;
-mod event;
+mod control;
 mod held;
 mod host;
 mod keep;
 mod layers;
 mod level;
 mod net;
+mod notice;
 mod outcome;
 mod prepare;
 mod program;
 mod rpc;
-mod signals;
+pub(crate) mod signals;
 mod start;
 mod status;
 mod supervise;
 mod system;
-mod terminal;
+pub(crate) mod terminal;
 pub mod tool;
 mod watch;
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
-use sandbox_confine::Error;
+use sandbox_confine::{Context, Error};
 use sandbox_policy::Plan;
 
 pub use self::cgroup::is_delegated as can_use_cgroup;
-pub use self::event::{Event, Notice, Request};
+use self::control::History;
+pub use self::control::Live;
 pub use self::host::{ABI_CAP, landlock_abi, preview};
 pub use self::level::at_best_level;
+use self::notice::Notice;
 pub use self::outcome::{Ended, Outcome};
 pub use self::prepare::ready;
 pub use self::program::interpreter;
@@ -45,20 +49,28 @@ use crate::text::say;
 
 /// Runs `command` under `plan` to its end. The process must not have started threads.
 pub fn run(plan: &Plan, command: &[OsString]) -> Result<Ended, Error> {
-    run_observed(plan, command, None, None)
+    run_observed(plan, command, None, None, None)
 }
 
 /// Called while the command is held, before it starts.
 pub type Observer<'a> = &'a dyn Fn(&Session) -> Result<(), Error>;
 
 /// Like [`run`]. With an `observer`, blocked hosts are always noted, and are for it to report.
+/// A `live` sandbox may have no `command`, and then lasts until it is stopped.
 pub fn run_observed(
     plan: &Plan,
     command: &[OsString],
     observer: Option<Observer>,
     why: Option<crate::rpc::Why>,
+    live: Option<Live>,
 ) -> Result<Ended, Error> {
-    let audit = Audit::open_if(plan.audit_log()).map_err(Error::new)?;
+    let mut audit = Audit::open_if(plan.audit_log()).map_err(Error::new)?;
+    let mut control = None;
+    if let Some(live) = live {
+        let history = Arc::new(History::new().step("keep the log")?);
+        control = Some((live, history.clone()));
+        audit = audit.observed_by(Arc::new(move |record| history.add(record)));
+    }
     for warning in plan.warnings() {
         say(warning);
     }
@@ -73,6 +85,7 @@ pub fn run_observed(
             is_observed: observer.is_some(),
             audit: audit.clone(),
             why,
+            control: control.clone(),
             ..Job::new(briefed.as_deref().unwrap_or(command), level)
         };
         let session = Session::start(plan, job)?;

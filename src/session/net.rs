@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use sandbox_confine::{self as confine, Error, Level, Sockets};
+use sandbox_net::refusals::Refusals;
 use sandbox_net::{Namespace, Redirector, Service, Setup, SocketKind};
 use sandbox_policy::Plan;
 use sandbox_policy::lower::ProxySettings;
@@ -14,15 +15,76 @@ use sandbox_sys::resolve::resolve;
 use super::browser::Opener;
 use crate::audit::Audit;
 
+/// When a run is to have a network, if its policy lists nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    IfListed,
+    /// Once the user asks for it.
+    Later,
+    Now,
+}
+
+/// No thread runs for it until it is needed.
+pub struct Network {
+    planned: Option<(Setup, Sockets, Audit)>,
+    service: Option<Service>,
+    is_hosts: bool,
+}
+
+impl Network {
+    pub fn new(plan: &Plan, planned: Option<(Setup, Sockets)>, audit: &Audit) -> Self {
+        let planned = planned.map(|(setup, sockets)| (setup, sockets, audit.clone()));
+        Self { planned, service: None, is_hosts: plan.network().unrestricted }
+    }
+
+    pub fn serve(&mut self) -> Result<(), Error> {
+        if let Some((setup, sockets, audit)) = self.planned.take() {
+            let started = Service::start(setup, Box::new(ThroughInit(sockets)), audit);
+            self.service = Some(started.map_err(Error::new)?);
+        }
+        Ok(())
+    }
+
+    /// For a change of what it allows.
+    pub fn wake(&mut self) -> Result<&mut Service, Error> {
+        if self.is_hosts {
+            return Err(Error::new(
+                "this sandbox shares the host's network, so it has no list of hosts or ports",
+            ));
+        }
+        self.serve()?;
+        self.service
+            .as_mut()
+            .ok_or_else(|| Error::new("this sandbox's network could not be started"))
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        self.service.as_ref()
+    }
+
+    pub fn finish(&mut self) -> Refusals {
+        self.service.take().map(Service::finish).unwrap_or_default()
+    }
+}
+
+/// Whether the policy gives the network anything to do.
+pub fn is_used(plan: &Plan) -> bool {
+    plan.network().is_served() || !plan.network().logins.is_empty()
+}
+
 /// [`settings`] for a real run. The process must have one thread.
 pub fn prepare(
     plan: &Plan,
     level: Level,
-    is_observed: bool,
+    need: Need,
+    can_ask: bool,
 ) -> Result<(Option<Setup>, ProxySettings), Error> {
-    let (mut setup, settings) = settings(plan, level, is_observed)?;
+    let (mut setup, settings) = settings(plan, level, need)?;
     if let Some(setup) = setup.as_mut().filter(|_| settings.browser.is_some()) {
         setup.use_browser(Box::new(Opener::take(plan)?));
+    }
+    if let Some(setup) = setup.as_mut().filter(|_| !can_ask) {
+        setup.never_ask();
     }
     Ok((setup, settings))
 }
@@ -31,9 +93,9 @@ pub fn prepare(
 pub fn settings(
     plan: &Plan,
     level: Level,
-    is_observed: bool,
+    need: Need,
 ) -> Result<(Option<Setup>, ProxySettings), Error> {
-    let new = if is_observed { Setup::listening } else { Setup::new };
+    let new = if need == Need::IfListed { Setup::new } else { Setup::listening };
     let mut settings = ProxySettings::default();
     let Some(setup) = new(plan.network(), &|name| std::env::var_os(name)).map_err(Error::new)?
     else {
@@ -49,8 +111,9 @@ pub fn settings(
     if plan.network().unrestricted {
         return Ok((Some(setup), settings));
     }
-    for (name, value) in setup.variables() {
-        settings.env.insert(name.into(), value.into());
+    // With no proxy yet, a program would blame that. Direct connections will work too.
+    if need != Need::Later || is_used(plan) {
+        settings.env.extend(setup.variables().into_iter().map(|it| (it.0.into(), it.1.into())));
     }
     if level == Level::Basic {
         // The host's resolv.conf stays and no UDP reaches us, but the broker takes TCP to any port 53.
@@ -70,11 +133,6 @@ pub fn settings(
     Ok((Some(setup), settings))
 }
 
-/// Starts serving a command that is being held.
-pub fn serve(setup: Setup, sockets: Sockets, audit: &Audit) -> Result<Service, Error> {
-    Service::start(setup, Box::new(ThroughInit(sockets)), audit.clone()).map_err(Error::new)
-}
-
 struct ThroughInit(Sockets);
 
 impl Namespace for ThroughInit {
@@ -83,6 +141,7 @@ impl Namespace for ThroughInit {
             SocketKind::TcpListener => confine::SocketKind::TcpListener,
             SocketKind::TcpStream => confine::SocketKind::TcpStream,
             SocketKind::Udp => confine::SocketKind::Udp,
+            SocketKind::RawTcp => confine::SocketKind::RawTcp,
         };
         self.0.socket(kind, address)
     }

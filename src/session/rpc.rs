@@ -89,15 +89,20 @@ impl Service {
                 Ok(pause) => ask(&pause.terminal),
                 Err(_) => Answer::Nobody,
             });
-            let server = self.server.insert(Server::new(&workspace, tools, asker)?);
-            if let Some(why) = self.why {
-                server.explain(why, run.0, run.1);
-            }
+            self.server = Some(Server::new(&workspace, tools, asker)?);
+            self.explain(run.0, run.1);
         }
         match (&self.server, door) {
             (Some(server), Door::Listener) => server.listen(socket.into()),
             (Some(server), Door::Pair) => server.adopt(Arc::new(socket.into())),
             (None, _) => Ok(()),
+        }
+    }
+
+    /// Has `sandbox why` inside answer by `plan` from now on.
+    pub fn explain(&self, plan: &Plan, level: Level) {
+        if let Some((server, why)) = self.server.as_ref().zip(self.why) {
+            server.explain(why, plan, level);
         }
     }
 

@@ -1,20 +1,23 @@
 //! From a plan to a live session: set things aside, lower the plan, and hand the spec to `confine`.
 
-use std::collections::VecDeque;
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
-use sandbox_confine::{CommandId, Context, Error, Launch, Level};
+use sandbox_confine::{Context, Error, Launch, Level};
 use sandbox_policy::Plan;
 use sandbox_policy::lower::{self, Lowered};
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
+use super::control::{Control, History, Live};
 use super::keep::Keeper;
+use super::net::{Need, Network};
 use super::signals::Signals;
 use super::terminal::{self, Console};
 use super::watch::Watch;
-use super::{Event, Notice, Session, host, layers, level, net, rpc};
+use super::{Notice, Session, host, layers, level, net, rpc};
 use crate::audit::Audit;
 use crate::hold::Holds;
 use crate::state::State;
@@ -27,37 +30,46 @@ pub struct Job<'a> {
     pub level: Level,
     /// Its stdin, stdout and stderr.
     pub streams: [BorrowedFd<'a>; 3],
-    /// Hold it until [`Request::Start`](super::Request::Start), and note every blocked host.
+    /// Hold it until [`Session::wait`], and note every blocked host.
     pub is_observed: bool,
     pub audit: Audit,
     /// Answers `sandbox why` inside.
     pub why: Option<crate::rpc::Why>,
+    pub control: Option<(Live<'a>, Arc<History>)>,
 }
 
 impl<'a> Job<'a> {
     /// A job on this process's standard streams.
     pub fn new(command: &'a [OsString], level: Level) -> Self {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        Self { command, level, streams, is_observed: false, audit: Audit::default(), why: None }
+        let (is_observed, audit, why, control) = Default::default();
+        Self { command, level, streams, is_observed, audit, why, control }
     }
 }
 
 impl<'a> Session<'a> {
     /// Builds the sandbox. The process must not have started threads.
     ///
-    /// The command may be held until [`Request::Start`](super::Request::Start). On an error it
+    /// The command may be held until [`Self::wait`]. On an error it
     /// has not run, and nothing of the attempt is left.
-    pub fn start(plan: &'a Plan, job: Job) -> Result<Self, Error> {
+    pub fn start(plan: &'a Plan, job: Job<'a>) -> Result<Self, Error> {
         let mut conditions = host::conditions(job.level)?;
         lower::check(plan, &conditions)?;
         level::refuse_second_broker(job.level)?;
-        let (network, proxy_settings) = net::prepare(plan, job.level, job.is_observed)?;
+        let need = match &job.control {
+            _ if job.is_observed || job.command.is_empty() => Need::Now,
+            Some(_) => Need::Later,
+            None => Need::IfListed,
+        };
+        let (network, proxy_settings) = net::prepare(plan, job.level, need, job.control.is_some())?;
         let mut rpc = rpc::Service::prepare(plan, job.level, &job.audit)?;
         rpc.why = job.why;
         // From here on a signal must not end us before we have cleared up.
         let signals = Signals::block()?;
 
-        let mut events = VecDeque::new();
+        let control =
+            job.control.map(|it| Control::new(it, plan, job.command, job.level)).transpose()?;
+        let mut notices = Vec::new();
         let mut host = host::describe(plan, job.level, proxy_settings);
         let cgroup = Cgroup::create(plan.limits());
         conditions.has_cgroup = cgroup.is_some();
@@ -68,7 +80,7 @@ impl<'a> Session<'a> {
                 Ok(taken) => host.caches = Some(caches.insert(taken).directory.clone()),
                 Err(error) => {
                     let directory = all.into();
-                    events.push_back(Event::Notice(Notice::CachesUnavailable { directory, error }));
+                    notices.push(Notice::CachesUnavailable { directory, error });
                 }
             }
         }
@@ -87,10 +99,12 @@ impl<'a> Session<'a> {
         state.locate(&copies);
         let keeper = Keeper::new().step("prepare to keep files")?;
         let terminal = terminal::likeness(&job.streams);
-        let is_held = network.is_some() || job.is_observed;
+        let is_served = network.is_some() && (need != Need::Later || net::is_used(plan));
+        let is_held = is_served || job.is_observed;
         let launch = Launch {
             command: job.command,
             hold: is_held,
+            has_network: network.is_some(),
             streams: job.streams,
             terminal: terminal.clone(),
             cgroup: cgroup.as_ref().map(Cgroup::members),
@@ -116,30 +130,33 @@ impl<'a> Session<'a> {
             holds.adopt(held).step("open the held files")?;
         }
         state.adopt(handles.root);
-        events.extend(state.notices.drain(..).map(|text| Event::Notice(Notice::State(text))));
-        let program = job.command.first().cloned().unwrap_or_default();
+        notices.extend(state.notices.drain(..).map(Notice::State));
         let mut session = Self {
-            plan,
+            plan: Cow::Borrowed(plan),
             conditions,
             layers,
             sandbox,
-            programs: vec![(CommandId::FIRST, program)],
+            command: job.command,
             is_held,
+            has_ended: false,
             is_stop_asked: false,
-            events,
+            unheard: Default::default(),
+            notices,
             console,
             watch: Watch::new(plan),
             holds,
             state,
             keeper,
             rpc,
-            network: None,
+            network: Network::new(plan, network.zip(handles.sockets), &job.audit),
+            audit: job.audit,
             cgroup,
             _caches: caches,
+            control,
             signals,
         };
-        if let (Some(setup), Some(sockets)) = (network, handles.sockets) {
-            session.network = Some(net::serve(setup, sockets, &job.audit)?);
+        if is_served {
+            session.network.serve()?;
         }
         Ok(session)
     }

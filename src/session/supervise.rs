@@ -1,9 +1,10 @@
 //! A live sandbox: its signals, terminal, guards and services, from the start to the end.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -17,11 +18,14 @@ use sandbox_policy::plan::GuardKind;
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
+use super::control::{self, Control};
 use super::layers::Layer;
+use super::net::Network;
 use super::signals::Signals;
 use super::terminal::Console;
 use super::watch::Watch;
-use super::{Ended, Event, Notice, Outcome, Request, level, program, rpc};
+use super::{Ended, Notice, Outcome, level, program, rpc};
+use crate::audit::Audit;
 use crate::hold::Holds;
 use crate::state::State;
 use crate::text::say;
@@ -31,26 +35,33 @@ const MAX_NOTICES: usize = 20;
 
 /// Dropping it kills everything inside.
 pub struct Session<'a> {
-    pub(super) plan: &'a Plan,
+    /// With what the user has granted since the start.
+    pub(super) plan: Cow<'a, Plan>,
     pub(super) conditions: Conditions,
     pub(super) layers: Vec<Layer>,
     pub(super) sandbox: Sandbox,
-    /// The program of each command that has not ended.
-    pub(super) programs: Vec<(CommandId, OsString)>,
+    /// The first command, if there is one.
+    pub(super) command: &'a [OsString],
     pub(super) is_held: bool,
+    /// Whether init has reported the end.
+    pub(super) has_ended: bool,
     /// Whether the user, and not the command itself, asked for the stop that is under way.
     pub(super) is_stop_asked: bool,
+    /// Init's reports that came while we waited for another.
+    pub(super) unheard: VecDeque<(Report, Vec<OwnedFd>)>,
     /// What has happened and has not been told.
-    pub(super) events: VecDeque<Event>,
+    pub(super) notices: Vec<Notice>,
     pub(super) console: Console,
     pub(super) watch: Watch<'a>,
     pub(super) holds: Holds<'a>,
     pub(super) state: State<'a>,
     pub(super) keeper: super::keep::Keeper,
     pub(super) rpc: rpc::Service,
-    pub(super) network: Option<sandbox_net::Service>,
+    pub(super) network: Network,
+    pub(super) audit: Audit,
     pub(super) cgroup: Option<Cgroup>,
     pub(super) _caches: Option<Caches>,
+    pub(super) control: Option<Control<'a>>,
     /// Last, so that no signal can end us before the rest is cleared up.
     pub(super) signals: Signals,
 }
@@ -66,6 +77,7 @@ enum Source {
     Terminal,
     Init,
     Rpc(rpc::Door),
+    Control(control::Event),
 }
 
 impl Session<'_> {
@@ -82,75 +94,43 @@ impl Session<'_> {
         self.sandbox.control.try_clone().map(Remote)
     }
 
-    /// What comes of it is told as an [`Event`].
-    pub fn request(&mut self, request: Request) {
-        match request {
-            Request::Start if self.is_held => {
-                self.is_held = false;
-                self.order(&Order::Start);
-            }
-            Request::Start => {}
-            Request::Signal { command, number } => self.order(&Order::Signal { command, number }),
-            Request::Spawn { command, words, streams } => {
-                let program = words.first().cloned().unwrap_or_default();
-                let streams = streams.each_ref().map(AsFd::as_fd);
-                let sent = if self.programs.iter().any(|(known, _)| *known == command) {
-                    Err(Error::new("another command has this number"))
-                } else {
-                    let order = Order::Spawn { command, words };
-                    self.sandbox.control.send(&order, &streams).step("send the command to init")
-                };
-                match sent {
-                    Ok(()) => self.programs.push((command, program)),
-                    Err(error) => self.events.push_back(Event::CommandEnded(command, Err(error))),
-                }
-            }
-        }
-    }
-
-    /// Serves the sandbox until there is something to tell.
-    pub fn next_event(&mut self) -> Event {
-        loop {
-            if let Some(event) = self.events.pop_front() {
-                return event;
-            }
-            if let Some(outcome) = self.serve_once().transpose() {
-                let ended = self.finish(outcome);
-                self.events.push_back(Event::Ended(ended));
-            }
-        }
-    }
-
     /// Serves the sandbox to its end, and prints its notices. On a terminal they wait for the end,
     /// since the command may be drawing there.
     pub fn wait(mut self) -> Result<Ended, Error> {
-        self.request(Request::Start);
-        let (mut told, mut waiting, must_wait) =
-            (BTreeSet::new(), Vec::new(), io::stderr().is_terminal());
+        self.announce()?;
+        if self.is_held {
+            self.order(&Order::Start);
+        }
+        let must_wait = io::stderr().is_terminal();
+        let (mut told, mut waiting, mut ended) = (BTreeSet::new(), Vec::new(), None);
         loop {
-            match self.next_event() {
-                Event::Notice(notice) => {
-                    let mut text = notice.to_string();
-                    if notice.can_flood() {
-                        if told.len() > MAX_NOTICES || !told.insert(text.clone()) {
-                            continue;
-                        } else if told.len() > MAX_NOTICES {
-                            text += " (further paths are dealt with in silence)";
-                        }
+            for notice in self.notices.drain(..) {
+                let mut text = notice.to_string();
+                if notice.can_flood() {
+                    if told.len() > MAX_NOTICES || !told.insert(text.clone()) {
+                        continue;
+                    } else if told.len() > MAX_NOTICES {
+                        text += " (further paths are dealt with in silence)";
                     }
-                    if must_wait { waiting.push(text) } else { say(text) }
                 }
-                Event::CommandEnded(..) => {}
-                Event::Ended(ended) => {
-                    waiting.into_iter().for_each(say);
-                    return ended;
-                }
+                if must_wait { waiting.push(text) } else { say(text) }
             }
+            if let Some(ended) = ended {
+                waiting.into_iter().for_each(say);
+                return ended;
+            }
+            ended = self.serve_once().transpose().map(|outcome| self.finish(outcome));
         }
     }
 
     /// Waits for something to do, and does it. Returns the first command's outcome, if that came.
     fn serve_once(&mut self) -> Result<Option<Outcome>, Error> {
+        while let Some(report) = self.unheard.pop_front() {
+            if let Some(outcome) = self.hear_init(report)? {
+                return Ok(Some(outcome));
+            }
+        }
+        self.with_control(Self::attend_clients);
         let mut poll = Poll::default();
         poll.readable(self.watch.events(), Source::Watch);
         poll.readable(Some(&self.signals.queue), Source::Signal);
@@ -160,6 +140,9 @@ impl Session<'_> {
         poll.readable(Some(&self.sandbox.control), Source::Init);
         for (fd, door) in self.rpc.unused_doors() {
             poll.readable(fd, Source::Rpc(door));
+        }
+        if let Some(control) = &self.control {
+            control.watch(&mut poll, Source::Control);
         }
         let deadlines = [
             self.watch.deadline(),
@@ -205,12 +188,15 @@ impl Session<'_> {
                     }
                 }
                 Source::Init => {
-                    if let Some(outcome) = self.hear_init()? {
+                    if let Some(outcome) = self.hear_init(self.sandbox.receive()?)? {
                         return Ok(Some(outcome));
                     }
                 }
+                Source::Control(event) => {
+                    self.with_control(|it, control| it.on_control(control, event))
+                }
                 Source::Rpc(door) => {
-                    self.rpc.open(door, &self.console, (self.plan, self.conditions.level));
+                    self.rpc.open(door, &self.console, (&self.plan, self.conditions.level));
                     if self.rpc.is_used() {
                         // From now on we may write files for the command.
                         self.holds.idleness().source = None;
@@ -229,14 +215,22 @@ impl Session<'_> {
         }
     }
 
-    fn hear_init(&mut self) -> Result<Option<Outcome>, Error> {
-        match self.sandbox.receive()?.0 {
+    fn hear_init(
+        &mut self,
+        (report, mut descriptors): (Report, Vec<OwnedFd>),
+    ) -> Result<Option<Outcome>, Error> {
+        match report {
             Report::Ended(CommandId::FIRST, ending) => {
-                return self.outcome(CommandId::FIRST, ending).map(Some);
+                self.has_ended = true;
+                return self.outcome(self.command, ending).map(Some);
             }
-            Report::Ended(command, ending) => {
-                let outcome = self.outcome(command, ending);
-                self.events.push_back(Event::CommandEnded(command, outcome));
+            Report::Ended(id, ending) => {
+                self.with_control(|it, control| it.command_ended(control, id, ending))
+            }
+            Report::Started(id) => {
+                self.with_control(|_, control| {
+                    Self::command_started(control, id, descriptors.pop())
+                });
             }
             Report::Stopped(number) => self.follow_stop(number),
             Report::Guarded(path) => {
@@ -252,18 +246,17 @@ impl Session<'_> {
             Report::Activity(number) => self.holds.idleness().sample(number),
             Report::Traceless => self.holds.note_traceless(),
             Report::MemoryClosed => self.notify(Notice::MemoryClosed),
-            Report::Ready => {}
+            Report::Ready | Report::Granted(_) => {}
         }
         Ok(None)
     }
 
-    fn outcome(&mut self, command: CommandId, ending: Ending) -> Result<Outcome, Error> {
-        let ended = self.programs.extract_if(.., |(known, _)| *known == command).next();
-        let (_, program) = ended.ok_or_else(|| Error::new("init spoke out of turn"))?;
+    pub(super) fn outcome(&self, words: &[OsString], ending: Ending) -> Result<Outcome, Error> {
+        let program = words.first().cloned().unwrap_or_default();
         match ending {
             Ending::Exited(exit) => Ok(Outcome { exit, ..Outcome::default() }),
             Ending::CannotExecute(errno) => {
-                Err(program::explain(self.plan, &program, Errno::from_raw(errno)))
+                Err(program::explain(&self.plan, &program, Errno::from_raw(errno)))
             }
             Ending::Failed(error) => Err(level::with_remedy(error)),
         }
@@ -271,9 +264,10 @@ impl Session<'_> {
 
     /// The last look at the guards and the end of the services, once nothing runs any more.
     fn finish(&mut self, outcome: Result<Outcome, Error>) -> Result<Ended, Error> {
-        if self.programs.iter().any(|(command, _)| *command == CommandId::FIRST) {
+        if !self.has_ended {
             self.sandbox.stop();
         }
+        self.with_control(Self::end_commands);
         self.console.finish();
         let watched = self.watch.finish(&mut self.holds);
         let held = self.finish_holds();
@@ -296,8 +290,8 @@ impl Session<'_> {
             outcome,
             conditions: self.conditions,
             layers: self.layers.clone(),
-            gaps: gaps(self.plan, &self.conditions),
-            refusals: self.network.take().map(sandbox_net::Service::finish).unwrap_or_default(),
+            gaps: gaps(&self.plan, &self.conditions),
+            refusals: self.network.finish(),
         })
     }
 
@@ -307,6 +301,11 @@ impl Session<'_> {
                 libc::SIGWINCH => self.console.resize(),
                 libc::SIGCONT => {
                     self.order(&Order::Continue { foreground: self.console.resume(false) });
+                }
+                libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM
+                    if self.command.is_empty() =>
+                {
+                    self.order(&Order::Stop);
                 }
                 number => {
                     self.is_stop_asked |= number == libc::SIGTSTP;
@@ -345,13 +344,13 @@ impl Session<'_> {
         self.order(&Order::Signal { command: CommandId::FIRST, number });
     }
 
-    fn order(&self, order: &Order) {
+    pub(super) fn order(&self, order: &Order) {
         // If init is gone, its last report says why.
         let _ = self.sandbox.control.send(order, &[]);
     }
 
     fn notify(&mut self, notice: Notice) {
-        self.events.push_back(Event::Notice(notice));
+        self.notices.push(notice);
     }
 }
 

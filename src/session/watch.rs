@@ -3,6 +3,7 @@
 //! A mount cannot cover what does not exist, and a placeholder would litter the user's tree. So a
 //! hidden path is covered as soon as it is seen, and the others are handed to [`Holds`].
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -27,7 +28,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 const MAX_WATCHES: usize = 1024;
 
 pub struct Watch<'a> {
-    plan: &'a Plan,
+    plan: Cow<'a, Plan>,
     walks: Vec<PatternWalk>,
     inotify: Option<Inotify>,
     watched: HashMap<WatchDescriptor, PathBuf>,
@@ -49,12 +50,22 @@ struct Changes {
 impl<'a> Watch<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         Self {
-            plan,
+            plan: Cow::Borrowed(plan),
             walks: plan.walks().to_vec(),
             inotify: None,
             watched: HashMap::new(),
             deadline: Some(Instant::now() + START_AFTER),
         }
+    }
+
+    /// Also watches what `plan`, which has one more grant, guards there.
+    pub fn widen(&mut self, plan: Plan) {
+        let known = Vec::from_iter(self.walks.iter().map(|walk| walk.root.clone()));
+        let is_new = |root: &PathBuf| {
+            !known.contains(root) || plan.lets_write(root) != self.plan.lets_write(root)
+        };
+        self.walks.extend(plan.walks().iter().filter(|walk| is_new(&walk.root)).cloned());
+        (self.plan, self.deadline) = (Cow::Owned(plan), Some(Instant::now()));
     }
 
     pub fn events(&self) -> Option<&Inotify> {
@@ -226,7 +237,7 @@ impl<'a> Watch<'a> {
     }
 
     fn look(&mut self, directory: &Path, holds: &mut Holds) -> Result<(), Error> {
-        let plan = self.plan;
+        let plan = &*self.plan;
         let reopen = |path: &Path| {
             let is_commands = plan.lets_write(path) && plan.cover_over(path).is_none();
             let opened = || add_rights(&open_resolved(path)?, Mode::RUSR | Mode::XUSR);

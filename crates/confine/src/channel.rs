@@ -1,10 +1,13 @@
 //! Typed messages, with descriptors, between two of our processes.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -14,8 +17,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const MAX_DESCRIPTORS: usize = 5;
+/// The kernel bounds a packet. A longer message is [`IN_FILE`]: in memory, by the last descriptor.
+const MAX_PACKET: usize = 64 << 10;
+const IN_FILE: &[u8] = b"+";
 
-/// One end, which sends `S` and receives `R`. The kernel bounds the size of a message.
+/// One end, which sends `S` and receives `R`.
 pub struct Channel<S, R>(OwnedFd, PhantomData<fn(S) -> R>);
 
 impl<S: Serialize, R: DeserializeOwned> Channel<S, R> {
@@ -44,10 +50,16 @@ impl<S: Serialize, R: DeserializeOwned> Channel<S, R> {
         descriptors: &[BorrowedFd],
         flags: SendFlags,
     ) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
+        let file;
+        let (mut bytes, mut descriptors) = (serde_json::to_vec(message)?, descriptors.to_vec());
+        if bytes.len() > MAX_PACKET {
+            file = File::from(memfd_create("message", MemfdFlags::CLOEXEC)?);
+            file.write_all_at(&std::mem::replace(&mut bytes, IN_FILE.into()), 0)?;
+            descriptors.push(file.as_fd());
+        }
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut extra = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() && !extra.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        if !descriptors.is_empty() && !extra.push(SendAncillaryMessage::ScmRights(&descriptors)) {
             return Err(Errno::TOOMANYREFS.into());
         }
         // With `EOR` the filter never asks the broker, which may be waiting for this very message.
@@ -83,6 +95,10 @@ impl<S: Serialize, R: DeserializeOwned> Channel<S, R> {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
                 descriptors.extend(rights);
             }
+        }
+        if bytes == IN_FILE {
+            bytes.clear();
+            File::from(descriptors.pop().ok_or(Errno::MFILE)?).read_to_end(&mut bytes)?;
         }
         Ok(Some((serde_json::from_slice(&bytes)?, descriptors)))
     }

@@ -11,30 +11,32 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use sandbox_sys::confine::install_filter;
 use sandbox_sys::process::{close_others_on_exec, duplicate_across_exec, reset_signal};
 
-use crate::bpf::{self, Program};
 use crate::message::{ChildReport, Release};
 use crate::spec::{Action, Limits};
 use crate::syscall::Syscall;
-use crate::{Channel, Context, Ending, Error, FAILED, Level, Spec, execute, landlock, streams};
+use crate::{Channel, Context, Ending, Error, FAILED, Level, Program, Spec};
+use crate::{bpf, execute, landlock, streams};
 
 /// Out of the way of the low numbers that scripts use.
 const RPC_DESCRIPTOR: i32 = 60;
 
 /// What is the same for every command of a sandbox.
+#[derive(Clone, Copy)]
 pub struct Confinement<'a> {
     pub spec: &'a Spec,
     /// The spec's filter, compiled.
-    pub program: &'a Program,
+    pub program: &'a bpf::Program,
     pub cgroup: Option<BorrowedFd<'a>>,
 }
 
-pub struct Child<'a> {
-    pub words: &'a [OsString],
+#[derive(Default)]
+pub struct Child {
+    pub program: Program,
     /// `None` for init's own.
-    pub streams: Option<&'a [OwnedFd; 3]>,
+    pub streams: Option<[OwnedFd; 3]>,
     /// The terminal in whose foreground it starts.
-    pub foreground: Option<&'a OwnedFd>,
-    pub rpc: Option<&'a OwnedFd>,
+    pub foreground: Option<OwnedFd>,
+    pub rpc: Option<OwnedFd>,
     pub is_held: bool,
 }
 
@@ -43,7 +45,7 @@ type Environment = BTreeMap<OsString, OsString>;
 
 pub fn main(confinement: &Confinement, child: &Child, init: &ToInit) -> i32 {
     let failure = match confine(confinement, child, init) {
-        Ok(env) => Ending::CannotExecute(execute::execute(child.words, &env) as i32),
+        Ok(env) => Ending::CannotExecute(execute::execute(&child.program.words, &env) as i32),
         Err(error) => Ending::Failed(error),
     };
     // If init cannot hear it, the status still tells.
@@ -56,14 +58,17 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
     // Without a pid namespace, nothing else ends the command if init is killed.
     process::set_parent_process_death_signal(Some(process::Signal::KILL))
         .step("tie the command to init")?;
-    if let Some(streams) = child.streams {
-        // With no controlling terminal, it cannot reach the first command's.
+    if let Some(streams) = &child.streams {
+        // So it cannot reach the first command's terminal as its own.
         process::setsid().step("start a session")?;
+        if let Some(terminal) = streams.iter().find(|it| rustix::termios::isatty(it)) {
+            process::ioctl_tiocsctty(terminal).step("take the terminal")?;
+        }
         streams::adopt(streams).step("set the standard streams")?;
     } else {
         process::setpgid(None, None).step("start a process group")?;
     }
-    if let Some(terminal) = child.foreground {
+    if let Some(terminal) = &child.foreground {
         rustix::termios::tcsetpgrp(terminal, process::getpid()).step("take the terminal")?;
     }
     if child.is_held && init.receive().step("hear from init")?.is_none() {
@@ -76,7 +81,8 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
         close_others_on_exec().step("close inherited descriptors")?;
     }
     let mut env = spec.env.clone();
-    if let Some(rpc) = child.rpc {
+    env.extend(child.program.env.iter().cloned());
+    if let Some(rpc) = &child.rpc {
         let number = duplicate_across_exec(rpc.as_fd(), RPC_DESCRIPTOR)
             .or_else(|_| duplicate_across_exec(rpc.as_fd(), 3))
             .step("pass on the RPC's socket")?;
@@ -87,13 +93,16 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
     if spec.drops_capabilities {
         drop_capabilities().step("drop the capabilities")?;
     }
-    landlock::restrict(&spec.landlock)?;
+    // In `full` isolation it has these rules from the thread that started it.
+    if spec.level() == Level::Basic {
+        landlock::restrict(&spec.landlock)?;
+    }
     if let Some(members) = confinement.cgroup {
         rustix::io::write(members, b"0").step("join the cgroup")?;
     }
     set_limits(&spec.limits)?;
 
-    // Init has closed its memory, but the broker must read this copy. Landlock keeps other commands out.
+    // Init has closed its memory, but the broker must read this copy. It and Landlock keep other commands out.
     if spec.level() == Level::Basic {
         process::set_dumpable_behavior(process::DumpableBehavior::Dumpable)
             .step("open the memory to the broker")?;
@@ -104,6 +113,12 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
 
     if let Some(listener) = install(confinement)? {
         init.send(&ChildReport::Filtered, &[listener.as_fd()]).step("report to init")?;
+    }
+    // Last, so that the path means what it does to the command.
+    if let Some(directory) = &child.program.directory {
+        std::env::set_current_dir(directory).map_err(|error| {
+            Error::new(format!("cannot start in {}: {error}", directory.display()))
+        })?;
     }
     Ok(env)
 }

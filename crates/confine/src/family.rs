@@ -2,6 +2,7 @@
 //! every orphan.
 
 use std::io;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -12,6 +13,14 @@ use sandbox_sys::procfs::{Process, processes};
 
 const MAX_GENERATIONS: usize = 10_000;
 const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+
+/// Further commands that are still copies of init, with its memory and descriptors.
+static STARTING: Mutex<Vec<i32>> = Mutex::new(Vec::new());
+
+/// A child is on it from before its fork returns until its exec.
+pub fn starting() -> MutexGuard<'static, Vec<i32>> {
+    sandbox_sys::locked(&STARTING)
+}
 
 /// Whether `process` descends from this one.
 pub fn is_ours(process: &Process) -> bool {
@@ -42,23 +51,27 @@ pub fn end_all() {
         match wait(ANY_CHILD | WaitOptions::NOHANG) {
             Ok(Some(_)) => continue,
             Err(Errno::CHILD) => return,
-            Ok(None) | Err(_) => kill_all(),
+            Ok(None) | Err(_) => signal(Signal::KILL, |_| true),
         }
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
 /// All at once, since a tracer can keep a killed process from ending.
-pub fn kill_all() {
-    for process in members().unwrap_or_default() {
-        // An id may pass to another process, unless it is our child's or we hold a handle.
-        if process.parent == getpid().as_raw_pid() {
-            let _ = kill(process.pid, libc::SIGKILL);
-        } else if let Some(Ok(handle)) =
-            Pid::from_raw(process.pid).map(|it| pidfd_open(it, Flags::empty()))
-            && Process::find(process.pid).is_some_and(|it| is_ours(&it))
-        {
-            let _ = pidfd_send_signal(handle, Signal::KILL);
+pub fn signal(signal: Signal, is_meant: impl Fn(&Process) -> bool) {
+    for process in processes().unwrap_or_default() {
+        if is_meant(&process) && is_ours(&process) {
+            // It has ended by itself.
+            let _ = signal_member(process.pid, signal);
         }
+    }
+}
+
+/// An id may pass to another process, unless it is our child's or we hold a handle.
+pub fn signal_member(pid: i32, signal: Signal) -> io::Result<()> {
+    let handle = pidfd_open(Pid::from_raw(pid).ok_or(Errno::SRCH)?, Flags::empty());
+    match Process::find(pid).filter(is_ours).ok_or(Errno::SRCH)? {
+        process if process.parent == getpid().as_raw_pid() => kill(pid, signal.as_raw()),
+        _ => Ok(pidfd_send_signal(handle?, signal)?),
     }
 }

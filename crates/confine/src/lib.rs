@@ -41,16 +41,17 @@ use sandbox_sys::process::{OnlyThread, exit_after, reset_signal};
 pub use self::broker::{ASKS_FOR_DETOUR, Caller};
 pub use self::channel::Channel;
 pub use self::error::{Context, Error, FAILED};
-pub use self::message::{CommandId, Ending, Exit, Order, Report};
-pub use self::mounts::masks;
+pub use self::message::{CommandId, Ending, Exit, LiveGrant, Order, Program, Report};
+pub use self::mounts::{host_tree, masks};
 pub use self::poll::Poll;
 pub use self::sockets::{SocketKind, Sockets};
 pub use self::spec::{Level, Spec};
+pub use self::streams::is_null;
 pub use self::terminal::Terminal;
 
 /// The first command, and the descriptors that plain data cannot hold.
 pub struct Launch<'a> {
-    /// The program and its arguments.
+    /// The program and its arguments. With none, the sandbox lasts until [`Order::Stop`].
     pub command: &'a [OsString],
     /// Keep the command from starting until [`Order::Start`].
     pub hold: bool,
@@ -60,6 +61,8 @@ pub struct Launch<'a> {
     pub terminal: Option<Terminal>,
     /// The `cgroup.procs` of the cgroup that each command joins.
     pub cgroup: Option<BorrowedFd<'a>>,
+    /// Whether the supervisor wants [`Handles::sockets`].
+    pub has_network: bool,
     /// Whether the supervisor wants [`Handles::root`].
     pub sends_root: bool,
 }
@@ -80,7 +83,6 @@ pub struct Handles {
     pub held: Option<(OwnedFd, Option<OwnedFd>)>,
     /// The root as the command has it.
     pub root: Option<OwnedFd>,
-    /// Present if the command is held, so that a network can be set up before it starts.
     pub sockets: Option<Sockets>,
 }
 
@@ -111,14 +113,13 @@ pub fn start(
         (rpc, rpc_end) = (Some(ours), Some(theirs.into()));
     }
     let (mut sockets, mut sockets_end) = (None, sockets::InitEnd::default());
-    if launch.hold {
+    if launch.has_network {
         let (ours, theirs) = sockets::pair(spec.level()).step("make a channel to init")?;
         (sockets, sockets_end) = (Some(ours), theirs);
     }
     let (has_terminal, has_root) = (launch.terminal.is_some(), launch.sends_root);
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-    let setup =
-        init::Setup { spec, launch, only_thread, uid, gid, rpc: rpc_end, sockets: sockets_end };
+    let setup = init::Setup { spec, launch, uid, gid, rpc: rpc_end, sockets: sockets_end };
 
     // A caller may have set it to be ignored, and then nobody could wait for a child.
     reset_signal(Signal::SIGCHLD).step("reset SIGCHLD")?;

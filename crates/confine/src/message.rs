@@ -1,6 +1,7 @@
 //! What the supervisor, init and a child say to each other.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use sandbox_guard::GuardKind;
 use serde::{Deserialize, Serialize};
@@ -22,10 +23,11 @@ pub enum Order {
     /// Let the first command start, if it was held.
     Start,
     /// Start a further command, under the same spec. Carries its three standard streams.
-    Spawn {
-        command: CommandId,
-        words: Vec<OsString>,
-    },
+    Spawn(CommandId, Program),
+    /// Ask every process to end, and soon kill those that have not.
+    Stop,
+    /// Carries the mount.
+    Grant(LiveGrant),
     Signal {
         command: CommandId,
         number: i32,
@@ -44,11 +46,37 @@ pub enum Order {
     Activity,
 }
 
+/// What a command is, beside the spec.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Program {
+    pub words: Vec<OsString>,
+    /// As the command sees it.
+    pub directory: Option<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    /// The spec's holds too.
+    pub timeout: Option<Duration>,
+    /// Set if a further command's streams may be terminals: see [`Terminal::foreground`](crate::Terminal).
+    pub terminal: Option<bool>,
+}
+
+/// A path that is granted during the run.
+#[derive(Serialize, Deserialize)]
+pub struct LiveGrant {
+    pub path: OsString,
+    pub writable: bool,
+    pub guards: Vec<(OsString, GuardKind)>,
+    /// The links that lead there, with their contents.
+    pub links: Vec<(OsString, OsString)>,
+}
+
 /// From init to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     /// Carries the terminal's master, the RPC's listener, the held versions, /proc and the root, where they exist.
     Ready,
+    /// A further command runs. Carries its terminal's master, if it has one.
+    Started(CommandId),
+    Granted(Result<(), Error>),
     /// The first command was stopped by this signal.
     Stopped(i32),
     /// A guard was put on this path during the run.
@@ -59,7 +87,7 @@ pub enum Report {
     Traceless,
     /// The broker may not read a process's memory, so that process's brokered calls fail.
     MemoryClosed,
-    /// For the first command this is the last report, and nothing else is alive by then.
+    /// For the first command, or a sandbox that has none, this is the last report, and nothing else is alive by then.
     Ended(CommandId, Ending),
 }
 

@@ -20,6 +20,8 @@ pub enum SocketKind {
     TcpStream,
     /// Bound to the address.
     Udp,
+    /// Gets a copy of each TCP packet.
+    RawTcp,
 }
 
 /// Asks init for sockets. Any thread may, before the command starts or while it runs.
@@ -119,9 +121,13 @@ pub fn serve(channel: &Requests, broker: &Broker) -> io::Result<bool> {
 
 fn make(kind: SocketKind, address: SocketAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-    let transport = if kind == SocketKind::Udp { SocketType::DGRAM } else { SocketType::STREAM };
+    let (transport, protocol) = match kind {
+        SocketKind::Udp => (SocketType::DGRAM, None),
+        SocketKind::RawTcp => (SocketType::RAW, Some(rustix::net::ipproto::TCP)),
+        _ => (SocketType::STREAM, None),
+    };
     let socket =
-        socket_with(family, transport, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
+        socket_with(family, transport, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, protocol)?;
     if kind != SocketKind::TcpStream {
         if address.is_ipv6() {
             sockopt::set_ipv6_v6only(&socket, true)?;

@@ -1,5 +1,6 @@
 //! The command's standard streams.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -9,7 +10,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use sandbox_sys::handle::{by_handle, name_of, open_resolved};
 
 use crate::mounts::read_only_copy;
-use crate::{Context, Error, Level};
+use crate::{Context, Error, Level, Program, Terminal};
 
 /// The major number of /dev/null and its like.
 const MEMORY_DEVICES: u32 = 1;
@@ -37,15 +38,38 @@ pub fn refuse_directories(streams: &[BorrowedFd; 3]) -> Result<(), Error> {
     Ok(())
 }
 
+/// Also returns the master of the private terminal, if one takes the place of a real one.
 /// The host's files are out of sight by now, so nothing that would need [`Reopened`] is taken.
-pub fn of_further_command(descriptors: Vec<OwnedFd>) -> Result<[OwnedFd; 3], Error> {
-    for stream in &descriptors {
-        let (kind, is_bare_path) = inspect(stream.as_fd()).step("inspect the standard streams")?;
-        if !matches!(kind, FileType::Fifo | FileType::Socket) || is_bare_path {
-            return Err(Error::new("the streams of a further command must be pipes or sockets"));
-        }
+pub fn of_further_command(
+    given: Vec<OwnedFd>,
+    program: &Program,
+    level: Level,
+) -> Result<([OwnedFd; 3], Option<OwnedFd>), Error> {
+    let mut streams: [OwnedFd; 3] =
+        given.try_into().map_err(|_| Errno::MFILE).step("receive the standard streams")?;
+    let mut terminal = None;
+    if let Some(likeness) = program.terminal.and_then(|it| Terminal::like(&streams, it)) {
+        let place = open_resolved(if level == Level::Full { "/dev/pts" } else { "/dev" }.as_ref());
+        terminal = Some(place.and_then(|place| likeness.open(place)).step("open a terminal")?);
     }
-    descriptors.try_into().map_err(|_| Errno::MFILE).step("receive the standard streams")
+    for stream in &mut streams {
+        let (kind, is_bare_path) = inspect(stream.as_fd()).step("inspect the standard streams")?;
+        *stream = match (kind, &terminal) {
+            (FileType::Fifo | FileType::Socket, _) if !is_bare_path => continue,
+            (_, Some((_, slave))) if rustix::termios::isatty(&stream) => slave.try_clone(),
+            _ if is_null(stream.as_fd()) => {
+                File::options().read(true).write(true).open("/dev/null").map(Into::into)
+            }
+            _ => return Err(Error::new("a further command's streams must be pipes or sockets")),
+        }
+        .step("set the standard streams")?;
+    }
+    Ok((streams, terminal.map(|(master, _)| master)))
+}
+
+pub fn is_null(stream: BorrowedFd) -> bool {
+    let is_device = |it: &fs::Stat| FileType::from_raw_mode(it.st_mode).is_char_device();
+    fs::fstat(stream).is_ok_and(|it| is_device(&it) && it.st_rdev == fs::makedev(MEMORY_DEVICES, 3))
 }
 
 fn inspect(stream: BorrowedFd) -> io::Result<(FileType, bool)> {

@@ -8,7 +8,7 @@ use std::os::wasi::ffi::OsStringExt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum OsText {
     Text(String),

@@ -1,8 +1,9 @@
 //! The audit log: one JSON object a line, appended by any number of threads and processes.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Seek as _, Write as _};
+use std::panic::RefUnwindSafe;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
@@ -111,8 +112,16 @@ fn field(bytes: &[u8]) -> Option<String> {
 }
 
 /// A handle on the log; clones share it. The default one records nothing.
-#[derive(Debug, Clone, Default)]
-pub struct Audit(Option<Arc<Mutex<Log>>>);
+#[derive(Clone, Default)]
+pub struct Audit(Option<Arc<Mutex<Log>>>, Option<Observer>);
+
+type Observer = Arc<dyn Fn(&Record) + Send + Sync + RefUnwindSafe>;
+
+impl fmt::Debug for Audit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Audit").field(&self.0).finish()
+    }
+}
 
 #[derive(Debug)]
 struct Log {
@@ -141,7 +150,13 @@ impl Audit {
             let path = text::plain_path(path);
             io::Error::new(error.kind(), format!("cannot open the audit log {path}: {cause}"))
         })?;
-        Ok(Self(Some(Arc::new(Mutex::new(Log { file, is_failing: false })))))
+        Ok(Self(Some(Arc::new(Mutex::new(Log { file, is_failing: false }))), None))
+    }
+
+    /// The same log, where `observer` also gets each record, even with no file.
+    #[doc(hidden)]
+    pub fn observed_by(self, observer: Observer) -> Self {
+        Self(self.0, Some(observer))
     }
 
     /// [`Self::open`] if there is a path, and otherwise the log that records nothing.
@@ -154,6 +169,7 @@ impl Audit {
 
     /// Appends `record`. If the log cannot take it, stderr says so, once for each outage.
     pub fn record(&self, record: &Record) {
+        self.1.iter().for_each(|observer| observer(record));
         let Some(log) = &self.0 else { return };
         let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
         let result = append(&mut log.file, record);

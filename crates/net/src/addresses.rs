@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use sandbox_policy::network::rules::Host;
 
 const fn v4(a: u8, b: u8, c: u8, bits: u8) -> IpNet {
     IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(a, b, c, 0)), bits)
@@ -48,4 +49,16 @@ pub fn unwrapped(address: IpAddr) -> IpAddr {
 pub fn is_public(address: IpAddr) -> bool {
     (address.is_ipv4() || GLOBAL_UNICAST.contains(&address))
         && !NOT_PUBLIC.iter().any(|range| range.contains(&address))
+}
+
+/// Whether `host` is on this machine or a private network, as far as can be told with no look-up.
+/// Looking up a name that nobody has allowed would carry it out of the sandbox.
+pub fn is_local(host: &Host) -> bool {
+    const DOMAINS: [&str; 6] = ["localhost", "local", "localdomain", "internal", "lan", "arpa"];
+    match host {
+        Host::Address(address) => !is_public(unwrapped(*address)),
+        Host::Name(name) => {
+            name.as_str().rsplit_once('.').is_none_or(|(_, top)| DOMAINS.contains(&top))
+        }
+    }
 }

@@ -2,24 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use sandbox_log::audit::Audit;
-use sandbox_policy::network::rules::{Destination, Host, HostName};
+use sandbox_policy::network::rules::{Destination, Host, HostName, HostRule};
 use sandbox_sys::locked;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::allow_list::AllowList;
+use super::allow_list::{AllowList, Decision};
 use super::credentials::Credential;
 use super::egress::{Dialler, Egress, Resolver};
 use super::http::{self, Role, ServerConnection};
-use super::layout::{BEFORE_NAMES, Layout, Route};
-use super::refusals::{Failure, Journal};
+use super::layout::{self, BEFORE_NAMES, Layout, Route};
+use super::questions::Questions;
+use super::refusals::{Blocked, Failure, Journal, Reason};
+use super::service::lacks_ipv6;
 use super::sniff::{self, Protocol};
 use super::stream::{Pipes, Stream};
 use super::upstream_proxy::ProxyMode;
@@ -70,6 +72,8 @@ pub struct Gateway {
     /// The layout's routes, and those of the names looked up since.
     routes: Mutex<BTreeMap<SocketAddr, Route>>,
     names: Mutex<BTreeMap<HostName, Ipv4Addr>>,
+    /// The addresses that the sandbox's loopback interface has been given.
+    claimed: Mutex<Vec<IpAddr>>,
     connection_slots: Semaphore,
 }
 
@@ -81,16 +85,17 @@ impl Gateway {
         audit: Audit,
         limits: Limits,
     ) -> Arc<Self> {
-        let Setup { network, allow, layout, proxies, credentials, .. } = setup;
-        let journal = Journal::new(audit, network.clone());
-        let (hosts, private) = (network.hosts, network.private);
+        let Setup { network, layout, proxies, credentials, .. } = setup;
+        let journal = Journal::new(audit.clone(), network.clone());
+        let (hosts, private) = (network.hosts.clone(), network.private.clone());
         Arc::new(Self {
-            allow_list: AllowList::new(allow),
+            allow_list: AllowList::new(network, Questions::new(audit)),
             egress: Egress { hosts, private, proxies, resolver, dialler, tls: OnceLock::new() },
             journal,
             pipes: Pipes::default(),
             routes: Mutex::new(layout.routes.clone()),
             names: Mutex::default(),
+            claimed: Mutex::default(),
             connection_slots: Semaphore::new(limits.connections),
             layout,
             credentials,
@@ -109,6 +114,75 @@ impl Gateway {
         self.route((address, destination.port).into())
     }
 
+    /// The name that has `address`, or else the address itself.
+    fn destination(&self, address: SocketAddr) -> Destination {
+        match locked(&self.names).iter().find(|(_, own)| address.ip() == **own) {
+            Some((name, _)) => Destination { host: Host::Name(name.clone()), port: address.port() },
+            None => address.into(),
+        }
+    }
+
+    /// Whether a name that is not allowed can have an address. Such names leave most for the others.
+    pub fn has_room_for(&self, name: &HostName) -> bool {
+        let names = locked(&self.names);
+        names.contains_key(name) || names.len() < self.limits.names / 4
+    }
+
+    /// Listens for what a new `rule` allows, wherever no further look-up will come.
+    pub fn make_way_for(self: &Arc<Self>, rule: &HostRule) -> io::Result<()> {
+        let ports = BTreeSet::from_iter(rule.ports().iter().copied());
+        for name in Vec::from_iter(locked(&self.names).keys().cloned()) {
+            if rule.covers(&Host::Name(name.clone())) {
+                self.address_of(&name, &ports)?;
+            }
+        }
+        for (address, route) in layout::fixed_routes(rule) {
+            if self.route(address).is_none() {
+                self.open(address)?;
+                locked(&self.routes).insert(address, route);
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts serving an address that the sandbox may not have yet.
+    pub fn open(self: &Arc<Self>, address: SocketAddr) -> io::Result<()> {
+        match self.claim(address.ip()).and_then(|()| self.listen(address)) {
+            Err(error) if !lacks_ipv6(address.ip(), &error) => {
+                Err(io::Error::other(format!("{address}: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn claim(&self, ip: IpAddr) -> io::Result<()> {
+        let mut claimed = locked(&self.claimed);
+        let is_there =
+            (ip.is_loopback() && ip != BEFORE_NAMES) || self.namespace.broker().is_some();
+        if !is_there && !claimed.contains(&ip) {
+            self.namespace.claim(ip, claimed.len())?;
+            claimed.push(ip);
+        }
+        Ok(())
+    }
+
+    /// A direct connection to `address` has been made, or refused, without us.
+    pub fn note_refusal(&self, address: SocketAddr) {
+        if self.route(address).is_some() {
+            return;
+        }
+        let to = self.destination(address);
+        let blocked = match self.allow_list.decide(&to.host, Some(to.port)) {
+            Decision::Deny(blocked) => blocked,
+            Decision::Allow { .. } => Blocked::new(&to, Reason::NotAllowed),
+        };
+        if self.allow_list.may_ask(&blocked) {
+            // No connection is left to hold.
+            let _ = self.allow_list.questions.raise(&to);
+        }
+        self.journal.blocked(&blocked);
+    }
+
     /// Gives an allowed name a loopback address, if it has none yet, and listens on its `ports`.
     pub fn address_of(
         self: &Arc<Self>,
@@ -121,6 +195,9 @@ impl Gateway {
         }
         let next = Ipv4Addr::from_bits(BEFORE_NAMES.to_bits() + 1 + names.len() as u32);
         let address = *names.entry(name.clone()).or_insert(next);
+        if let Some(broker) = self.namespace.broker() {
+            broker.redirect((address, 0).into())?;
+        }
         for &port in ports {
             let at = SocketAddr::from((address, port));
             if self.route(at).is_none() {
@@ -179,7 +256,7 @@ impl Gateway {
         };
         let activity = client.activity.clone();
         tokio::select! {
-            _ = serve(client) => {}
+            () = self.allow_list.until_revoked(serve(client), || activity.cut()) => {}
             () = activity.idle_for(self.limits.idle_time) => {}
         }
     }
@@ -202,7 +279,7 @@ impl Gateway {
                 }
             }
             Some(Route::Host(destination)) => self.open_tunnel(destination).await,
-            None => self.open_tunnel(address.into()).await,
+            None => self.open_tunnel(self.destination(address)).await,
         };
         let mut stage = match opened {
             Ok(stage) => stage,

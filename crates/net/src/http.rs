@@ -181,6 +181,7 @@ impl ClientConnection<'_> {
     ) -> Result<Response, Failure> {
         let credential = &self.gateway.credentials[index];
         let upstream = &credential.upstream;
+        self.gateway.allow_list.require_unbarred(&upstream.destination)?;
         let refuse = |reason| Blocked::new(&upstream.destination, reason);
         check_names(&request, &self.gateway.layout.credentials[index].into(), true)
             .map_err(|blocked| refuse(blocked.reason))?;

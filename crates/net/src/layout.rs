@@ -1,11 +1,13 @@
 //! Which addresses inside the sandbox are ours, and where each leads.
 //!
-//! The rules are read here only to place listeners, before the fork. A route grants nothing:
+//! The rules are read here only to place listeners. A route grants nothing:
 //! `AllowList::decide` is asked for each connection to a host.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use sandbox_policy::Network;
+use sandbox_policy::network::publish::Publish;
 use sandbox_policy::network::rules::{Destination, Host, HostRule};
 
 use super::Error;
@@ -39,43 +41,55 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(
-        allow: &[HostRule],
-        publish: &[u16],
-        credential_count: usize,
-    ) -> Result<Self, Error> {
+    pub fn new(network: &Network) -> Result<Self, Error> {
         let mut routes = BTreeMap::new();
-        // Names are given their addresses when they are first looked up.
-        for rule in allow {
-            let Some(host) = rule.host() else { continue };
-            let addresses = match host {
-                Host::Address(address) => std::slice::from_ref(address),
-                Host::Name(_) if host.is_localhost() => &LOOPBACKS,
-                Host::Name(_) => continue,
-            };
-            for &port in rule.ports() {
-                if publish.contains(&port) && LOOPBACKS.iter().any(|ip| addresses.contains(ip)) {
-                    return Err(Error(format!(
-                        "port {port} cannot be both the host's (network.allow has {rule}) and \
-                         the child's (network.publish); remove one of the two"
-                    )));
-                }
-                let route = Route::Host(Destination { host: host.clone(), port });
-                for &address in addresses {
-                    routes.entry((address, port).into()).or_insert_with(|| route.clone());
-                }
+        for rule in &network.allow {
+            refuse_published(rule, &network.publish)?;
+            for (address, route) in fixed_routes(rule) {
+                routes.entry(address).or_insert(route);
             }
         }
         routes.entry(STUB_RESOLVER).or_insert(Route::StubResolver);
         let mut free = Vec::from_iter(OWN_PORTS.map(|port| SocketAddr::new(LOOPBACKS[0], port)));
-        free.retain(|own| !routes.contains_key(own) && !publish.contains(&own.port()));
+        free.retain(|own| {
+            !routes.contains_key(own) && network.publish.iter().all(|it| it.port != own.port())
+        });
         let too_many = || Error("the policy has too many credentials; 90 fit".into());
         let [proxy, ref between @ .., logins] = free[..] else { return Err(too_many()) };
-        let credentials = between.get(..credential_count).ok_or_else(too_many)?.to_vec();
+        let credentials = between.get(..network.credentials.len()).ok_or_else(too_many)?.to_vec();
         routes.insert(proxy, Route::Proxy);
         for (index, &address) in credentials.iter().enumerate() {
             routes.insert(address, Route::Credential(index));
         }
         Ok(Self { proxy, credentials, routes, logins })
     }
+}
+
+/// Those of a rule for an address. Names are given theirs when they are first looked up.
+pub fn fixed_routes(rule: &HostRule) -> Vec<(SocketAddr, Route)> {
+    let (host, addresses) = match rule.host() {
+        Some(host @ Host::Address(address)) => (host, std::slice::from_ref(address)),
+        Some(host) if host.is_localhost() => (host, &LOOPBACKS[..]),
+        _ => return Vec::new(),
+    };
+    let mut routes = Vec::new();
+    for &port in rule.ports() {
+        let route = Route::Host(Destination { host: host.clone(), port });
+        routes.extend(addresses.iter().map(|&ip| ((ip, port).into(), route.clone())));
+    }
+    routes
+}
+
+/// One port of the sandbox's loopback cannot lead both out and in.
+pub fn refuse_published(rule: &HostRule, publish: &[Publish]) -> Result<(), Error> {
+    for (address, _) in fixed_routes(rule) {
+        let port = address.port();
+        if LOOPBACKS.contains(&address.ip()) && publish.iter().any(|it| it.port == port) {
+            return Err(Error(format!(
+                "port {port} cannot be both the host's (network.allow has {rule}) and \
+                 the child's (network.publish); remove one of the two"
+            )));
+        }
+    }
+    Ok(())
 }

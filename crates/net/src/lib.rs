@@ -12,9 +12,11 @@ mod egress;
 mod gateway;
 mod hello;
 mod http;
+mod knocks;
 mod layout;
 mod login;
 mod publish;
+mod questions;
 pub mod refusals;
 mod service;
 mod setup;
@@ -27,6 +29,7 @@ mod upstream_proxy;
 
 pub use layout::BEFORE_NAMES;
 pub use login::{Browser, OPENED};
+pub use questions::{Question, Questions};
 pub use service::{Namespace, Redirector, Service, SocketKind};
 pub use setup::Setup;
 

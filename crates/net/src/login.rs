@@ -62,7 +62,7 @@ impl Logins {
             token: sandbox_sys::random_name()? + &sandbox_sys::random_name()?,
             browser: None,
             entries: network.logins.iter().map(|entry| entry.value.clone()).collect(),
-            always_published: network.publish.clone(),
+            always_published: network.publish.iter().map(|entry| entry.host_port).collect(),
             opened: Mutex::default(),
             published: Default::default(),
         })

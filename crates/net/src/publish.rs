@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
+use sandbox_policy::network::publish::Publish;
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::Error;
@@ -13,29 +14,38 @@ use super::service::lacks_ipv6;
 use super::stream::Stream;
 use crate::SocketKind;
 
-/// Listens on `port` of the host's loopback, in both families.
-pub fn listen(gateway: &Arc<Gateway>, port: u16) -> Result<(), Error> {
+/// Listens on the host's loopback, in both families. Returns the entry with the port that it got.
+pub fn listen(gateway: &Arc<Gateway>, mut entry: Publish) -> Result<Publish, Error> {
+    let mut listeners = Vec::new();
     for ip in LOOPBACKS {
-        let address = SocketAddr::from((ip, port));
-        if let Err(error) = listen_at(gateway, address)
-            && !lacks_ipv6(ip, &error)
-        {
-            return Err(unavailable(address, error));
+        let address = SocketAddr::from((ip, entry.host_port));
+        match bind(address) {
+            Ok((listener, port)) => {
+                entry.host_port = port;
+                listeners.push((listener, SocketAddr::from((ip, entry.port))));
+            }
+            Err(error) if lacks_ipv6(ip, &error) => {}
+            Err(error) => return Err(unavailable(address, error)),
         }
     }
-    Ok(())
+    for (listener, inside) in listeners {
+        let serve = move |gateway: Arc<Gateway>, client| async move {
+            gateway.within_limits(Stream::new(client), |it| relay(&gateway, it, inside)).await;
+        };
+        gateway.accept(listener.into(), serve).map_err(|error| unavailable(inside, error))?;
+    }
+    Ok(entry)
 }
 
-fn listen_at(gateway: &Arc<Gateway>, address: SocketAddr) -> io::Result<()> {
+fn bind(address: SocketAddr) -> io::Result<(TcpListener, u16)> {
     let listener = TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
-    gateway.accept(listener.into(), move |gateway, client| async move {
-        gateway.within_limits(Stream::new(client), |client| relay(&gateway, client, address)).await;
-    })
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
 }
 
 fn unavailable(address: SocketAddr, error: io::Error) -> Error {
-    let advice = "stop what is using the port, or publish another above 1023";
+    let advice = "stop what is using the port, or give another above 1023 as HOST_PORT:PORT";
     Error(format!("cannot publish {address}: {error}; {advice}"))
 }
 

@@ -24,6 +24,10 @@ const NAME_LIMIT: usize = 255;
 pub enum Reason {
     /// No rule allows it.
     NotAllowed,
+    /// `network.deny` has it.
+    Denied,
+    /// The user has said no, or has revoked it.
+    Refused,
     /// It is allowed, but its name leads only to addresses such as this one.
     Private(IpAddr),
     /// The TLS server name or the `Host` header named this other host.
@@ -42,6 +46,8 @@ impl Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NotAllowed => f.write_str("it is not in network.allow"),
+            Self::Denied => f.write_str("it is in network.deny"),
+            Self::Refused => f.write_str("the user has refused it for this run"),
             Self::Private(address) => write!(f, "it resolves to {address}, a private address"),
             Self::OtherName(name) => write!(f, "the request names another host, {name}"),
             Self::Request(why) => f.write_str(why),
@@ -92,6 +98,12 @@ impl Blocked {
 impl Display for Blocked {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} is blocked: {}.", self.target(), self.reason)?;
+        if let Some(rule) = self.missing_rule() {
+            write!(
+                f,
+                "\nFor this run, the user can allow it from outside: sandbox allow --host {rule}"
+            )?;
+        }
         if let Some(line) = self.policy_line() {
             write!(f, "\nTo allow it, the user can add this to the policy:\n\n[network]\n{line}")?;
         }

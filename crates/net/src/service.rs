@@ -1,6 +1,5 @@
 //! The supervisor's one network thread, from the first listener to the end of the run.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd as _, OwnedFd};
@@ -11,15 +10,18 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox_log::audit::Audit;
+use sandbox_policy::Network;
+use sandbox_policy::network::publish::Publish;
+use sandbox_policy::network::rules::HostRule;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::egress::System;
 use super::gateway::{Gateway, Limits};
-use super::layout::{BEFORE_NAMES, LOOPBACKS, STUB_RESOLVER};
+use super::layout::{BEFORE_NAMES, LOOPBACKS, STUB_RESOLVER, refuse_published};
 use super::login::Logins;
-use super::refusals::{Blocked, Reason, Refusals};
-use super::{Error, Setup, dns, publish};
+use super::refusals::Refusals;
+use super::{Error, Questions, Setup, dns, knocks, publish};
 
 /// How long what the child sent last may take to get out after it has ended.
 const GRACE: Duration = Duration::from_secs(1);
@@ -38,11 +40,14 @@ pub enum SocketKind {
     TcpStream,
     /// Bound to the address.
     Udp,
+    /// Gets a copy of each TCP packet.
+    RawTcp,
 }
 
 /// The broker of `basic` isolation, which hands us the child's connections.
 pub trait Redirector: Send + Sync {
     /// Has the child's connections to `address` come to [`Self::next_connection`].
+    /// Port 0 means every port.
     fn redirect(&self, address: SocketAddr) -> io::Result<()>;
 
     /// Waits for the child to connect: where it aimed, and our end unless it was refused.
@@ -83,6 +88,9 @@ pub struct Service {
     /// Dropping it tells the thread that the child has ended.
     running: oneshot::Sender<()>,
     thread: JoinHandle<()>,
+    runtime: tokio::runtime::Handle,
+    /// Each entry, and the same with the port that it got.
+    published: Vec<(Publish, Publish)>,
 }
 
 impl Service {
@@ -98,19 +106,20 @@ impl Service {
         // Each connection takes two descriptors, and the usual soft limit is 1024.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let publish = setup.network.publish.iter().copied().collect();
+        let publish = setup.network.publish.clone();
         let logins = setup.logins.take().map(Arc::new);
         let system = Arc::new(System);
         let gateway =
             Gateway::new(setup, namespace, (system.clone(), system), audit, Limits::default());
-        Self::serve(gateway, publish, logins)
+        let shares_network = gateway.allow_list.network().unrestricted;
+        let mut service = Self::serve(gateway, logins)?;
+        for entry in publish.into_iter().filter(|_| !shares_network) {
+            service.publish(entry)?;
+        }
+        Ok(service)
     }
 
-    pub(super) fn serve(
-        gateway: Arc<Gateway>,
-        publish: BTreeSet<u16>,
-        logins: Option<Arc<Logins>>,
-    ) -> Result<Self, Error> {
+    pub(super) fn serve(gateway: Arc<Gateway>, logins: Option<Arc<Logins>>) -> Result<Self, Error> {
         let failed = |error| Error(format!("cannot start the network: {error}"));
         // Load the CA certificates before the child runs, since it may be able to write their file.
         let has_tls = gateway.credentials.iter().any(|credential| credential.upstream.tls);
@@ -128,19 +137,13 @@ impl Service {
             if logins.as_ref().is_some_and(|logins| logins.host_listener.is_some()) {
                 // The child has the host's network, so there is nothing else to serve.
             } else if gateway.namespace.broker().is_some() {
-                for port in publish {
-                    publish::listen(&gateway, port)?;
-                }
                 take_from_broker(&gateway, logins).map_err(failed)?;
             } else {
                 listen_inside(&gateway).map_err(failed)?;
-                for port in publish {
-                    publish::listen(&gateway, port)?;
-                }
             }
         }
         let (running, ended) = oneshot::channel();
-        let served = gateway.clone();
+        let (served, handle) = (gateway.clone(), runtime.handle().clone());
         let work = move || {
             // The main thread handles signals, and `splice` raises SIGPIPE.
             let _ = nix::sys::signal::SigSet::all().thread_block();
@@ -152,7 +155,60 @@ impl Service {
         };
         let thread =
             std::thread::Builder::new().name("network".into()).spawn(work).map_err(failed)?;
-        Ok(Self { gateway, running, thread })
+        Ok(Self { gateway, running, thread, runtime: handle, published: Vec::new() })
+    }
+
+    /// Offers a port of the child's on the host, unless it is already.
+    pub fn publish(&mut self, entry: Publish) -> Result<Publish, Error> {
+        if let Some((_, got)) = self.published.iter().find(|it| [it.0, it.1].contains(&entry)) {
+            return Ok(*got);
+        }
+        for rule in &self.network().allow {
+            refuse_published(rule, &[entry])?;
+        }
+        let _context = self.runtime.enter();
+        let got = publish::listen(&self.gateway, entry)?;
+        self.published.push((entry, got));
+        Ok(got)
+    }
+
+    pub fn published(&self) -> Vec<Publish> {
+        self.published.iter().map(|(_, got)| *got).collect()
+    }
+
+    /// `[network]` as it stands now.
+    pub fn network(&self) -> Network {
+        self.gateway.allow_list.network()
+    }
+
+    pub fn allow(&self, rule: &HostRule) -> Result<(), Error> {
+        self.make_way_for(rule)?;
+        self.gateway.allow_list.allow(rule);
+        Ok(())
+    }
+
+    /// Lets the connections that wait for `rule` go on, or else the next one.
+    pub fn allow_once(&self, rule: &HostRule) -> Result<(), Error> {
+        self.make_way_for(rule)?;
+        self.questions().pass_once(rule);
+        Ok(())
+    }
+
+    fn make_way_for(&self, rule: &HostRule) -> Result<(), Error> {
+        let refuse = |why: String| Error(format!("cannot allow {rule}: {why}"));
+        self.gateway.allow_list.check(rule).map_err(refuse)?;
+        refuse_published(rule, &self.published())?;
+        let _context = self.runtime.enter();
+        self.gateway.make_way_for(rule).map_err(|error| refuse(format!("in the sandbox, {error}")))
+    }
+
+    /// Also ends the open connections. Says whether anything of it was allowed.
+    pub fn revoke(&self, rule: &HostRule) -> bool {
+        self.gateway.allow_list.revoke(rule)
+    }
+
+    pub fn questions(&self) -> &Questions {
+        &self.gateway.allow_list.questions
     }
 
     /// Stops serving once the child has ended, and returns what it was refused.
@@ -164,23 +220,18 @@ impl Service {
 }
 
 fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
-    let addresses = gateway.layout.routes.keys();
-    let foreign = addresses.clone().map(SocketAddr::ip).filter(|ip| !ip.is_loopback());
-    let foreign: BTreeSet<_> = foreign.chain(ADDRCONFIG_ADDRESSES).collect();
-    for (number, &ip) in foreign.iter().enumerate() {
-        if let Err(error) = gateway.namespace.claim(ip, number)
+    for ip in ADDRCONFIG_ADDRESSES {
+        if let Err(error) = gateway.claim(ip)
             && !lacks_ipv6(ip, &error)
         {
             return Err(io::Error::other(format!("{ip}: {error}")));
         }
     }
-    for &address in addresses {
-        if let Err(error) = gateway.listen(address)
-            && !lacks_ipv6(address.ip(), &error)
-        {
-            return Err(io::Error::other(format!("{address}: {error}")));
-        }
+    for &address in gateway.layout.routes.keys() {
+        gateway.open(address)?;
     }
+    // Without it, only a question about an unusual port is missed.
+    let _ = knocks::listen(gateway);
     let socket = gateway.namespace.socket(SocketKind::Udp, STUB_RESOLVER)?;
     let socket = tokio::net::UdpSocket::from_std(socket.into())?;
     tokio::spawn(dns::serve_datagrams(gateway.clone(), socket));
@@ -208,7 +259,7 @@ fn take_from_broker(gateway: &Arc<Gateway>, logins: Option<Arc<Logins>>) -> io::
         {
             let Some(client) = client.map(std::net::TcpStream::from) else {
                 // The broker has refused it already, as the address was never redirected.
-                gateway.journal.blocked(&Blocked::new(&address.into(), Reason::NotAllowed));
+                gateway.note_refusal(address);
                 continue;
             };
             if client.set_nonblocking(true).is_ok()

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use sandbox_policy::Network;
 use sandbox_policy::network::Environment;
-use sandbox_policy::network::rules::{Host, HostRule};
+use sandbox_policy::network::rules::Host;
 
 use super::Error;
 use super::credentials::Credential;
@@ -20,7 +20,6 @@ const NOT_PROXIED: &str = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/
 /// A network that is planned but not yet served. Making one starts no thread.
 pub struct Setup {
     pub(super) network: Network,
-    pub(super) allow: Vec<HostRule>,
     pub(super) layout: Layout,
     pub(super) proxies: UpstreamProxies,
     pub(super) credentials: Vec<Credential>,
@@ -39,7 +38,13 @@ impl Setup {
     }
 
     fn plan(network: &Network, caller: Environment, serves: bool) -> Result<Option<Self>, Error> {
-        let Network { allow, publish, credentials, unrestricted, .. } = network;
+        let Network { deny, credentials, unrestricted, .. } = network;
+        if let (true, [entry, ..]) = (*unrestricted, &deny[..]) {
+            return Err(Error(format!(
+                "network.deny ({}) cannot hold on the host's network; remove `unrestricted = true`",
+                entry.origin
+            )));
+        }
         if *unrestricted && !credentials.is_empty() {
             return Err(Error(
                 "network.credentials needs the sandbox's own network; \
@@ -50,9 +55,8 @@ impl Setup {
         if !serves && network.logins.is_empty() {
             return Ok(None);
         }
-        let allow: Vec<_> = allow.iter().map(|rule| rule.value.clone()).collect();
         let credentials = credentials.iter().map(|entry| Credential::new(entry, caller));
-        let layout = Layout::new(&allow, publish, credentials.len())?;
+        let layout = Layout::new(network)?;
         let mut logins = None;
         if !network.logins.is_empty() {
             let made = Logins::new(network, layout.logins);
@@ -64,13 +68,17 @@ impl Setup {
             credentials: credentials.collect::<Result<_, _>>()?,
             proxies: UpstreamProxies::new(caller),
             network: network.clone(),
-            allow,
         }))
     }
 
     /// Where the child asks for a page to be opened, and with which token, if it may.
     pub fn browser_contact(&self) -> Option<String> {
         self.logins.as_ref().map(|logins| format!("{} {}", logins.address, logins.token))
+    }
+
+    /// For a run in which no answer could come.
+    pub fn never_ask(&mut self) {
+        self.network.ask = Some(false);
     }
 
     pub fn use_browser(&mut self, browser: Box<dyn Browser>) {
@@ -117,7 +125,8 @@ impl Setup {
             let address = words.next().and_then(|word| word.parse().ok());
             let Some(address) = address.filter(IpAddr::is_loopback) else { continue };
             for name in words.filter_map(|word| word.parse::<Host>().ok()) {
-                if !name.is_localhost() && !self.allow.iter().any(|rule| rule.covers(&name)) {
+                if !name.is_localhost() && !self.network.allow.iter().any(|rule| rule.covers(&name))
+                {
                     kept += &format!("{address} {name}\n");
                 }
             }

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,19 +21,24 @@ const PIPE_SIZE: usize = 1 << 20;
 /// What a direction holds while its reader is slow, when no pipe is free.
 const CHUNK: usize = 16 << 10;
 
-/// Counts the ticks since a stream last moved a byte.
+/// Counts the ticks since a stream last moved a byte, and says whether it is cut off.
 #[derive(Clone, Default)]
-pub struct Activity(Arc<AtomicU32>);
+pub struct Activity(Arc<(AtomicU32, AtomicBool)>);
 
 impl Activity {
     fn touch(&self) {
-        self.0.store(0, Relaxed);
+        self.0.0.store(0, Relaxed);
+    }
+
+    /// Has the stream reset when it is dropped.
+    pub fn cut(&self) {
+        self.0.1.store(true, Relaxed);
     }
 
     /// Returns once nothing has moved for `limit`.
     pub async fn idle_for(&self, limit: Duration) {
         const TICKS: u32 = 16;
-        while self.0.fetch_add(1, Relaxed) < TICKS {
+        while self.0.0.fetch_add(1, Relaxed) < TICKS {
             tokio::time::sleep(limit / TICKS).await;
         }
     }
@@ -44,6 +49,14 @@ pub struct Stream {
     /// Read from the socket already, and next to be delivered.
     unread: Vec<u8>,
     pub activity: Activity,
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.activity.0.1.load(Relaxed) {
+            let _ = rustix::net::sockopt::set_socket_linger(&self.tcp, Some(Duration::ZERO));
+        }
+    }
 }
 
 impl Stream {
@@ -63,7 +76,7 @@ impl Stream {
 
     /// Closes so that the peer sees a failure, and does not mistake it for the end of the data.
     pub fn reset(self) {
-        let _ = rustix::net::sockopt::set_socket_linger(&self.tcp, Some(Duration::ZERO));
+        self.activity.cut();
     }
 
     /// Appends what arrives next to `bytes`, which grows only then. Returns 0 at the end.

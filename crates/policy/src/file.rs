@@ -121,6 +121,10 @@ pub struct Hold {
 pub struct Network {
     /// `HOST` (ports 80 and 443) or `HOST:PORT`; `*.` in front admits subdomains.
     pub allow: Vec<At<String>>,
+    /// Hosts that are refused whatever is allowed, and never asked about. One without a port means every port.
+    pub deny: Vec<At<String>>,
+    /// Whether an unlisted host waits for your answer. Default: true for an agent on a terminal.
+    pub ask: Option<At<bool>>,
     /// Hosts, written as in `allow`, whose refusal is not mentioned.
     pub quiet: Vec<At<String>>,
     /// Addresses such as `https://login.example.com/oauth/`, below which the command may open your browser.
@@ -129,8 +133,8 @@ pub struct Network {
     pub hosts: BTreeMap<String, At<String>>,
     /// Private ranges that allowed names may resolve to.
     pub private: Vec<At<String>>,
-    /// The command's ports to offer on the host's loopback.
-    pub publish: Vec<At<u16>>,
+    /// The command's ports to offer on the host's loopback: `PORT`, or `"HOST_PORT:PORT"`, where 0 is any free one.
+    pub publish: Vec<At<Port>>,
     /// Share the host's network.
     pub unrestricted: Option<At<bool>>,
     /// Secrets that stay outside and are added to requests on the way out.
@@ -262,6 +266,14 @@ impl fmt::Display for Quantity {
             Self::Number(number) => number.fmt(f),
         }
     }
+}
+
+/// A port, or the host's and the command's.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a port such as 3000, or text such as \"8080:3000\"")]
+pub enum Port {
+    Mapped(String),
+    Same(u16),
 }
 
 /// A path, alone or with options.

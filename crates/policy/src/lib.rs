@@ -1,5 +1,5 @@
 //! TOML and flags become a checked [`Policy`], a policy becomes a [`Plan`], and [`lower`] turns a
-//! plan into the `Spec` of one launch. Only [`trust`] and [`answers`] write anything.
+//! plan into the `Spec` of one launch. Only [`trust`], [`save`] and [`answers`] write anything.
 
 pub mod agent;
 pub mod answers;
@@ -18,6 +18,7 @@ mod origin;
 mod overrides;
 pub mod plan;
 mod redact;
+pub mod save;
 pub mod share;
 pub mod show;
 pub mod template;
@@ -50,6 +51,8 @@ pub const ISOLATION_VARIABLE: &str = "SANDBOX_ISOLATION";
 pub struct Policy {
     /// The files that were read, in the order in which they apply.
     pub sources: Vec<std::sync::Arc<Source>>,
+    /// Set if `--policy` named them: the last of those that is a file.
+    pub named_file: Option<Option<PathBuf>>,
     /// What the user should hear about which files those are.
     pub notices: Vec<String>,
     pub isolation: Sourced<Isolation>,

@@ -12,6 +12,7 @@ use super::expand::{ExpandError, expand};
 use super::file::{self, At, File, Quantity};
 use super::units::{parse_duration, parse_size};
 use super::{CopyEntry, Credential, Error, HoldEntry, Origin, PathEntry, Policy, Source, Sourced};
+use crate::network::publish::Publish;
 use crate::network::rules::IpRange;
 
 impl Policy {
@@ -108,6 +109,8 @@ impl Policy {
     fn merge_network(&mut self, theirs: file::Network, from: &Checker) -> Result<(), Error> {
         let ours = &mut self.network;
         ours.allow.extend(from.each(theirs.allow, parse)?);
+        ours.deny.extend(from.each(theirs.deny, parse)?);
+        ours.ask = theirs.ask.map(|ask| ask.value).or(ours.ask);
         ours.quiet.extend(from.each(theirs.quiet, parse)?);
         ours.logins.extend(from.each(theirs.logins, parse)?);
         for (name, address) in theirs.hosts {
@@ -118,7 +121,10 @@ impl Policy {
         ours.private.extend(
             from.each(theirs.private, parse::<IpRange>)?.into_iter().map(|range| range.value),
         );
-        let ports: Vec<Sourced<u16>> = from.each(theirs.publish, above_zero)?;
+        let ports: Vec<Sourced<Publish>> = from.each(theirs.publish, |entry| match entry {
+            file::Port::Mapped(text) => parse(text),
+            file::Port::Same(port) => parse(port.to_string()),
+        })?;
         ours.publish.extend(ports.iter().map(|port| port.value));
         if let Some(unrestricted) = theirs.unrestricted {
             ours.unrestricted = unrestricted.value;

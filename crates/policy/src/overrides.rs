@@ -8,6 +8,7 @@ use std::time::Duration;
 use sandbox_guard::pattern::Patterns;
 use sandbox_log::text::plain_path;
 
+use crate::network::publish::Publish;
 use crate::network::rules::HostRule;
 use crate::plan::work_tree;
 use crate::{
@@ -33,7 +34,7 @@ pub struct Overrides {
     /// A name with no value is passed on.
     pub env: Vec<(String, Option<OsString>)>,
     pub allow_host: Vec<HostRule>,
-    pub publish: Vec<u16>,
+    pub publish: Vec<Publish>,
     pub timeout: Option<Duration>,
     pub audit_log: Option<PathBuf>,
 }
@@ -60,6 +61,8 @@ impl Overrides {
         let mut policy = Policy::base()?;
         for reference in &self.policy {
             policy.add(reference)?;
+            let file = policy.sources.last().and_then(|source| source.path.clone());
+            policy.named_file = Some(file.or(policy.named_file.flatten()));
         }
         if let Some(program) = program
             && let Some(name) = self.builtin_for(program)

@@ -53,10 +53,20 @@ pub fn as_toml(policy: &Policy) -> String {
     let network = &policy.network;
     out.table("[network]");
     out.list("allow", &network.allow, |rule| quote(rule));
+    out.list("deny", &network.deny, |rule| quote(rule));
+    if let Some(ask) = network.ask {
+        out.line("ask", ask);
+    }
     out.list("quiet", &network.quiet, |rule| quote(rule));
     out.list("logins", &network.logins, |address| quote(address));
     out.inline("private", network.private.iter().map(quote));
-    out.inline("publish", network.publish.iter().map(u16::to_string));
+    out.inline(
+        "publish",
+        network.publish.iter().map(|it| match it.host_port == it.port {
+            true => it.to_string(),
+            false => quote(it),
+        }),
+    );
     out.line("unrestricted", network.unrestricted);
     out.table("[network.hosts]");
     for (name, address) in &network.hosts {

@@ -10,12 +10,21 @@ use super::checked;
 
 /// Sets `flags` on the mount at `mount`, and with `recursive` on all below it. Clears none.
 pub fn restrict_mount(mount: BorrowedFd, flags: MountAttrFlags, recursive: bool) -> io::Result<()> {
-    let attributes = libc::mount_attr {
-        attr_set: flags.bits().into(),
-        attr_clr: 0,
-        propagation: 0,
-        userns_fd: 0,
-    };
+    change_mount(mount, flags.bits().into(), 0, recursive)
+}
+
+/// The kernel refuses this for a mount that came from the host read-only.
+pub fn lift_read_only(mount: BorrowedFd) -> io::Result<()> {
+    change_mount(mount, 0, libc::MOUNT_ATTR_RDONLY, false)
+}
+
+fn change_mount(
+    mount: BorrowedFd,
+    attr_set: u64,
+    attr_clr: u64,
+    recursive: bool,
+) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set, attr_clr, propagation: 0, userns_fd: 0 };
     let at = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let size = mem::size_of_val(&attributes);
     // SAFETY: the path and the structure outlive the call, and the size is the structure's.

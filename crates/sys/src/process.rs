@@ -35,24 +35,24 @@ impl OnlyThread {
         })?;
         Ok((pid != 0).then(|| Pid::from_raw(pid as i32)))
     }
+}
 
-    /// Runs `body` in a new process, which must soon execute a program or end.
-    ///
-    /// As with vfork(2), nothing is copied and this waits until it has.
-    pub fn spawn(self, mut body: &dyn Fn() -> i32) -> io::Result<Pid> {
-        extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
-            // SAFETY: it points to `body` in `spawn`, whose frame is waiting.
-            exit_after(unsafe { *body.cast::<&dyn Fn() -> i32>() })
-        }
-        let mut stack = Box::<[u128]>::new_uninit_slice(1 << 16);
-        let flags = libc::SIGCHLD | libc::CLONE_VM | libc::CLONE_VFORK;
-        // SAFETY: the stack is aligned and outlives the child's use of it. The memory has one
-        // user at a time, since we wait and have no other thread; `body` only reads what it captures.
-        let pid = unsafe {
-            libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut body).cast())
-        };
-        checked(pid).map(Pid::from_raw)
+/// Runs `body` in a new process, which must soon execute a program or end.
+///
+/// As with vfork(2), nothing is copied and this thread waits until it has.
+pub fn spawn_in_place(mut body: &dyn Fn() -> i32) -> io::Result<Pid> {
+    extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: it points to `body` in `spawn_in_place`, whose frame is waiting.
+        exit_after(unsafe { *body.cast::<&dyn Fn() -> i32>() })
     }
+    let mut stack = Box::<[u128]>::new_uninit_slice(1 << 16);
+    let flags = libc::SIGCHLD | libc::CLONE_VM | libc::CLONE_VFORK;
+    // SAFETY: the stack is aligned and outlives the child's use of it. The child has the memory in
+    // place of this thread, which waits, so to the other threads it is just this one.
+    let pid = unsafe {
+        libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut body).cast())
+    };
+    checked(pid).map(Pid::from_raw)
 }
 
 /// Runs `body` in a copy of this process, which may have threads. It hangs if it needs a lock that
@@ -94,6 +94,20 @@ pub fn close_others_on_exec() -> io::Result<()> {
         libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
     })
     .map(drop)
+}
+
+/// Closes what this process was started with, beside the standard streams. Ours all close on exec.
+pub fn close_inherited() -> io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        let Ok(number @ 3..) = entry?.file_name().to_string_lossy().parse() else { continue };
+        // SAFETY: both take a plain number. Nothing in this program owns an inherited descriptor.
+        unsafe {
+            if libc::fcntl(number, libc::F_GETFD) == 0 {
+                libc::close(number);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Leaves a copy of `fd` to the next program, at `lowest` or the first free number above it.

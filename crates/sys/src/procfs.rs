@@ -8,6 +8,7 @@ pub struct Process {
     pub pid: i32,
     pub parent: i32,
     pub group: i32,
+    pub session: i32,
     /// The device number of its controlling terminal, or 0.
     pub terminal: u32,
     /// The kernel's short name for the program, which the process can choose.
@@ -23,8 +24,8 @@ impl Process {
         let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
         let mut numbers = fields.split_ascii_whitespace().skip(1).map(str::parse);
         let (parent, group) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
-        let terminal = numbers.nth(1)?.ok()? as u32;
-        Some(Self { pid, parent, group, terminal, name: name.into() })
+        let (session, terminal) = (numbers.next()?.ok()?, numbers.next()?.ok()? as u32);
+        Some(Self { pid, parent, group, session, terminal, name: name.into() })
     }
 }
 

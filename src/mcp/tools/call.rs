@@ -14,6 +14,8 @@ pub struct Caller {
     pub(in crate::mcp) server: Arc<Server>,
     pub workspace: Workspace,
     pub cancel: Cancel,
+    /// The latest line of a command's output.
+    pub progress: tokio::sync::watch::Sender<String>,
 }
 
 /// The text of a tool error.

@@ -7,6 +7,7 @@ mod git;
 mod listing;
 mod project;
 mod read;
+mod run;
 mod search;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use serde_json::json;
 
 pub use self::call::{Caller, Failure};
 use self::call::{Reply, as_named};
+pub use self::run::Runner;
 use crate::exec::Call;
 use crate::rpc::List;
 use crate::text::{plain, plain_path};
@@ -41,6 +43,8 @@ enum Effect {
     Destroys,
     /// Whatever the workspace allows.
     Runs,
+    /// Whatever the policy allows, the network too.
+    RunsAnything,
 }
 
 /// A [`Tool`] whose parameters are the variables of its body. Their comments go into the schema.
@@ -77,7 +81,7 @@ struct Edit {
     new_text: String,
 }
 
-pub static TOOLS: [Tool; 19] = [
+pub static TOOLS: [Tool; 20] = [
     tool!(patch_apply, Destroys,
         "Change, create, rename and delete files with one patch. All of it applies, or none.",
         {
@@ -138,6 +142,20 @@ pub static TOOLS: [Tool; 19] = [
             args: List<String>,
         },
         |caller| caller.run_program(Call::new(command), &args.0)?
+    ),
+    tool!(run_command, RunsAnything,
+        "Run a shell command, such as a build, tests or a server, in the workspace's root. \
+         All calls share one sandbox, with its /tmp, loopback and running processes.",
+        {
+            /// For sh -c.
+            command: String,
+            /// In seconds. By default 600, and none in the background.
+            timeout: Option<f64>,
+            /// Return at once and leave it running, as for a server.
+            #[serde(default)]
+            background: bool,
+        },
+        |caller| caller.run_command(command, timeout, background)?
     ),
     tool!(edit_file, Destroys,
         "Replace pieces of text in a file, one after another, and show the diff. All apply, or none.",
@@ -289,14 +307,17 @@ impl Tool {
     }
 
     /// `None` if the tool could only be refused.
-    pub fn listing(&self, is_read_only: bool) -> Option<model::Tool> {
+    pub fn listing(&self, is_read_only: bool, can_run: bool) -> Option<model::Tool> {
         let effect = match self.effect {
+            Effect::RunsAnything if !can_run => return None,
             Effect::Adds | Effect::Destroys if is_read_only => return None,
             Effect::Runs if is_read_only => Effect::Reads,
-            Effect::Runs => Effect::Destroys,
+            Effect::Runs | Effect::RunsAnything => Effect::Destroys,
             other => other,
         };
-        let hints = ToolAnnotations::new().read_only(effect == Effect::Reads).open_world(false);
+        let hints = ToolAnnotations::new()
+            .read_only(effect == Effect::Reads)
+            .open_world(self.effect == Effect::RunsAnything);
         let tool = model::Tool::new(self.name, self.description, (self.schema)().ok()?);
         Some(tool.annotate(hints.destructive(effect == Effect::Destroys)))
     }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::termios::{self, OutputModes, QueueSelector, Winsize, isatty};
+use rustix::termios::{self, QueueSelector, isatty};
 use sandbox_confine::Terminal;
 
 use self::relay::Relay;
@@ -27,19 +27,16 @@ const SCREEN_BACK: &[u8] = b"\x1b[<u";
 
 /// The private terminal for init to make, after the real one. `None` if no stream is a terminal.
 pub fn likeness(streams: &[BorrowedFd; 3]) -> Option<Terminal> {
-    let (real, mut modes) =
-        streams.iter().find_map(|stream| Some((stream, termios::tcgetattr(stream).ok()?)))?;
-    let foreground = isatty(streams[0]) && isatty(streams[1]) && is_foreground(*real);
-    if !foreground {
-        // The real terminal goes on translating line ends, for the rest of the pipeline too.
-        modes.output_modes.remove(OutputModes::OPOST);
-    }
-    let usual = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
-    Some(Terminal { modes, size: termios::tcgetwinsize(real).unwrap_or(usual), foreground })
+    Terminal::like(streams, is_interactive(streams))
+}
+
+/// Whether the command is to have the real terminal to itself from the start.
+pub fn is_interactive(streams: &[BorrowedFd; 3]) -> bool {
+    isatty(streams[0]) && isatty(streams[1]) && is_foreground(streams[0])
 }
 
 /// A terminal that is not our controlling one has no job control to wait for.
-fn is_foreground(terminal: BorrowedFd) -> bool {
+pub fn is_foreground(terminal: BorrowedFd) -> bool {
     termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
 }
 
@@ -75,7 +72,7 @@ impl Console {
         Ok(pause)
     }
 
-    pub(super) fn relay(
+    pub(crate) fn relay(
         interactive: bool,
         master: OwnedFd,
         streams: &[BorrowedFd; 3],
@@ -86,16 +83,16 @@ impl Console {
         })
     }
 
-    pub(super) fn has_terminal(&self) -> bool {
+    pub(crate) fn has_terminal(&self) -> bool {
         self.relay.is_some()
     }
 
-    pub(super) fn sources(&self) -> Vec<(BorrowedFd<'_>, PollFlags)> {
+    pub(crate) fn sources(&self) -> Vec<(BorrowedFd<'_>, PollFlags)> {
         self.relay.as_deref().map(Relay::sources).unwrap_or_default()
     }
 
     /// When [`Self::pump`] is due even without an event.
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         self.relay
             .as_deref()
             .filter(|relay| relay.is_waiting())
@@ -103,28 +100,28 @@ impl Console {
     }
 
     /// Moves what is waiting, both ways. Returns false, once, when the real terminal has hung up.
-    pub(super) fn pump(&self) -> bool {
+    pub(crate) fn pump(&self) -> bool {
         self.relay.as_deref().is_none_or(Relay::pump)
     }
 
-    pub(super) fn resize(&self) {
+    pub(crate) fn resize(&self) {
         if let Some(relay) = &self.relay {
             relay.resize();
         }
     }
 
     /// Takes the real terminal if the command wants it and we may. Says whether we have it.
-    pub(super) fn resume(&self, wanted: bool) -> bool {
+    pub(crate) fn resume(&self, wanted: bool) -> bool {
         self.relay.as_deref().is_some_and(|relay| relay.resume(wanted))
     }
 
     /// Gives the real terminal back. Says whether the user had pressed the suspend key.
-    pub(super) fn suspend(&self) -> bool {
+    pub(crate) fn suspend(&self) -> bool {
         self.relay.as_deref().is_some_and(Relay::suspend)
     }
 
     /// Shows the last output, and restores the real terminal for good.
-    pub(super) fn finish(&self) {
+    pub(crate) fn finish(&self) {
         if let Some(relay) = &self.relay {
             relay.finish();
         }

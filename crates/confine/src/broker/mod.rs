@@ -186,6 +186,9 @@ impl Broker {
             Syscall::ioctl => terminal::open_peer(call),
             // The filter sends only `F_SETOWN`.
             Syscall::fcntl => processes::require_ours(call.int(2)),
+            Syscall::kill if self.abi.has(LandlockAbi::SCOPES) => {
+                processes::signal_across_commands(call, domain.is_some())
+            }
             Syscall::kill if call.int(0) <= 0 => processes::signal_many(call),
             Syscall::rt_sigaction => processes::restart_calls(call),
             Syscall::prlimit64 if domains::is_remarking(call) => Err(Errno::PERM.into()),

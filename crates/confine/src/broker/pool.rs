@@ -2,14 +2,16 @@
 
 use std::io::ErrorKind::{Interrupted, NotFound};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use sandbox_sys::notify;
 
 use super::call::Call;
 use super::{Answer, Broker, has_hung_up};
+use crate::Poll;
+use crate::spec::LandlockAbi;
 
 /// Past this many calls at once, the next waits its turn.
 const MAX_THREADS: usize = 512;
@@ -24,13 +26,16 @@ struct Pool {
     listener: OwnedFd,
     threads: AtomicUsize,
     waiting: AtomicUsize,
+    /// Before Linux 6.11, a wait for a call outlasts the last caller. So one thread at a time polls first.
+    turn: Option<Mutex<()>>,
 }
 
-/// Answers the calls on `listener` from now on.
-pub fn serve(broker: Arc<Broker>, listener: OwnedFd) -> io::Result<()> {
+/// Answers the calls on `listener` from now on. If it `ends_early`, the threads must end with it.
+pub fn serve(broker: Arc<Broker>, listener: OwnedFd, ends_early: bool) -> io::Result<()> {
     // Older kernels lack it, and are only slower.
     let _ = notify::wake_on_same_processor(listener.as_fd());
-    Arc::new(Pool { broker, listener, threads: 0.into(), waiting: 0.into() }).add_thread()
+    let turn = (ends_early && !broker.abi.has(LandlockAbi::SCOPES)).then(Mutex::default);
+    Arc::new(Pool { broker, listener, threads: 0.into(), waiting: 0.into(), turn }).add_thread()
 }
 
 impl Pool {
@@ -45,10 +50,22 @@ impl Pool {
         })
     }
 
+    fn receive(&self) -> io::Result<Call<'_>> {
+        let turn = self.turn.as_ref().map(sandbox_sys::locked);
+        if turn.is_some() {
+            let mut poll = Poll::default();
+            poll.readable(Some(&self.listener), ());
+            if poll.wait(None).is_ok() && has_hung_up(self.listener.as_fd()) {
+                return Err(NotFound.into());
+            }
+        }
+        Call::receive(self.listener.as_fd(), &self.broker.detours)
+    }
+
     fn work(self: Arc<Self>) {
         let (mut failures, mut spare) = (0, 0);
         loop {
-            let call = match Call::receive(self.listener.as_fd(), &self.broker.detours) {
+            let call = match self.receive() {
                 Ok(call) => call,
                 // The command's last process has gone. Or we cannot serve, and with the listener closed its calls fail.
                 Err(_) if failures == MAX_FAILURES || has_hung_up(self.listener.as_fd()) => return,

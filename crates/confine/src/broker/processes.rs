@@ -3,12 +3,13 @@
 use std::io;
 
 use rustix::io::Errno;
+use rustix::process::Signal;
 use sandbox_sys::process::kill;
 use sandbox_sys::procfs::{Process, processes};
 
 use super::Answer;
 use super::call::Call;
-use crate::family::is_ours;
+use crate::family::{is_ours, signal_member};
 
 pub fn require_ours(pid: i32) -> io::Result<Answer> {
     // The caller itself, or nobody.
@@ -19,6 +20,28 @@ pub fn require_ours(pid: i32) -> io::Result<Answer> {
         Some(process) if is_ours(&process) => Ok(Answer::Proceed),
         Some(_) => Err(Errno::PERM.into()),
         None => Err(Errno::SRCH.into()),
+    }
+}
+
+/// Where Landlock keeps a command's signals to its own processes, we take them to the other commands'.
+/// A process that `has_own_rules` gets no such help.
+pub fn signal_across_commands(call: &Call, has_own_rules: bool) -> io::Result<Answer> {
+    let session = Process::find(call.thread).ok_or(Errno::SRCH)?.session;
+    // A group is known by its leader, or else by any member.
+    let target = match call.int(0) {
+        -1 | 0 => None,
+        pid @ 1.. => Process::find(pid),
+        group => Process::find(group.wrapping_neg())
+            .or_else(|| processes().ok()?.into_iter().find(|it| it.group == group.wrapping_neg())),
+    };
+    match target.filter(|it| !has_own_rules && it.session != session && is_ours(it)) {
+        None => Ok(Answer::Proceed),
+        Some(_) if call.int(0) < 0 => signal_many(call),
+        Some(target) => call.confirm().and_then(|()| match Signal::from_named_raw(call.int(1)) {
+            Some(signal) => signal_member(target.pid, signal).map(|()| Answer::Done),
+            None if call.int(1) == 0 => Ok(Answer::Done),
+            None => Ok(Answer::Proceed),
+        }),
     }
 }
 

@@ -3,12 +3,12 @@
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Pid, WaitStatus};
-use sandbox_sys::process::{OnlyThread, kill, spawn_copy};
+use rustix::process::{self, Pid, Signal, WaitStatus};
+use sandbox_sys::process::{kill, spawn_copy, spawn_in_place};
 
 use crate::child::{self, Child, Confinement};
 use crate::message::{ChildReport, Release};
-use crate::{Channel, CommandId, Context, Ending, Error, Exit};
+use crate::{Channel, CommandId, Context, Ending, Error, Exit, Level, family};
 
 /// How long a command that timed out has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -19,7 +19,9 @@ pub struct Command {
     /// Open until the child has become the command.
     pub channel: Option<Channel<Release, ChildReport>>,
     /// Why the child could not become the command, if it has reported that.
-    failure: Option<Ending>,
+    pub failure: Option<Ending>,
+    /// The master of a further command's terminal, until the supervisor has it.
+    pub master: Option<OwnedFd>,
     timeout: Option<Duration>,
     started: Instant,
     /// The clock is here and not in the supervisor, which stops when the command does.
@@ -28,28 +30,28 @@ pub struct Command {
 }
 
 impl Command {
-    /// With `only_thread`, init waits for the exec, as after `vfork`. It can do so only if the
-    /// child will not wait for it.
-    pub fn start(
-        id: CommandId,
-        only_thread: Option<OnlyThread>,
-        confinement: &Confinement,
-        child: &Child,
-    ) -> Result<Self, Error> {
+    pub fn start(id: CommandId, confinement: &Confinement, child: &Child) -> Result<Self, Error> {
         let (channel, to_init) = Channel::pair().step("make a channel to the child")?;
         let started = Instant::now();
         let body = || child::main(confinement, child, &to_init);
-        let pid = only_thread.map_or_else(|| spawn_copy(&body), |it| it.spawn(&body));
+        // We can wait for the exec only if the child will not wait for us, and nothing can kill it.
+        let is_alone = id == CommandId::FIRST && confinement.spec.level() == Level::Full;
+        let mut starting = family::starting();
+        let pid =
+            if is_alone && !child.is_held { spawn_in_place(&body) } else { spawn_copy(&body) };
         let pid = Pid::from_raw(pid.step("start the child")?.as_raw());
-        let timeout = confinement.spec.limits.timeout;
+        starting.extend(pid.filter(|_| id != CommandId::FIRST).map(Pid::as_raw_pid));
+        let timeout =
+            confinement.spec.limits.timeout.into_iter().chain(child.program.timeout).min();
         Ok(Self {
             id,
             pid: pid.ok_or_else(|| Error::new("the child has no process id"))?,
             channel: Some(channel),
             failure: None,
+            master: None,
             timeout,
             started,
-            deadline: if child.is_held { None } else { timeout.map(|time| started + time) },
+            deadline: timeout.filter(|_| !child.is_held).and_then(|it| started.checked_add(it)),
             timed_out: false,
         })
     }
@@ -74,10 +76,14 @@ impl Command {
                 };
             }
             Some((ChildReport::GaveUp(failure), _)) => self.failure = Some(failure),
-            None => {}
+            None => self.forget_start(),
         }
         self.channel = None;
         Ok(None)
+    }
+
+    fn forget_start(&self) {
+        family::starting().retain(|&pid| pid != self.pid.as_raw_pid());
     }
 
     pub fn signal(&self, number: i32, whole_group: bool) {
@@ -86,9 +92,15 @@ impl Command {
         let is_in_group = process::getpgid(Some(self.pid)) == Ok(self.pid);
         // It is our child and not yet reaped, so this fails only for a number that is no signal.
         let _ = kill(if whole_group && is_in_group { -pid } else { pid }, number);
-        if number == libc::SIGKILL && self.id == CommandId::FIRST {
-            crate::family::kill_all();
+        if number == libc::SIGKILL {
+            self.kill_the_rest();
         }
+    }
+
+    /// A further command leads a session.
+    fn kill_the_rest(&self) {
+        let session = self.pid.as_raw_pid();
+        family::signal(Signal::KILL, |it| self.id == CommandId::FIRST || it.session == session);
     }
 
     pub fn enforce_deadline(&mut self) {
@@ -100,18 +112,19 @@ impl Command {
     }
 
     /// How it ended, once it has been reaped with `status`.
-    pub fn ending(&mut self, status: WaitStatus) -> Result<Ending, Error> {
-        let exit = Exit {
+    pub fn ending(&mut self, status: WaitStatus) -> Ending {
+        self.forget_start();
+        if self.id != CommandId::FIRST
+            && (self.timed_out || status.terminating_signal() == Some(libc::SIGKILL))
+        {
+            self.kill_the_rest();
+        }
+        self.failure.take().unwrap_or(Ending::Exited(Exit {
             exit_code: status.exit_status(),
             signal: status.terminating_signal(),
             timed_out: self.timed_out,
             wall_seconds: self.started.elapsed().as_secs_f64(),
             ..Exit::default()
-        };
-        while self.channel.is_some() {
-            // It has no descendants if we have yet to hear of its filter, which nothing passes without us.
-            self.hear()?;
-        }
-        Ok(self.failure.take().unwrap_or(Ending::Exited(exit)))
+        }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod serve;
+mod starter;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -14,12 +15,13 @@ use nix::sys::time::TimeVal;
 use rustix::event::PollFlags;
 use rustix::process::{self, DumpableBehavior, Signal};
 use sandbox_sys::handle::open_resolved;
-use sandbox_sys::process::{OnlyThread, share_heap};
+use sandbox_sys::process::share_heap;
 use sandbox_sys::procfs::map_ids;
 
 use self::command::Command;
 use self::serve::Init;
-use crate::bpf::{self, Program};
+use self::starter::Starter;
+use crate::bpf;
 use crate::broker::Broker;
 use crate::broker::errand::{self, Errands};
 use crate::child::{self, Child, Confinement};
@@ -28,15 +30,14 @@ use crate::scratch::Scratch;
 use crate::spec::{Basic, Full, Isolation};
 use crate::streams::{self, Reopened};
 use crate::{
-    Channel, CommandId, Context, Ending, Error, Exit, FAILED, Launch, Level, Order, Poll, Report,
-    Spec, family, landlock, namespaces, sockets,
+    Channel, CommandId, Context, Ending, Error, Exit, FAILED, Launch, Level, Order, Poll, Program,
+    Report, Spec, family, landlock, namespaces, sockets,
 };
 
 /// All that init needs, made before the fork.
 pub struct Setup<'a> {
     pub spec: &'a Spec,
     pub launch: Launch<'a>,
-    pub only_thread: OnlyThread,
     /// The caller's, which a new user namespace no longer tells.
     pub uid: u32,
     pub gid: u32,
@@ -47,7 +48,7 @@ pub struct Setup<'a> {
 
 /// A sandbox that has no command yet.
 struct Built<'a> {
-    program: Program,
+    program: bpf::Program,
     covers: Option<Covers<'a>>,
     streams: Streams,
 }
@@ -117,7 +118,9 @@ fn run<'a>(
             })
         }
     };
-    family::end_all();
+    if ending.is_err() {
+        family::end_all();
+    }
     at_end(ending.is_ok());
     ending
 }
@@ -166,6 +169,7 @@ fn set_streams(setup: &Setup, terminals: &OwnedFd) -> Result<Streams, Error> {
     let mut streams = Streams::default();
     if let Some(terminal) = &setup.launch.terminal {
         let (master, slave) = terminal.open(terminals).step("open a terminal")?;
+        process::ioctl_tiocsctty(&slave).step("take the terminal")?;
         (streams.master, streams.slave) = (Some(master), Some(slave));
     }
     let (given, level) = (setup.launch.streams, setup.spec.level());
@@ -174,14 +178,14 @@ fn set_streams(setup: &Setup, terminals: &OwnedFd) -> Result<Streams, Error> {
     Ok(streams)
 }
 
-/// Starts the first command, and serves until it ends.
+/// Serves until the first command ends, and leaves no process.
 fn serve(
     setup: Setup,
     built: Built,
     errands: Errands,
     supervisor: &Channel<Report, Order>,
 ) -> Result<Ending, Error> {
-    let Setup { spec, launch, only_thread, rpc, sockets, .. } = setup;
+    let Setup { spec, launch, rpc, sockets, .. } = setup;
     let Built { program, covers, streams: Streams { master, slave, reopened: _reopened } } = built;
     let mut handles = Vec::from_iter(master);
     if let Some(path) = &spec.rpc_socket {
@@ -202,19 +206,57 @@ fn serve(
 
     let confinement = Confinement { spec, program: &program, cgroup: launch.cgroup };
     let is_foreground = launch.terminal.is_some_and(|terminal| terminal.foreground);
-    let child = Child {
-        words: launch.command,
+    let foreground = slave.as_ref().filter(|_| is_foreground).map(OwnedFd::try_clone);
+    let first = Child {
+        program: Program { words: launch.command.into(), ..Program::default() },
         streams: None,
-        foreground: if is_foreground { slave.as_ref() } else { None },
-        rpc: rpc.as_ref(),
+        foreground: foreground.transpose().step("open a terminal")?,
+        rpc,
         is_held: launch.hold,
     };
     let to_supervisor = supervisor.try_clone().step("start the broker")?;
     let broker = Arc::new(Broker::new(spec, to_supervisor, sockets.connections, errands));
-    let only_thread = Some(only_thread).filter(|_| !launch.hold && spec.level() == Level::Full);
-    let first = Command::start(CommandId::FIRST, only_thread, &confinement, &child)?;
-    drop(rpc);
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init's memory")?;
+    thread::scope(|scope| {
+        let mut init = Init {
+            supervisor,
+            confinement,
+            starter: match spec.level() {
+                Level::Full => Starter::confined(scope, &spec.landlock)?,
+                Level::Basic => Starter::default(),
+            },
+            commands: Vec::new(),
+            covers,
+            broker,
+            socket_requests: sockets.requests,
+            terminal: slave,
+            unsent: Default::default(),
+            stop_at: None,
+        };
+        let ending = begin(&mut init, first, handles).and_then(|()| init.serve());
+        family::end_all();
+        init.broker.ipc.end();
+        init.covers.iter_mut().for_each(Covers::withdraw_grants);
+        ending
+    })
+}
+
+/// Starts the first command, if there is one, and sends the supervisor its `handles`.
+fn begin(init: &mut Init, first: Child, handles: Vec<OwnedFd>) -> Result<(), Error> {
+    let confinement @ Confinement { spec, .. } = init.confinement;
+    let close_memory = || {
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("close init's memory")
+    };
+    // A held child, which the supervisor may want to trace, keeps its copy open.
+    if !first.is_held {
+        close_memory()?;
+    }
+    if !first.program.words.is_empty() {
+        let start = move || Command::start(CommandId::FIRST, &confinement, &first);
+        init.commands.push(init.starter.run(start)?);
+    } else {
+        init.starter.run(|| Ok(()))?;
+    }
+    close_memory()?;
     if spec.level() == Level::Basic && spec.drops_capabilities {
         // The broker acts for the commands, and so with no more than they have.
         child::drop_capabilities().step("drop the capabilities")?;
@@ -222,28 +264,12 @@ fn serve(
     // From here on the channel tells of the supervisor's death, so `at_end` still gets to run.
     process::set_parent_process_death_signal(Some(Signal::CONT)).step("outlive the supervisor")?;
     let descriptors: Vec<_> = handles.iter().map(AsFd::as_fd).collect();
-    supervisor.send(&Report::Ready, &descriptors).step("report to the supervisor")?;
-    drop(handles);
-    if covers.is_some() {
+    init.supervisor.send(&Report::Ready, &descriptors).step("report to the supervisor")?;
+    if init.covers.is_some() {
         // Lost covers then come back sooner. They come back without it too.
         let _ = sandbox_sys::process::wake_promptly();
     }
-
-    let mut init = Init {
-        supervisor,
-        confinement,
-        first,
-        others: Vec::new(),
-        covers,
-        broker,
-        socket_requests: sockets.requests,
-        terminal: slave,
-        unsent: Default::default(),
-    };
-    let ending = init.serve();
-    family::end_all();
-    init.broker.ipc.end();
-    ending
+    Ok(())
 }
 
 fn with_usage(exit: Exit) -> Exit {

@@ -1,41 +1,46 @@
 //! Init's loop: the supervisor's orders, the clock, and the children's ends.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::fs::File;
-use std::iter;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::PollFlags;
-use rustix::process::{self, WaitOptions};
+use rustix::io::Errno;
+use rustix::process::{self, Pid, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use sandbox_sys::trace::detach;
 
 use super::command::Command;
+use super::starter::Starter;
 use crate::broker::{self, Broker};
 use crate::child::{Child, Confinement};
 use crate::mounts::Covers;
-use crate::{Channel, CommandId, Context, Ending, Error, Order, Poll, Report, sockets, streams};
+use crate::{Channel, CommandId, Context, Ending, Error, Exit, Order, Poll, Program, Report};
+use crate::{family, sockets, streams};
 
 const ORDERS_AT_ONCE: usize = 256;
+/// How long the processes have between [`Order::Stop`] and SIGKILL.
+const TIME_TO_STOP: Duration = Duration::from_secs(3);
 
 pub struct Init<'a> {
     pub supervisor: &'a Channel<Report, Order>,
     pub confinement: Confinement<'a>,
-    pub first: Command,
-    pub others: Vec<Command>,
+    pub starter: Starter<'a>,
+    pub commands: Vec<Command>,
     /// In `full` isolation.
     pub covers: Option<Covers<'a>>,
     pub broker: Arc<Broker>,
     pub socket_requests: Option<sockets::Requests>,
     /// Our own handle on the first command's terminal.
     pub terminal: Option<OwnedFd>,
-    /// The ends of further commands, for which the supervisor has had no room yet.
-    pub unsent: VecDeque<Report>,
+    /// The reports that must not be lost, and for which the supervisor has had no room yet.
+    pub unsent: VecDeque<(Report, Option<OwnedFd>)>,
+    pub stop_at: Option<Instant>,
 }
 
 enum Event {
@@ -48,7 +53,7 @@ enum Event {
 }
 
 impl Init<'_> {
-    /// Serves until the first command ends.
+    /// Serves until the first command ends, or without one until it is stopped.
     pub fn serve(&mut self) -> Result<Ending, Error> {
         let children = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC)
             .step("watch for children")?;
@@ -56,38 +61,39 @@ impl Init<'_> {
         if self.covers.is_some() {
             mount_table = Some(File::open("/proc/self/mountinfo").step("watch the mounts")?);
         }
+        let first = self.command(CommandId::FIRST).map(|first| first.pid);
         loop {
             for event in self.wait(mount_table.as_ref(), &children)? {
                 match event {
                     Event::MountsChanged => self.restore_guards()?,
                     Event::FromChild(id) => self.hear_child(id)?,
                     Event::Order => self.hear_supervisor()?,
-                    Event::RoomForReports => self.send_ends(),
+                    Event::RoomForReports => {}
                     Event::SocketRequest => self.answer_socket_request(),
-                    Event::ChildChanged => {
-                        children.read_signal().step("watch for children")?;
-                        if let Some(ending) = self.reap()? {
-                            self.send_ends();
-                            if self.broker.retire().unwrap_or_else(|| is_traceless(self.first.pid))
-                            {
-                                self.notify(&Report::Traceless);
-                            }
-                            return Ok(ending);
-                        }
-                    }
+                    Event::ChildChanged => drop(children.read_signal().step("watch for children")?),
                 }
             }
-            for command in iter::once(&mut self.first).chain(&mut self.others) {
-                command.enforce_deadline();
+            let mut ending = self.reap()?;
+            self.commands.iter_mut().for_each(Command::enforce_deadline);
+            if self.stop_at.take_if(|at| *at <= Instant::now()).is_some() {
+                family::signal(process::Signal::KILL, |_| true);
+                self.stop_at = Some(Instant::now() + TIME_TO_STOP);
+                ending = ending.or(first.is_none().then(stopped));
+            }
+            self.send_unsent();
+            if let Some(ending) = ending {
+                if self.broker.retire().unwrap_or_else(|| first.is_some_and(is_traceless)) {
+                    self.notify(&Report::Traceless);
+                }
+                return Ok(ending);
             }
         }
     }
 
     fn wait(&self, mount_table: Option<&File>, children: &SignalFd) -> Result<Vec<Event>, Error> {
-        let commands = || iter::once(&self.first).chain(&self.others);
         let mut poll = Poll::default();
         poll.add(mount_table.map(File::as_fd), PollFlags::PRI, Event::MountsChanged);
-        for command in commands() {
+        for command in &self.commands {
             poll.readable(command.channel.as_ref(), Event::FromChild(command.id));
         }
         poll.readable(Some(self.supervisor), Event::Order);
@@ -96,7 +102,8 @@ impl Init<'_> {
         }
         poll.readable(self.socket_requests.as_ref(), Event::SocketRequest);
         poll.readable(Some(children), Event::ChildChanged);
-        poll.wait(commands().filter_map(|command| command.deadline).min()).step("wait in init")
+        let deadlines = self.commands.iter().filter_map(|command| command.deadline);
+        poll.wait(deadlines.chain(self.stop_at).min()).step("wait in init")
     }
 
     /// Obeys several orders at a time, since every guard is checked again after a round that mounts.
@@ -113,12 +120,14 @@ impl Init<'_> {
         Ok(())
     }
 
-    fn obey(&mut self, order: Order, descriptors: Vec<OwnedFd>) -> Result<(), Error> {
+    fn obey(&mut self, order: Order, mut descriptors: Vec<OwnedFd>) -> Result<(), Error> {
         match order {
-            Order::Start => self.first.release(),
-            Order::Spawn { command, words } => match self.spawn(command, &words, descriptors) {
-                Ok(command) => self.others.push(command),
-                Err(error) => self.unsent.push_back(Report::Ended(command, Ending::Failed(error))),
+            Order::Start => self.command(CommandId::FIRST).into_iter().for_each(Command::release),
+            Order::Spawn(id, program) => match self.spawn(id, program, descriptors) {
+                Ok(command) => self.commands.push(command),
+                Err(error) => {
+                    self.unsent.push_back((Report::Ended(id, Ending::Failed(error)), None))
+                }
             },
             Order::Signal { command, number } => {
                 // A terminal sends these to the whole job.
@@ -128,12 +137,12 @@ impl Init<'_> {
                     command.signal(number, whole_group);
                 }
             }
-            Order::Continue { foreground } => {
-                if foreground {
-                    self.bring_to_foreground();
-                }
-                self.first.signal(libc::SIGCONT, true);
+            Order::Stop => {
+                family::signal(process::Signal::TERM, |_| true);
+                family::signal(process::Signal::CONT, |_| true);
+                self.stop_at.get_or_insert(Instant::now() + TIME_TO_STOP);
             }
+            Order::Continue { foreground } => self.resume(foreground),
             Order::RestoreGuards => self.restore_guards()?,
             Order::Activity => {
                 if let Some(number) = self.broker.changes().or_else(newest_pid) {
@@ -150,6 +159,13 @@ impl Init<'_> {
                     self.notify(&Report::Guarded(path));
                 }
             }
+            Order::Grant(grant) => {
+                let result = match self.covers.as_mut().zip(descriptors.pop()) {
+                    Some((covers, tree)) => covers.grant(grant, tree),
+                    None => Err(Errno::MFILE).step("receive the mount"),
+                };
+                self.unsent.push_back((Report::Granted(result), None));
+            }
         }
         Ok(())
     }
@@ -157,27 +173,45 @@ impl Init<'_> {
     fn spawn(
         &self,
         id: CommandId,
-        words: &[OsString],
-        descriptors: Vec<OwnedFd>,
+        program: Program,
+        given: Vec<OwnedFd>,
     ) -> Result<Command, Error> {
-        let streams = streams::of_further_command(descriptors)?;
-        let child =
-            Child { words, streams: Some(&streams), foreground: None, rpc: None, is_held: false };
-        if id == CommandId::FIRST || self.others.iter().any(|command| command.id == id) {
-            return Err(Error::new("another command has this number"));
-        }
-        Command::start(id, None, &self.confinement, &child)
+        let confinement = self.confinement;
+        let (streams, master) =
+            streams::of_further_command(given, &program, confinement.spec.level())?;
+        let child = Child { program, streams: Some(streams), ..Child::default() };
+        let mut command = self.starter.run(move || Command::start(id, &confinement, &child))?;
+        command.master = master;
+        Ok(command)
     }
 
     fn command(&mut self, id: CommandId) -> Option<&mut Command> {
-        iter::once(&mut self.first).chain(&mut self.others).find(|command| command.id == id)
+        self.commands.iter_mut().find(|command| command.id == id)
     }
 
     fn hear_child(&mut self, id: CommandId) -> Result<(), Error> {
-        if let Some(command) = self.command(id)
-            && let Some(listener) = command.hear()?
-        {
-            broker::serve(self.broker.clone(), listener).step("start the broker")?;
+        let broker = self.broker.clone();
+        let Some(command) = self.command(id) else { return Ok(()) };
+        let served = command.hear().and_then(|listener| match listener {
+            Some(it) => broker::serve(broker, it, id != CommandId::FIRST).step("start the broker"),
+            None => Ok(()),
+        });
+        match served {
+            Err(error) if id == CommandId::FIRST => return Err(error),
+            // It is no reason to end the others.
+            Err(error) => {
+                (command.failure, command.channel) = (Some(Ending::Failed(error)), None);
+                let _ = process::kill_process(command.pid, process::Signal::KILL);
+            }
+            Ok(())
+                if id != CommandId::FIRST
+                    && command.channel.is_none()
+                    && command.failure.is_none() =>
+            {
+                let master = command.master.take();
+                self.unsent.push_back((Report::Started(id), master));
+            }
+            Ok(()) => {}
         }
         Ok(())
     }
@@ -199,37 +233,48 @@ impl Init<'_> {
         }
     }
 
-    /// Hands the terminal over, unless the command has it already or has passed it on.
-    fn bring_to_foreground(&self) {
-        if let Some(terminal) = &self.terminal
+    /// The terminal is not handed over if the command has it already or has passed it on.
+    fn resume(&self, in_foreground: bool) {
+        let Some(first) = self.commands.iter().find(|it| it.id == CommandId::FIRST) else { return };
+        if let Some(terminal) = self.terminal.as_ref().filter(|_| in_foreground)
             && tcgetpgrp(terminal) == Ok(process::getpid())
         {
-            let _ = tcsetpgrp(terminal, self.first.pid);
+            let _ = tcsetpgrp(terminal, first.pid);
         }
+        first.signal(libc::SIGCONT, true);
     }
 
-    /// Returns the first command's end, if it has come.
+    /// Returns the sandbox's end, if it has come.
     fn reap(&mut self) -> Result<Option<Ending>, Error> {
         let broker = self.broker.clone();
         let Some(_leave) = broker.leave_to_wait() else { return Ok(None) };
-        // That command is a child until this returns its end, so there is always one to wait for.
-        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
-        while let Some((pid, status)) = process::wait(options).step("wait for the command")? {
+        loop {
+            let (pid, status) = match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+                Ok(Some(changed)) => changed,
+                Ok(None) => return Ok(None),
+                Err(Errno::CHILD) => return Ok(self.stop_at.map(|_| stopped())),
+                Err(errno) => return Err(errno).step("wait for the command"),
+            };
+            let id = self.commands.iter().find(|command| command.pid == pid).map(|it| it.id);
             if let Some(number) = status.stopping_signal() {
-                // A child that asked to be traced has us for its tracer, and `execve` sends it SIGTRAP.
+                // A child that asked to be traced has its parent thread for its tracer, and `execve` sends it SIGTRAP.
                 let pending = if number == libc::SIGTRAP { 0 } else { number };
-                if detach(pid.as_raw_pid(), pending).is_err() && pid == self.first.pid {
+                let let_go = move || Ok(detach(pid.as_raw_pid(), pending).is_ok());
+                if !(let_go()? || self.starter.run(let_go)?) && id == Some(CommandId::FIRST) {
                     self.notify(&Report::Stopped(number));
                 }
-            } else if pid == self.first.pid {
-                return self.first.ending(status).map(Some);
-            } else if let Some(index) = self.others.iter().position(|other| other.pid == pid) {
-                let mut command = self.others.swap_remove(index);
-                let ending = command.ending(status)?;
-                self.unsent.push_back(Report::Ended(command.id, ending));
+            } else if let Some(id) = id {
+                // It has no descendants if we have yet to hear of its filter, which nothing passes without us.
+                while self.command(id).is_some_and(|command| command.channel.is_some()) {
+                    self.hear_child(id)?;
+                }
+                let ended = self.commands.extract_if(.., |command| command.id == id).next();
+                match ended.map(|mut command| command.ending(status)) {
+                    ending if id == CommandId::FIRST => return Ok(ending),
+                    ending => self.unsent.extend(ending.map(|it| (Report::Ended(id, it), None))),
+                }
             }
         }
-        Ok(None)
     }
 
     /// Never waits for the supervisor, which may be stopped or waiting for us: the clock must run.
@@ -237,20 +282,28 @@ impl Init<'_> {
         let _ = self.supervisor.try_send(report, &[]);
     }
 
-    fn send_ends(&mut self) {
-        while let Some(report) = self.unsent.front()
-            && self.supervisor.try_send(report, &[]).is_ok()
+    fn send_unsent(&mut self) {
+        while let Some((report, descriptor)) = self.unsent.front()
+            && self
+                .supervisor
+                .try_send(report, descriptor.as_ref().map(AsFd::as_fd).as_slice())
+                .is_ok()
         {
             self.unsent.pop_front();
         }
     }
 }
 
+/// The end of a sandbox that has no first command.
+fn stopped() -> Ending {
+    Ending::Exited(Exit { exit_code: Some(0), ..Exit::default() })
+}
+
 fn newest_pid() -> Option<u32> {
     std::fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
 }
 
-fn is_traceless(first: rustix::process::Pid) -> bool {
+fn is_traceless(first: Pid) -> bool {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
     usage.is_ok_and(|it| it.block_writes() == 0) && newest_pid() == Some(first.as_raw_pid() as u32)
 }

@@ -5,6 +5,7 @@
 //! point anywhere in the namespace, so pins go into a second copy of the grant that lies out of
 //! sight. The command then meets no mount boundary, and can rename and link files across them.
 
+mod grant;
 mod hold;
 mod mask;
 
@@ -15,12 +16,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::mount::MountAttrFlags;
-use sandbox_guard::GuardKind;
+use sandbox_guard::{GuardKind, PathMap};
 use sandbox_sys::confine::restrict_mount;
 use sandbox_sys::handle::locate;
 
 use super::tree::{self, NO_EXEC, READ_ONLY, relative};
-use crate::spec::Full;
+use crate::spec::{Full, Grant};
 use crate::{Context, Error, Spec};
 
 /// How often to try a path that the host replaces just as it is covered.
@@ -32,7 +33,10 @@ pub struct Covers<'a> {
     root: OwnedFd,
     backstage: OwnedFd,
     /// The out-of-sight copies of the grants that hold a pin.
-    copies: BTreeMap<&'a Path, OwnedFd>,
+    copies: BTreeMap<PathBuf, OwnedFd>,
+    /// The spec's, and those of the run.
+    grants: PathMap<Grant>,
+    added: grant::Added,
     /// Pins go into the command's own view instead. A command that can mount could unshare its
     /// mounts and leave the copies behind. Pins made during the run never go there: they would
     /// cover directories in which processes stand, and those would miss every later guard.
@@ -60,6 +64,8 @@ impl<'a> Covers<'a> {
             root,
             backstage,
             copies: BTreeMap::new(),
+            grants: spec.grants.clone(),
+            added: Default::default(),
             pins_in_sight: full.nested,
             pinned: BTreeSet::new(),
             active: BTreeMap::new(),
@@ -179,7 +185,10 @@ impl<'a> Covers<'a> {
     fn pin_above(&mut self, path: &Path) -> io::Result<()> {
         let above: Vec<_> = path.ancestors().skip(1).collect();
         for directory in above.into_iter().rev() {
-            let Some(grant) = self.spec.writable_grant(directory) else { continue };
+            let Some((grant, Grant { writable: true })) = self.grants.over(directory) else {
+                continue;
+            };
+            let grant = &grant.to_owned();
             // The top of a grant is a mount point already.
             if grant == directory || !self.pinned.insert(directory.into()) {
                 continue;
@@ -196,13 +205,13 @@ impl<'a> Covers<'a> {
         Ok(())
     }
 
-    fn copy_of(&mut self, grant: &'a Path) -> io::Result<&OwnedFd> {
+    fn copy_of(&mut self, grant: &Path) -> io::Result<&OwnedFd> {
         if !self.copies.contains_key(grant) {
-            let name = PathBuf::from(format!("pins{}", self.copies.len()));
+            let name = self.new_name();
             let copy = tree::copy(locate(&self.root, relative(grant))?, MountAttrFlags::empty())?;
             fs::mkdirat(&self.backstage, &name, Mode::RWXU)?;
             tree::attach(&copy, locate(&self.backstage, &name)?)?;
-            self.copies.insert(grant, copy);
+            self.copies.insert(grant.into(), copy);
         }
         Ok(&self.copies[grant])
     }

@@ -10,16 +10,18 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use sandbox_sys::confine::restrict_mount;
 use sandbox_sys::handle::{locate, open_resolved};
+use sandbox_sys::process::spawn_copy;
 
 pub use self::covers::{Covers, times_of};
 use self::tree::{NO_DEVICES, NO_EXEC, NO_SETUID, READ_ONLY};
 pub use self::tree::{read_only_copy, relative};
 use crate::spec::{Full, Mount, MountFlags, Node, Step};
-use crate::{Context, Error, Spec};
+use crate::{Channel, Context, Error, Spec};
 
 /// The sandbox's own terminals, not yet attached. As the first mount, it tells whether any will work.
 pub fn terminals() -> Result<OwnedFd, Error> {
@@ -56,6 +58,25 @@ pub fn build<'a>(spec: &'a Spec, full: &'a Full, terminals: OwnedFd) -> Result<C
             .step("make an empty directory read-only")?;
     }
     Ok(covers)
+}
+
+/// An unattached mount of the host's `path`, for [`Order::Grant`](crate::Order::Grant). Init has left
+/// the host's files behind, so a child of the caller makes it, in namespaces of its own.
+pub fn host_tree(path: &Path, flags: &MountFlags) -> Result<OwnedFd, Error> {
+    let step = || format!("mount {}", path.display());
+    let (ours, theirs) = Channel::<(), i32>::pair().step(step())?;
+    let copy = || {
+        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        theirs.send(&0, &[tree::copy(open_resolved(path)?, attributes(flags))?.as_fd()])
+    };
+    let report = |error: io::Error| theirs.send(&error.raw_os_error().unwrap_or(libc::EIO), &[]);
+    let child = spawn_copy(&|| copy().or_else(report).is_err().into()).step(step())?;
+    drop(theirs);
+    let answer = ours.receive();
+    let _ = nix::sys::wait::waitpid(child, None);
+    let (errno, mut trees) = answer.step(step())?.unwrap_or((libc::EIO, Vec::new()));
+    trees.pop().ok_or_else(|| io::Error::from_raw_os_error(errno)).step(step())
 }
 
 /// Makes `node` below `directory`, at the path that `place` gives for its own.

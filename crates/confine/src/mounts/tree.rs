@@ -8,20 +8,19 @@ use rustix::fs::{self, AtFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags,
 };
-use sandbox_sys::confine::restrict_mount;
+use sandbox_sys::confine::{lift_read_only, restrict_mount};
 
 pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 pub const NO_EXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
 pub const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 pub const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
+const CLONE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
+    .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
+    .union(OpenTreeFlags::AT_EMPTY_PATH);
 
 /// An unattached copy of the tree at `source`, with `flags` added to each of its mounts.
 pub fn copy(source: impl AsFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
-    let how = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH
-        | OpenTreeFlags::AT_RECURSIVE;
-    let tree = mount::open_tree(source, c"", how)?;
+    let tree = mount::open_tree(source, c"", CLONE | OpenTreeFlags::AT_RECURSIVE)?;
     if !flags.is_empty() {
         restrict_mount(tree.as_fd(), flags, true)?;
     }
@@ -30,6 +29,13 @@ pub fn copy(source: impl AsFd, flags: MountAttrFlags) -> io::Result<OwnedFd> {
 
 pub fn read_only_copy(source: impl AsFd) -> io::Result<OwnedFd> {
     copy(source, READ_ONLY)
+}
+
+/// Of one directory of our own, without the mounts below it.
+pub fn writable_copy(source: impl AsFd) -> io::Result<OwnedFd> {
+    let tree = mount::open_tree(source, c"", CLONE)?;
+    lift_read_only(tree.as_fd())?;
+    Ok(tree)
 }
 
 /// A new, unattached file system. An option without a value is a flag.

@@ -9,7 +9,7 @@ mod mounts;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sandbox_guard::{Guards, PathMap, os_text};
@@ -76,6 +76,9 @@ pub struct Full {
     #[serde(serialize_with = "os_text::optional")]
     pub held: Option<PathBuf>,
     pub passages: Vec<Passage>,
+    /// Empty directories with a Landlock rule, one of which is mounted above a later grant that has none.
+    #[serde(serialize_with = "os_text::list")]
+    pub rooms: Vec<PathBuf>,
 }
 
 /// A `path` in a held directory at which `source`, also of the new root, shows through.
@@ -155,12 +158,6 @@ impl Spec {
             Isolation::Full(_) => Level::Full,
             Isolation::Basic(_) => Level::Basic,
         }
-    }
-
-    /// The grant that lets the command change the host's file at `path`, guards aside.
-    pub fn writable_grant(&self, path: &Path) -> Option<&Path> {
-        let (root, grant) = self.grants.over(path)?;
-        if grant.writable { Some(root) } else { None }
     }
 }
 

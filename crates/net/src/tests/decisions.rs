@@ -8,8 +8,7 @@ use crate::allow_list::Decision;
 
 impl Rig {
     fn decide(&self, host: &Host, port: Option<u16>) -> Decision {
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(self.gateway.allow_list.decide(host, port))
+        self.gateway.allow_list.decide(host, port)
     }
 
     /// Sends `request` on `client`, and asserts that it is served or refused as `decision` says.

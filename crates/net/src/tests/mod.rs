@@ -8,7 +8,7 @@ mod names;
 mod relay;
 mod targets;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
@@ -66,6 +66,9 @@ impl Dialler for World {
 
 impl Namespace for Arc<World> {
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
+        if kind == SocketKind::RawTcp {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         if kind == SocketKind::Udp {
             self.stub.set_nonblocking(true)?;
             return Ok(self.stub.try_clone()?.into());
@@ -117,7 +120,7 @@ impl Rig {
         let (proxy, namespace) = (setup.layout.proxy, Box::new(world.clone()));
         let internet = (world.clone() as _, world.clone() as _);
         let gateway = Gateway::new(setup, namespace, internet, Audit::default(), limits);
-        let service = Service::serve(gateway.clone(), BTreeSet::new(), None).unwrap();
+        let service = Service::serve(gateway.clone(), None).unwrap();
         Self { world, gateway, service, proxy }
     }
 

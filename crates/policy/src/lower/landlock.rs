@@ -79,6 +79,21 @@ pub fn over_mounts(
     rules
 }
 
+/// Rules on empty directories of ours, below which paths can be granted during the run. The private
+/// home and temporary directories have theirs already.
+pub fn for_later_grants(plan: &Plan, rooms: &[PathBuf]) -> Vec<PathRule> {
+    // The projects beside the workspace, unless that would loosen the rule of anything else.
+    let root = &plan.workspace.root;
+    let beside = root.parent().filter(|parent| {
+        !rooms.is_empty()
+            && parent.parent().is_some()
+            && plan.grant_over(parent).is_none()
+            && plan.grants.below(parent).all(|(_, grant)| grant.access == Access::Write)
+    });
+    let places = rooms.iter().map(PathBuf::as_path).chain(beside);
+    places.map(|path| required(path, reading() | changing() | Execute)).collect()
+}
+
 /// The two layers of `basic` isolation. The broker's has the grants, and the commands inherit it.
 /// Theirs takes away every change, so that only the broker can make one.
 pub fn over_host(

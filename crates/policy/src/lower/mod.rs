@@ -48,6 +48,8 @@ const ROOT_ONLY_IN_PROC: [&str; 7] = [
     "timer_list",
     "vmallocinfo",
 ];
+/// See [`Full::rooms`].
+const ROOMS: usize = 3;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What the supervisor has found or set aside for one launch.
@@ -219,7 +221,16 @@ impl Lowering<'_> {
         let (mut mounts, held, passages) = self.root();
         let browser = self.lead_to_browser(&Path::new(OWN_DIRECTORY).join("bin"));
         mounts.extend(browser.into_iter().map(Step::Make));
+        let mut rooms = Vec::new();
+        for number in (0..ROOMS).filter(|_| !plan.is_for_tool()) {
+            let path = Path::new(OWN_DIRECTORY).join(format!("room{number}"));
+            mounts.push(Step::Make(Node::Directory { path: path.clone() }));
+            rooms.push(path);
+        }
+        let mut rules = landlock::over_mounts(plan, self.host, self.rpc_socket, writes_proc);
+        rules.extend(landlock::for_later_grants(plan, &rooms));
         let full = Full {
+            rooms,
             held,
             passages,
             private_network: !plan.network.unrestricted,
@@ -230,7 +241,6 @@ impl Lowering<'_> {
             nested: *plan.nested,
             workspace: plan.workspace.root.clone(),
         };
-        let rules = landlock::over_mounts(plan, self.host, self.rpc_socket, writes_proc);
         (Isolation::Full(full), landlock::ruleset(plan, self.conditions, rules))
     }
 

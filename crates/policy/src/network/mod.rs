@@ -1,6 +1,7 @@
 //! The `[network]` table: hosts, ranges, ports and credentials.
 
 pub mod login;
+pub mod publish;
 pub mod rules;
 pub mod sockets;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 
+use self::publish::Publish;
 use self::rules::{Host, HostName, HostRule, IpRange, Upstream};
 use crate::Sourced;
 
@@ -20,11 +22,16 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 #[derive(Debug, Clone, Default)]
 pub struct Network {
     pub allow: Vec<Sourced<HostRule>>,
+    pub deny: Vec<Sourced<HostRule>>,
+    /// What the user has taken back during the run, and how long `allow` was then.
+    pub revoked: Vec<(HostRule, usize)>,
+    /// `None` leaves it to the kind of run.
+    pub ask: Option<bool>,
     pub quiet: Vec<Sourced<HostRule>>,
     pub logins: Vec<Sourced<login::LoginPage>>,
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub private: Vec<IpRange>,
-    pub publish: Vec<u16>,
+    pub publish: Vec<Publish>,
     pub unrestricted: bool,
     pub credentials: Vec<Sourced<Credential>>,
 }
@@ -43,16 +50,28 @@ impl Network {
     /// Whether the run needs the proxy.
     pub fn is_served(&self) -> bool {
         let is_empty = self.allow.is_empty()
+            && self.ask != Some(true)
             && self.publish.is_empty()
             && self.credentials.is_empty()
             && self.logins.is_empty();
         !self.unrestricted && !is_empty
     }
 
+    /// The entry of `deny` that refuses `host`. A look-up has no `port`.
+    pub fn denies(&self, host: &Host, port: Option<u16>) -> Option<&Sourced<HostRule>> {
+        self.deny.iter().find(|rule| rule.bars(host, port))
+    }
+
+    /// Whether the user has taken `host` back, and not allowed it since.
+    pub fn has_revoked(&self, host: &Host, port: Option<u16>) -> bool {
+        self.revoked.iter().any(|(rule, earlier)| {
+            rule.bars(host, port) && !self.allow[*earlier..].iter().any(|it| it.fits(host, port))
+        })
+    }
+
     /// The entry of `quiet` that keeps a refusal of `host` unmentioned. A look-up has no `port`.
     pub fn quiets(&self, host: &Host, port: Option<u16>) -> Option<&Sourced<HostRule>> {
-        let has_port = |rule: &HostRule| port.is_none_or(|port| rule.ports().contains(&port));
-        self.quiet.iter().find(|rule| rule.covers(host) && has_port(rule))
+        self.quiet.iter().find(|rule| rule.fits(host, port))
     }
 
     /// Whether a variable must stay outside although `[env]` passes it: it holds a credential, or

@@ -201,7 +201,28 @@ enum Hosts {
 
 impl HostRule {
     pub fn allows(&self, destination: &Destination) -> bool {
-        self.covers(&destination.host) && self.ports().contains(&destination.port)
+        self.fits(&destination.host, Some(destination.port))
+    }
+
+    /// Whether it allows `host` on `port`, or for a look-up on any.
+    pub fn fits(&self, host: &Host, port: Option<u16>) -> bool {
+        self.covers(host) && port.is_none_or(|port| self.ports().contains(&port))
+    }
+
+    /// As an entry of `network.deny`, where one without a port means every port.
+    pub fn bars(&self, host: &Host, port: Option<u16>) -> bool {
+        let is_loopback = host.is_loopback() && self.host().is_some_and(Host::is_loopback);
+        (is_loopback || self.covers(host)) && (self.port.is_none() || self.port == port)
+    }
+
+    /// Whether this, as an entry of `network.deny`, refuses something that `other` allows.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let meets = match (&self.hosts, &other.hosts) {
+            (Hosts::Below(a), Hosts::Below(b)) => a == b || a.is_below(b) || b.is_below(a),
+            (Hosts::One(host), Hosts::Below(_)) => other.covers(host),
+            (_, Hosts::One(host)) => self.bars(host, self.port),
+        };
+        meets && self.port.is_none_or(|port| other.ports().contains(&port))
     }
 
     /// Whether the rule allows `host` on some port.

@@ -21,6 +21,7 @@ mod ssh;
 pub mod state;
 mod tool;
 pub mod walk;
+mod widen;
 mod wildcards;
 pub mod work_tree;
 

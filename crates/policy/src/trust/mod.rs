@@ -197,8 +197,30 @@ pub fn approve(workspace: &Path, only: bool) -> Result<(Policy, usize), Error> {
     if !(is_known && is_missing(&workspace.join(WORKSPACE_POLICY))) {
         policy.add_untrusted(workspace)?;
     }
+    let others = record_approval(workspace, &policy.sources, only)?;
+    Ok((policy, others))
+}
+
+/// Approves `text` as the next version of the workspace's file, in a policy that is `trusted`.
+pub(crate) fn approve_text(workspace: &Path, trusted: &Policy, text: &str) -> Result<(), Error> {
+    let path = Some(workspace.join(WORKSPACE_POLICY));
+    let mut sources = trusted.sources.clone();
+    sources.retain(|source| source.path != path);
+    sources.push(Arc::new(Source { name: WORKSPACE_POLICY.into(), path, text: text.into() }));
+    record_approval(workspace, &sources, false).map(drop)
+}
+
+/// Whether the user has approved a version of the workspace's file with these contents.
+pub fn has_approved(workspace: &Path, contents: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(contents).replace("\r\n", "\n");
+    let (hash, path) = (sha256(text.as_bytes()), workspace.join(WORKSPACE_POLICY));
+    Trust::find(workspace).is_ok_and(|it| it.all().iter().any(|it| it.hash(&path) == Some(&hash)))
+}
+
+/// Returns how many other versions count.
+fn record_approval(workspace: &Path, sources: &[Arc<Source>], only: bool) -> Result<usize, Error> {
     let mut approval = Approval { workspace: plain_path(workspace), files: BTreeMap::new() };
-    for source in &policy.sources {
+    for source in sources {
         if let Some(path) = &source.path {
             approval.files.insert(plain_path(path), sha256(source.text.as_bytes()));
         }
@@ -217,12 +239,12 @@ pub fn approve(workspace: &Path, only: bool) -> Result<(Policy, usize), Error> {
             }
         }
         record.approvals.push(approval);
-        add_texts(record, &policy.sources);
+        add_texts(record, sources);
     })?;
     if main.is_some() {
         Record::update(workspace, |own| own.approvals.clear())?;
     }
-    Ok((policy, others))
+    Ok(others)
 }
 
 fn add_texts(record: &mut Record, sources: &[Arc<Source>]) {

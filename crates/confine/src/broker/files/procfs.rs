@@ -38,7 +38,8 @@ impl Request<'_> {
                 field(&String::from_utf8_lossy(&status), "Tgid").and_then(|it| it.parse().ok());
             // With Landlock rules of its own, a process reaches only those that have them too.
             let mark = |id| limit_of(id, libc::RLIMIT_LOCKS as _);
-            if owner.is_none_or(|owner: u32| owner == std::process::id())
+            let is_starting = |pid| crate::family::starting().contains(&pid);
+            if owner.is_none_or(|it: i32| it == std::process::id() as i32 || is_starting(it))
                 || (self.domain.is_some() && mark(id)? != mark(self.call.thread)?)
             {
                 return Err(Errno::ACCESS.into());

@@ -34,7 +34,7 @@ pub struct Inet {
     kept: Mutex<VecDeque<(u64, OwnedFd)>>,
     /// Keeps two threads from picking one descriptor for two UDP sockets.
     placing: Mutex<()>,
-    /// The addresses that the supervisor serves.
+    /// The addresses that the supervisor serves. Port 0 means every port.
     routes: Mutex<BTreeSet<SocketAddr>>,
     /// Takes connections, and word of refused ones, to the supervisor.
     supervisor: Option<Connections>,

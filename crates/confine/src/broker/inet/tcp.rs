@@ -140,7 +140,10 @@ impl Inet {
 
     /// Connects `fd` to whatever stands for `aim`.
     fn lead(&self, fd: &OwnedFd, kind: Kind, mut aim: SocketAddr) -> io::Result<()> {
-        let is_routed = |aim| locked(&self.routes).contains(&aim);
+        let is_routed = |aim: SocketAddr| {
+            let routes = locked(&self.routes);
+            routes.contains(&aim) || routes.contains(&(aim.ip(), 0).into())
+        };
         let near = loopback(aim.ip());
         // Whatever /etc/resolv.conf names, the resolver is ours.
         if aim.port() == DNS_PORT && !is_routed(aim) {

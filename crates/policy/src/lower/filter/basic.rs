@@ -98,6 +98,8 @@ fn processes(filter: &mut Builder, abi: LandlockAbi) {
     filter.first(Syscall::prctl, &close_memory, Action::Fail(0));
 
     if abi.has(LandlockAbi::SCOPES) {
+        // Landlock would not let it reach the sandbox's other commands.
+        filter.set(Syscall::kill, Action::Broker);
         return;
     }
     // The other ways to send a signal.

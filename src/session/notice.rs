@@ -1,39 +1,13 @@
-//! What a session can be asked, and what it tells.
+//! What a session tells the user.
 
-use std::ffi::OsString;
 use std::fmt;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use sandbox_confine::{CommandId, Error};
+use sandbox_confine::Error;
 use sandbox_policy::Origin;
 use sandbox_policy::plan::GuardKind;
 
-use super::{Ended, Outcome};
 use crate::text::plain_path;
-
-pub enum Request {
-    /// Let the first command start, if it is held.
-    Start,
-    /// Start a further command, with these pipes or sockets as its stdin, stdout and stderr.
-    Spawn {
-        command: CommandId,
-        words: Vec<OsString>,
-        streams: [OwnedFd; 3],
-    },
-    Signal {
-        command: CommandId,
-        number: i32,
-    },
-}
-
-pub enum Event {
-    Notice(Notice),
-    /// A further command has ended, or could not start.
-    CommandEnded(CommandId, Result<Outcome, Error>),
-    /// The first command has, and nothing else of the sandbox is alive. No event follows.
-    Ended(Result<Ended, Error>),
-}
 
 /// Something that the user should know. It displays as inert text.
 pub enum Notice {
@@ -60,6 +34,8 @@ pub enum Notice {
     Renewed(Vec<PathBuf>),
     /// About a path of `filesystem.hold`.
     State(String),
+    /// An answer from a dialog that could not be carried out.
+    Answer(Error),
     MemoryClosed,
     OutOfMemory(Origin),
 }
@@ -116,6 +92,7 @@ impl fmt::Display for Notice {
                 some_of(paths)
             ),
             Self::State(text) => f.write_str(text),
+            Self::Answer(error) => write!(f, "your answer about a host: {error}"),
             Self::MemoryClosed => f.write_str(
                 "`basic` isolation cannot read a process's memory, so it can open no \
                  file: its program is not readable, or kernel.yama.ptrace_scope is above 1",

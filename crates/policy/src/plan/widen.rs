@@ -1,0 +1,75 @@
+//! The plan of a live run that is given one more path or host.
+
+use std::path::{Path, PathBuf};
+
+use sandbox_log::text::plain_path;
+use sandbox_sys::resolve::resolve;
+
+use super::{Backing, Grant, GuardKind, Plan};
+use crate::{Error, Network};
+
+impl Plan {
+    /// This plan, with the grant on `named` and its guards as `wider` has them. That is a fresh
+    /// plan of the same policy with the grant added, so it has passed the checks of a start.
+    ///
+    /// Also returns where `named` leads. `None` if the command has all that already.
+    pub fn with_grant(&self, wider: &Self, named: &Path) -> Result<Option<(Self, PathBuf)>, Error> {
+        let refuse = |problem: &str| {
+            let remedy = "start the sandbox again with that grant";
+            Error::new(format!("cannot grant {} now: {problem}; {remedy}", plain_path(named)))
+        };
+        let resolved = resolve(named).map_err(|error| refuse(&error.to_string()))?;
+        let path = resolved.path;
+        if let Some(cover) = wider.cover_over(&path).filter(|it| it.kind == GuardKind::Hide) {
+            let (path, origin) = (plain_path(&path), cover.origin);
+            return Err(Error::new(format!("{path} is hidden ({origin}), whatever is granted")));
+        }
+        let access = |plan: &Self| {
+            let grant = plan.grant_over(&path).filter(|(_, grant)| grant.backing == Backing::Host);
+            grant.map(|(_, grant)| grant.access)
+        };
+        if access(self).is_some() && access(self) == access(wider) {
+            return Ok(None);
+        }
+        if path.starts_with(&self.workspace.root) {
+            return Err(refuse("it is in the workspace"));
+        }
+        if let Some((inner, _)) = self.grants.below(&path).find(|(inner, _)| *inner != path) {
+            let inner = plain_path(inner);
+            return Err(refuse(&format!("it would cover {inner}, which the command has")));
+        }
+        let is_own = |grant: &Grant| match grant.backing {
+            Backing::Host => false,
+            Backing::Private => self.grants.contains_key(&path),
+            _ => true,
+        };
+        let grant = wider.grants.get(&path).filter(|it| it.backing == Backing::Host);
+        let (Some(grant), false) = (grant, self.grant_over(&path).is_some_and(|it| is_own(it.1)))
+        else {
+            return Err(refuse("the command has a version of its own there"));
+        };
+        if let Some((held, _)) = wider.covers().below(&path).find(|it| it.1.kind == GuardKind::Hold)
+        {
+            return Err(refuse(&format!("{} would have to be held", plain_path(held))));
+        }
+        if wider.missing_directories.iter().any(|it| it.path.starts_with(&path)) {
+            return Err(refuse("a directory in it would have to be made and guarded"));
+        }
+
+        let mut plan = self.clone();
+        plan.grants.insert(path.clone(), grant.clone());
+        plan.links.extend(resolved.links);
+        for (covered, guard) in wider.covers().below(&path) {
+            plan.covers.add_path(covered.into(), guard.clone());
+            plan.guards.add_path(covered.into(), guard.clone());
+        }
+        plan.walks.retain(|walk| !walk.root.starts_with(&path));
+        plan.walks.extend(wider.walks.iter().filter(|it| it.root.starts_with(&path)).cloned());
+        Ok(Some((plan, path)))
+    }
+
+    /// This plan, with the hosts as the user has changed them.
+    pub fn with_network(&self, network: Network) -> Self {
+        Self { network, ..self.clone() }
+    }
+}
