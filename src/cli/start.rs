@@ -42,7 +42,7 @@ struct Sandbox<'a> {
 }
 
 pub fn main(args: &Args) -> ExitCode {
-    let started = plan(args).and_then(|sandbox| match args.live.owner()? {
+    let started = prepare(args).and_then(|sandbox| match args.live.owner()? {
         // A library's sandbox stays its child, and tells it all about itself.
         Some(owner) => {
             let report = File::from(io::stdout().as_fd().try_clone_to_owned().step("report")?);
@@ -57,19 +57,30 @@ pub fn main(args: &Args) -> ExitCode {
     }))
 }
 
-fn plan(args: &Args) -> Result<Sandbox<'_>, Error> {
+fn prepare(args: &Args) -> Result<Sandbox<'_>, Error> {
+    let planned = plan(args);
+    let plan = planned.as_ref().ok().map(|(_, plan)| plan);
+    let status_file = args.status_file.as_ref().map(|path| StatusFile::create(path, plan));
+    match planned {
+        Ok((policy, plan)) => {
+            let (name, status_file) = (args.live.name.as_deref(), status_file.transpose()?);
+            Ok(Sandbox { policy, plan, name, status_file })
+        }
+        Err(error) => {
+            // The status tells of the failure too.
+            let _ = status_file.and_then(Result::ok).map(|file| file.write(&Err(error.clone())));
+            Err(error)
+        }
+    }
+}
+
+fn plan(args: &Args) -> Result<(Policy, Plan), Error> {
     let mut policy = args.policy.for_any_command(&|top| subdirectory::ask(top).unwrap_or(false))?;
     args.live.apply(&mut policy, false);
     policy.outputs.extend(args.status_file.clone().map(|path| StatusFile::ORIGIN.with(path)));
     registry::prepare();
     let plan = session::ready(|| Plan::new(&policy))?;
-    let status_file = args.status_file.as_ref().map(|path| StatusFile::create(path, Some(&plan)));
-    Ok(Sandbox {
-        policy,
-        plan,
-        name: args.live.name.as_deref(),
-        status_file: status_file.transpose()?,
-    })
+    Ok((policy, plan))
 }
 
 impl Sandbox<'_> {

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use super::protocol::{Entry, MAX_LINE, Reply, Request};
 
 const MAX_DESCRIPTORS: usize = 3;
+const TOO_LARGE: &str = "the request is larger than the limit of 8 MiB";
 
 /// Lines of JSON, with descriptors, over a socket that may or may not block.
 pub struct Connection {
@@ -64,7 +65,7 @@ impl Connection {
     pub fn send(&self, request: &Request, mut descriptors: &[BorrowedFd]) -> io::Result<()> {
         let line = line(request)?;
         if line.len() > MAX_LINE {
-            return Err(io::Error::other("the request is larger than the limit of 8 MiB"));
+            return Err(io::Error::other(TOO_LARGE));
         }
         let mut rest = &line[..];
         while !rest.is_empty() {
@@ -124,7 +125,7 @@ impl Connection {
         }
         self.input.extend(&bytes[..count]);
         if self.searched > MAX_LINE || self.descriptors.len() > MAX_DESCRIPTORS {
-            return Err(ErrorKind::InvalidData.into());
+            return Err(io::Error::new(ErrorKind::InvalidData, TOO_LARGE));
         }
         Ok(count > 0)
     }

@@ -28,6 +28,8 @@ pub type Failure = (PathBuf, String);
 
 pub struct Host<'a> {
     pub plan: &'a Plan,
+    /// The same, once it has more grants than at the start.
+    pub widened: Option<Plan>,
     pub idleness: Idleness,
     pub started: Time,
     /// Locked only while a check uses it.
@@ -45,6 +47,7 @@ impl<'a> Host<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         Self {
             plan,
+            widened: None,
             idleness: Idleness::default(),
             started: file_time(),
             review: None,
@@ -79,8 +82,9 @@ impl<'a> Host<'a> {
 
     /// We are unconfined, and follow names that the command chose. It may get nothing by that.
     fn check_reach(&self, path: &Path) -> io::Result<()> {
-        let is_guarded = self.plan.cover_over(path).is_some_and(|it| it.kind > GuardKind::Hold);
-        if is_guarded || !self.plan.lets_write(path) {
+        let plan = self.widened.as_ref().unwrap_or(self.plan);
+        let is_guarded = plan.cover_over(path).is_some_and(|it| it.kind > GuardKind::Hold);
+        if is_guarded || !plan.lets_write(path) {
             return Err(io::Error::other("the command may not change it"));
         }
         Ok(())
@@ -240,8 +244,14 @@ impl<'a> Host<'a> {
     /// The granted directory that `path` lies in.
     fn root_of<'b>(&self, path: &'b Path) -> &'b Path {
         let mut above = path.ancestors().skip(1);
-        let root =
-            above.find(|it| self.plan.grants().get(*it).is_some_and(|it| it.is_writable_host()));
+        let root = above.find(|it| {
+            self.widened
+                .as_ref()
+                .unwrap_or(self.plan)
+                .grants()
+                .get(*it)
+                .is_some_and(|it| it.is_writable_host())
+        });
         root.or(path.parent()).unwrap_or(path)
     }
 }

@@ -85,6 +85,11 @@ impl Holds<'_> {
         self.own.open(&Tree::from(held))
     }
 
+    /// The command has one more grant, in which a protected path may appear.
+    pub fn widen(&mut self, plan: Plan) {
+        self.host.widened = Some(plan);
+    }
+
     pub fn idleness(&mut self) -> &mut Idleness {
         &mut self.host.idleness
     }

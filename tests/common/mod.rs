@@ -101,7 +101,9 @@ pub fn unprivileged(body: impl FnOnce()) {
     let thread = std::thread::current();
     let mut again = fixture.command(tests);
     again.args(["--exact", thread.name().unwrap(), "--nocapture"]);
-    again.env("SANDBOX_BIN", &fixture.binary).envs(std::env::var("CI").map(|value| ("CI", value)));
+    again.env("SANDBOX_BIN", &fixture.binary);
+    again
+        .envs(["CI", "SESSION_COMMANDS"].iter().filter_map(|it| Some((it, std::env::var_os(it)?))));
     assert!(again.outcome().ok().contains("1 passed"));
 }
 

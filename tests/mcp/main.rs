@@ -11,6 +11,7 @@ mod finding;
 mod git;
 mod http;
 mod messages;
+mod running;
 mod tools;
 
 use std::io::{BufRead as _, BufReader, Write as _};

@@ -131,7 +131,8 @@ impl Gateway {
     /// Listens for what a new `rule` allows, wherever no further look-up will come.
     pub fn make_way_for(self: &Arc<Self>, rule: &HostRule) -> io::Result<()> {
         let ports = BTreeSet::from_iter(rule.ports().iter().copied());
-        for name in Vec::from_iter(locked(&self.names).keys().cloned()) {
+        let names = Vec::from_iter(locked(&self.names).keys().cloned());
+        for name in names {
             if rule.covers(&Host::Name(name.clone())) {
                 self.address_of(&name, &ports)?;
             }

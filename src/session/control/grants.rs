@@ -146,6 +146,7 @@ impl Session<'_> {
         let mut warnings = wider.warnings().to_vec();
         warnings.retain(|warning| !self.plan.warnings().contains(warning));
         self.watch.widen(plan.clone());
+        self.holds.widen(plan.clone());
         self.replan(plan);
         control.widened = Some(policy);
         Ok(warnings)

@@ -207,6 +207,12 @@ impl<'a> Session<'a> {
         let Some(mut client) = control.clients.remove(&id) else { return };
         let is_there = match client.connection.read() {
             Ok(is_there) => is_there,
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                client.tell(&client::refusal(&Error::new(error)));
+                // It is dismissed whether or not it hears why.
+                let _ = client.flush();
+                false
+            }
             Err(error) => error.kind() == ErrorKind::WouldBlock,
         };
         while let Some(request) = client.connection.take().transpose() {
