@@ -22,6 +22,11 @@ def start(bench: Bench) -> None:
         [lambda: sandbox.run(["true"], check=True), lambda: subprocess.run(peer, check=True)], 500
     )
     report("sandbox.run / subprocess.run of bubblewrap", ours, theirs, 1)
+    for level in ("full", "basic"):
+        with sandbox.Session(policy={"isolation": level}) as session:
+            run = partial(session.run, [TRUE], check=True)
+            ours, theirs = interleave([run, lambda: subprocess.run(peer, check=True)], 500)
+        report(f"Session.run, {level} / subprocess.run of bubblewrap", ours, theirs, 0.35)
 
 
 def thousand(action: Callable[[], object]) -> Callable[[], object]:

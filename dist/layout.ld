@@ -8,10 +8,10 @@ SECTIONS {
     /* What the patterns below would catch, though a plain launch never runs it. */
     .text.aside : {
         *(.text*rmcp* .text*tokio* .text*hyper* .text*rustls* .text*regex* .text*saphyr* .text*schemars*)
-        *(.text*aho_corasick* .text*unicode_seg* .text*future* .text*mpmc* .text*3std3sys7process*)
+        *(.text*aho_corasick* .text*unicode_seg* .text*future* .text*3std3sys7process*)
         *(.text*backtrace_rs* .text*gimli*read*Unit* .text*gimli*read*[dD]warf* .text*9addr2line[0-9]*)
         *(.text*demangle[0-9]* .text*flt2dec* .text*3fmt5float*)
-        *(.text*sandbox..mcp* .text*sandbox..rpc* .text*sandbox..probe*)
+        *(.text*toml_edit* .text*sandbox..mcp* .text*sandbox..rpc* .text*sandbox..probe*)
         *(.text*sandbox_policy4show* .text*sandbox_policy8template* .text*sandbox_confine4spec*Serialize*)
         *(.text*clap_builder6output*help* .text*clap_builder5error* .text*fmt..Debug* .text*fmt5Debug*)
         *(.text._ZN*btree*split* .text._ZN*btree*Balancing* .text*btree*3fix* .text*btree*append*)
@@ -23,12 +23,12 @@ SECTIONS {
     .text.start : {
         *(.iplt) *crt*.o(.text .text.*) *libc.a:*(.text .text.*)
         *(.text*.main .text*__rust_alloc* .text*7sandbox4main* .text*7sandbox3cli4main*)
-        *(.text*sandbox*cli*flags* .text*sandbox*cli*run* .text*OnlyRun* .text*clap_builder* .text*clap_lex*)
+        *(.text*sandbox*cli*flags* .text*sandbox*cli*run* .text*cli..Only* .text*clap_builder* .text*clap_lex*)
         *(.text*toml* .text*serde_spanned* .text*CowStrDeserializer* .text*StringVisitor* .text*sha2*)
         *(.text*sandbox_policy* .text*sandbox_guard* .text*syscalls* .text*sandbox_log*)
         *(.text*sandbox*session* .text*sandbox*exec* .text*sandbox*files* .text*sandbox*ask*)
         *(.text*sandbox*hold* .text*sandbox*review*tree* .text*sandbox*review*version* .text*sandbox*Waiting*)
-        *(.text*sandbox*cli*repo*)
+        *(.text*sandbox*cli*repo* .text*sandbox*cli*enter* .text*sandbox*cli*live* .text*sandbox*control*)
         *(.text*sandbox_workspace*Builder* .text*sandbox_net*setup* .text*3elf* .text*elf..*)
         *(.text*sandbox_confine* .text*sandbox_sys* .text*seccompiler* .text*landlock* .text*rustix* .text*3nix*)
         *(.text*sandbox_static* .text*serde_json*read* .text*Deserializer*3end* .text*Deserializer*parse*)
