@@ -30,12 +30,8 @@ pub struct Asker {
 impl Asker {
     /// Asks with the plan's `confirm_command`, or else on this process's terminal.
     pub fn new(plan: &Plan) -> Result<Self, policy::Error> {
-        let dialog = match &plan.rpc().confirm_command {
-            Some(command) => Some(Dialog::find(command, plan)?),
-            None => None,
-        };
         Ok(Self {
-            dialog,
+            dialog: dialog_of(plan)?,
             lend_terminal: Box::new(|ask| match terminal::open() {
                 Some(tty) => ask(&tty),
                 None => Answer::Nobody,
@@ -71,6 +67,11 @@ impl Asker {
         let mut event = [PollFd::new(&self.withdrawn, PollFlags::IN)];
         poll(&mut event, Some(&Default::default())) == Ok(1)
     }
+}
+
+/// The plan's `confirm_command`, if it has one.
+pub(crate) fn dialog_of(plan: &Plan) -> Result<Option<Dialog>, policy::Error> {
+    plan.rpc().confirm_command.as_ref().map(|command| Dialog::find(command, plan)).transpose()
 }
 
 /// Waits until `source` is readable, and fails if the question is withdrawn first.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::termios::{QueueSelector, tcflush};
 use sandbox_confine::Poll;
@@ -115,7 +116,9 @@ fn answer(args: &Args, mut connection: Connection, name: &str) -> io::Result<()>
                 }
                 Err(error) => return Err(error),
                 Ok(_) if shown.take_if(|id| waiting.iter().all(|it| it.0 != *id)).is_some() => {
-                    writeln!(io::stderr(), "(answered elsewhere)")?;
+                    writeln!(io::stderr(), "(no longer waiting)")?;
+                    // An answer that is being typed must not fall to the next question.
+                    std::thread::sleep(Duration::from_secs(u64::from(!waiting.is_empty())));
                 }
                 Ok(_) => {}
             },

@@ -12,7 +12,7 @@ use sandbox_guard::FileKind;
 use sandbox_policy::inert::is_inert;
 use sandbox_policy::plan::git::is_sample_hook;
 use sandbox_policy::plan::{Guard, GuardKind};
-use sandbox_policy::trust::has_approved;
+use sandbox_policy::trust::is_last_approved;
 use sandbox_policy::{Origin, WORKSPACE_POLICY};
 
 use super::Holds;
@@ -240,7 +240,7 @@ impl Holds<'_> {
             let is_inert = || version.contents().is_some_and(|contents| is_inert(&path, contents));
             let workspace = &self.plan.workspace().root;
             let is_trusted = path == workspace.join(WORKSPACE_POLICY)
-                && version.contents().is_some_and(|contents| has_approved(workspace, contents));
+                && version.contents().is_some_and(|contents| is_last_approved(workspace, contents));
             if is_users || is_trusted || self.host.maker(&path) == Maker::User {
                 suspect.users.insert(path.clone(), version.digest());
             } else if !(is_mount_point

@@ -178,10 +178,11 @@ impl Session {
         self.end()
     }
 
-    /// Whether it has been stopped from outside, or has failed.
-    pub fn has_ended(&self) -> bool {
+    /// Whether it has been stopped from outside, as opposed to living or having failed.
+    pub fn was_stopped(&self) -> bool {
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        !matches!(waitid(WaitId::Pid(Pid::from_child(&self.supervisor)), look), Ok(None))
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.supervisor)), look);
+        status.is_ok_and(|status| status.and_then(|it| it.exit_status()) == Some(0))
     }
 
     pub(crate) fn ask_to_end(&self) {

@@ -93,21 +93,21 @@ impl<'a> Program<'a> {
 
     /// Returns once it runs. If it cannot, the error holds a [`Refusal`](super::Refusal).
     pub fn spawn(&mut self) -> io::Result<Process> {
+        self.request()?.started()
+    }
+
+    /// The first half of [`Self::spawn`], which does not wait.
+    pub(crate) fn request(&mut self) -> io::Result<Process> {
         let ((input, stdin), (stdout, output), (stderr, errors)) = (pipe()?, pipe()?, pipe()?);
         let streams = [input.as_fd(), output.as_fd(), errors.as_fd()];
         let request = Request::Run(self.run.clone());
-        let mut connection = Connection::open(&self.session.entry.socket(), &request, &streams)?;
-        let ending = match connection.reply()? {
-            Reply::Started => None,
-            Reply::Ended(ending) => Some(ending),
-            _ => return Err(out_of_turn()),
-        };
+        let connection = Connection::open(&self.session.entry.socket(), &request, &streams)?;
         Ok(Process {
             stdin: Some(stdin),
             stdout: Some(stdout),
             stderr: Some(stderr),
             connection,
-            ending,
+            ending: None,
         })
     }
 
@@ -130,6 +130,15 @@ impl<'a> Program<'a> {
 }
 
 impl Process {
+    pub(crate) fn started(mut self) -> io::Result<Self> {
+        match self.connection.reply()? {
+            Reply::Started => {}
+            Reply::Ended(ending) => self.ending = Some(ending),
+            _ => return Err(out_of_turn()),
+        }
+        Ok(self)
+    }
+
     /// Sends it the signal with `number`. SIGKILL also goes to all in its session.
     pub fn signal(&self, number: i32) -> io::Result<()> {
         match self.connection.send(&Request::Signal { number }, &[]) {

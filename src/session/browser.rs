@@ -29,8 +29,19 @@ const TIME_TO_FAIL: Duration = Duration::from_secs(1);
 
 static SET_ASIDE: Mutex<Option<Opener>> = Mutex::new(None);
 
+/// The paths that have become writable since the opener was forked with its plan.
+static WRITABLE: Mutex<Vec<OsString>> = Mutex::new(Vec::new());
+
+/// An address, and [`WRITABLE`].
+type Wish = (String, Vec<OsString>);
+
+/// Call it before the command can write `path`.
+pub fn distrust(path: &Path) {
+    locked(&WRITABLE).push(path.into());
+}
+
 pub struct Opener {
-    channel: Channel<String, Result<(), String>>,
+    channel: Channel<Wish, Result<(), String>>,
     process: Pid,
 }
 
@@ -62,7 +73,8 @@ impl Opener {
 
 impl sandbox_net::Browser for Opener {
     fn open(&self, page: &LoginPage) -> Result<(), String> {
-        match self.channel.send(&page.to_string(), &[]).and_then(|()| self.channel.receive()) {
+        let wish = (page.to_string(), locked(&WRITABLE).clone());
+        match self.channel.send(&wish, &[]).and_then(|()| self.channel.receive()) {
             Ok(Some((result, _))) => result,
             _ => Err("the process that starts the browser is gone".into()),
         }
@@ -76,7 +88,7 @@ impl Drop for Opener {
     }
 }
 
-fn serve(plan: &Plan, supervisor: &Channel<Result<(), String>, String>) -> io::Result<()> {
+fn serve(plan: &Plan, supervisor: &Channel<Result<(), String>, Wish>) -> io::Result<()> {
     rustix::process::setsid()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
@@ -84,8 +96,12 @@ fn serve(plan: &Plan, supervisor: &Channel<Result<(), String>, String>) -> io::R
     rustix::stdio::dup2_stderr(&null)?;
     close_others_on_exec()?;
     std::env::set_current_dir("/")?;
-    let distrusts = |path: &Path| plan.distrusts(path) || plan.lets_write(path);
-    while let Some((address, _)) = supervisor.receive()? {
+    while let Some(((address, writable), _)) = supervisor.receive()? {
+        let distrusts = |path: &Path| {
+            plan.distrusts(path)
+                || plan.lets_write(path)
+                || writable.iter().any(|it| path.starts_with(it))
+        };
         supervisor.send(&open(&address, &distrusts), &[])?;
     }
     Ok(())

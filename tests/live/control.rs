@@ -140,7 +140,8 @@ fn the_log_follows_refusals_in_a_run_with_no_network_and_no_audit_log() {
 
 /// Connects to `argv[1]`, and sends the rest as lines without ever reading.
 const STALL: &str = r#"
-import socket, sys
+import resource, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
 clients = []
 for text in sys.argv[2:]:
     clients.append(socket.socket(socket.AF_UNIX))
@@ -172,6 +173,13 @@ fn a_stalled_client_blocks_nothing_and_the_log_is_bounded() {
     live.tell("enter", &["--", "python3", "-c", flood]).ok();
     let log = live.tell("log", &[]).fails(0, "records are no longer kept");
     assert_eq!(log.stdout.lines().count(), 1000);
+
+    let crowd = [&[""; 1100][..], &[requests[4]; 600]].concat();
+    let mut more =
+        Process::start(fixture.command("python3").args(["-c", STALL, &socket(&live)]).args(crowd));
+    assert_eq!(more.line(), "stalled");
+    live.enter("true").fails(125, "512 commands and readers");
+    live.tell("allow", &["--host", "api.test"]).ok();
     live.tell("stop", &[]).ok();
     stalled.0.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
 }

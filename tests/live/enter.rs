@@ -175,6 +175,9 @@ fn files_as_streams_work_and_give_no_way_to_the_file() {
     assert_eq!(with("(until test -e go; do sleep 0.02; done; echo late) &"), 0);
     fixture.write("go", "");
     eventually("the background writes", || fixture.read(&log).ends_with("late\n"));
+    fixture.write("list", "a\nb\nc\n");
+    let each = "while read x; do sandbox enter -- sh -c \"echo $x; read y\"; done < list";
+    assert_eq!(fixture.host(each).stdout, "a\nc\n");
     fixture
         .host("sandbox enter -- echo lost > /dev/full")
         .fails(125, "cannot write the command's output");

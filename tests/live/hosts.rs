@@ -157,3 +157,27 @@ fn save_trusts_nothing_that_the_user_has_not() {
     let builtin = Live::start(&fixture, &["-p", "default"]);
     builtin.tell("allow", &["--host", "b.test", "--save"]).fails(1, "no file to save to");
 }
+
+#[test]
+fn save_goes_to_the_policy_in_use_when_that_moves_the_workspace() {
+    let fixture = Fixture::new();
+    fixture.mkdir("sub");
+    fixture.write("sandbox.toml", "[workspace]\npath = 'sub'\n");
+    fixture.sandbox(&["policy", "trust"]).outcome().ok();
+    Live::start(&fixture, &[]).tell("allow", &["--host", "b.test", "--save"]).ok();
+    assert!(
+        fixture.read("sandbox.toml").contains("b.test")
+            && !fixture.path("sub/sandbox.toml").exists()
+    );
+}
+
+#[test]
+fn a_command_cannot_bring_back_a_policy_that_was_once_trusted() {
+    let fixture = Fixture::new();
+    fixture.write("old", "[network]\nallow = ['old.test']\n");
+    fixture
+        .host("cp old sandbox.toml; sandbox policy trust; rm sandbox.toml; sandbox policy trust")
+        .ok();
+    fixture.run(&[], "cp old sandbox.toml").fails(0, "held back from the host: sandbox.toml");
+    assert!(!fixture.path("sandbox.toml").exists());
+}

@@ -32,13 +32,17 @@ fn a_path_appears_at_its_real_place_for_a_command_that_is_running() {
     live.enter("sandbox why ~/data/set/a").ok();
 
     live.tell("allow", &["--write", text(data)]).ok();
-    live.enter("echo three > ~/data/set/b; mv ~/data ~/moved").ok();
+    live.enter("echo three > ~/data/set/b; touch ~/data/stray").ok();
+    live.enter("mv ~/data ~/moved").denied();
     assert!(live.log().contains(&format!("allow-write {}", text(data))));
     // The host's files must not pass for ones that the command left in its home.
-    live.tell("stop", &[]).ok();
+    live.tell("stop", &[]).fails(0, ": ~/data\n");
     assert_eq!(fixture.host("cat ~/data/set/* ~/note").ok(), "one\nthree\ntwo\n");
     assert_eq!(fixture.read(note), "two\n");
-    assert_eq!(fixture.host("find ~/.local/state/sandbox/kept -type f 2>/dev/null").stdout, "");
+    assert_eq!(
+        fixture.host("cd ~/.local/state/sandbox/kept/*; find").ok(),
+        ".\n./data\n./data/stray\n"
+    );
 }
 
 #[test]
@@ -132,4 +136,38 @@ fn a_review_takes_a_path_too() {
         "one"
     );
     assert!(!fixture.path("a").exists());
+}
+
+#[test]
+fn nothing_that_runs_outside_can_be_planted_through_a_later_grant() {
+    if needs_full(REASON) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let script = "#!/bin/sh\necho $0 > ~/ran";
+    fixture.write("planted", script);
+    fixture.host("chmod +x planted; mkdir ~/ask ~/bin ~/web; cp /bin/true ~/ask/ask; cp planted ~/web/open").ok();
+    let policy = format!(
+        "[rpc]\nconfirm_command = ['{}']\n[network]\nlogins = ['https://login.test/']",
+        text(&fixture.path("~/ask/ask"))
+    );
+    let mut start = fixture.sandbox(&["start", "-p", &fixture.policy(&policy)]);
+    start
+        .env("PATH", format!("{}:/nonesuch", text(&fixture.path("~/bin"))))
+        .env("BROWSER", fixture.path("~/web/open"));
+    let live = Live::from(&fixture, &mut start);
+    let enter = |script| live.tell("enter", &["--", "/bin/sh", "-c", script]);
+    enter("$BROWSER https://login.test/").ok();
+    std::fs::remove_file(fixture.path("~/ran")).unwrap();
+
+    for path in ["~/ask", "~/ask/ask", "~/bin"] {
+        live.tell("allow", &["--write", path]).fails(1, "programs that run outside");
+    }
+    live.tell("allow", &["--write", "~/web"]).ok();
+    enter("$BROWSER https://login.test/").denied();
+    assert!(!fixture.path("~/ran").exists());
+
+    // A grant that has gone does not stand in the way of the next.
+    fixture.host("rm -r ~/web").ok();
+    live.tell("allow", &["--read", "~/bin"]).ok();
 }

@@ -307,3 +307,13 @@ fn what_decides_the_next_run_cannot_be_changed() {
         fixture.sandbox(&["run", "--status-file", "status", "--", "rm", "status"]).outcome();
     assert!(forge.denied().stderr.contains("busy"));
 }
+
+#[test]
+fn a_private_directory_above_a_guard_cannot_carry_it_away() {
+    let fixture = Fixture::new();
+    fixture.write("~/a/b/secret", SECRET);
+    fixture.host("mv ~/a ~/c && mv ~/c ~/a").ok();
+    let policy = fixture.policy("[filesystem]\nread = ['~/a/b']\nhide = ['~/a/b/secret']");
+    let rename = "perl -e 'rename \"$ENV{HOME}/a\", \"$ENV{HOME}/c\" or die $!'";
+    fixture.run(&["-p", &policy], rename).denied();
+}

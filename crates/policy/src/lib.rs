@@ -51,8 +51,7 @@ pub const ISOLATION_VARIABLE: &str = "SANDBOX_ISOLATION";
 pub struct Policy {
     /// The files that were read, in the order in which they apply.
     pub sources: Vec<std::sync::Arc<Source>>,
-    /// Set if `--policy` named them: the last of those that is a file.
-    pub named_file: Option<Option<PathBuf>>,
+    pub save_to: Option<save::Target>,
     /// What the user should hear about which files those are.
     pub notices: Vec<String>,
     pub isolation: Sourced<Isolation>,

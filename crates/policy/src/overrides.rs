@@ -11,6 +11,7 @@ use sandbox_log::text::plain_path;
 use crate::network::publish::Publish;
 use crate::network::rules::HostRule;
 use crate::plan::work_tree;
+use crate::save::Target;
 use crate::{
     Error, ISOLATION_VARIABLE, Isolation, Origin, PathEntry, Policy, RpcAccess, Sourced,
     WorkspaceAccess, builtin, dirs, trust, variable_name,
@@ -62,7 +63,7 @@ impl Overrides {
         for reference in &self.policy {
             policy.add(reference)?;
             let file = policy.sources.last().and_then(|source| source.path.clone());
-            policy.named_file = Some(file.or(policy.named_file.flatten()));
+            policy.save_to = file.map(Target::Named).or(policy.save_to);
         }
         if let Some(program) = program
             && let Some(name) = self.builtin_for(program)
@@ -120,7 +121,10 @@ impl Overrides {
             None => std::env::current_dir(),
         };
         match workspace {
-            Ok(workspace) => policy.add_trusted(&workspace),
+            Ok(workspace) => {
+                policy.save_to = Some(Target::Workspace(workspace.clone()));
+                policy.add_trusted(&workspace)
+            }
             // That is explained when the plan is made.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             Err(error) => {

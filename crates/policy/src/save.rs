@@ -36,30 +36,26 @@ impl Addition {
     }
 }
 
-/// The file that a run under `policy` in `workspace` saves to: the last of the user's that
-/// `--policy` named, or else the workspace's own.
-fn target(policy: &Policy, workspace: &Path) -> Result<PathBuf, Error> {
-    match &policy.named_file {
-        None => Ok(workspace.join(WORKSPACE_POLICY)),
-        Some(Some(path)) if path.is_file() => Ok(path.clone()),
-        Some(_) => Err(Error::new(
-            "there is no file to save to, since --policy named none; write a policy that extends \
-             those, and name that",
-        )),
-    }
+/// Where a run saves to.
+#[derive(Debug, Clone)]
+pub enum Target {
+    /// The last file that `--policy` named.
+    Named(PathBuf),
+    /// The directory whose own policy applies, or would.
+    Workspace(PathBuf),
 }
 
 /// Whether there is a file that [`add`] may change.
-pub fn check(policy: &Policy, workspace: &Path) -> Result<(), Error> {
-    open(policy, workspace).map(drop)
+pub fn check(policy: &Policy) -> Result<(), Error> {
+    open(policy).map(drop)
 }
 
 /// The workspace's own policy stays trusted. Returns the file.
-pub fn add(policy: &Policy, workspace: &Path, additions: &[Addition]) -> Result<PathBuf, Error> {
-    let (path, before, trusted) = open(policy, workspace)?;
+pub fn add(policy: &Policy, additions: &[Addition]) -> Result<PathBuf, Error> {
+    let (path, before, trusted) = open(policy)?;
     let name = plain_path(&path);
     let after = with(&before, additions).map_err(|why| Error::new(format!("{name}: {why}")))?;
-    if let Some(trusted) = &trusted {
+    if let (Some(Target::Workspace(workspace)), Some(trusted)) = (&policy.save_to, &trusted) {
         trust::approve_text(workspace, trusted, &after)?;
     }
     write(&path, &after, trusted.is_none())
@@ -68,11 +64,20 @@ pub fn add(policy: &Policy, workspace: &Path, additions: &[Addition]) -> Result<
 }
 
 /// The file and its text, and for the workspace's own all that is trusted with it.
-fn open(policy: &Policy, workspace: &Path) -> Result<(PathBuf, String, Option<Policy>), Error> {
-    let path = target(policy, workspace)?;
-    if policy.named_file.is_some() {
-        return Ok((path.clone(), read(&path, false)?.text, None));
-    }
+fn open(policy: &Policy) -> Result<(PathBuf, String, Option<Policy>), Error> {
+    let workspace = match &policy.save_to {
+        Some(Target::Workspace(workspace)) => workspace,
+        Some(Target::Named(path)) if path.is_file() => {
+            return Ok((path.clone(), read(path, false)?.text, None));
+        }
+        _ => {
+            return Err(Error::new(
+                "there is no file to save to, since --policy named none; write a policy that \
+                 extends those, and name that",
+            ));
+        }
+    };
+    let path = workspace.join(WORKSPACE_POLICY);
     // A change by the command must not gain the user's trust this way.
     let mut trusted = Policy::base()?;
     trusted.add_trusted(workspace)?;

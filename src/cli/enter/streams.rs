@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sched::CloneFlags;
 use rustix::event::PollFlags;
-use rustix::fs::FileType;
+use rustix::fs::{FileType, SeekFrom};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{LocalModes, isatty, tcgetattr};
 use sandbox_confine::{Poll, is_null};
@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Streams {
     input: Option<Input>,
+    /// The input's pipe, as the command has it.
+    unread: Option<OwnedFd>,
     /// Each pipe, and the file that it goes to.
     outputs: Vec<(File, File)>,
     /// Output that was lost.
@@ -44,6 +46,7 @@ impl Streams {
         // In a pipeline, the keyboard may be another program's.
         if needs_pipe(stdin())? || (isatty(stdin()) && !is_interactive) {
             let (theirs, ours) = io::pipe()?;
+            streams.unread = Some(theirs.try_clone()?.into());
             let source = std::mem::replace(&mut input, theirs.into()).into();
             streams.input =
                 Some(Input { source, pipe: without_blocking(ours)?, unsent: Vec::new() });
@@ -100,7 +103,12 @@ impl Streams {
 
     /// What the command has left in the background goes on writing, as it would outside.
     pub fn finish(mut self) -> io::Result<()> {
-        self.input = None;
+        // Whoever reads next goes on where the command stopped, if the input is a file.
+        let unsent = self.input.take().map_or(0, |input| input.unsent.len() as i64);
+        if let Some(pipe) = self.unread.take() {
+            let back = unsent + rustix::io::ioctl_fionread(pipe)? as i64;
+            let _ = rustix::fs::seek(stdin(), SeekFrom::Current(-back));
+        }
         // No pipe holds more.
         self.copy_output(1 << 24);
         if let Some(error) = self.failure {

@@ -61,35 +61,40 @@ impl Runner {
         session.iter().for_each(|session| session.ask_to_end());
     }
 
-    /// Starts `sh -c script`, in a new sandbox if the user has stopped the last one.
-    fn spawn(
-        &self,
-        script: &str,
-        words: &[&str],
-        timeout: Option<Duration>,
-    ) -> io::Result<(Arc<Session>, Process)> {
+    /// A new one if the user has stopped the last. A command that wrecks its sandbox gets none,
+    /// or it could undo a `revoke`.
+    fn session(&self) -> io::Result<Arc<Session>> {
         let mut slot = locked(&self.session);
         let session = slot.as_mut().ok_or_else(|| io::Error::other("the server is closing"))?;
-        if session.has_ended() {
+        if session.was_stopped() {
             *session = Arc::new(locked(&self.builder).start()?);
         }
-        let session = session.clone();
-        drop(slot);
+        Ok(session.clone())
+    }
+
+    /// Starts `sh -c script`. The job's cancellation ends it for as long as the socket is kept.
+    fn spawn(
+        &self,
+        job: &Job,
+        script: &str,
+        log: &str,
+        timeout: Option<Duration>,
+    ) -> io::Result<(Process, Arc<UnixStream>)> {
+        let session = self.session()?;
         let mut command = session.command("sh");
-        command.args(["-c", script, "sh"]).args(words);
+        command.args(["-c", script, "sh", &job.command, log]);
         if let Some(timeout) = timeout {
             command.timeout(timeout);
         }
-        let process = command.spawn()?;
-        Ok((session, process))
+        let process = command.request()?;
+        let socket = Arc::new(UnixStream::from(process.connection.as_fd().try_clone_to_owned()?));
+        job.cancel.attach(&socket);
+        Ok((process.started()?, socket))
     }
 
     fn run(&self, job: &Job) -> io::Result<(Option<Ending>, String)> {
-        let timeout = job.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let (_, mut process) =
-            self.spawn("exec sh -c \"$1\" 2>&1", &[&job.command], Some(timeout))?;
-        let socket = Arc::new(UnixStream::from(process.connection.as_fd().try_clone_to_owned()?));
-        job.cancel.attach(&socket);
+        let timeout = job.timeout.or(Some(DEFAULT_TIMEOUT));
+        let (mut process, _socket) = self.spawn(job, "exec sh -c \"$1\" 2>&1", "", timeout)?;
         let mut output = Excerpt::new(job.limit);
         let ending = process.stream(|_, bytes| {
             output.add(bytes);
@@ -116,13 +121,14 @@ impl Runner {
         drop(running);
         let log = format!("/tmp/background-{}.log", sandbox_sys::random_name()?);
         let script = "echo $$; exec sh -c \"$1\" > \"$2\" 2>&1";
-        let (session, mut process) = self.spawn(script, &[&job.command, &log], job.timeout)?;
+        let (mut process, _socket) = self.spawn(job, script, &log, job.timeout)?;
         let mut line = String::new();
         process.stdin = None;
         if let Some(stdout) = process.stdout.take() {
             BufReader::new(io::Read::take(stdout, 16)).read_line(&mut line)?;
         }
         let ending = process.wait_for(FIRST_WORDS)?;
+        let session = self.session()?;
         let mut tail = session.command("tail");
         let start = tail
             .args(["-c", &job.limit.to_string(), &log])

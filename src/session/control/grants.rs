@@ -13,10 +13,13 @@ use sandbox_policy::network::rules::HostRule;
 use sandbox_policy::save::{self, Addition};
 use sandbox_policy::{Origin, PathEntry, Plan, Policy};
 
+use sandbox_sys::search_path::directories;
+
 use super::Control;
+use crate::ask::dialog_of;
 use crate::audit::Record;
 use crate::control::protocol::{Grants, Published, Reply};
-use crate::session::{Session, ready};
+use crate::session::{Session, browser, ready};
 use crate::text::{plain, plain_path};
 
 impl Session<'_> {
@@ -82,15 +85,14 @@ impl Session<'_> {
                 "nothing can be saved from a run with --review, whose files are not yours yet";
             return Err(Error::new(problem).with_remedy("Add the line to the policy yourself"));
         }
-        Ok(save::check(control.live.policy, &self.plan.workspace().root)?)
+        Ok(save::check(control.live.policy)?)
     }
 
     /// Returns the file.
     pub(super) fn save(&self, control: &Control, additions: &[Addition]) -> Result<String, Error> {
-        let root = &self.plan.workspace().root;
         let saved = self
             .check_saving(control)
-            .and_then(|()| Ok(save::add(control.live.policy, root, additions)?));
+            .and_then(|()| Ok(save::add(control.live.policy, additions)?));
         let path = saved.map_err(|error| {
             Error::new(format!("it holds for this run, but is not saved: {error}"))
         })?;
@@ -124,6 +126,10 @@ impl Session<'_> {
             .with_remedy("Start the sandbox again with that grant, or see `sandbox setup`"));
         }
         let writable = plan.lets_write(&path);
+        if writable {
+            refuse_our_programs(&self.plan, &plan, &path)?;
+            browser::distrust(&path);
+        }
         let tree = host_tree(&path, &MountFlags { writable, executable: true, devices: false })?;
         let links = plan.links().iter().filter(|(link, _)| !self.plan.links().contains_key(*link));
         let grant = LiveGrant {
@@ -172,8 +178,35 @@ impl Session<'_> {
     }
 }
 
+/// Tools and dialogs were looked for at the start, in the places that the command could not write then.
+fn refuse_our_programs(before: &Plan, after: &Plan, path: &Path) -> Result<(), Error> {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let places = |plan: &Plan| Vec::from_iter(directories(&search_path, &|it| plan.distrusts(it)));
+    let dialog = |plan: &Plan| {
+        dialog_of(plan).ok().flatten().map(|it| it.command().get_program().to_owned())
+    };
+    let is_commands = |program: &std::ffi::OsString| after.lets_write(program.as_ref());
+    if places(before) == places(after)
+        && dialog(before) == dialog(after).filter(|it| !is_commands(it))
+    {
+        return Ok(());
+    }
+    let problem = format!(
+        "cannot make {} writable now: programs that run outside the sandbox are taken from there",
+        plain_path(path)
+    );
+    Err(Error::new(problem).with_remedy("Start the sandbox again with that grant"))
+}
+
 fn add_path(policy: &mut Policy, path: &Path, writable: bool) {
     let lists = &mut policy.filesystem;
+    // One that has gone since is no reason to refuse this one.
+    for earlier in [&mut lists.read, &mut lists.write, &mut lists.sockets, &mut lists.devices]
+        .into_iter()
+        .flatten()
+    {
+        earlier.value.optional = true;
+    }
     let (list, flag) =
         if writable { (&mut lists.write, "--write") } else { (&mut lists.read, "--read") };
     list.push(Origin::Flag(flag).with(PathEntry { path: path.into(), optional: false }));

@@ -27,7 +27,7 @@ use crate::control::protocol::{Entry, Published, Reply, Request};
 use crate::control::registry::{self, Registration};
 use crate::text::{plain, plain_path};
 
-/// Further ones wait in the socket's queue.
+/// Of those that stay. There is always room for one that grants, revokes or stops.
 const MAX_CLIENTS: usize = 512;
 /// How much of the first command an entry shows.
 const MAX_WORDS: usize = 64;
@@ -114,8 +114,7 @@ impl<'a> Control<'a> {
     }
 
     pub fn watch<'p, T>(&'p self, poll: &mut Poll<'p, T>, tag: fn(Event) -> T) {
-        let registration = self.registration.as_ref().filter(|_| self.clients.len() < MAX_CLIENTS);
-        poll.readable(registration.map(|it| &it.listener), tag(Event::Connection));
+        poll.readable(self.registration.as_ref().map(|it| &it.listener), tag(Event::Connection));
         for (&id, client) in &self.clients {
             poll.add(Some(client.connection.as_fd()), client.interest(), tag(Event::Client(id)));
         }
@@ -134,6 +133,10 @@ impl<'a> Control<'a> {
         let (socket, _) = self.registration.as_ref()?.listener.accept().ok()?;
         let peer = rustix::net::sockopt::socket_peercred(&socket).ok()?;
         socket.set_nonblocking(true).ok().filter(|()| peer.uid == rustix::process::geteuid())?;
+        if self.clients.len() >= 2 * MAX_CLIENTS {
+            let silent = |_: &u64, client: &mut Client| matches!(client.role, Role::New);
+            self.clients.extract_if(.., silent).next();
+        }
         self.count += 1;
         self.clients.insert(self.count, Client::new(Connection::new(socket)));
         Some(self.count)
@@ -241,7 +244,16 @@ impl<'a> Session<'a> {
         client: &mut Client,
         request: Request,
     ) -> Result<(), Error> {
+        let staying =
+            || control.clients.values().filter(|it| !matches!(it.role, Role::New)).count();
         match (&client.role, request) {
+            (_, Request::Run(_) | Request::Log { .. } | Request::Questions)
+                if staying() >= MAX_CLIENTS =>
+            {
+                let problem =
+                    format!("{MAX_CLIENTS} commands and readers are at work in this sandbox");
+                return Err(Error::new(problem).with_remedy("Wait until some have ended"));
+            }
             (Role::New, Request::Run(run)) => self.run_for(id, client, run)?,
             (Role::Opening(..), Request::Opened) => self.run_with_pipes(id, client)?,
             (Role::Running(_), Request::Signal { number }) => self.signal_command(id, number),

@@ -21,7 +21,7 @@ use sandbox_sys::confine::restrict_mount;
 use sandbox_sys::handle::locate;
 
 use super::tree::{self, NO_EXEC, READ_ONLY, relative};
-use crate::spec::{Full, Grant};
+use crate::spec::{Full, Grant, Mount, Step};
 use crate::{Context, Error, Spec};
 
 /// How often to try a path that the host replaces just as it is covered.
@@ -186,6 +186,7 @@ impl<'a> Covers<'a> {
         let above: Vec<_> = path.ancestors().skip(1).collect();
         for directory in above.into_iter().rev() {
             let Some((grant, Grant { writable: true })) = self.grants.over(directory) else {
+                self.pin_private(directory)?;
                 continue;
             };
             let grant = &grant.to_owned();
@@ -203,6 +204,29 @@ impl<'a> Covers<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A directory in a private one is backstage too. Returns the pin, if it needed one.
+    fn pin_private(&mut self, directory: &Path) -> io::Result<Option<OwnedFd>> {
+        let mut steps = self.full.mounts.iter().enumerate().rev();
+        let nearest = steps
+            .find(|it| matches!(it.1, Step::Mount { path, .. } if directory.starts_with(path)));
+        let Some((index, Step::Mount { path, mount: Mount::Private { writable: true, .. } })) =
+            nearest
+        else {
+            return Ok(None);
+        };
+        let is_own = self.grants.over(directory).is_some_and(|(grant, _)| grant == path);
+        if !is_own || path == directory || !self.pinned.insert(directory.into()) {
+            return Ok(None);
+        }
+        let inside = directory.strip_prefix(path).unwrap_or(directory);
+        let target = locate(&self.backstage, &super::backstage_name(index).join(inside))?;
+        if tree::is_mount(target.as_fd())? {
+            return Ok(None);
+        }
+        let pin = tree::copy(&target, MountAttrFlags::empty())?;
+        tree::attach(&pin, target).map(|()| Some(pin))
     }
 
     fn copy_of(&mut self, grant: &Path) -> io::Result<&OwnedFd> {

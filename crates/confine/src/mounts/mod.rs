@@ -144,7 +144,6 @@ impl Root {
             (Err(error), _) if error.kind() == ErrorKind::NotFound => return Ok(()),
             (Err(error), _) => return Err(error),
         };
-        let own_name = || PathBuf::from(format!("mount{index}"));
         match mount {
             Mount::Bind { source, flags, optional } => match open_resolved(source) {
                 Ok(source) => tree::attach(tree::copy(source, attributes(flags))?, target),
@@ -152,7 +151,7 @@ impl Root {
                 Err(error) => Err(error),
             },
             Mount::Private { mode, writable, executable } => {
-                let name = own_name();
+                let name = backstage_name(index);
                 fs::mkdirat(&self.backstage, &name, Mode::RWXU)?;
                 fs::chmodat(&self.backstage, &name, Mode::from_raw_mode(*mode), AtFlags::empty())?;
                 let flags = if *executable { MountAttrFlags::empty() } else { NO_EXEC };
@@ -167,13 +166,18 @@ impl Root {
                 tree::attach(overlay::cache(path, upper, work.as_deref())?, target)
             }
             Mount::File { contents } => {
-                let name = own_name();
+                let name = backstage_name(index);
                 write_new(self.backstage.as_fd(), &name, contents)?;
                 tree::attach(tree::copy(locate(&self.backstage, &name)?, READ_ONLY)?, target)
             }
             Mount::Terminals => tree::attach(&self.terminals, target),
         }
     }
+}
+
+/// Of what the step with this `index` mounts.
+fn backstage_name(index: usize) -> PathBuf {
+    format!("mount{index}").into()
 }
 
 /// A read-only mount still lets devices and sockets be used, but not be changed.

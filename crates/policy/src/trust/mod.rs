@@ -210,11 +210,12 @@ pub(crate) fn approve_text(workspace: &Path, trusted: &Policy, text: &str) -> Re
     record_approval(workspace, &sources, false).map(drop)
 }
 
-/// Whether the user has approved a version of the workspace's file with these contents.
-pub fn has_approved(workspace: &Path, contents: &[u8]) -> bool {
+/// Whether `contents` are those of the workspace's file that the user approved last.
+pub fn is_last_approved(workspace: &Path, contents: &[u8]) -> bool {
     let text = String::from_utf8_lossy(contents).replace("\r\n", "\n");
     let (hash, path) = (sha256(text.as_bytes()), workspace.join(WORKSPACE_POLICY));
-    Trust::find(workspace).is_ok_and(|it| it.all().iter().any(|it| it.hash(&path) == Some(&hash)))
+    Trust::find(workspace)
+        .is_ok_and(|trust| trust.last().and_then(|it| it.hash(&path)) == Some(&hash))
 }
 
 /// Returns how many other versions count.

@@ -37,7 +37,12 @@ impl Covers<'_> {
             false => Node::File { path: path.clone(), contents: Vec::new() },
         };
         self.make_room(&path, grant.writable)?;
-        let target = self.make_way(&point).step(step())?;
+        self.make_way(&point).step(step())?;
+        for above in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
+            let pin = self.pin_private(above).step(step())?;
+            self.added.mounts.extend(pin);
+        }
+        let target = locate(&self.root, relative(&path)).step(step())?;
 
         let stage = self.stage(&point, &tree).step(step())?;
         let root = std::mem::replace(&mut self.root, stage);

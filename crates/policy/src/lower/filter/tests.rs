@@ -187,9 +187,10 @@ fn basic_isolation_asks_about_each_name_and_about_no_read_or_write() {
         for (fd, expected) in [(959, Action::Allow), (960, Action::Broker), (1024, Action::Allow)] {
             check(profile, "sendmsg", &[fd], expected);
         }
+        check(profile, "kill", &[1], Action::Broker);
         check(
             profile,
-            "kill",
+            "tgkill",
             &[1],
             if profile.abi.0 < 6 { Action::Broker } else { Action::Allow },
         );
