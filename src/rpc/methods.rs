@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::lines::Lease;
 use super::message::{Call, Content, Encoding, Failure, List};
 use super::{MESSAGE_LIMIT, Server};
-use crate::exec::{self, Output};
+use crate::exec::{self, Cancel, Output};
 use crate::text::plain_path;
-use crate::workspace::{Entry, EntryType, Error};
+use crate::workspace::{Entry, EntryType, Error, Workspace};
 
 /// A `result`. The large ones are written out without becoming a [`Value`] first.
 #[derive(Serialize)]
@@ -34,8 +34,13 @@ macro_rules! params {
 
 impl Server {
     /// Runs one method. Whatever is large in the reply must be drawn from `lease`.
-    pub(super) fn dispatch(&self, call: &Call, lease: &mut Lease) -> Result<Reply, Failure> {
-        let workspace = &self.workspace;
+    pub(super) fn dispatch(
+        &self,
+        call: &Call,
+        lease: &mut Lease,
+        workspace: &Workspace,
+        cancel: &Cancel,
+    ) -> Result<Reply, Failure> {
         Ok(Reply::Other(match &*call.method {
             "fs.read" => {
                 params!(call, { path: PathBuf, offset: Option<u64>, length: Option<u64> });
@@ -123,7 +128,8 @@ impl Server {
                 let call = exec::Call::new(command)
                     .args(args.unwrap_or_default().0)
                     .stdin(Content { content, encoding }.into_bytes()?)
-                    .current_dir(directory.unwrap_or_default());
+                    .current_dir(directory.unwrap_or_default())
+                    .cancelled_by(cancel);
                 let tools = self.tools.clone();
                 let workspace = workspace.clone();
                 let output = self.unconfined.run(move || tools.run(&workspace, &call))??;

@@ -2,6 +2,7 @@
 
 mod client;
 mod confine;
+mod duplex;
 mod lines;
 mod message;
 mod methods;

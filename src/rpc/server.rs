@@ -16,7 +16,7 @@ use super::lines::{self, Budget, Lease, Line};
 use super::message::{self, Call, Failure};
 use crate::ask::Asker;
 use crate::audit::Record;
-use crate::exec::Tools;
+use crate::exec::{Cancel, Tools};
 use crate::workspace::{Answer, Error, Workspace};
 
 const CLIENT_LIMIT: usize = 512;
@@ -29,7 +29,7 @@ pub struct Server {
     pub(super) tools: Tools,
     pub(super) unconfined: Unconfined,
     asker: Arc<Asker>,
-    budget: Budget,
+    pub(super) budget: Budget,
     /// The size of a listing or a diff is known only once it is made, so they are made in turn.
     pub(super) listing: Mutex<()>,
     pub(super) diffing: Mutex<()>,
@@ -181,20 +181,24 @@ impl Server {
         output: &mut impl Write,
     ) -> io::Result<bool> {
         let (outcome, id) = match Call::parse(text) {
-            Ok(call) => (self.dispatch(&call, lease), call.id),
+            Ok(call) => (self.dispatch(&call, lease, &self.workspace, &Cancel::default()), call.id),
             Err(failure) => (Err(failure), Some(RawValue::NULL)),
         };
-        if outcome.as_ref().is_err_and(Failure::is_of_protocol) {
-            // The parser's own message may quote contents.
-            self.workspace.record(Record::new("rpc").failed("malformed request"));
-        }
+        self.record_if_malformed(&outcome);
         let Some(id) = id else { return Ok(false) };
         output.write_all(before.as_bytes())?;
         message::respond(output, id, outcome)?;
         Ok(true)
     }
 
-    fn refuse(&self, output: &mut impl Write, error: Error) -> io::Result<()> {
+    pub(super) fn record_if_malformed<T>(&self, outcome: &Result<T, Failure>) {
+        if outcome.as_ref().is_err_and(Failure::is_of_protocol) {
+            // The parser's own message may quote contents.
+            self.workspace.record(Record::new("rpc").failed("malformed request"));
+        }
+    }
+
+    pub(super) fn refuse(&self, output: &mut impl Write, error: Error) -> io::Result<()> {
         self.workspace.record(Record::new("rpc").failed(&error));
         message::respond(output, RawValue::NULL, Err::<(), _>(error.into()))?;
         output.write_all(b"\n")?;
