@@ -14,7 +14,7 @@ mod _native {
     use rustix::fs::{MemfdFlags, memfd_create};
 
     #[pymodule_export]
-    use super::{asking::ask_on_terminal, workspace::Files};
+    use super::{asking::ask_on_terminal, workspace::Cancel, workspace::Files};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

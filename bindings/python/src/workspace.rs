@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use sandbox::ask::Asker;
 use sandbox::audit::Audit;
-use sandbox::exec::{Call, Tools};
+use sandbox::exec::{self, Call, Tools};
 use sandbox::workspace::{Entry, EntryType, Error, Result, Workspace};
 use sandbox_policy::units::parse_duration;
 use sandbox_policy::{Overrides, Plan};
@@ -36,6 +36,22 @@ struct Options {
     timeout: Option<String>,
 }
 
+/// Ends a tool from another thread.
+#[pyclass(frozen, module = "sandbox._native")]
+pub struct Cancel(exec::Cancel);
+
+#[pymethods]
+impl Cancel {
+    #[new]
+    fn new() -> Self {
+        Self(exec::Cancel::default())
+    }
+
+    fn cancel(&self) {
+        self.0.cancel();
+    }
+}
+
 #[pyclass(frozen, module = "sandbox._native")]
 pub struct Files {
     workspace: Workspace,
@@ -55,9 +71,10 @@ impl Files {
         options: Options,
         confirm: Vec<String>,
         ask: Option<Py<PyAny>>,
+        warns: bool,
     ) -> PyResult<Self> {
         let (workspace, tools) =
-            open(root, options, &confirm).map_err(|error| unusable(py, error))?;
+            open(root, options, &confirm, warns).map_err(|error| unusable(py, error))?;
         Ok(Self { workspace, tools, ask })
     }
 
@@ -134,10 +151,11 @@ impl Files {
         command: String,
         args: Vec<OsString>,
         stdin: &[u8],
+        cancel: &Cancel,
     ) -> PyResult<Bound<'py, PyAny>> {
         let binary: PathBuf = py.import("sandbox")?.call_method0("binary")?.extract()?;
         let tools = self.tools.clone().launcher(binary);
-        let call = Call::new(command).args(args).stdin(stdin);
+        let call = Call::new(command).args(args).stdin(stdin).cancelled_by(&cancel.0);
         to_python(py, json!(self.change(py, |files| tools.run(files, &call))?))
     }
 
@@ -180,6 +198,7 @@ fn open(
     workspace: Option<PathBuf>,
     options: Options,
     confirm: &[String],
+    warns: bool,
 ) -> Result<(Workspace, Tools), Box<dyn std::error::Error>> {
     let Options {
         policy,
@@ -214,8 +233,8 @@ fn open(
     let mut policy = overrides.policy(None)?;
     policy.rpc.confirm.append(&mut serde_json::from_value(json!(confirm))?);
     let plan = Plan::new(&policy)?;
-    for warning in policy.notices.iter().chain(plan.warnings()) {
-        sandbox::text::say(warning);
+    if warns {
+        policy.notices.iter().chain(plan.warnings()).for_each(sandbox::text::say);
     }
     let builder = sandbox::files::workspace(&plan, Audit::open_if(plan.audit_log())?)?;
     let asker = Asker::new(&plan)?;

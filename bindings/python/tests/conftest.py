@@ -1,10 +1,14 @@
 """Each test has a throw-away home, and starts in an empty workspace."""
 
 import os
+import select
 import subprocess
 import sys
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sandbox
@@ -66,3 +70,53 @@ def inside():
         return result.stdout
 
     return run
+
+
+@pytest.fixture
+def session():
+    with sandbox.Session() as session:
+        yield session
+
+
+@pytest.fixture
+def site():
+    """A server on the host's loopback, as `api.test` for a policy that does not yet allow it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"served")
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        port = server.server_port
+        curl = ["curl", "--silent", "--fail"]
+        assert subprocess.check_output([*curl, f"http://127.0.0.1:{port}"]) == b"served"
+        yield SimpleNamespace(
+            host=f"api.test:{port}",
+            fetch=[*curl, f"http://api.test:{port}"],
+            policy={"network": {"hosts": {"api.test": "127.0.0.1"}}},
+        )
+        server.shutdown()
+
+
+@pytest.fixture
+def lifeline(root):
+    """A FIFO by which a command and its child show that they have started, and that both are gone."""
+    os.mkfifo(root / "lifeline")
+    with open(os.open(root / "lifeline", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as fifo:
+
+        def next_word():
+            assert select.select([fifo], [], [], 300)[0], "the command is silent, or lives on"
+            return fifo.read(100)
+
+        yield SimpleNamespace(
+            command=["sh", "-c", "trap '' TERM; exec 3>lifeline; sleep 6000 & echo >&3; wait"],
+            has_started=lambda: next_word() == b"\n",
+            has_ended=lambda: next_word() == b"",
+            is_alive=lambda: fifo.read(100) is None,
+        )

@@ -79,7 +79,7 @@ def test_a_failure_to_launch_is_named(monkeypatch):
     with pytest.raises(sandbox.LaunchError, match="no-such-policy"):
         sandbox.run(["true"], policy="no-such-policy")
     with pytest.raises(sandbox.LaunchError, match="--publish"):
-        sh("true", publish=[0])
+        sh("true", publish=["http"])
     with pytest.raises(TypeError, match="'allow_hosts'.*allow_host,"):
         sandbox.run(["true"], allow_hosts=["a.test"])
     with pytest.raises(ValueError, match="empty"):
@@ -112,6 +112,51 @@ def test_popen_streams_and_killing_it_ends_the_command():
         assert child.stdout.readline() == "one\n"
         child.kill()
         assert child.stdout.read() == ""
+
+
+def test_popen_tells_a_failed_launch_from_a_status():
+    before = os.listdir("/proc/self/fd")
+    own = sandbox.popen("read _; exit 125", shell=True, stdin=subprocess.PIPE, bufsize=0)
+    assert own.report is None
+    own.stdin.write(b"\n")
+    assert (own.wait(), own.result().returncode, own.report["isolation"]) == (125, 125, LEVEL)
+    own.stdin.close()
+    for options, cause in [({"policy": "nothing"}, "nothing"), ({"publish": "x"}, "--publish")]:
+        refused = sandbox.popen(["true"], **options)
+        assert refused.wait() == 125
+        assert cause in refused.report["error"]
+        pytest.raises(sandbox.LaunchError, refused.result)
+    pytest.raises(FileNotFoundError, sandbox.popen(["no-such-program"]).result)
+    assert os.listdir("/proc/self/fd") == before
+
+
+def test_a_policy_may_be_a_dict(root, decoy):
+    rules = {"filesystem": {"read": [decoy]}, "env": {"set": {"A": "é"}}}
+    assert sh(f"cat {decoy}").stdout == ""
+    assert sh(f"cat {decoy}; echo $A", policy=rules).stdout == "secreté\n"
+    seen = sh("touch a; env", policy=["read-only", rules]).stdout
+    assert "A=é" in seen and "SANDBOX_POLICY" not in seen and not (root / "a").exists()
+    with pytest.raises(sandbox.LaunchError, match="netwrok"):
+        sh("true", policy={"netwrok": {}})
+    with pytest.raises(TypeError, match="not set"):
+        sh("true", policy={"network": {"allow": {"a.test"}}})
+
+    (root / "key").write_text("secret")
+    hiding = {"workspace": {"hide": ["key"]}}
+    assert sandbox.exec(["cat", "key"]).stdout == "secret"
+    assert sandbox.exec(["cat", "key"], policy=hiding).stdout == ""
+    pytest.raises(PermissionError, sandbox.Workspace(policy=hiding).read, "key")
+
+
+@pytest.mark.parametrize("runner", ["sandbox", "sandbox.Session()"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_command_dies_with_its_host(lifeline, runner, number):
+    script = f"import sandbox; it = {runner}; it.run({lifeline.command})"
+    restore = f"import signal; signal.signal({signal.SIGINT}, signal.default_int_handler)"
+    with subprocess.Popen([sys.executable, "-c", f"{restore}; {script}"]) as host:
+        assert lifeline.has_started() and lifeline.is_alive()
+        host.send_signal(number)
+    assert lifeline.has_ended()
 
 
 def test_the_wheel_carries_the_binary_as_a_command():

@@ -1,5 +1,7 @@
 """A rootless Linux sandbox for AI agents: confined commands and file operations."""
 
+from typing import TYPE_CHECKING
+
 from ._binary import PolicyOptions, binary
 from ._errors import (
     AlreadyExistsError,
@@ -16,9 +18,23 @@ from ._errors import (
     TooLargeError,
 )
 from ._native import VERSION
-from ._run import CompletedProcess, popen, run
+from ._process import Process
+from ._report import CompletedProcess
+from ._run import Popen, popen, run
+from ._session import Session
 from ._types import Entry, EntryType, ExecResult, Record, Request
 from ._workspace import Workspace, exec
+
+if TYPE_CHECKING:
+    from . import aio as aio
+else:
+
+    def __getattr__(name: str) -> object:
+        # Imported late: asyncio takes longer than several runs.
+        if name == "aio":
+            return __import__("sandbox.aio", fromlist=["aio"])
+        raise AttributeError(f"module 'sandbox' has no attribute {name!r}")
+
 
 __version__ = VERSION
 __all__ = [
@@ -36,10 +52,13 @@ __all__ = [
     "PatchFailedError",
     "PermissionDeniedError",
     "PolicyOptions",
+    "Popen",
+    "Process",
     "ReadOnlyError",
     "Record",
     "Request",
     "SandboxError",
+    "Session",
     "TooLargeError",
     "Workspace",
     "binary",

@@ -1,19 +1,23 @@
 """Finding the binary, and spelling its flags. It holds every rule, and checks every value."""
 
 import functools
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._errors import LaunchError
 from ._types import StrPath
+
+#: A name, a file, or a dict shaped like the TOML.
+Policy: TypeAlias = StrPath | Mapping[str, Any]
 
 
 class FileOptions(TypedDict, total=False):
     """The policy flags that bear on file operations and whitelisted tools."""
 
-    #: Names or files, instead of the workspace's `sandbox.toml`.
-    policy: StrPath | Sequence[StrPath] | None
+    #: Instead of the workspace's `sandbox.toml`.
+    policy: Policy | Sequence[Policy] | None
     #: Makes the whole work tree of the git repository around the workspace the workspace.
     repo: bool
     read_only: bool
@@ -31,19 +35,24 @@ class FileOptions(TypedDict, total=False):
     timeout: float | None
 
 
-class PolicyOptions(FileOptions, total=False):
-    """The policy flags of `sandbox run`. Lists add to the policy."""
+class GrantedOptions(FileOptions, total=False):
+    """Those, and the flags that bear only on commands."""
 
-    #: The default is the directory that the command starts in.
-    workspace: StrPath | None
     #: Paths that may be read and executed.
     read: Sequence[StrPath]
     #: Paths that may be changed.
     write: Sequence[StrPath]
     #: `HOST` or `HOST:PORT`.
     allow_host: Sequence[str]
-    #: The command's ports, offered on the host's loopback.
-    publish: Sequence[int]
+    #: The command's ports, offered on the host's loopback: `PORT` or `HOST_PORT:PORT`.
+    publish: Sequence[int | str]
+
+
+class PolicyOptions(GrantedOptions, total=False):
+    """The policy flags of `sandbox run`. Lists add to the policy."""
+
+    #: The default is the directory that the command starts in.
+    workspace: StrPath | None
 
 
 def binary() -> str:
@@ -64,12 +73,25 @@ def _installed() -> str:
     raise LaunchError("the wheel's `sandbox` binary is missing; reinstall it, or set SANDBOX_BIN")
 
 
-def to_flags(options: Mapping[str, object], known: Iterable[str]) -> list[str]:
-    flags = []
-    for name, values in _listed(options, known).items():
+def command_line(
+    subcommand: str, options: Mapping[str, object], env: Mapping[str, str] | None
+) -> tuple[list[str], dict[str, str] | None]:
+    """The words and the environment that start the binary, as a process that ends with ours."""
+    # What the user has answered for their own runs does not widen a program's. `--repo` wins.
+    words = [binary(), subcommand, "--no-repo", f"--owner={os.getpid()}"]
+    # So a value neither shows in the process list nor, like LD_PRELOAD, acts on the binary.
+    variables = {}
+    for name, text in (env or {}).items():
+        words.append(f"--env={name}")
+        variables[f"SANDBOX_VALUE_OF_{name}"] = text
+    for name, values in _listed(options, PolicyOptions.__optional_keys__).items():
         flag = f"--{name.replace('_', '-')}"
-        flags += [flag if value is True else f"{flag}={value}" for value in values]
-    return flags
+        for index, value in enumerate(values):
+            if name == "policy" and isinstance(value, str) and value.startswith("json:{"):
+                variables[f"SANDBOX_POLICY_{index}"] = value.removeprefix("json:")
+                value = f"json:SANDBOX_POLICY_{index}"
+            words.append(flag if value is True else f"{flag}={value}")
+    return words, os.environ | variables if variables else None
 
 
 def to_overrides(options: Mapping[str, object]) -> dict[str, object]:
@@ -93,11 +115,27 @@ def _listed(options: Mapping[str, object], known: Iterable[str]) -> dict[str, li
         if name == "timeout" and isinstance(given, int | float):
             # As for `subprocess`, a time that has run out is no error.
             given = str(max(given, 0.001))
-        is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | os.PathLike)
         values = listed[name] = []
-        for value in given if is_many else [given]:  # type: ignore[attr-defined]
+        for value in as_list(given):
             if value is True:
                 values.append(value)
+            elif name == "policy" and isinstance(value, Mapping):
+                values.append(f"json:{json.dumps(value, default=_to_json)}")
             elif value is not None and value is not False:
                 values.append(str(value) if isinstance(value, int) else os.fsdecode(value))
     return listed
+
+
+def as_list(given: Any) -> list[Any]:
+    """The values of an option that takes one or many."""
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes | os.PathLike | Mapping):
+        return list(given)
+    return [given]
+
+
+def _to_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"a policy holds what TOML can, and paths; not {type(value).__name__}")

@@ -52,7 +52,7 @@ class CommandNotAllowedError(SandboxError, PermissionError):
 
 
 class CancelledError(SandboxError):
-    """The change needed a yes and got none, or the workspace is closed."""
+    """The change needed a yes and got none, or the workspace or session is closed."""
 
     kind = "cancelled"
 

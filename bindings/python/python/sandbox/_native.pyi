@@ -3,7 +3,7 @@ from typing import Any, Literal, final
 
 from ._types import EntryFields
 
-__all__ = ["VERSION", "Files", "ask_on_terminal", "memory_file", "plain"]
+__all__ = ["VERSION", "Cancel", "Files", "ask_on_terminal", "memory_file", "plain"]
 
 VERSION: str
 
@@ -14,6 +14,10 @@ def ask_on_terminal(
 ) -> Literal["yes", "always", "no", "nobody"]: ...
 
 @final
+class Cancel:
+    def cancel(self) -> None: ...
+
+@final
 class Files:
     def __new__(
         cls,
@@ -21,6 +25,7 @@ class Files:
         options: dict[str, object],
         confirm: list[str],
         ask: Callable[..., bool] | None,
+        warns: bool,
     ) -> Files: ...
     @staticmethod
     def without_policy(root: str) -> Files: ...
@@ -37,6 +42,8 @@ class Files:
     def copy(self, source: str, destination: str) -> None: ...
     def move(self, source: str, destination: str) -> None: ...
     def delete(self, path: str, recursive: bool) -> None: ...
-    def exec(self, command: str, args: list[str], stdin: bytes) -> dict[str, Any]: ...
+    def exec(
+        self, command: str, args: list[str], stdin: bytes, cancel: Cancel
+    ) -> dict[str, Any]: ...
     def history(self) -> list[dict[str, Any]]: ...
     def close(self) -> None: ...

@@ -101,7 +101,8 @@ class Client:
     def delete(self, path: str, recursive: bool) -> None:
         self.call("fs.delete", path=path, recursive=recursive)
 
-    def exec(self, command: str, args: list[str], stdin: bytes) -> dict[str, Any]:
+    def exec(self, command: str, args: list[str], stdin: bytes, cancel: object) -> dict[str, Any]:
+        # The RPC cannot end a tool early, so `cancel` has no effect.
         given = {"stdin": base64.b64encode(stdin).decode(), "encoding": "base64"}
         return dict(self.call("exec.run", command=command, args=args, **given))
 

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import os
 import subprocess
-from collections.abc import Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any, AnyStr, Literal, TypeAlias, overload
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from ._binary import PolicyOptions, binary, to_flags
-from ._errors import LaunchError, NotFoundError, PermissionDeniedError
-from ._native import memory_file
+from ._arguments import Args, Stream, take_command, take_input
+from ._binary import PolicyOptions, command_line
+from ._report import CompletedProcess, Report, StatusFile, conclude
 from ._types import StrPath
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-Args: TypeAlias = StrPath | Sequence[StrPath]
-Stream: TypeAlias = int | IO[Any] | None
 
 
 class StartOptions(PolicyOptions, total=False):
@@ -33,6 +28,7 @@ class StartOptions(PolicyOptions, total=False):
     #: Runs a string with the sandbox's `/bin/sh`.
     shell: bool
     errors: str | None
+    bufsize: int
 
 
 class RunOptions(StartOptions, total=False):
@@ -40,13 +36,57 @@ class RunOptions(StartOptions, total=False):
     check: bool
 
 
-class CompletedProcess(subprocess.CompletedProcess[AnyStr]):
-    """A run that has ended. `returncode` is -N after signal N."""
+class Popen(subprocess.Popen):  # type: ignore[type-arg]
+    """A `sandbox run` process, which also tells how its command ended."""
 
-    #: The level that was enforced.
-    isolation: Literal["full", "basic"]
-    #: All that `--status-file` reports, such as times and peak memory.
-    report: dict[str, Any]
+    def __init__(self, args: Args, options: dict[str, Any]) -> None:
+        names = ("stdin", "stdout", "stderr", "cwd", "text", "encoding", "errors", "bufsize")
+        theirs = {name: options.pop(name) for name in names if name in options}
+        command = take_command(args, options)
+        variables = options.pop("env", None)
+        words, env = command_line("run", options, variables)
+        self._given = args
+        self._timeout = options.get("timeout")
+        self._status = StatusFile(words)
+        words = [*words, self._status.flag, "--", *command]
+        try:
+            super().__init__(words, env=env, pass_fds=[self._status.fd], **theirs)
+        except BaseException:
+            self._status.close()
+            raise
+
+    @property
+    def report(self) -> Report | None:
+        """All that `--status-file` reports, with `error` if nothing ran. `None` until the end."""
+        status = self.poll()
+        return None if status is None else self._status.report(status)
+
+    def result(self) -> CompletedProcess[Any]:
+        """Waits for the end, and returns or raises as `run` does, without the output."""
+        return conclude(self._given, self._status.report(self.wait()), self._timeout)
+
+    def wait(self, timeout: float | None = None) -> int:
+        status: int = super().wait(timeout)
+        # A program may keep many of these, so one that has ended keeps no descriptor.
+        self._status.close()
+        return status
+
+    def poll(self) -> int | None:
+        status: int | None = super().poll()
+        if status is not None:
+            self._status.close()
+        return status
+
+    def _finish(self, input: str | bytes | None, check: bool) -> CompletedProcess[Any]:
+        with self:
+            try:
+                stdout, stderr = self.communicate(input)
+            except BaseException:
+                self.kill()
+                self.wait()
+                raise
+        report = self._status.report(self.wait())
+        return conclude(self._given, report, self._timeout, stdout, stderr, check)
 
 
 @overload
@@ -82,25 +122,8 @@ def run(args: Args, *, check: bool = False, **options: Any) -> CompletedProcess[
     Raises `LaunchError` if the sandbox refused to start, `FileNotFoundError` or `PermissionError`
     if the program could not, and `subprocess.TimeoutExpired` after `timeout` or the policy's.
     """
-    timeout = options.get("timeout")
-    ours = {name: options.pop(name) for name in ("input", "capture_output") if name in options}
-    # A command can imitate any exit status or message of ours, but cannot write to this.
-    with open(memory_file(), "rb", buffering=0) as status:
-        words, theirs = _prepare(args, options, f"--status-file=/dev/fd/{status.fileno()}")
-        ended = subprocess.run(words, check=False, pass_fds=[status.fileno()], **ours, **theirs)
-        report = json.loads(status.read() or _unexplained(ended))
-    if "error" in report:
-        errors = {126: PermissionDeniedError, 127: NotFoundError}
-        raise errors.get(report["status"], LaunchError)(report["error"])
-    if report["timed_out"]:
-        limit = report["wall_seconds"] if timeout is None else timeout
-        raise subprocess.TimeoutExpired(args, limit, ended.stdout, ended.stderr)
-    code = -report["signal"] if report["signal"] else report["status"]
-    result = CompletedProcess(args, code, ended.stdout, ended.stderr)
-    result.isolation, result.report = report["isolation"], report
-    if check:
-        result.check_returncode()
-    return result
+    input = take_input(options)
+    return Popen(args, options)._finish(input, check)
 
 
 def popen(
@@ -109,32 +132,6 @@ def popen(
     text: bool = False,
     encoding: str | None = None,
     **options: Unpack[StartOptions],
-) -> subprocess.Popen[Any]:
+) -> Popen:
     """Starts a command in a sandbox, for streaming. The process is `sandbox run`."""
-    words, theirs = _prepare(args, dict(options))
-    return subprocess.Popen(words, text=text, encoding=encoding, **theirs)
-
-
-def _prepare(args: Args, options: dict[str, Any], *flags: str) -> tuple[list[Any], dict[str, Any]]:
-    """The binary's command line, and the options that are `subprocess`'s own."""
-    names = ("stdin", "stdout", "stderr", "cwd", "text", "encoding", "errors")
-    theirs = {name: options.pop(name) for name in names if name in options}
-    command = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
-    if options.pop("shell", False):
-        command = ["/bin/sh", "-c", *command]
-    if not command:
-        raise ValueError("`args` is empty; it needs a program")
-    if env := options.pop("env", None):
-        flags += tuple(f"--env={name}" for name in env)
-        # So a value neither shows in the process list nor, like LD_PRELOAD, acts on the binary.
-        theirs["env"] = os.environ | {f"SANDBOX_VALUE_OF_{name}": env[name] for name in env}
-    policy = to_flags(options, PolicyOptions.__optional_keys__)
-    # What the user has answered for their own runs does not widen a program's. `--repo` wins.
-    return [binary(), "run", "--no-repo", *flags, *policy, "--", *command], theirs
-
-
-def _unexplained(ended: subprocess.CompletedProcess[Any]) -> str:
-    """The report of a binary that wrote none: it refused a flag, or was killed."""
-    said = ended.stderr and ended.returncode > 0 and os.fsdecode(ended.stderr).strip()
-    error = said or f"the `sandbox` binary ended with status {ended.returncode}"
-    return json.dumps({"error": error, "status": 125})
+    return Popen(args, {"text": text, "encoding": encoding, **options})

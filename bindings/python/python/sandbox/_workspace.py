@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import fspath
 from typing import TYPE_CHECKING, Any
 
 from ._binary import FileOptions, to_overrides
-from ._native import Files
+from ._native import Cancel, Files
 from ._rpc import Client, parse_time
 from ._types import Entry, EntryType, ExecResult, Record, Request, StrPath
 
@@ -41,13 +41,22 @@ class Workspace:
         directory = None if root is None else fspath(root)
         operations = [confirm] if isinstance(confirm, str) else [*confirm]
         put = None if ask is None else lambda *fields: ask(Request(*fields))
-        self._files = Files(directory, overrides, operations, put)
+        self._files = Files(directory, overrides, operations, put, warns=True)
 
     @classmethod
     def connect(cls) -> Self:
         """From inside a sandbox: its workspace, as the supervisor's RPC serves it."""
         workspace = cls.__new__(cls)
         workspace._files = Client()
+        return workspace
+
+    @classmethod
+    def _of_session(cls, options: Mapping[str, Any]) -> Self:
+        workspace = cls.__new__(cls)
+        ours = {name: options[name] for name in options.keys() & FileOptions.__optional_keys__}
+        root = options.get("workspace")
+        # The session's binary has given the policy's warnings.
+        workspace._files = Files(root and fspath(root), to_overrides(ours), [], None, warns=False)
         return workspace
 
     def read(self, path: StrPath, offset: int = 0, length: int | None = None) -> bytes:
@@ -110,12 +119,15 @@ class Workspace:
 
     def exec(self, args: Sequence[StrPath], input: str | bytes = "") -> ExecResult:
         """Runs a whitelisted tool in a strict sandbox. It returns whatever the exit code."""
+        return self._exec(args, input, Cancel())
+
+    def _exec(self, args: Sequence[StrPath], input: str | bytes, cancel: Cancel) -> ExecResult:
         if isinstance(args, str) or not args:
             raise ValueError(
                 "`args` must be a list of a tool and its arguments; no shell splits it"
             )
         command, *rest = (fspath(word) for word in args)
-        return ExecResult(**self._files.exec(command, rest, _to_bytes(input)))
+        return ExecResult(**self._files.exec(command, rest, _to_bytes(input), cancel))
 
     def history(self) -> builtins.list[Record]:
         """The latest operations and refusals, oldest first."""
