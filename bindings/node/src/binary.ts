@@ -1,15 +1,17 @@
 // Starting the binary. It holds every rule, and checks every option.
 
-import { type ChildProcess, spawn, type SpawnOptions } from "node:child_process";
+import type { ChildProcess } from "node:child_process";
 import path from "node:path";
-import type { Readable } from "node:stream";
 
 import { SandboxError } from "./error.js";
 
+/** A name, a file, or an object shaped like the TOML. */
+export type Policy = string | Readonly<Record<string, unknown>>;
+
 /** The policy flags of the command line. Lists add to the policy. */
 export interface PolicyOptions {
-  /** Names or files, instead of the workspace's `sandbox.toml`. */
-  policy?: string | readonly string[];
+  /** Instead of the workspace's `sandbox.toml`. */
+  policy?: Policy | readonly Policy[];
   /** The directory to work in. The default is `cwd`. */
   workspace?: string;
   /** Makes the whole work tree of the git repository around the workspace the workspace. */
@@ -33,8 +35,8 @@ export interface PolicyOptions {
   env?: Readonly<Record<string, string | undefined>>;
   /** `HOST` or `HOST:PORT`. */
   allowHost?: readonly string[];
-  /** The command's ports, offered on the host's loopback. */
-  publish?: readonly number[];
+  /** The command's ports, offered on the host's loopback: `PORT` or `HOST_PORT:PORT`. */
+  publish?: readonly (number | string)[];
   /** Milliseconds, after which a command ends with all that it started. */
   timeout?: number;
   auditLog?: string;
@@ -47,27 +49,38 @@ export function binary(): string {
   return path.resolve(process.env.SANDBOX_BIN || `${import.meta.dirname}/../bin/sandbox`);
 }
 
-export function start(
+/** How to start the binary. */
+export interface Invocation {
+  /** The subcommand and its flags. */
+  words: string[];
+  cwd: string | undefined;
+  env: NodeJS.ProcessEnv;
+}
+
+export function invocation(
   subcommand: string,
-  { cwd, env = {}, timeout, ...options }: PolicyOptions,
-  words: readonly string[],
-  stdio: SpawnOptions["stdio"],
-): ChildProcess {
-  const variables = Object.entries(env).filter(([, value]) => value !== undefined);
-  const flags = toFlags({
+  { cwd, env = {}, timeout, policy = [], ...options }: PolicyOptions,
+  flags: Record<string, Value | readonly Value[]>,
+): Invocation {
+  // So a value neither shows in the process list nor, like LD_PRELOAD, acts on the binary itself.
+  const variables = { ...process.env };
+  const names = Object.keys(env).filter((name) => env[name] !== undefined);
+  for (const name of names) variables[`SANDBOX_VALUE_OF_${name}`] = env[name];
+  const policies = [policy].flat().map((given: Policy, index) => {
+    if (typeof given === "string") return given;
+    variables[`SANDBOX_POLICY_${index}`] = JSON.stringify(given);
+    return `json:SANDBOX_POLICY_${index}`;
+  });
+  const words = toFlags({
     // What the user has answered for their own runs does not widen a program's. `--repo` wins.
     noRepo: true,
     ...options,
-    env: variables.map(([name]) => name),
+    ...flags,
+    policy: policies,
+    env: names,
     timeout: timeout === undefined ? undefined : `${Math.ceil(timeout)}ms`,
   });
-  // So a value neither shows in the process list nor, like LD_PRELOAD, acts on the binary itself.
-  const values = variables.map(([name, value]) => [`SANDBOX_VALUE_OF_${name}`, value] as const);
-  return spawn(binary(), [subcommand, ...flags, ...words], {
-    cwd,
-    env: { ...process.env, ...Object.fromEntries(values) },
-    stdio,
-  });
+  return { words: [subcommand, ...words], cwd, env: variables };
 }
 
 type Value = string | number | boolean | undefined;
@@ -81,35 +94,13 @@ function toFlags(options: Record<string, Value | readonly Value[]>): string[] {
   });
 }
 
-/** Resolves with the exit status once the process and its streams have ended. */
-export function ended(child: ChildProcess): Promise<number | null> {
+/** Resolves with the exit status: at `exit`, or at `close`, when the streams have ended too. */
+export function ended(child: ChildProcess, event: "exit" | "close"): Promise<number | null> {
   return new Promise((resolve, reject) => {
-    child.on("close", resolve).on("error", ({ message }) => {
+    child.on(event, resolve).on("error", ({ message }) => {
       reject(
         new SandboxError("launch", `cannot start the binary, or \`cwd\` is missing: ${message}`),
       );
     });
   });
-}
-
-/** The first `limit` bytes of a stream. The rest is read and dropped. */
-export class Capture {
-  readonly #chunks: Buffer[] = [];
-  #room: number;
-
-  constructor(stream: Readable | null, limit: number) {
-    this.#room = limit;
-    stream?.on("data", (chunk: Buffer) => {
-      if (this.#room > 0) this.#chunks.push(chunk.subarray(0, this.#room));
-      this.#room -= chunk.length;
-    });
-  }
-
-  get bytes(): Buffer {
-    return Buffer.concat(this.#chunks);
-  }
-
-  get isTruncated(): boolean {
-    return this.#room < 0;
-  }
 }

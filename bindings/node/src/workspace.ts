@@ -1,11 +1,23 @@
 import { isUtf8 } from "node:buffer";
-import { createConnection, type Socket } from "node:net";
 
-import { Capture, ended, type PolicyOptions, start } from "./binary.js";
-import { Connection, type Transport } from "./connection.js";
-import { SandboxError } from "./error.js";
+import type { PolicyOptions } from "./binary.js";
+import { type Ask, Connection } from "./connection.js";
+import { refuseIfAborted, SandboxError } from "./error.js";
+import { dial, serve } from "./transport.js";
 
-export type WorkspaceOptions = Omit<PolicyOptions, "workspace">;
+export interface WorkspaceOptions extends Omit<PolicyOptions, "workspace"> {
+  /** Adds to the operations that need a yes, such as `delete` or `all`. */
+  confirm?: readonly string[];
+  /** Gives that yes, instead of the policy's `confirm_command` or the terminal. */
+  ask?: Ask;
+}
+
+export interface ExecOptions {
+  /** The tool's stdin. */
+  input?: string;
+  /** Ends the tool; the call then rejects with an {@link AbortError}. */
+  signal?: AbortSignal;
+}
 
 /** A link that can be followed counts as its target. */
 export type EntryType = "file" | "directory" | "symlink" | "other";
@@ -45,29 +57,30 @@ export interface ExecResult {
 /** `T` as JSON carries it. */
 type Wire<T> = { [Key in keyof T]: T[Key] extends Date ? string : T[Key] };
 
-/** File operations and whitelisted tools, confined to one directory. Calls run in order. */
+/**
+ * File operations and whitelisted tools, confined to one directory. File operations run in order.
+ * A tool starts after the earlier ones, and holds nothing up.
+ */
 export class Workspace {
   readonly #rpc: Connection;
 
-  private constructor(rpc: Connection) {
+  /** @internal */
+  constructor(rpc: Connection) {
     this.#rpc = rpc;
   }
 
   /** Opens `root`, or else the current directory, under its policy, in a `sandbox rpc` process of its own. */
-  static open(root?: string, options: WorkspaceOptions = {}): Promise<Workspace> {
-    return Workspace.#over(() => serve({ workspace: root, ...options }));
+  static async open(
+    root?: string,
+    { ask, confirm, ...policy }: WorkspaceOptions = {},
+  ): Promise<Workspace> {
+    const transport = serve({ workspace: root, ...policy }, { confirm, askClient: Boolean(ask) });
+    return new Workspace(await new Connection(transport, ask).ready());
   }
 
   /** From inside a sandbox: its workspace, as the supervisor serves it. */
-  static connect(): Promise<Workspace> {
-    return Workspace.#over(dial);
-  }
-
-  static async #over(transport: () => Transport): Promise<Workspace> {
-    const rpc = new Connection(transport());
-    // So that a bad policy is reported here. This method touches no file and is not logged.
-    await rpc.call("fs.history");
-    return new Workspace(rpc);
+  static async connect(): Promise<Workspace> {
+    return new Workspace(await new Connection(dial()).ready());
   }
 
   /** The bytes of a file, or of a range of it. */
@@ -153,13 +166,17 @@ export class Workspace {
   async exec(
     command: string,
     args: readonly string[] = [],
-    { input }: { input?: string } = {},
+    { input, signal }: ExecOptions = {},
   ): Promise<ExecResult> {
     type Result = Omit<ExecResult, "exitCode" | "timedOut"> & {
       exit_code: number;
       timed_out: boolean;
     };
-    const result = await this.#rpc.call<Result>("exec.run", { command, args, stdin: input });
+    const result = await this.#rpc.call<Result>(
+      "exec.run",
+      { command, args, stdin: input },
+      signal,
+    );
     const { exit_code: exitCode, stdout, stderr, truncated, timed_out: timedOut } = result;
     return { exitCode, stdout, stderr, truncated, timedOut };
   }
@@ -178,46 +195,16 @@ export class Workspace {
 export async function exec(
   command: string,
   args: readonly string[] = [],
-  { input, workspace: root, ...options }: PolicyOptions & { input?: string } = {},
+  {
+    input,
+    signal,
+    workspace: root,
+    ...options
+  }: PolicyOptions & WorkspaceOptions & ExecOptions = {},
 ): Promise<ExecResult> {
+  refuseIfAborted(signal);
   const workspace = await Workspace.open(root, options);
-  return workspace.exec(command, args, { input }).finally(() => workspace.close());
-}
-
-function serve(options: PolicyOptions): Transport {
-  const child = start("rpc", options, [], "pipe");
-  const [output, input, errors] = child.stdio as unknown as [Socket, Socket, Socket];
-  const messages = new Capture(errors, 64 << 10);
-  // Once it answers, what it says is a notice, such as of a weak guard, and no refusal.
-  input.once("data", () => {
-    process.stderr.write(messages.bytes);
-    errors.on("data", (notice: Buffer) => process.stderr.write(notice));
-  });
-  const explain = (status: number | null) =>
-    status === null
-      ? new SandboxError("io", `sandbox rpc was ended by ${child.signalCode}`)
-      : new SandboxError(
-          "launch",
-          messages.bytes.toString().trim() || `sandbox rpc exited with ${status}`,
-        );
-  const gone = ended(child).then(explain, (error: SandboxError) => error);
-  return { input, output, gone, handles: [child, input, output, errors] };
-}
-
-function dial(): Transport {
-  const path = process.env.SANDBOX_RPC_SOCKET;
-  if (!path) {
-    const cause = "this is not a sandbox, or its policy turns the RPC off";
-    throw new SandboxError("invalid", `SANDBOX_RPC_SOCKET is not set: ${cause}`);
-  }
-  const socket = createConnection({ path });
-  const gone = new Promise<SandboxError>((resolve) => {
-    socket.on("error", ({ message }) =>
-      resolve(new SandboxError("io", `cannot reach the RPC: ${message}`)),
-    );
-    socket.on("close", () => resolve(new SandboxError("io", "the RPC closed the connection")));
-  });
-  return { input: socket, output: socket, gone, handles: [socket] };
+  return workspace.exec(command, args, { input, signal }).finally(() => workspace.close());
 }
 
 function encode(contents: string | Uint8Array): object {

@@ -3,7 +3,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { test } from "node:test";
 
-import { exec, run } from "sandbox";
+import { exec, run, Workspace } from "sandbox";
 
 import { installed, node, project, script } from "./fixture.js";
 
@@ -45,4 +45,31 @@ test("a tool can be run from inside", async (t) => {
   );
   const { stdout, stderr } = await run(node, words, { workspace, read: [installed] });
   assert.equal(stdout, "one\n", stderr);
+});
+
+test("a tool holds up no other call, and an abort ends it alone", async (t) => {
+  const { workspace } = project(t);
+  execFileSync("mkfifo", ["one", "two"], { cwd: workspace });
+  const files = await Workspace.open(workspace, { timeout: 6_000_000 });
+  t.after(() => files.close());
+  const controller = new AbortController();
+  const aborted = files.exec("cat", ["one"], { signal: controller.signal });
+  const spared = files.exec("cat", ["two"]);
+  const one = await fs.promises.open(`${workspace}/one`, "w");
+  const two = await fs.promises.open(`${workspace}/two`, "w");
+  void files.write("a", "written");
+  assert.equal((await files.exec("cat", ["a"])).stdout, "written");
+
+  controller.abort();
+  await assert.rejects(aborted, { name: "AbortError" });
+  const writeOn = async () => {
+    for (;;) await one.write("x");
+  };
+  await assert.rejects(writeOn, { code: "EPIPE" });
+  await two.write("spared");
+  await Promise.all([one.close(), two.close()]);
+  assert.equal((await spared).stdout, "spared");
+  await assert.rejects(exec("ls", [], { workspace, signal: controller.signal }), {
+    name: "AbortError",
+  });
 });

@@ -1,7 +1,9 @@
 // Importing this makes the test process an unprivileged user with a throw-away home.
 
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import fs from "node:fs";
+import { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import path from "node:path";
 
@@ -53,4 +55,14 @@ export function script(text) {
     "--eval",
     `import * as sandbox from "${installed}/dist/index.js"; ${text}`,
   ];
+}
+
+/** A FIFO by which a command and its child show that they have started, and that both are gone. */
+export function lifeline(t, workspace) {
+  execFileSync("mkfifo", [`${workspace}/lifeline`]);
+  const fd = fs.openSync(`${workspace}/lifeline`, fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
+  const fifo = new Socket({ fd, writable: false });
+  t.after(() => fifo.destroy());
+  const script = "trap '' TERM; echo so far; exec 3>lifeline; sleep 6000 & echo >&3; wait";
+  return { command: ["sh", ["-c", script]], started: once(fifo, "data"), ended: once(fifo, "end") };
 }

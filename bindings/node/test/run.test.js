@@ -1,13 +1,12 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn as spawnOutside } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
 
-import { run, spawn } from "sandbox";
+import { exec, run, spawn } from "sandbox";
 
-import { node, project, script } from "./fixture.js";
+import { lifeline, node, project, script } from "./fixture.js";
 
 const sh = (text, options) => run("sh", ["-c", text], options);
 
@@ -66,16 +65,51 @@ test("time and output are bounded", async (t) => {
   assert.deepEqual([long.status, long.stdout, long.truncated], [0, "1\n2\n", true]);
 });
 
-test("an abort ends even a command that ignores SIGTERM", async (t) => {
+test("an abort ends even a command that ignores SIGTERM, and keeps its output", async (t) => {
   const { workspace } = project(t);
+  const { command, started, ended } = lifeline(t, workspace);
   const controller = new AbortController();
   const options = { workspace, signal: controller.signal };
-  const running = sh("trap '' TERM; touch started; sleep 6000", options);
-  while (!fs.existsSync(`${workspace}/started`)) await Promise.race([running, setTimeout(5)]);
-  controller.abort();
-  await assert.rejects(running, { name: "AbortError" });
+  const running = run(...command, options);
+  await Promise.race([running, started]);
+  controller.abort("why");
+  await assert.rejects(running, { name: "AbortError", cause: "why", stdout: "so far\n" });
+  await ended;
   await assert.rejects(sh("touch late", options), { name: "AbortError" });
-  assert.deepEqual(fs.readdirSync(workspace), ["started"]);
+  assert.deepEqual(fs.readdirSync(workspace), ["lifeline"]);
+  const signal = AbortSignal.timeout(1);
+  await assert.rejects(sh("sleep 6000", { workspace, signal }), { name: "TimeoutError" });
+});
+
+for (const runner of ["sandbox", "(await sandbox.Session.open())"]) {
+  test(`a command of ${runner} dies with its host`, async (t) => {
+    const { workspace } = project(t);
+    const { command, started, ended } = lifeline(t, workspace);
+    const words = script(`await ${runner}.run(...${JSON.stringify(command)})`);
+    const host = spawnOutside(node, words, { cwd: workspace, stdio: "inherit" });
+    await Promise.race([started, once(host, "exit")]);
+    assert(host.kill("SIGKILL"));
+    await ended;
+  });
+}
+
+test("a policy may be an object", async (t) => {
+  const { workspace, decoy } = project(t);
+  const rules = { filesystem: { read: [decoy] }, env: { set: { A: "é" } } };
+  assert.equal((await run("cat", [decoy], { workspace })).stdout, "");
+  assert.equal(
+    (await sh(`cat ${decoy}; echo $A`, { workspace, policy: rules })).stdout,
+    "secreté\n",
+  );
+  const { stdout } = await sh("touch a; env", { workspace, policy: ["read-only", rules] });
+  assert(stdout.includes("A=é") && !stdout.includes("SANDBOX_POLICY"));
+  assert.deepEqual(fs.readdirSync(workspace), []);
+  await assert.rejects(sh("true", { workspace, policy: { netwrok: {} } }), { message: /netwrok/ });
+
+  fs.writeFileSync(`${workspace}/key`, "secret");
+  const policy = { workspace: { hide: ["key"] } };
+  assert.equal((await exec("cat", ["key"], { workspace })).stdout, "secret");
+  assert.equal((await exec("cat", ["key"], { workspace, policy })).stdout, "");
 });
 
 test("a command can inherit our streams", (t) => {
@@ -92,4 +126,21 @@ test("spawn streams", async (t) => {
   assert.equal(String(await once(child.stdout, "data")), "one");
   child.stdin.end();
   assert.deepEqual(await once(child, "close"), [0, null]);
+});
+
+test("spawn tells a failed launch from a status, and takes a signal", async (t) => {
+  const { workspace } = project(t);
+  const own = spawn("sh", ["-c", "exit 125"], { workspace, stdio: ["ignore"] });
+  assert.equal((await own.result).status, 125);
+  const refused = spawn("true", [], { workspace, policy: "no-such-policy" });
+  assert.deepEqual(await once(refused, "close"), [125, null]);
+  await assert.rejects(refused.result, { kind: "launch", message: /no-such-policy/ });
+
+  const controller = new AbortController();
+  const child = spawn("cat", [], { workspace, signal: controller.signal });
+  child.stdin.write("one");
+  await once(child.stdout, "data");
+  controller.abort();
+  await assert.rejects(child.result, { name: "AbortError" });
+  assert.equal(child.exitCode, 143);
 });

@@ -70,6 +70,48 @@ test("closing finishes the calls under way and refuses later ones", async (t) =>
   await files[Symbol.asyncDispose]();
 });
 
+test("`ask` decides, may read meanwhile, and can be left by an abort", async (t) => {
+  const { workspace } = project(t);
+  let decide;
+  const files = await open(t, workspace, { confirm: ["write"], ask: (it) => decide(it) });
+  fs.writeFileSync(`${workspace}/a`, "one\n");
+  const write = (ask) => ((decide = ask), files.write("a", "two\n"));
+  await assert.rejects(
+    write(() => false),
+    { kind: "cancelled" },
+  );
+  await assert.rejects(
+    write(() => "yes"),
+    TypeError,
+  );
+  await assert.rejects(
+    write(() => Promise.reject(new RangeError())),
+    RangeError,
+  );
+  await assert.rejects(
+    write(() => files.mkdir("b")),
+    { kind: "invalid", message: /may read/ },
+  );
+  assert.equal(await files.readText("a"), "one\n");
+
+  await write(async ({ operation, paths, diff }) => {
+    assert.deepEqual([operation, paths, await files.readText("a")], ["write", ["a"], "one\n"]);
+    return diff.includes("+two");
+  });
+  const writes = (await files.history()).filter(({ action }) => action === "write");
+  assert.deepEqual(
+    writes.map(({ approved }) => approved),
+    [false, false, false, false, true],
+  );
+
+  const controller = new AbortController();
+  decide = () => new Promise(() => controller.abort());
+  const edit = files.exec("sed", ["-i", "s/two/three/", "a"], { signal: controller.signal });
+  await assert.rejects(edit, { name: "AbortError" });
+  assert.equal(await files.readText("a"), "two\n");
+  await assert.rejects(Workspace.open(workspace, { confirm: ["remove"] }), { message: /delete/ });
+});
+
 test("calls reject once the server has died", async (t) => {
   const files = await open(t, project(t).workspace);
   const children = fs.readFileSync(`/proc/self/task/${process.pid}/children`, "utf8");
