@@ -6,6 +6,7 @@ import { StringDecoder } from "node:string_decoder";
 
 /** The most that a pipe holds, unless the machine's limit is raised. */
 const PIPE_SIZE = 1 << 20;
+const SHORT_MS = 5;
 const scratch = Buffer.allocUnsafe(64 << 10);
 
 /** All but text, its layout and its colours could give orders to a terminal. */
@@ -42,36 +43,49 @@ export function reader(fd: number): Socket {
 
 /** A pipe that is read as fast as it fills. */
 export class Outlet {
-  readonly socket: Socket;
   readonly #fd: number;
-  readonly #sink: Sink;
+  #sink: Sink | undefined;
+  #socket?: Socket;
+  readonly #timer: NodeJS.Timeout;
 
   constructor(fd: number, sink: Sink) {
     this.#fd = fd;
     this.#sink = sink;
-    this.socket = reader(fd).on("data", sink);
+    // A socket costs a good part of a short command's time, and the pipe has room meanwhile.
+    this.#timer = setTimeout(() => this.#listen(), SHORT_MS);
   }
 
-  /** Passes on what the pipe holds now. Its end is not awaited, as a background process may hold it. */
-  flush(): void {
-    while (this.socket.read() !== null);
-    for (let total = 0; total < PIPE_SIZE && !this.socket.destroyed;) {
-      let size: number;
+  /** Passes on what the pipe holds now. Returns it if a background process keeps it open. */
+  finish({ dropsRest }: { dropsRest: boolean }): Socket | undefined {
+    clearTimeout(this.#timer);
+    if (this.#socket?.destroyed) return undefined;
+    if (!this.#readHeld()) {
+      if (this.#socket) this.#socket.destroy();
+      else fs.closeSync(this.#fd);
+      return undefined;
+    }
+    if (dropsRest) this.#sink = undefined;
+    return this.#listen();
+  }
+
+  #listen(): Socket {
+    return (this.#socket ??= reader(this.#fd).on("data", (chunk) => this.#sink?.(chunk)));
+  }
+
+  /** Returns whether more may come. */
+  #readHeld(): boolean {
+    while (this.#socket?.read());
+    for (let total = 0, size; total < PIPE_SIZE; total += size) {
       try {
         size = fs.readSync(this.#fd, scratch);
       } catch {
         // It is empty.
-        return;
+        return true;
       }
-      if (size === 0) this.socket.destroy();
-      else this.#sink(Buffer.from(scratch.subarray(0, size)));
-      total += size;
+      if (size === 0) return false;
+      this.#sink?.(Buffer.from(scratch.subarray(0, size)));
     }
-  }
-
-  /** Drops what comes from now on. */
-  discard(): void {
-    this.socket.off("data", this.#sink).resume();
+    return true;
   }
 }
 

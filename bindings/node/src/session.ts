@@ -119,9 +119,8 @@ export class Session {
       ended: () => {
         stdin?.destroy();
         for (const outlet of outlets) {
-          outlet.flush();
-          if (!inherits) outlet.discard();
-          this.#supervisor.keep(outlet.socket);
+          const held = outlet.finish({ dropsRest: !inherits });
+          if (held) this.#supervisor.keep(held);
         }
       },
     });

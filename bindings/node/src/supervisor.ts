@@ -61,7 +61,7 @@ export class Supervisor {
     return new Supervisor(entry, child, ending);
   }
 
-  /** Sends `request`. `fail` is called when the connection ends, whatever has been replied. */
+  /** Sends `request`. `fail` is called if the other side ends the connection. */
   connect(request: object, receive: (reply: Reply) => void, fail: (error: Error) => void): Socket {
     // Once it has been reaped, another process may have its number.
     if (this.isClosed || (this.#child.exitCode ?? this.#child.signalCode) !== null) {
@@ -71,9 +71,11 @@ export class Supervisor {
     socket.on("error", ({ code, message }: NodeJS.ErrnoException) => {
       if (code === "EMFILE" || code === "EAGAIN") {
         fail(new SandboxError("io", `too many commands at once; wait for some: ${message}`));
+      } else {
+        fail(this.gone());
       }
     });
-    socket.on("close", () => fail(this.gone()));
+    socket.on("end", () => fail(this.gone()));
     onMessages(socket, receive);
     socket.write(toLine(request));
     return socket;
@@ -93,16 +95,14 @@ export class Supervisor {
 
   gone(): SandboxError {
     if (this.isClosed) return new SandboxError("cancelled", "the session is closed");
-    const cause = "it was stopped or killed, or its time ran out";
-    const message = `the session ${this.entry.name} has ended: ${cause}; start a new one`;
+    const message = `the session ${this.entry.name} was stopped or killed; start a new one`;
     return new SandboxError("io", message);
   }
 
   /** Keeps a pipe open for a background process, to spare that a SIGPIPE. */
   keep(pipe: Socket): void {
     if (this.isClosed) pipe.destroy();
-    if (pipe.destroyed) return;
-    this.#leftOver.add(pipe.unref().on("close", () => this.#leftOver.delete(pipe)));
+    else this.#leftOver.add(pipe.unref().on("close", () => this.#leftOver.delete(pipe)));
   }
 
   async close(): Promise<void> {

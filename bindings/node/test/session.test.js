@@ -83,7 +83,7 @@ test("failures are named", async (t) => {
   await assert.rejects(Session.open({ workspace, allowHosts: ["a"] }), refused(/--allow-host'/));
   await assert.rejects(Session.open({ cwd: `${workspace}/gone` }), refused(/cwd/));
   execFileSync(binary(), ["stop", session.name]);
-  await assert.rejects(sh("true"), { kind: "io", message: /has ended/ });
+  await assert.rejects(sh("true"), { kind: "io", message: /was stopped/ });
 });
 
 test("what is left in the background may go on writing", async (t) => {

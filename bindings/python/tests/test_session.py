@@ -175,7 +175,7 @@ def test_a_session_that_is_dropped_ends(lifeline):
 
 def test_a_session_that_was_stopped_says_so(session):
     subprocess.run([sandbox.binary(), "stop", session.name], check=True)
-    with pytest.raises(sandbox.SandboxError, match=f"{session.name} has ended"):
+    with pytest.raises(sandbox.SandboxError, match=f"{session.name} was stopped"):
         session.run(["true"])
 
 

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import locale
+import math
 import os
 import select
 import signal
@@ -34,7 +35,7 @@ class Command:
             "cwd": None if cwd is None else os_text(cwd),
             "env": {name: os_text(value) for name, value in (options.get("env") or {}).items()},
             # As for `subprocess`, a time that has run out is no error.
-            "timeout": None if timeout is None else max(timeout, 0.001),
+            "timeout": None if timeout is None or timeout == math.inf else max(timeout, 0.001),
         }
         self.args = args
         self.has_started = False
@@ -201,9 +202,11 @@ class Run(Command):
         self._check = options.pop("check", False)
         self._codec = take_codec(options)
         room = options.pop("max_output", 64 << 20)
-        if self._codec and isinstance(input, str):
+        if isinstance(input, str):
+            if not self._codec:
+                raise TypeError("`input` is a str; give bytes, or `text=True`")
             input = input.encode(*self._codec)
-        data = memoryview(b"" if input is None else input).cast("B")  # type: ignore[arg-type]
+        data = memoryview(b"" if input is None else input).cast("B")
         super().__init__(supervisor, args, options)
         self._captured = [number for number in self.pipes if number]
         for number in self._captured:

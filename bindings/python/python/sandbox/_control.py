@@ -52,7 +52,7 @@ class Connection:
         except ConnectionError:
             return None
         *lines, self._unread = (self._unread + data).split(b"\n")
-        return [json.loads(line) for line in lines] if data else None
+        return [json.loads(line.decode()) for line in lines] if data else None
 
     def __iter__(self) -> Iterator[Message]:
         while (replies := self.receive()) is not None:

@@ -77,8 +77,8 @@ class Supervisor:
     def gone(self) -> SandboxError:
         if self.is_closed:
             return CancelledError("the session is closed")
-        cause = "it was stopped or killed, or its time ran out"
-        return SandboxError(f"the session {self.entry['name']} has ended: {cause}; start a new one")
+        name = self.entry["name"]
+        return SandboxError(f"the session {name} was stopped or killed; start a new one")
 
     def drain(self, output: Output) -> None:
         """Goes on reading a pipe that a background process holds, to spare that a SIGPIPE."""
