@@ -208,3 +208,15 @@ test("a program that never closes its session ends, and gets the last notices", 
   assert.deepEqual([status, stdout], [0, "one\n"], stderr);
   assert.match(stderr, /sandbox review/);
 });
+
+test("output that is copied to a terminal gives it no orders", (t) => {
+  const words = script(String.raw`
+    const session = await sandbox.Session.open();
+    await session.run("printf", ["\x1b[31mred\x1b]52;c;eA==\x07"], { stdio: "inherit" });
+    await session.close();
+  `);
+  const options = { cwd: project(t).workspace, encoding: "utf8" };
+  assert.equal(execFileSync(node, words, options), "\x1b[31mred\x1b]52;c;eA==\x07");
+  const onTerminal = ["-c", "import pty, sys; pty.spawn(sys.argv[1:])", node, ...words];
+  assert.equal(execFileSync("python3", onTerminal, options), "\x1b[31mred\ufffd]52;c;eA==\ufffd");
+});

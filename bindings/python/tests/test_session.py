@@ -262,6 +262,14 @@ def test_a_function_decides_about_hosts(site, answer, served, questions):
     assert asked == [site.host] * questions
 
 
+def test_an_answer_for_always_is_saved(site, policy):
+    rules = policy('network.hosts = { "api.test" = "127.0.0.1" }\n')
+    assert sandbox.run(site.fetch, policy=rules, stdout=PIPE).stdout == b""
+    with Session(policy=rules, ask=lambda _: "always") as session:
+        assert session.run(site.fetch, stdout=PIPE).stdout == b"served"
+    assert sandbox.run(site.fetch, policy=rules, stdout=PIPE).stdout == b"served"
+
+
 def test_a_function_that_raises_says_no(site, capfd):
     with Session(policy=site.policy, ask=lambda _: 1 / 0) as session:
         assert session.run(site.fetch, stdout=PIPE).stdout == b""
