@@ -140,6 +140,33 @@ time.sleep(600)",
     assert_eq!(first.arg(format!("exec {held}")).outcome().status, 124);
 }
 
+/// Two processes that hold each other so would outlast the test. A tracer outside the run holds
+/// one in the same stop, and can let go.
+#[test]
+fn a_process_that_is_held_at_its_exit_does_not_prolong_the_run() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let holder = python(
+        "import subprocess
+words = ['sandbox', 'run', '--timeout', sys.argv[1], '--', 'sh', '-c', sys.argv[2]]
+run = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+run.stdout.readline()
+def youngest(pid):
+    threads = f'/proc/{pid}/task'
+    children = ''.join(open(f'{threads}/{it}/children').read() for it in os.listdir(threads))
+    return youngest(int(children.split()[-1])) if children else pid
+held = youngest(run.pid)
+call('ptrace', 0x4206, held, 0, 0x40)
+run.stdin.close()
+print(run.wait(60), open(f'/proc/{held}/stat').read().split()[2])",
+    );
+    let fixture = Fixture::new();
+    let leftover = fixture.host(&format!("{holder} 10m 'sleep 600 & echo; read line; exit 7'"));
+    assert_eq!(leftover.ok(), "7 t\n");
+    assert_eq!(fixture.host(&format!("{holder} 3s 'echo; exec sleep 600'")).ok(), "124 t\n");
+}
+
 #[test]
 fn root_under_another_id_cannot_open_the_kernels_settings() {
     if !crate::common::is_root() {

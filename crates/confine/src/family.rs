@@ -1,23 +1,30 @@
 //! The processes of the sandbox. Without a pid namespace they are init's descendants: init adopts
 //! every orphan.
 
-use std::io;
 use std::time::Duration;
+use std::{fs, io};
 
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags as Flags, Signal, WaitOptions};
-use rustix::process::{getpid, pidfd_open, pidfd_send_signal, wait};
+use rustix::process::{getpid, pidfd_open, pidfd_send_signal, wait, waitpid};
 use sandbox_sys::process::kill;
 use sandbox_sys::procfs::{Process, processes};
 
 const MAX_GENERATIONS: usize = 10_000;
+/// How many rounds of killing in a row must find the processes stuck.
+const STUCK_ROUNDS: u32 = 20;
 const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
 /// Whether `process` descends from this one.
 pub fn is_ours(process: &Process) -> bool {
-    let (init, mut parent) = (getpid().as_raw_pid(), process.parent);
+    descends_from(getpid(), process)
+}
+
+fn descends_from(init: Pid, process: &Process) -> bool {
+    let mut parent = process.parent;
     for _ in 0..MAX_GENERATIONS {
-        if parent == init {
+        if parent == init.as_raw_pid() {
             return true;
         }
         let Some(ancestor) = Process::find(parent) else { break };
@@ -30,26 +37,29 @@ pub fn members() -> io::Result<Vec<Process>> {
     Ok(processes()?.into_iter().filter(is_ours).collect())
 }
 
-/// Kills whatever is left, and waits until it is gone.
+/// Kills whatever is left, and waits until it is gone or [stuck](are_stuck).
 pub fn end_all() {
-    // Only in a pid namespace of our own does -1 mean just the sandbox.
-    if getpid().is_init() && kill(-1, libc::SIGKILL).is_ok() {
-        while wait(ANY_CHILD).is_ok() {}
-        return;
-    }
+    let mut stuck_rounds = 0;
     // Never a wait that blocks: a process that we have yet to find may be tracing our child.
-    loop {
+    while stuck_rounds < STUCK_ROUNDS {
         match wait(ANY_CHILD | WaitOptions::NOHANG) {
-            Ok(Some(_)) => continue,
+            Ok(Some(_)) => stuck_rounds = 0,
             Err(Errno::CHILD) => return,
-            Ok(None) | Err(_) => kill_all(),
+            Ok(None) | Err(_) => {
+                kill_all();
+                std::thread::sleep(Duration::from_millis(1));
+                stuck_rounds = if are_stuck(getpid()) { stuck_rounds + 1 } else { 0 };
+            }
         }
-        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
 /// All at once, since a tracer can keep a killed process from ending.
 pub fn kill_all() {
+    // Only in a pid namespace of our own does -1 mean just the sandbox.
+    if getpid().is_init() && kill(-1, libc::SIGKILL).is_ok() {
+        return;
+    }
     for process in members().unwrap_or_default() {
         // An id may pass to another process, unless it is our child's or we hold a handle.
         if process.parent == getpid().as_raw_pid() {
@@ -61,4 +71,46 @@ pub fn kill_all() {
             let _ = pidfd_send_signal(handle, Signal::KILL);
         }
     }
+}
+
+/// For the supervisor. The first process of a pid namespace cannot finish its exit before all the
+/// others have, so this leaves it behind with those that are stuck.
+pub fn wait_for_init(init: i32) {
+    let Some(init) = Pid::from_raw(init) else { return };
+    if let Ok(handle) = pidfd_open(init, Flags::empty()) {
+        let patience = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        let mut end = [PollFd::new(&handle, PollFlags::IN)];
+        while retry_on_intr(|| poll(&mut end, Some(&patience))) == Ok(0) {
+            // It goes with the memory, once init has done its last work.
+            let words = fs::read(format!("/proc/{}/cmdline", init.as_raw_pid()));
+            if words.is_ok_and(|words| words.is_empty()) && are_stuck(init) {
+                return;
+            }
+        }
+    }
+    let _ = retry_on_intr(|| waitpid(Some(init), WaitOptions::empty()));
+}
+
+/// Whether the descendants of `init`, which have all been killed, only wait for a tracer.
+///
+/// A tracer can have a process stop at its exit, where no signal reaches it. Two that do so to each
+/// other stay for ever, though neither runs any more code.
+fn are_stuck(init: Pid) -> bool {
+    let mut is_any_traced = false;
+    for process in processes().unwrap_or_default() {
+        if !descends_from(init, &process) {
+            continue;
+        }
+        for thread in fs::read_dir(format!("/proc/{}/task", process.pid)).into_iter().flatten() {
+            let stat = thread.and_then(|it| fs::read(it.path().join("stat"))).unwrap_or_default();
+            // The state follows the name, which is in parentheses.
+            match stat.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1)) {
+                Some(b't') => is_any_traced = true,
+                // A zombie, or the first process of a nested namespace.
+                Some(b'Z' | b'S') => {}
+                _ => return false,
+            }
+        }
+    }
+    is_any_traced
 }

@@ -182,7 +182,7 @@ impl Sandbox {
         if let Some(init) = self.init.take() {
             // This fails only if init has closed its end already.
             let _ = rustix::net::shutdown(&self.control, rustix::net::Shutdown::Both);
-            while nix::sys::wait::waitpid(init, None) == Err(Errno::EINTR) {}
+            family::wait_for_init(init.as_raw());
         }
     }
 }

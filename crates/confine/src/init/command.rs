@@ -10,7 +10,7 @@ use crate::child::{self, Child, Confinement};
 use crate::message::{ChildReport, Release};
 use crate::{Channel, CommandId, Context, Ending, Error, Exit};
 
-/// How long a command that timed out has between SIGTERM and SIGKILL.
+/// How long a command that timed out has between SIGTERM and SIGKILL, and then to be gone.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Command {
@@ -25,6 +25,7 @@ pub struct Command {
     /// The clock is here and not in the supervisor, which stops when the command does.
     pub deadline: Option<Instant>,
     timed_out: bool,
+    is_killed: bool,
 }
 
 impl Command {
@@ -51,6 +52,7 @@ impl Command {
             started,
             deadline: if child.is_held { None } else { timeout.map(|time| started + time) },
             timed_out: false,
+            is_killed: false,
         })
     }
 
@@ -80,34 +82,42 @@ impl Command {
         Ok(None)
     }
 
-    pub fn signal(&self, number: i32, whole_group: bool) {
+    pub fn signal(&mut self, number: i32, whole_group: bool) {
         let pid = self.pid.as_raw_pid();
         // The command may have left its group; it must get the signal all the same.
         let is_in_group = process::getpgid(Some(self.pid)) == Ok(self.pid);
         // It is our child and not yet reaped, so this fails only for a number that is no signal.
         let _ = kill(if whole_group && is_in_group { -pid } else { pid }, number);
-        if number == libc::SIGKILL && self.id == CommandId::FIRST {
-            crate::family::kill_all();
+        if number == libc::SIGKILL && !self.is_killed {
+            (self.is_killed, self.deadline) = (true, Some(Instant::now() + GRACE));
+            if self.id == CommandId::FIRST {
+                crate::family::kill_all();
+            }
         }
     }
 
-    pub fn enforce_deadline(&mut self) {
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            self.signal(if self.timed_out { libc::SIGKILL } else { libc::SIGTERM }, true);
-            self.signal(libc::SIGCONT, true);
-            (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
+    /// Returns its end if it was killed and is still there, as a tracer can have it.
+    pub fn enforce_deadline(&mut self) -> Option<Ending> {
+        if self.deadline.is_none_or(|deadline| deadline > Instant::now()) {
+            return None;
         }
+        if self.is_killed {
+            return Some(Ending::Exited(self.exit(None, Some(libc::SIGKILL))));
+        }
+        self.signal(if self.timed_out { libc::SIGKILL } else { libc::SIGTERM }, true);
+        self.signal(libc::SIGCONT, true);
+        (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
+        None
+    }
+
+    fn exit(&self, exit_code: Option<i32>, signal: Option<i32>) -> Exit {
+        let (timed_out, wall_seconds) = (self.timed_out, self.started.elapsed().as_secs_f64());
+        Exit { exit_code, signal, timed_out, wall_seconds, ..Exit::default() }
     }
 
     /// How it ended, once it has been reaped with `status`.
     pub fn ending(&mut self, status: WaitStatus) -> Result<Ending, Error> {
-        let exit = Exit {
-            exit_code: status.exit_status(),
-            signal: status.terminating_signal(),
-            timed_out: self.timed_out,
-            wall_seconds: self.started.elapsed().as_secs_f64(),
-            ..Exit::default()
-        };
+        let exit = self.exit(status.exit_status(), status.terminating_signal());
         while self.channel.is_some() {
             // It has no descendants if we have yet to hear of its filter, which nothing passes without us.
             self.hear()?;

@@ -77,8 +77,15 @@ impl Init<'_> {
                     }
                 }
             }
-            for command in iter::once(&mut self.first).chain(&mut self.others) {
-                command.enforce_deadline();
+            self.others.retain_mut(|command| {
+                let Some(ending) = command.enforce_deadline() else { return true };
+                self.unsent.push_back(Report::Ended(command.id, ending));
+                false
+            });
+            if let Some(ending) = self.first.enforce_deadline() {
+                self.send_ends();
+                self.broker.retire();
+                return Ok(ending);
             }
         }
     }
