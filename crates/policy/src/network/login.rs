@@ -12,6 +12,9 @@ use super::rules::{Destination, Host};
 pub const MAX_ADDRESS: usize = 8192;
 /// The parameters that say where the browser goes next.
 const RETURNS: [&str; 4] = ["redirect_uri", "redirect_url", "callback_url", "callback"];
+/// Those whose value may look like an address, and is never gone to.
+const NAMES: [&str; 8] =
+    ["scope", "audience", "resource", "client_id", "iss", "state", "nonce", "code_challenge"];
 
 /// An https address in its one spelling. As an entry of `network.logins`, it stands for all below it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -82,7 +85,7 @@ impl LoginPage {
         {
             return Err("it hides its parameters, or asks to log in without showing a page");
         }
-        let mut returns: Vec<_> = RETURNS.iter().flat_map(|name| self.values(name)).collect();
+        let mut returns = self.ways_on();
         let ports = self.values("callback_port");
         returns.extend(ports.iter().map(|port| format!("http://localhost:{port}")));
         let address = match &returns[..] {
@@ -106,6 +109,28 @@ impl LoginPage {
         Ok(Some(Callback { at: origin, path: ports.is_empty().then_some(path) }))
     }
 
+    /// The addresses to which the page may send the browser. Each site has its own names for those,
+    /// such as `return_to` and `next`, so the values count too.
+    fn ways_on(&self) -> Vec<String> {
+        let mut addresses = Vec::new();
+        for (name, value) in self.parameters() {
+            // As a browser reads it, after a server that decodes twice.
+            let loose = decoded(&value).to_lowercase().replace('\\', "/").replace(|c| c <= ' ', "");
+            let has_scheme =
+                ["http:", "https:", "javascript:"].iter().any(|it| loose.starts_with(it));
+            if RETURNS.iter().any(|known| letters(known) == letters(&name)) {
+                addresses.push(value);
+            } else if NAMES.contains(&&*name) {
+                continue;
+            } else if has_scheme || loose.contains("://") {
+                addresses.push(value);
+            } else if loose.starts_with('/') {
+                addresses.push(format!("https://{}{value}", self.origin));
+            }
+        }
+        addresses
+    }
+
     /// Whether `page` is at or below this entry, with each of the entry's parameters just once.
     fn covers(&self, page: &Self) -> bool {
         let rest = page.path.strip_prefix(self.path.trim_end_matches('/'));
@@ -114,22 +139,13 @@ impl LoginPage {
             && self.parameters().all(|(name, value)| page.values(&name) == [value])
     }
 
-    /// Names are compared as the most lenient server would: in any case, and without punctuation.
     fn values(&self, name: &str) -> Vec<String> {
-        let letters = |name: &str| {
-            let name = name.split(['[', '\0']).next().unwrap_or_default();
-            name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
-        };
         let named = self.parameters().filter(|(other, _)| letters(other) == letters(name));
         named.map(|(_, value)| value).collect()
     }
 
     fn parameters(&self) -> impl Iterator<Item = (String, String)> {
-        let decoded = |text: &str| {
-            let text = text.replace('+', " ");
-            percent_encoding::percent_decode_str(&text).decode_utf8_lossy().into_owned()
-        };
-        self.query.split('&').filter(|pair| !pair.is_empty()).map(move |pair| {
+        self.query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             (decoded(name), decoded(value))
         })
@@ -141,6 +157,17 @@ impl LoginPage {
         let origin: &dyn Display = if *port == 443 { host as &Host } else { &self.origin };
         format!("https://{origin}{}", self.path)
     }
+}
+
+/// Names are compared as the most lenient server would: in any case, and without punctuation.
+fn letters(name: &str) -> String {
+    let name = name.split(['[', '\0']).next().unwrap_or_default();
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+}
+
+fn decoded(text: &str) -> String {
+    let text = text.replace('+', " ");
+    percent_encoding::percent_decode_str(&text).decode_utf8_lossy().into_owned()
 }
 
 impl Display for LoginPage {
@@ -233,6 +260,34 @@ mod tests {
             "http://localhost:4000/&redirect_uri[]=https://evil.test/",
         ] {
             assert!(returning(to).is_err(), "{to}");
+        }
+    }
+
+    #[test]
+    fn an_address_under_any_name_is_a_way_back() {
+        let with = |query: &str| admit(&format!("https://login.test/oauth/?{query}"));
+        for query in [
+            "return_to=/oauth/done",
+            "next=https://login.test/oauth/done",
+            "redirectTarget=cli&scope=org:read",
+            "scope=https://api.test/read+https://api.test/write&audience=https://api.test&state=//8=",
+        ] {
+            assert_eq!(with(query), Ok(None), "{query}");
+        }
+        assert_eq!(with("redirect=http://localhost:4000/cb"), Ok(Some("localhost:4000/cb".into())));
+        for query in [
+            "return_to=https://evil.test/",
+            "redirect=HTTPS:evil.test",
+            "continue=//evil.test/",
+            "next=/%5Cevil.test/",
+            "next=%09%2F%0A/evil.test/",
+            "goto=https%253A%252F%252Fevil.test",
+            "open=vscode://evil",
+            "return_to=/logout",
+            "return_to=/oauth/%3Fnext%3Dhttps://evil.test/",
+            "redirect_uri=http://localhost:4000/&return_to=https://evil.test/",
+        ] {
+            assert!(with(query).is_err(), "{query}");
         }
     }
 
