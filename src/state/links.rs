@@ -1,6 +1,6 @@
 //! Takes out of a shared directory what would lead a program on the host somewhere else.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Write};
@@ -14,6 +14,7 @@ use sandbox_policy::trust::sha256;
 use sandbox_sys::handle::{add_rights, locate};
 use sandbox_sys::remove::remove_tree;
 
+use super::arrivals::Arrivals;
 use super::file::Spot;
 use super::store::Store;
 use crate::review::{Kind, Tree};
@@ -34,6 +35,7 @@ pub struct SharedDirectory {
     /// Has `users` until the last sweep, so that the next run can do that for one that is killed.
     note: Spot,
     next_sweep: Instant,
+    arrivals: RefCell<Arrivals>,
     store_path: PathBuf,
     taken: Cell<usize>,
 }
@@ -60,7 +62,8 @@ impl SharedDirectory {
         let noted = note.read()?.contents.and_then(|it| serde_json::from_slice(&it).ok());
         let (top, users, next_sweep) = (Tree::open_up(&path)?, BTreeSet::new(), Instant::now());
         let (store_path, taken) = (store.path.clone(), Cell::new(0));
-        let mut shared = Self { path, top, users, note, next_sweep, store_path, taken };
+        let arrivals = RefCell::default();
+        let mut shared = Self { path, top, users, note, next_sweep, arrivals, store_path, taken };
         shared.users = noted.unwrap_or_else(|| {
             let mut users = BTreeSet::new();
             // The last sweep tells of a directory that cannot be searched.
@@ -76,18 +79,22 @@ impl SharedDirectory {
         Ok(shared)
     }
 
-    /// A large history is swept less often, so that this takes a hundredth of the time at most.
+    /// Examines what has arrived. Sweeps find what that misses; a large history gets fewer of them,
+    /// so that they take a hundredth of the time at most. The last sweep tells of a failure.
     pub fn look(&mut self, notices: &mut Vec<String>) {
-        let start = Instant::now();
+        self.arrivals.get_mut().start();
+        let (arrived, start) = (self.arrivals.get_mut().take(), Instant::now());
         if start >= self.next_sweep {
-            // The last sweep tells of a failure.
-            let _ = self.remove_new(notices);
+            let _ = self.remove_new(None, notices);
             self.next_sweep = start + (start.elapsed() * 100).min(Duration::from_secs(10));
+        } else if !arrived.is_empty() && self.remove_new(Some(&arrived), notices).is_err() {
+            // The command may have closed or moved the way to one.
+            let _ = self.remove_new(None, notices);
         }
     }
 
     pub fn sweep(&self, notices: &mut Vec<String>) {
-        match self.remove_new(notices) {
+        match self.remove_new(None, notices) {
             // Another run may have removed it.
             Ok(()) => drop(self.note.tree.remove(&self.note.path)),
             Err(error) => {
@@ -98,19 +105,21 @@ impl SharedDirectory {
         }
     }
 
-    fn remove_new(&self, notices: &mut Vec<String>) -> io::Result<()> {
+    /// Looks `only` at these paths and below them, or else everywhere.
+    fn remove_new(&self, only: Option<&[PathBuf]>, notices: &mut Vec<String>) -> io::Result<()> {
         // One for each sweep, so that no name is in the way of another.
         let shelf = Path::new(TAKEN).join(dirs::shelf_name()?);
         let mut is_told = [false; 2];
         // The command may have closed it.
         let _ = fs::fchmod(&self.top, Mode::from_raw_mode(self.top.own_node()?.mode) | Mode::RWXU);
-        self.search(&self.top, Path::new(""), &mut |suspect| {
+        let visit: Visit = &mut |suspect| {
             if self.users.contains(&suspect.id()) {
                 return Ok(());
             }
             let is_kept = suspect.is_link && self.keep(&suspect, &shelf).is_ok();
             if !std::mem::replace(&mut is_told[usize::from(is_kept)], true) {
-                let (path, what) = (plain_path(self.path.join(suspect.path)), plain_path(suspect.what));
+                let (path, what) =
+                    (plain_path(self.path.join(suspect.path)), plain_path(suspect.what));
                 let (verb, rest) = if is_kept {
                     let shelf = plain_path(self.store_path.join(&shelf));
                     ("moved", format!(". If it is yours, put it back after the run from {shelf}"))
@@ -124,10 +133,20 @@ impl SharedDirectory {
             let name = suspect.path.file_name().unwrap_or_default();
             add_rights(&locate(suspect.directory, Path::new(""))?, Mode::RWXU)?;
             match suspect.directory.remove(name.as_ref()) {
-                Err(error) if error.kind() != ErrorKind::NotFound => remove_tree(suspect.directory, name),
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    remove_tree(suspect.directory, name)
+                }
                 _ => Ok(()),
             }
-        })
+        };
+        let Some(paths) = only else { return self.search(&self.top, Path::new(""), visit) };
+        for path in paths {
+            match self.examine(&self.top.parent(path)?.0, path, visit) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                examined => examined?,
+            }
+        }
+        Ok(())
     }
 
     /// Makes the same link in the store, which may be on another file system.
@@ -142,6 +161,7 @@ impl SharedDirectory {
 
     /// The kinds come with the listing, so that plain files cost no call. A failure spares nothing else.
     fn search(&self, directory: &Tree, at: &Path, visit: Visit) -> io::Result<()> {
+        self.arrivals.borrow_mut().watch(directory, at);
         let mut result = Ok(());
         for entry in fs::Dir::read_from(directory)? {
             let entry = entry?;
@@ -191,5 +211,46 @@ impl SharedDirectory {
             parts.next_if_eq(&Component::ParentDir);
         }
         parts.all(|part| matches!(part, Component::Normal(_)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{create_dir_all, rename};
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_new_link_does_not_wait_for_the_next_sweep() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        let path = root.join("shared");
+        create_dir_all(path.join("old")).unwrap();
+        let mut shared = SharedDirectory {
+            path: path.clone(),
+            top: Tree::open(&path).unwrap(),
+            users: BTreeSet::new(),
+            note: Spot::of_host(&root.join("note")).unwrap(),
+            next_sweep: Instant::now(),
+            arrivals: RefCell::default(),
+            store_path: root.clone(),
+            taken: Cell::new(0),
+        };
+        shared.look(&mut Vec::new());
+        shared.next_sweep += Duration::from_secs(3600);
+        let mut plant = |name: &str| {
+            let link = path.join(name);
+            create_dir_all(link.parent().unwrap()).unwrap();
+            symlink(&root, &link).unwrap();
+            shared.look(&mut Vec::new());
+            assert!(!link.is_symlink(), "{name}");
+        };
+        for name in ["a", "old/a", "new/deep/a", "new/deep/b"] {
+            plant(name);
+        }
+        rename(path.join("new"), path.join("old/moved")).unwrap();
+        plant("old/moved/deep/c");
+        plant("old/moved/deep/d");
     }
 }

@@ -3,6 +3,7 @@
 //! The supervisor brings them up to date before the start, and carries shared files across during
 //! the run. Init saves the rest at the end, since it outlives a supervisor that is killed.
 
+mod arrivals;
 mod copy;
 mod database;
 mod directory;
