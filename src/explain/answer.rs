@@ -1,6 +1,6 @@
 //! The answer of `sandbox why`, in words and as JSON.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
@@ -39,7 +39,15 @@ pub struct Printed {
     pub json: String,
 }
 
-fn judge(plan: &Plan, level: Level, op: Op, path: &Path) -> Result<(PathBuf, Verdict), Error> {
+type LookUp<'a> = fn(&'a Plan, Operation, &'a Path) -> io::Result<Question<'a>>;
+
+fn judge<'a>(
+    plan: &'a Plan,
+    level: Level,
+    op: Op,
+    path: &'a Path,
+    look_up: LookUp<'a>,
+) -> Result<(PathBuf, Verdict), Error> {
     // Drop capabilities: the command has none, so root too must be bound by file permissions.
     let sets = capabilities(None).map_err(Error::new)?;
     let effective = CapabilitySet::empty();
@@ -48,7 +56,7 @@ fn judge(plan: &Plan, level: Level, op: Op, path: &Path) -> Result<(PathBuf, Ver
         Op::Read => Operation::Read,
         Op::Write => Operation::Write,
     };
-    let question = match Question::new(plan, operation, path) {
+    let question = match look_up(plan, operation, path) {
         Ok(question) => question,
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             return Ok((path.into(), Verdict::by_permissions()));
@@ -73,13 +81,15 @@ impl Answer {
 
     /// Looks `path` up on the host. The calling thread loses its effective capabilities.
     pub fn judged(plan: &Plan, level: Level, op: Op, path: &Path) -> Result<Self, Error> {
-        let (resolved, verdict) = judge(plan, level, op, path)?;
+        let (resolved, verdict) = judge(plan, level, op, path, Question::new)?;
         let resolved = if resolved == path { None } else { Some(plain_path(resolved)) };
         Ok(Self { resolved, ..Self::of_path(op, path, level, verdict) })
     }
 
-    pub fn has_passed_link(&self) -> bool {
-        self.resolved.is_some()
+    /// Likewise, unless there is a link in `path`.
+    pub fn judged_without_links(plan: &Plan, level: Level, op: Op, path: &Path) -> Option<Self> {
+        let (_, verdict) = judge(plan, level, op, path, Question::without_links).ok()?;
+        Some(Self::of_path(op, path, level, verdict))
     }
 
     pub fn printed(&self) -> Printed {

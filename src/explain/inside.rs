@@ -1,12 +1,16 @@
 //! `sandbox why` for the command itself. It learns nothing of the host's files that it cannot see.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, readlinkat};
 use sandbox_confine::Level;
 use sandbox_policy::Plan;
 use sandbox_policy::lower::DEVICES;
 use sandbox_policy::network::rules::Destination;
 use sandbox_policy::plan::{Access, Backing};
+use sandbox_sys::handle::locate;
 use serde_json::Value;
 
 use super::answer::{Answer, Op};
@@ -58,7 +62,7 @@ fn path(plan: &Plan, level: Level, op: Op, asked: &Path) -> Option<Answer> {
         },
         _ if is_seen(plan, &known) || is_supplied(&known) => {
             // The command may have put a link there since.
-            return Answer::judged(plan, level, op, &known).ok().filter(|it| !it.has_passed_link());
+            return Answer::judged_without_links(plan, level, op, &known);
         }
         _ => ungranted(plan, op, &known),
     };
@@ -77,9 +81,7 @@ fn resolve_in_view(plan: &Plan, path: &Path) -> Option<PathBuf> {
             known.push(name);
         }
         let own = plan.links().get(&known).cloned();
-        if let Some(target) =
-            own.or_else(|| is_seen(plan, &known).then(|| known.read_link().ok())?)
-        {
+        if let Some(target) = own.or_else(|| is_seen(plan, &known).then(|| read_link(&known))?) {
             links_left = links_left.checked_sub(1)?;
             known.pop();
             after = target.join(after);
@@ -87,6 +89,12 @@ fn resolve_in_view(plan: &Plan, path: &Path) -> Option<PathBuf> {
         rest = after;
     }
     Some(known)
+}
+
+/// By a handle, since the command may have put a link in the place of a directory above `path`.
+fn read_link(path: &Path) -> Option<PathBuf> {
+    let target = readlinkat(locate(CWD, path).ok()?, "", Vec::new()).ok()?;
+    Some(OsString::from_vec(target.into_bytes()).into())
 }
 
 fn is_seen(plan: &Plan, path: &Path) -> bool {

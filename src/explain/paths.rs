@@ -1,6 +1,7 @@
 //! Whether a plan lets the command use a file of the host.
 
-use std::io;
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use sandbox_guard::{FileKind, Ruling};
 use sandbox_policy::lower::{DEVICES, OWN_DIRECTORY};
 use sandbox_policy::plan::{Access, Backing, Grant, Guard, GuardKind};
 use sandbox_policy::{Git, Origin, Plan};
+use sandbox_sys::handle::{by_handle, locate, open_resolved};
 use sandbox_sys::resolve::{Resolved, resolve};
 
 use super::toolchains::Toolchains;
@@ -54,6 +56,25 @@ impl<'a> Question<'a> {
             }
             _ => resolve(asked)?,
         };
+        Ok(Self { plan, operation, asked, resolved })
+    }
+
+    /// Like [`Self::new`], but fails at any link, also one that is put there meanwhile.
+    pub fn without_links(
+        plan: &'a Plan,
+        operation: Operation,
+        asked: &'a Path,
+    ) -> io::Result<Self> {
+        let metadata = match open_resolved(asked) {
+            _ if is_own(asked) => None,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                None
+            }
+            found => Some(File::from(found?).metadata()?),
+        };
+        let resolved = Resolved { path: asked.into(), links: Vec::new(), metadata };
         Ok(Self { plan, operation, asked, resolved })
     }
 
@@ -116,15 +137,13 @@ impl<'a> Question<'a> {
             _ => fs::Access::WRITE_OK,
         };
         let target = self.target();
-        if !target.exists() && self.plan.will_create(target) {
-            return true;
-        }
-        fs::accessat(CWD, target, wanted, AtFlags::EACCESS).is_ok()
+        let Ok(handle) = open_resolved(target) else { return self.plan.will_create(target) };
+        fs::accessat(CWD, by_handle(&handle), wanted, AtFlags::EACCESS).is_ok()
     }
 
     /// Whether a command would find something at `path` when it starts.
     fn will_exist(&self, path: &Path) -> bool {
-        path.symlink_metadata().is_ok() || self.plan.will_create(path)
+        entry_at(path).is_some() || self.plan.will_create(path)
     }
 
     /// What the sandbox has of its own, in place of the host's.
@@ -363,7 +382,8 @@ impl<'a> Question<'a> {
             Operation::Write if self.will_exist(path) => path,
             _ => {
                 let mut way = path.ancestors().skip(1);
-                way.find(|above| above.is_dir() || self.plan.will_create(above)).unwrap_or(path)
+                let is_dir = |path| entry_at(path).is_some_and(|it| it.is_dir());
+                way.find(|above| is_dir(above) || self.plan.will_create(above)).unwrap_or(path)
             }
         }
     }
@@ -416,6 +436,11 @@ impl<'a> Question<'a> {
             _ => plain_path(path),
         }
     }
+}
+
+/// What is at the canonical `path`. A link that a command has put on the way since is not followed.
+fn entry_at(path: &Path) -> Option<Metadata> {
+    File::from(locate(CWD, path).ok()?).metadata().ok()
 }
 
 /// Whether `path` means something else to each process.

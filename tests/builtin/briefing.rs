@@ -200,6 +200,33 @@ fn why_tells_the_command_nothing_of_the_hosts_files() {
 }
 
 #[test]
+fn why_follows_no_link_that_takes_a_directorys_place_meanwhile() {
+    if crate::common::lacks(&["python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.symlink(SECRET, fixture.outside.join("inner"));
+    fixture.symlink(&fixture.outside, "link");
+    fixture.mkdir("way");
+    assert!(fixture.sandbox(&["why", "link/inner"]).outcome().stdout.contains(SECRET));
+    // The longer the path, the longer the time between the two look-ups.
+    let race = r#"
+import ctypes, json, os, socket
+swapper = os.fork()
+while swapper == 0:
+    ctypes.CDLL(None).renameat2(-100, b"way", -100, b"link", 2)
+rpc = socket.socket(fileno=int(os.environ["SANDBOX_RPC_FD"])).makefile("rw")
+question = {"path": os.getcwd() + "/way/inner" + "/x" * 20}
+for id in range(200):
+    print(json.dumps({"jsonrpc": "2.0", "id": id, "method": "why", "params": question}), file=rpc, flush=True)
+    print(rpc.readline())
+os.kill(swapper, 9)"#;
+    let answers = fixture.sandbox(&["run", "--", "python3", "-c", race]).outcome().ok();
+    assert!(answers.contains("allowed: ") && answers.contains("denied: "), "{answers}");
+    assert!(!answers.contains(SECRET));
+}
+
+#[test]
 fn settings_from_a_file_never_become_an_argument() {
     let fixture = Fixture::new();
     executable(&fixture, "~/bin/claude", "#!/bin/sh\necho \"$@\"; stat -c %a \"$2\"; cat \"$2\"");
