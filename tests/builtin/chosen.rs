@@ -173,4 +173,10 @@ fn a_version_managers_shims_bring_its_policy() {
     executable(&fixture, "~/.asdf/shims/a", "#!/bin/sh\nexec asdf exec a");
     let outcome = user(&fixture, "PATH=~/.asdf/shims:$PATH sandbox run -- claude a");
     assert_eq!(outcome.fails(0, "`asdf` for PATH").stdout, "legacy_version_file = yes\n");
+    executable(&fixture, "~/.asdf/shims/npm", "#!/bin/sh\nexec asdf exec a");
+    for words in ["-- npm", "-p rust -- a"] {
+        let outcome = user(&fixture, &format!("PATH=~/.asdf/shims:$PATH sandbox run {words}"));
+        assert_eq!(outcome.ok(), "legacy_version_file = yes\n");
+    }
+    user(&fixture, "PATH=~/.asdf/shims:$PATH sandbox run -- cat ~/.asdfrc").denied();
 }

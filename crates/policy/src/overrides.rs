@@ -79,6 +79,7 @@ impl Overrides {
         // A flag wins over the workspace's own policy.
         policy.workspace.path = chosen.or(policy.workspace.path);
         self.apply(&mut policy)?;
+        policy.add_version_managers()?;
         Ok(policy)
     }
 

@@ -54,25 +54,38 @@ const MAX_ENTRIES: usize = 5000;
 impl Policy {
     /// Lays the toolchains that the workspace calls for beneath this policy, and says which.
     pub fn add_toolchains(&mut self) -> Result<Option<String>, Error> {
-        let workspace = &self.workspace;
-        if workspace.toolchains.as_ref().is_some_and(|wanted| !wanted.value)
-            || *workspace.access == WorkspaceAccess::None
-        {
+        if !self.takes_toolchains() {
             return Ok(None);
         }
-        let mut wanted = called_for(workspace.path.as_ref().map_or(Path::new("."), |it| it));
-        let search_path = std::env::var_os("PATH").unwrap_or_default();
-        for (name, shims) in SHIMS {
-            if !wanted.is_empty()
-                && std::env::split_paths(&search_path).any(|it| it.ends_with(shims))
-            {
-                wanted.push((name, "PATH".into()));
-            }
+        let mut wanted = called_for(self.workspace.path.as_ref().map_or(Path::new("."), |it| it));
+        if !wanted.is_empty() {
+            wanted.extend(version_managers());
         }
+        self.add_beneath(wanted)
+    }
+
+    /// For a toolchain that was chosen by its name or by the command's.
+    pub(crate) fn add_version_managers(&mut self) -> Result<(), Error> {
+        if self.takes_toolchains() && SIGNS.iter().any(|(name, _)| self.has_builtin(name)) {
+            self.add_beneath(version_managers())?;
+        }
+        Ok(())
+    }
+
+    fn takes_toolchains(&self) -> bool {
+        self.workspace.toolchains.as_ref().is_none_or(|wanted| wanted.value)
+            && *self.workspace.access != WorkspaceAccess::None
+    }
+
+    fn has_builtin(&self, name: &str) -> bool {
+        self.sources.iter().any(|source| source.path.is_none() && source.name == name)
+    }
+
+    fn add_beneath(&mut self, wanted: Vec<(&str, PathBuf)>) -> Result<Option<String>, Error> {
         let mut env = std::mem::take(&mut self.env);
         let mut chosen = Vec::new();
         for (name, sign) in wanted {
-            if !self.sources.iter().any(|source| source.path.is_none() && source.name == name) {
+            if !self.has_builtin(name) {
                 self.add_builtin(name)?;
                 chosen.push(format!("`{name}` for {}", plain_path(sign)));
             }
@@ -83,6 +96,17 @@ impl Policy {
         self.env.pass.append(&mut env.pass);
         Ok(if chosen.is_empty() { None } else { Some(chosen.join(", ")) })
     }
+}
+
+fn version_managers() -> Vec<(&'static str, PathBuf)> {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let mut found = Vec::new();
+    for (name, shims) in SHIMS {
+        if std::env::split_paths(&search_path).any(|it| it.ends_with(shims)) {
+            found.push((name, "PATH".into()));
+        }
+    }
+    found
 }
 
 /// Whether `command` runs whatever tools the project has: an interactive shell, or git with its hooks.
