@@ -178,6 +178,45 @@ fn npm_installs() {
 }
 
 #[test]
+fn a_proxy_in_the_projects_own_settings_gives_way() {
+    if lacks(&["git", "node", "npm", "pip3", "python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let registry = Registry::start(&fixture).with_package().with_wheel();
+    registry.pack("git init -q --bare remote; git -C remote update-server-info");
+    let (host, proxy) = (registry.host.replace("localhost", "repo.test"), "127.0.0.1:9");
+    fixture.write("web/package.json", "{}");
+    fixture.write("web/.npmrc", format!("registry=http://{host}\nproxy=http://{proxy}\n"));
+    fixture.host(&format!("git init -q; git config http.proxy {proxy}")).ok();
+    fixture.host("python3 -m venv --without-pip .venv").ok();
+    fixture.write(".venv/pip.conf", format!("[global]\nproxy = http://{proxy}\nretries = 0"));
+    let network = format!("[network]\nallow = ['{host}']\nhosts = {{ 'repo.test' = '127.0.0.1' }}");
+    let flags = ["-p", "node", "-p", "python", "-p", &fixture.policy(&network)];
+    let index = format!("--trusted-host repo.test -i http://{host}/simple");
+    for script in [
+        "cd web; npm view demo version".into(),
+        format!("git ls-remote http://{host}/remote"),
+        format!("pip3 --python .venv/bin/python install --disable-pip-version-check {index} demo"),
+    ] {
+        fixture.run(&flags, &script).ok();
+    }
+    fixture.write("gradle.properties", "systemProp.https.proxyHost=proxy.test");
+    let users = "~/.gradle/gradle.properties";
+    fixture.symlink(fixture.path("~/dotfiles/gradle"), users);
+    for own in ["", "a=1\n", "a=1\npassword=hunter2\n"] {
+        if !own.is_empty() {
+            fixture.host(&format!("rm {users}")).ok();
+        }
+        fixture.write(if own.is_empty() { "~/dotfiles/gradle" } else { users }, own);
+        let seen =
+            fixture.run(&[&flags[..], &["-p", "java"]].concat(), &format!("cat {users}")).ok();
+        assert!(seen.ends_with("\nsystemProp.https.proxyHost=\n") && !seen.contains("hunter2"));
+        assert_eq!(seen.contains("a=1"), !own.is_empty());
+    }
+}
+
+#[test]
 fn pip_installs_into_an_environment() {
     if lacks(&["python3", "pip3"]) {
         return;
@@ -299,6 +338,7 @@ fn maven_reaches_its_mirror_by_name_past_the_users_proxy() {
             </settings>"
         ),
     );
+    fixture.write(".mvn/jvm.config", "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=9");
     let network = format!("[network]\nallow = ['{host}']\nhosts = {{ 'repo.test' = '127.0.0.1' }}");
     fixture.run(&["-p", "java", "-p", &fixture.policy(&network)], "mvn -B validate").ok();
     fixture.host("sandbox run -- mvn -B --offline validate").ok();

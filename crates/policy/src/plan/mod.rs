@@ -14,6 +14,7 @@ mod masks;
 mod nix;
 mod planner;
 mod programs;
+mod proxies;
 mod root_only;
 mod runtimes;
 mod settings;

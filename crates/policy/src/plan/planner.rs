@@ -132,7 +132,9 @@ impl Planner {
             self.add_authorities();
             self.copy_ssh_settings();
         }
-        self.prepare_git(repository)
+        self.prepare_git(repository)?;
+        self.find_proxies();
+        Ok(())
     }
 
     /// The text of the file at the absolute `path`, unless a command may have had a hand in it.

@@ -1,10 +1,11 @@
 //! What single tools need that a policy cannot say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::planner::{MAX_SETTINGS, read_text};
+use super::proxies::Tool;
 use super::{Backing, Plan, Planner, without_users};
 use crate::expand::expand;
 use crate::{Filesystem, Origin};
@@ -17,18 +18,20 @@ const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 #[derive(Debug, Clone, Default)]
 pub struct Runtimes {
     /// What Java would take for the user's home.
-    java_home: Option<PathBuf>,
-    has_cargo: bool,
+    pub(super) java_home: Option<PathBuf>,
+    /// Those that would use another proxy than ours.
+    pub(super) with_proxy: BTreeSet<Tool>,
 }
 
 impl Planner {
     pub(super) fn add_runtimes(&mut self, lists: &Filesystem) {
         let named = |name: &str| lists.programs.iter().find(|it| it.value == Path::new(name));
         let names = |name| named(name).is_some();
-        self.runtimes = Runtimes {
-            java_home: names("java").then(|| home_in_passwd().unwrap_or_default()),
-            has_cargo: names("cargo"),
-        };
+        self.runtimes.java_home = names("java").then(|| home_in_passwd().unwrap_or_default());
+        // The user's own settings of cargo keep their proxy.
+        if names("cargo") {
+            self.runtimes.with_proxy.insert(Tool::Cargo);
+        }
         if let Some(program) = named("mvn") {
             self.redact_installed_maven(&program.origin);
         }
@@ -89,12 +92,12 @@ impl Plan {
 
     /// Adds to `env`, which has the launch's proxy, home and temporary directory.
     pub(crate) fn lead_runtimes(&self, env: &mut BTreeMap<OsString, OsString>) {
-        // This beats a proxy in any of cargo's files.
-        if self.runtimes.has_cargo
-            && !self.network.unrestricted
+        if !self.network.unrestricted
             && let Some(proxy) = env.get(OsStr::new("HTTPS_PROXY")).cloned()
         {
-            env.insert("CARGO_HTTP_PROXY".into(), proxy);
+            for tool in &self.runtimes.with_proxy {
+                tool.lead(&proxy, env);
+            }
         }
         self.lead_java(env);
     }

@@ -53,7 +53,7 @@ impl Planner {
         }
     }
 
-    fn is_in_installation(&self, path: &Path) -> bool {
+    pub(super) fn is_in_installation(&self, path: &Path) -> bool {
         self.grant_over(path).is_some_and(|(_, grant)| {
             let is_builtin = !grant.origin.is_users() && !grant.origin.is_default();
             is_builtin && (grant.access, &grant.backing) == (Access::Read, &Backing::Host)

@@ -1,7 +1,8 @@
 //! The command's `~/.gitconfig`: the user's name, ignore rules and habits, and nothing that could
 //! hold a secret or needs a program or key from outside.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::attributes::FILTERS;
@@ -104,18 +105,19 @@ impl Users {
             }
         }
         plan.mounted_files.entry(FILTERS.into()).or_default().extend(rules.into_bytes());
-        let count = plan.env.get(OsStr::new("GIT_CONFIG_COUNT"));
-        let mut count: usize = count.and_then(|it| it.to_str()?.parse().ok()).unwrap_or(0);
         for Setting { section, key, value, .. } in settings {
-            plan.env.insert(
-                format!("GIT_CONFIG_KEY_{count}").into(),
-                format!("{section}.{key}").into(),
-            );
-            plan.env.insert(format!("GIT_CONFIG_VALUE_{count}").into(), value.into());
-            count += 1;
+            set_by_variables(&mut plan.env, &format!("{section}.{key}"), value.as_ref());
         }
-        plan.env.insert("GIT_CONFIG_COUNT".into(), count.to_string().into());
     }
+}
+
+/// Adds a setting to those in `env`, which beat every file of git's.
+pub fn set_by_variables(env: &mut BTreeMap<OsString, OsString>, name: &str, value: &OsStr) {
+    let count = env.get(OsStr::new("GIT_CONFIG_COUNT"));
+    let count: u32 = count.and_then(|it| it.to_str()?.parse().ok()).unwrap_or(0);
+    env.insert(format!("GIT_CONFIG_KEY_{count}").into(), name.into());
+    env.insert(format!("GIT_CONFIG_VALUE_{count}").into(), value.into());
+    env.insert("GIT_CONFIG_COUNT".into(), count.saturating_add(1).to_string().into());
 }
 
 struct Copier<'a> {

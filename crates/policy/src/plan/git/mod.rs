@@ -5,7 +5,7 @@ pub mod config;
 mod guard;
 pub mod harmless;
 pub mod history;
-mod identity;
+pub(super) mod identity;
 pub mod index;
 mod inspect;
 mod named;
