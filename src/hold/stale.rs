@@ -13,6 +13,9 @@ use sandbox_policy::plan::git::{GIT_LOG, git_directories};
 use super::{Holds, Summary};
 use crate::review::{Node, Stamp, Version};
 
+/// The size from which git's trace starts anew.
+const MAX_LOG: usize = 64 << 10;
+
 #[derive(Default)]
 pub struct Staleness {
     /// The index, when it was last read.
@@ -26,7 +29,7 @@ pub struct Staleness {
 }
 
 impl Holds<'_> {
-    /// Notes the files that git says it could not replace, and empties its trace.
+    /// Notes the files that git says it could not replace.
     pub(super) fn read_git_log(&mut self) {
         let Some((git, index)) = self.own.git.as_ref().zip(self.plan.git_index()) else { return };
         let Ok(version) = Version::read(git, GIT_LOG.as_ref()) else { return };
@@ -38,8 +41,10 @@ impl Holds<'_> {
                 self.staleness.busy.insert(path);
             }
         }
-        // At worst it is read again.
-        let _ = git.remove(GIT_LOG.as_ref());
+        // Seldom, since what a running git writes afterwards is lost.
+        if version.contents().is_none_or(|text| text.len() > MAX_LOG) {
+            let _ = git.remove(GIT_LOG.as_ref());
+        }
     }
 
     pub(super) fn renew_stale_files(&mut self) {
