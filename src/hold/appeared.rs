@@ -167,7 +167,7 @@ impl Holds<'_> {
             && !is_last
             && !top.is_symlink()
             && !self.plan.covers().has_below(top)
-            && !self.env_files.keys().any(|path| path.starts_with(top) && path != top)
+            && !self.has_secret_below(top)
             && (top.is_dir() || !self.host.would_reveal(top, &Version::at(top)?));
         // The user's files get a cover too, so that the command's edits of them are held.
         if can_cover && (is_due || (offenders.is_empty() && !suspect.users.is_empty())) {
@@ -204,6 +204,17 @@ impl Holds<'_> {
             remove_empty_directories(top);
         }
         Ok(())
+    }
+
+    /// A cover on `top` would lie over the masks below it.
+    fn has_secret_below(&self, top: &Path) -> bool {
+        let mut below = self.env_files.keys().filter(|path| path.starts_with(top) && *path != top);
+        below.any(|path| match Version::at(path) {
+            Ok(version @ (Version::Absent | Version::File { .. })) => {
+                self.host.would_reveal(path, &version)
+            }
+            _ => true,
+        })
     }
 
     /// The files below `top` that may not stay, or `None` if it cannot be judged file by file.

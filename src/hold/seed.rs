@@ -80,7 +80,13 @@ impl<'a> Holds<'a> {
         }
         // The outermost held path above one, unless something stronger has a say.
         let held_at = |path: &Path| {
-            let ruling = plan.guards().judge(path, FileKind::File)?;
+            let mut ruling = plan.guards().judge(path, FileKind::File)?;
+            // A mask without a cover leaves a held name held.
+            if ruling.kind == GuardKind::Mask {
+                let mut others = plan.guards().clone();
+                others.retain(|kind| kind != GuardKind::Mask);
+                ruling = others.judge(path, FileKind::File)?;
+            }
             let is_open = plan.lets_write(path)
                 && !plan.holds().unheld.iter().any(|it| path.starts_with(it))
                 && !ruling.at.iter().any(|name| name == ".git");

@@ -143,6 +143,62 @@ fn a_secret_saved_into_a_held_file_is_in_no_copy() {
 }
 
 #[test]
+fn a_token_in_a_list_of_mcp_servers_is_masked() {
+    let Some(fixture) = project() else { return };
+    let list = |token| format!(r#"{{"a": {{"command": "npx", "env": {{"API_KEY": "{token}"}}}}}}"#);
+    for file in [".mcp.json", ".vscode/mcp.json"] {
+        fixture.write(file, list(SECRET));
+        assert!(fixture.host("grep -r API_KEY .").ok().contains(SECRET));
+        let script = format!("cat {file}; grep -rs {SECRET} . /dev/sandbox; : > {file}");
+        assert_eq!(fixture.run(&[], &script).denied().stdout, list("masked-by-sandbox"));
+        let real = fixture.run(&["--mask", &format!("!/{file}")], &format!("cat {file}"));
+        assert_eq!(real.ok(), list(SECRET));
+    }
+}
+
+#[test]
+fn what_a_running_git_cannot_replace_is_told_after_any_number_of_checks() {
+    let Some(fixture) = project() else { return };
+    let mut shell = fixture.shell(&[]);
+    // This git has opened its trace, and waits in the hook.
+    shell.ask("mkfifo /tmp/go; mkdir /tmp/hooks; printf '#!/bin/sh\\necho > /tmp/in; cat /tmp/go' > /tmp/hooks/pre-rebase");
+    shell.ask("chmod +x /tmp/hooks/*; mkfifo /tmp/in; git -c core.hooksPath=/tmp/hooks rebase other & cat /tmp/in");
+    shell.ask("git config pull.rebase true");
+    eventually("a check", || fixture.host("git config pull.rebase").stdout == "true\n");
+    shell.ask("echo > /tmp/go; wait");
+    assert!(
+        shell
+            .finish()
+            .stderr
+            .lines()
+            .any(|it| it.starts_with("sandbox:") && it.contains(".mcp.json"))
+    );
+}
+
+#[test]
+fn a_new_file_that_is_held_and_could_be_masked_lasts_inside() {
+    let Some(fixture) = project() else { return };
+    fixture.host("git rm -q .mcp.json; git commit -qm none").ok();
+    let both = "cat .envrc .mcp.json";
+    fixture.run(&[], &format!("echo use nix > .envrc; echo '{}' > .mcp.json", SERVER.trim())).ok();
+    assert_eq!(fixture.run(&[], both).ok(), format!("use nix\n{}\n", SERVER.trim()));
+    assert_eq!(fixture.host(both).stdout, "");
+}
+
+#[test]
+fn a_secret_saved_into_a_new_held_directory_is_masked() {
+    let Some(fixture) = project() else { return };
+    let mut shell = fixture.shell(&[]);
+    shell.ask(&format!("mkdir .cursor; echo '{SERVER}' > .cursor/mcp.json"));
+    eventually("the move", || !fixture.path(".cursor/mcp.json").exists());
+    fixture.write(".cursor/mcp.json", format!(r#"{{"env": {{"API_KEY": "{SECRET}"}}}}"#));
+    fixture.host("git config user.name Later").ok();
+    eventually("a check", || shell.ask("git config user.name") == "Later\n");
+    eventually("the mask", || !shell.ask("cat .cursor/mcp.json; echo").contains(SECRET));
+    shell.finish();
+}
+
+#[test]
 fn a_mask_follows_each_kind_of_save() {
     let Some(fixture) = project() else { return };
     fixture.write(".env", format!("KEY={SECRET}\nPORT=0\n"));

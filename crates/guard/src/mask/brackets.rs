@@ -5,7 +5,7 @@ use super::value::Key;
 use super::{STAND_IN, Syntax, comment, first_line};
 
 /// `None` unless `text` is one or more JSON objects or arrays, perhaps with comments.
-pub fn mask_json(text: &str) -> Option<String> {
+pub fn mask_json(text: &str, top: Key) -> Option<String> {
     let (mut rest, mut out, mut has_value) = (text, String::new(), false);
     loop {
         rest = blanks(rest, &mut out);
@@ -15,7 +15,7 @@ pub fn mask_json(text: &str) -> Option<String> {
         if !rest.starts_with(['{', '[']) {
             return None;
         }
-        let (masked, length) = mask(rest, Key::default(), Syntax::Env)?;
+        let (masked, length) = mask(rest, top, Syntax::Env)?;
         out += &masked;
         (rest, has_value) = (&rest[length..], true);
     }

@@ -6,6 +6,7 @@ mod brackets;
 mod comment;
 mod git;
 mod lines;
+mod mcp;
 mod netrc;
 mod programs;
 mod setting;
@@ -37,6 +38,7 @@ enum Syntax {
     /// Yarn 1's `key value`.
     Yarn,
     Netrc,
+    Mcp,
     /// A URL on each line.
     Urls,
 }
@@ -60,6 +62,7 @@ impl Format {
             (".pypirc", Syntax::Ini, true),
             ("netrc", Syntax::Netrc, false),
             ("git-credentials", Syntax::Urls, false),
+            ("mcp.json", Syntax::Mcp, true),
             (".yml", Syntax::Yaml, false),
             (".yaml", Syntax::Yaml, false),
             (".toml", Syntax::Toml, false),
@@ -87,7 +90,9 @@ pub fn mask(name: &[u8], contents: &[u8], template: &[u8]) -> Vec<u8> {
     let (text, format) = (decode(body), Format::of(&decode(name)));
     let masked = if format.syntax == Syntax::Netrc {
         netrc::mask(&text)
-    } else if let Some(json) = brackets::mask_json(&text) {
+    } else if format.syntax == Syntax::Mcp {
+        mcp::mask(&text)
+    } else if let Some(json) = brackets::mask_json(&text, value::Key::default()) {
         json
     } else {
         lines::mask(&text, format, &template)

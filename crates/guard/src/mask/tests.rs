@@ -236,3 +236,32 @@ fn nothing_panics() {
         without_programs(bytes, bytes);
     }
 }
+
+#[test]
+fn a_list_of_mcp_servers_loses_only_its_secrets() {
+    unchanged(
+        ".mcp.json",
+        r#"{"mcpServers": {"keycloak admin": {"command": "npx", "timeout": 600000,
+            "args": ["-y", "@scope/server-auth@1.2.3", "-e", "GITHUB_TOKEN", "--api-key=${KEY}", "ghcr.io/a/b:v1"],
+            "env": {"TOKEN": "${env:TOKEN}", "CREDENTIALS": "~/keys/a.json", "USE_AUTH": "true", "KEY": "",
+                "TENANT_ID": "0b5c1c1e-7d52-4c58-9f0e-2f6a3c9d8e71"},
+            "url": "https://mcp.test/v1?project=shop&read_only=true",
+            "headers": {"Authorization": "Bearer ${input:token}"}}}}"#,
+    );
+    check(
+        "mcp.json",
+        &[
+            (r#"{"env": {"API_KEY": "hunter2"}}"#, r#"{"env": {"API_KEY": "§"}}"#),
+            (r#"{"Authorization": "Bearer abc"}"#, r#"{"Authorization": "§"}"#),
+            (r#"{"args": ["--api-key=abc", "X-Key: abc"]}"#, r#"{"args": ["--api-key=§", "§"]}"#),
+            (r#"{"args": ["-t", "ghp_9fK2mQ7xLp0Zt4Vb8Nc3Hs"]}"#, r#"{"args": ["-t", "§"]}"#),
+            (r#"{"args": ["pg://me:pw@db.test/a"]}"#, r#"{"args": ["pg://§:§@db.test/a"]}"#),
+            (r#"{"url": "https://a.test/mcp?apiKey=abc"}"#, r#"{"url": "https://a.test/mcp"}"#),
+            (
+                r#"{"url": "https://a.test/9fK2mQ7xLp0Zt4Vb8Nc3Hs/sse"}"#,
+                r#"{"url": "https://a.test/§/sse"}"#,
+            ),
+            (r#"{"env": {"A": "9fK2mQ7xLp0Zt4Vb8Nc3Hs"#, "// §\n"),
+        ],
+    );
+}

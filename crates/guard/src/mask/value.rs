@@ -28,23 +28,28 @@ pub struct Key<'a> {
     /// Whether it sounds secret, or lies under a key that does.
     pub is_secret: bool,
     pub is_tool: bool,
+    pub is_mcp: bool,
 }
 
 impl<'a> Key<'a> {
     pub fn new(name: &'a str, is_tool: bool) -> Self {
         // npm puts a scope or a registry first.
         let name = if is_tool { name.rsplit(':').next().unwrap_or(name) } else { name };
-        Self { name, is_secret: sounds_secret(name), is_tool }
+        Self { name, is_secret: sounds_secret(name), is_tool, is_mcp: false }
     }
 
     pub fn child(self, name: &'a str) -> Self {
         let child = Self::new(name, self.is_tool);
         // Yarn's parents are the names of scopes and packages.
-        Self { is_secret: child.is_secret || (self.is_secret && !self.is_tool), ..child }
+        let is_secret = child.is_secret || (self.is_secret && !self.is_tool);
+        Self { name: child.name, is_secret, ..self }
     }
 
     /// `None` if `value` stays. A replacement needs no quotes or escapes.
     pub fn replacement(self, value: &str) -> Option<String> {
+        if self.is_mcp {
+            return super::mcp::replacement(self, value);
+        }
         if self.allows(value) {
             return None;
         }
