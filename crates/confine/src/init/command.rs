@@ -10,7 +10,7 @@ use crate::child::{self, Child, Confinement};
 use crate::message::{ChildReport, Release};
 use crate::{Channel, CommandId, Context, Ending, Error, Exit, Level, family};
 
-/// How long a command that timed out has between SIGTERM and SIGKILL.
+/// How long a command that timed out has between SIGTERM and SIGKILL, and then to be gone.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Command {
@@ -27,6 +27,7 @@ pub struct Command {
     /// The clock is here and not in the supervisor, which stops when the command does.
     pub deadline: Option<Instant>,
     timed_out: bool,
+    is_killed: bool,
 }
 
 impl Command {
@@ -53,6 +54,7 @@ impl Command {
             started,
             deadline: timeout.filter(|_| !child.is_held).and_then(|it| started.checked_add(it)),
             timed_out: false,
+            is_killed: false,
         })
     }
 
@@ -86,45 +88,49 @@ impl Command {
         family::starting().retain(|&pid| pid != self.pid.as_raw_pid());
     }
 
-    pub fn signal(&self, number: i32, whole_group: bool) {
+    pub fn signal(&mut self, number: i32, whole_group: bool) {
         let pid = self.pid.as_raw_pid();
         // The command may have left its group; it must get the signal all the same.
         let is_in_group = process::getpgid(Some(self.pid)) == Ok(self.pid);
         // It is our child and not yet reaped, so this fails only for a number that is no signal.
         let _ = kill(if whole_group && is_in_group { -pid } else { pid }, number);
-        if number == libc::SIGKILL {
+        if number == libc::SIGKILL && !self.is_killed {
+            (self.is_killed, self.deadline) = (true, Some(Instant::now() + GRACE));
             self.kill_the_rest();
         }
     }
 
     /// A further command leads a session.
     fn kill_the_rest(&self) {
-        let session = self.pid.as_raw_pid();
-        family::signal(Signal::KILL, |it| self.id == CommandId::FIRST || it.session == session);
+        match self.id {
+            CommandId::FIRST => family::signal_all(Signal::KILL),
+            _ => family::signal(Signal::KILL, |it| it.session == self.pid.as_raw_pid()),
+        }
     }
 
-    pub fn enforce_deadline(&mut self) {
-        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            self.signal(if self.timed_out { libc::SIGKILL } else { libc::SIGTERM }, true);
-            self.signal(libc::SIGCONT, true);
-            (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
+    /// Returns its end if it was killed and is still there, as a tracer can have it.
+    pub fn enforce_deadline(&mut self) -> Option<Ending> {
+        self.deadline.filter(|deadline| *deadline <= Instant::now())?;
+        if self.is_killed {
+            return Some(self.exit(None, Some(libc::SIGKILL)));
         }
+        self.signal(if self.timed_out { libc::SIGKILL } else { libc::SIGTERM }, true);
+        self.signal(libc::SIGCONT, true);
+        (self.timed_out, self.deadline) = (true, Some(Instant::now() + GRACE));
+        None
+    }
+
+    fn exit(&self, exit_code: Option<i32>, signal: Option<i32>) -> Ending {
+        let (timed_out, wall_seconds) = (self.timed_out, self.started.elapsed().as_secs_f64());
+        Ending::Exited(Exit { exit_code, signal, timed_out, wall_seconds, ..Exit::default() })
     }
 
     /// How it ended, once it has been reaped with `status`.
     pub fn ending(&mut self, status: WaitStatus) -> Ending {
         self.forget_start();
-        if self.id != CommandId::FIRST
-            && (self.timed_out || status.terminating_signal() == Some(libc::SIGKILL))
-        {
+        if self.timed_out || self.is_killed {
             self.kill_the_rest();
         }
-        self.failure.take().unwrap_or(Ending::Exited(Exit {
-            exit_code: status.exit_status(),
-            signal: status.terminating_signal(),
-            timed_out: self.timed_out,
-            wall_seconds: self.started.elapsed().as_secs_f64(),
-            ..Exit::default()
-        }))
+        self.failure.take().unwrap_or(self.exit(status.exit_status(), status.terminating_signal()))
     }
 }

@@ -74,10 +74,16 @@ impl Init<'_> {
                 }
             }
             let mut ending = self.reap()?;
-            self.commands.iter_mut().for_each(Command::enforce_deadline);
+            self.commands.retain_mut(|command| {
+                let Some(end) = command.enforce_deadline() else { return true };
+                match command.id {
+                    CommandId::FIRST => ending = Some(end),
+                    id => self.unsent.push_back((Report::Ended(id, end), None)),
+                }
+                false
+            });
             if self.stop_at.take_if(|at| *at <= Instant::now()).is_some() {
-                family::signal(process::Signal::KILL, |_| true);
-                self.stop_at = Some(Instant::now() + TIME_TO_STOP);
+                self.commands.iter_mut().for_each(|command| command.signal(libc::SIGKILL, true));
                 ending = ending.or(first.is_none().then(stopped));
             }
             self.send_unsent();
@@ -138,8 +144,8 @@ impl Init<'_> {
                 }
             }
             Order::Stop => {
-                family::signal(process::Signal::TERM, |_| true);
-                family::signal(process::Signal::CONT, |_| true);
+                family::signal_all(process::Signal::TERM);
+                family::signal_all(process::Signal::CONT);
                 self.stop_at.get_or_insert(Instant::now() + TIME_TO_STOP);
             }
             Order::Continue { foreground } => self.resume(foreground),
@@ -234,8 +240,10 @@ impl Init<'_> {
     }
 
     /// The terminal is not handed over if the command has it already or has passed it on.
-    fn resume(&self, in_foreground: bool) {
-        let Some(first) = self.commands.iter().find(|it| it.id == CommandId::FIRST) else { return };
+    fn resume(&mut self, in_foreground: bool) {
+        let Some(first) = self.commands.iter_mut().find(|it| it.id == CommandId::FIRST) else {
+            return;
+        };
         if let Some(terminal) = self.terminal.as_ref().filter(|_| in_foreground)
             && tcgetpgrp(terminal) == Ok(process::getpid())
         {
