@@ -74,6 +74,17 @@ fn stop_lets_processes_finish_ends_the_rest_and_tells_what_was_held() {
 }
 
 #[test]
+fn stop_gives_the_others_their_time_when_the_first_command_ends_at_once() {
+    let fixture = Fixture::new();
+    let live = Live::run(&fixture, &[]);
+    let mut slow =
+        live.spawn("trap 'sleep 0.2; exit 7' TERM; echo up; while :; do sleep 0.05; done");
+    assert_eq!(slow.line(), "up");
+    live.tell("stop", &[]).ok();
+    assert_eq!(slow.status(), Some(7));
+}
+
+#[test]
 fn a_suspended_sandbox_is_named_and_can_be_stopped() {
     let fixture = Fixture::new();
     let live = Live::start(&fixture, &[]);

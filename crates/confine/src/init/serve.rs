@@ -62,6 +62,7 @@ impl Init<'_> {
             mount_table = Some(File::open("/proc/self/mountinfo").step("watch the mounts")?);
         }
         let first = self.command(CommandId::FIRST).map(|first| first.pid);
+        let mut ending = None;
         loop {
             for event in self.wait(mount_table.as_ref(), &children)? {
                 match event {
@@ -73,7 +74,7 @@ impl Init<'_> {
                     Event::ChildChanged => drop(children.read_signal().step("watch for children")?),
                 }
             }
-            let mut ending = self.reap()?;
+            let is_empty = self.reap(&mut ending)?;
             self.commands.retain_mut(|command| {
                 let Some(end) = command.enforce_deadline() else { return true };
                 match command.id {
@@ -82,12 +83,15 @@ impl Init<'_> {
                 }
                 false
             });
-            if self.stop_at.take_if(|at| *at <= Instant::now()).is_some() {
+            // After a stop, the other processes have their time too.
+            let is_over = self.stop_at.is_some_and(|at| is_empty || at <= Instant::now());
+            if is_over {
                 self.commands.iter_mut().for_each(|command| command.signal(libc::SIGKILL, true));
+                self.stop_at = None;
                 ending = ending.or(first.is_none().then(stopped));
             }
             self.send_unsent();
-            if let Some(ending) = ending {
+            if let Some(ending) = ending.take_if(|_| self.stop_at.is_none()) {
                 if self.broker.retire().unwrap_or_else(|| first.is_some_and(is_traceless)) {
                     self.notify(&Report::Traceless);
                 }
@@ -252,15 +256,15 @@ impl Init<'_> {
         first.signal(libc::SIGCONT, true);
     }
 
-    /// Returns the sandbox's end, if it has come.
-    fn reap(&mut self) -> Result<Option<Ending>, Error> {
+    /// Notes the end of the first command, if it has come, and says whether no process is left.
+    fn reap(&mut self, first: &mut Option<Ending>) -> Result<bool, Error> {
         let broker = self.broker.clone();
-        let Some(_leave) = broker.leave_to_wait() else { return Ok(None) };
+        let Some(_leave) = broker.leave_to_wait() else { return Ok(false) };
         loop {
             let (pid, status) = match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
                 Ok(Some(changed)) => changed,
-                Ok(None) => return Ok(None),
-                Err(Errno::CHILD) => return Ok(self.stop_at.map(|_| stopped())),
+                Ok(None) => return Ok(false),
+                Err(Errno::CHILD) => return Ok(true),
                 Err(errno) => return Err(errno).step("wait for the command"),
             };
             let id = self.commands.iter().find(|command| command.pid == pid).map(|it| it.id);
@@ -278,7 +282,7 @@ impl Init<'_> {
                 }
                 let ended = self.commands.extract_if(.., |command| command.id == id).next();
                 match ended.map(|mut command| command.ending(status)) {
-                    ending if id == CommandId::FIRST => return Ok(ending),
+                    ending if id == CommandId::FIRST => *first = ending,
                     ending => self.unsent.extend(ending.map(|it| (Report::Ended(id, it), None))),
                 }
             }
