@@ -1,4 +1,4 @@
-//! The user's live sandboxes: a file for each in our state, which no grant shows.
+//! The user's live sandboxes: a file for each, in a directory that every sandbox hides.
 //!
 //! An entry counts while its supervisor holds a lock on it. The kernel takes that away with the
 //! process, however it ends.
@@ -56,21 +56,36 @@ pub fn new_name(workspace: &Path) -> io::Result<String> {
     Ok(format!("{stem}-{}", &sandbox_sys::random_name()?[..6]))
 }
 
+/// Our state stands in where /tmp cannot be written, or somebody else has taken the name.
 fn directory() -> io::Result<PathBuf> {
-    Ok(dirs::state().map_err(io::Error::other)?.join("live"))
+    let is_private = |it: fs::Metadata| {
+        it.is_dir() && it.uid() == rustix::process::geteuid().as_raw() && it.mode() & 0o077 == 0
+    };
+    match dirs::live() {
+        usual if usual.symlink_metadata().is_ok_and(is_private) => Ok(usual),
+        _ => Ok(dirs::state().map_err(io::Error::other)?.join("live")),
+    }
 }
 
-/// Call it before planning, so that the plan finds our state there and hides it.
+/// What the entries' files start with. Runs with another state directory have a list of their own.
+fn prefix() -> String {
+    dirs::path_id(&dirs::state().unwrap_or_default()) + "."
+}
+
+/// Call it before planning, so that the plan finds the directory and hides it.
 pub fn prepare() {
     // `Registration::claim` reports what is wrong.
-    let _ = directory().map(|it| DirBuilder::new().recursive(true).mode(0o700).create(it));
+    let _ = DirBuilder::new().mode(0o700).create(dirs::live());
+    if let Some(other) = directory().ok().filter(|it| *it != dirs::live()) {
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(other);
+    }
 }
 
 impl Registration {
     /// Fails with `AlreadyExists` if a live sandbox has the name.
     pub fn claim(name: &str) -> io::Result<Self> {
         let directory = directory()?;
-        let path = directory.join(name);
+        let path = directory.join(prefix() + name);
         let file = lock(&path)?;
         let made = File::open(&directory).and_then(|directory| nameless_socket(&directory));
         let (listener, way_in) = made.inspect_err(|_| drop(fs::remove_file(&path)))?;
@@ -145,9 +160,11 @@ pub fn list() -> io::Result<Vec<Entry>> {
         }
         Ok(files) => files,
     };
-    let mut entries = Vec::new();
+    let (mut entries, prefix) = (Vec::new(), prefix());
     for file in files {
-        entries.extend(read(&file?.path()));
+        let file = file?;
+        let is_listed = file.file_name().as_encoded_bytes().starts_with(prefix.as_bytes());
+        entries.extend(read(&file.path()).filter(|_| is_listed));
     }
     entries.sort_by_key(|entry| entry.started);
     Ok(entries)
@@ -175,7 +192,7 @@ fn read(path: &Path) -> Option<Entry> {
 pub fn find(name: Option<&str>) -> io::Result<Entry> {
     let refuse = |problem: String| Err(io::Error::other(problem));
     if let Some(name) = name {
-        return match read(&directory()?.join(name)) {
+        return match read(&directory()?.join(prefix() + name)) {
             Some(entry) => Ok(entry),
             None => refuse(format!("no live sandbox is named {name}; `sandbox ps` lists them")),
         };

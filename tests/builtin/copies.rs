@@ -33,7 +33,7 @@ fn a_granted_dot_file_is_saved_and_nothing_beside_it() {
     );
     assert_eq!(fixture.run(&["--write", "~/.x.json"], &script).denied().stdout, "old");
     let after = fixture.host("cat ~/.x.json; stat -c %a ~/.x.json; ls -A ~").ok();
-    assert_eq!(after, "new640\n.local\n.x.json\n.y.json\nproject\n");
+    assert_eq!(after, "new640\n.x.json\n.y.json\nproject\n");
 }
 
 #[test]

@@ -53,7 +53,8 @@ fn a_killed_supervisor_leaves_no_entry_and_no_process() {
     eventually("it runs", || is_running(&marker));
     kill_process(supervisor(&live), Signal::KILL).unwrap();
     eventually("all is gone", || listed(&fixture).is_empty() && !is_running(&marker));
-    assert_eq!(fixture.host("ls -A ~/.local/state/sandbox/live").ok(), "");
+    let files = format!("cat /tmp/sandbox-$(id -u)/* | grep -c {}", fixture.root.display());
+    assert_eq!(fixture.host(&files).stdout, "0\n");
     Live::start(&fixture, &["--name", "web"]).enter("true").ok();
 }
 
@@ -121,14 +122,20 @@ fn a_sandbox_ends_with_its_owner() {
 }
 
 #[test]
-fn a_run_goes_on_where_no_entry_can_be_written() {
+fn without_the_usual_directory_it_uses_the_state_or_goes_on_unlisted() {
     let fixture = Fixture::new();
-    let run = |flags: &[&str]| {
-        let mut command = fixture.sandbox(flags);
-        command.env("XDG_STATE_HOME", "/usr/nonesuch").outcome()
-    };
-    assert_eq!(run(&["run", "--", "echo", "ran"]).ok(), "ran\n");
-    run(&["start"]).fails(125, "XDG_STATE_HOME");
+    // On a machine of its own, where the name is taken by a directory that is open to all.
+    let script = r#"
+        mount --bind -o ro "$0" /tmp/sandbox-$(id -u)
+        exec setpriv --ambient-caps=-all --inh-caps=-all sh -ec '
+            sandbox start --name web; ls ~/.local/state/sandbox/live | cut -d. -f2; sandbox stop
+            export XDG_STATE_HOME=/usr/nonesuch; sandbox run -- echo ran; sandbox start'
+    "#;
+    fixture.run(&[], "true").ok();
+    let mut apart = fixture.command("unshare");
+    apart.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script]);
+    let outcome = apart.arg(&fixture.outside).outcome().fails(125, "XDG_STATE_HOME");
+    assert_eq!(outcome.stdout, "web\nweb\nran\n");
 }
 
 #[test]
@@ -215,7 +222,7 @@ fn no_command_can_list_enter_or_widen_a_sandbox_whatever_is_granted() {
     fixture.host(&format!("python3 widen.py {} control.test", socket(&other))).ok();
     assert!(other.log().contains("control.test"));
 
-    let wide = format!("[filesystem]\nread = ['/']\nwrite = ['{}']\n", fixture.root.display());
+    let wide = "[filesystem]\nread = ['/']\nwrite = ['/tmp']\n";
     let elsewhere = fixture.mkdir(fixture.outside.join("state"));
     for (network, state) in
         [("", None), ("[network]\nunrestricted = true", None), ("", Some(&elsewhere))]
@@ -242,9 +249,7 @@ fn no_command_can_list_enter_or_widen_a_sandbox_whatever_is_granted() {
             socket(&other)
         );
         enter.envs(state.map(|it| ("XDG_STATE_HOME", it))).args([name, "--", "sh", "-c"]);
-        // With another state directory ours is not hidden, so only the socket itself is in the way.
-        let listing =
-            if state.is_none() { "; sandbox ps --json | grep -c name" } else { "; echo 0" };
+        let listing = "; { sandbox ps --json; cat /tmp/sandbox-$(id -u)/*; } | grep -c name";
         assert_eq!(enter.arg(script + listing).outcome().stdout, "tried\n0\n");
         assert!(!other.log().contains("planted.test"));
     }

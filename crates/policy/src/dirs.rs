@@ -19,6 +19,11 @@ pub fn state() -> Result<PathBuf, Error> {
     ours("XDG_STATE_HOME", ".local/state")
 }
 
+/// The list of live sandboxes. It is the same for every terminal, whatever its variables.
+pub fn live() -> PathBuf {
+    format!("/tmp/sandbox-{}", rustix::process::geteuid().as_raw()).into()
+}
+
 /// The user's own named policies.
 pub fn policies() -> Result<PathBuf, Error> {
     ours("XDG_CONFIG_HOME", ".config").map(|config| config.join("policies"))

@@ -48,7 +48,7 @@ pub struct Live<'a> {
 
 pub struct Control<'a> {
     /// First, so that the entry is gone when a client sees the end. A run that was given no name
-    /// goes on without one if our state cannot be written.
+    /// goes on without one if the list cannot be written.
     registration: Option<Registration>,
     entry: Entry,
     live: Live<'a>,
@@ -106,7 +106,7 @@ impl<'a> Control<'a> {
             }
             Err(error) => {
                 return Err(Error::new(format!("cannot make the control socket: {error}"))
-                    .with_remedy("Set XDG_STATE_HOME to a directory that you can write"));
+                    .with_remedy("It needs room in /tmp, or else in $XDG_STATE_HOME"));
             }
         };
         let (prompter, clients) = Default::default();

@@ -239,6 +239,10 @@ impl Planner {
             let origin = Origin::Rule("the sandbox's own state is hidden");
             self.guard_own_directory(&state, Guard { kind: GuardKind::Hide, origin })?;
         }
+        if self.shows(&dirs::live()) || Path::new("/tmp").is_symlink() {
+            let origin = Origin::Rule("the list of live sandboxes is hidden");
+            self.guard_own_directory(&dirs::live(), Guard { kind: GuardKind::Hide, origin })?;
+        }
         if let Ok(policies) = dirs::policies() {
             self.guard_own_directory(&policies, protect("the user's policies are protected"))?;
         }
