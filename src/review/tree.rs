@@ -8,9 +8,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use sandbox_sys::handle::{add_rights, locate, open_resolved};
+use sandbox_sys::handle::{
+    add_rights, beneath, locate, make_path, open_resolved, open_without_links,
+};
 use serde::{Deserialize, Serialize};
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
@@ -122,24 +124,11 @@ impl Tree {
 
     /// `path` must be canonical.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::openat2(
-            CWD,
-            path,
-            DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        )?))
+        Ok(Self(open_without_links(CWD, path, DIRECTORY, Mode::empty())?))
     }
 
     fn open_beneath(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
-        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        Ok(fs::openat2(
-            self,
-            path,
-            flags | OFlags::CLOEXEC,
-            mode,
-            ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH,
-        )?)
+        Ok(open_without_links(self, beneath(path)?, flags, mode)?)
     }
 
     pub fn subtree(&self, path: impl AsRef<Path>) -> io::Result<Self> {
@@ -204,25 +193,16 @@ impl Tree {
 
     /// The directory `name`, which is made if it is missing. Only `0o777` is cut by the umask.
     pub fn make(&self, name: &OsStr, mode: u32) -> io::Result<Self> {
-        match fs::mkdirat(self, name, Mode::from_raw_mode(mode)) {
-            Ok(()) if mode != 0o777 => fs::fchmod(self.subtree(name)?, Mode::from_raw_mode(mode))?,
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(error) => return Err(error.into()),
-        }
-        self.subtree(name)
+        self.make_path(name, mode)
     }
 
     /// Like [`Self::make`], for each directory of the relative `path`.
     pub fn make_path(&self, path: impl AsRef<Path>, mode: u32) -> io::Result<Self> {
-        if let Ok(directory) = self.subtree(&path) {
-            return Ok(directory);
-        }
         // Not opened anew, since the top need not be readable.
-        let mut directory = Self(self.0.try_clone()?);
-        for name in path.as_ref() {
-            directory = directory.make(name, mode)?;
+        if path.as_ref().as_os_str().is_empty() {
+            return Ok(Self(self.0.try_clone()?));
         }
-        Ok(directory)
+        Self(make_path(self, path.as_ref(), mode)?).subtree("")
     }
 
     /// Like [`Self::file`], for one that a command may have closed to its owner.

@@ -1,8 +1,8 @@
 //! Descriptors that stand for a file, so that no path can change between a check and its use.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -43,6 +43,38 @@ pub fn open_resolved(path: &Path) -> io::Result<OwnedFd> {
 pub fn locate(from: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     Ok(open_without_links(from, path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)
+}
+
+/// `path`, unless it could lead out of the directory at which it starts without the help of a link.
+pub fn beneath(path: &Path) -> Result<&Path, Errno> {
+    if path.has_root() || path.components().any(|part| part == Component::ParentDir) {
+        return Err(Errno::XDEV);
+    }
+    Ok(if path.as_os_str().is_empty() { Path::new(".") } else { path })
+}
+
+/// A handle on the directory at `path` below `top`. What is missing of it is made with `mode`, of
+/// which only `0o777` is cut by the umask. No link is followed.
+pub fn make_path(top: impl AsFd + Copy, path: &Path, mode: u32) -> io::Result<OwnedFd> {
+    let enter = |from: BorrowedFd, path: &Path| {
+        open_without_links(from, path, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())
+    };
+    if let Ok(directory) = enter(top.as_fd(), beneath(path)?) {
+        return Ok(directory);
+    }
+    let mut directory = top.as_fd().try_clone_to_owned()?;
+    for name in path {
+        let is_new = match fs::mkdirat(&directory, name, Mode::from_raw_mode(mode)) {
+            Ok(()) => true,
+            Err(Errno::EXIST) => false,
+            Err(errno) => return Err(errno.into()),
+        };
+        directory = enter(directory.as_fd(), name.as_ref())?;
+        if is_new && mode != 0o777 {
+            fs::chmod(by_handle(&directory), Mode::from_raw_mode(mode))?;
+        }
+    }
+    Ok(directory)
 }
 
 /// A path that leads to exactly what `handle` refers to.

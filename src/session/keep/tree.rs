@@ -7,10 +7,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{
-    self, AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat, StatxAttributes, StatxFlags,
-    Timespec, Timestamps,
+    self, AtFlags, Dir, FileType, Mode, OFlags, Stat, StatxAttributes, StatxFlags, Timespec,
+    Timestamps,
 };
 use rustix::io::Errno;
+use sandbox_sys::handle::open_without_links;
 
 use crate::workspace::sparse;
 
@@ -107,7 +108,7 @@ impl Copier {
 pub fn enter(parent: impl AsFd + Copy, name: &OsStr) -> io::Result<OwnedFd> {
     let open = || {
         let flags = READING | OFlags::DIRECTORY;
-        let directory = fs::openat2(parent, name, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        let directory = open_without_links(parent, name, flags, Mode::empty())?;
         // One that can be listed may still refuse to be searched.
         fs::statat(&directory, ".", AtFlags::empty()).map(|_| directory)
     };

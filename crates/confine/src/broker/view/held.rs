@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
-use sandbox_sys::handle::{by_handle, open_resolved};
+use sandbox_sys::handle::{by_handle, make_path, open_resolved};
 use sandbox_sys::{locked, random_name};
 
-use super::{Spot, Treatment, View, entry, make_path, open, type_of};
+use super::{Spot, Treatment, View, entry, open, type_of};
 use crate::mounts::{relative, times_of};
 
 impl View {
@@ -55,7 +55,8 @@ impl View {
         let Treatment::Held(own) = &spot.treatment else {
             // Only the command may have the held directories around a passage so far.
             if self.is_granted(spot) {
-                make_path(&open_resolved("/".as_ref())?, relative(&spot.path.with_file_name("")))?;
+                let above = spot.path.with_file_name("");
+                make_path(&open_resolved("/".as_ref())?, relative(&above), 0o777)?;
             }
             return Ok(&spot.real);
         };
@@ -64,7 +65,7 @@ impl View {
             return Err(Errno::NOTDIR.into());
         }
         let top = open_resolved(self.own.as_ref().ok_or(Errno::ROFS)?)?;
-        let directory = make_path(&top, relative(&parent.path))?;
+        let directory = make_path(&top, relative(&parent.path), 0o755)?;
         if status(own).is_ok_and(|it| is_whiteout(&it)) {
             fs::unlinkat(&directory, own.file_name().unwrap_or_default(), AtFlags::empty())?;
         }
@@ -81,7 +82,7 @@ impl View {
         let (parent, name) = entry(self.make_room(spot)?)?;
         let before = times_of(&fs::fstat(&parent)?);
         if type_of(&found).is_dir() {
-            let directory = make_path(&parent, name.as_ref())?;
+            let directory = make_path(&parent, name.as_ref(), 0o777)?;
             fs::chmod(by_handle(&directory), Mode::from_raw_mode(found.st_mode))?;
             fs::utimensat(&directory, "", &times_of(&found), AtFlags::EMPTY_PATH)?;
             locked(&self.changed_directories).insert(spot.path.clone());

@@ -12,9 +12,10 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_guard::{FileKind, GuardKind};
+use sandbox_sys::handle::make_path;
 use sandbox_sys::locked;
 
-use super::{Judge, Spot, Treatment, entry, identity, make_path, open, type_of};
+use super::{Judge, Spot, Treatment, entry, identity, open, type_of};
 use crate::mounts::{masks, relative, times_of};
 
 /// Past this, the command's own files count as the host's, and are masked.
@@ -96,8 +97,11 @@ impl Masks {
         let mut copies = locked(&self.copies);
         if copies.get(path).is_none_or(|(old, time)| *old != text || *time != changed(&status)) {
             let (scratch, top) = entry(&self.directory)?;
-            let parent =
-                make_path(&scratch, &Path::new(top).join(relative(path)).with_file_name(""))?;
+            let parent = make_path(
+                &scratch,
+                &Path::new(top).join(relative(path)).with_file_name(""),
+                0o777,
+            )?;
             let _ = fs::unlinkat(&scratch, DRAFT, AtFlags::empty());
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut new = File::from(fs::openat(&scratch, DRAFT, flags, Mode::RUSR)?);

@@ -19,7 +19,7 @@ use std::sync::{Mutex, RwLock};
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_guard::{FileKind, GuardKind, Guards};
-use sandbox_sys::handle::{locate, open_without_links};
+use sandbox_sys::handle::{make_path, open_resolved, open_without_links};
 
 pub use self::guards::Judge;
 pub use self::masks::Masks;
@@ -125,7 +125,7 @@ impl View {
         });
         let copy = programs.join(name);
         if fs::lstat(&copy).map(stamp) != Ok(stamp(status)) {
-            make_path(&open(programs, OFlags::PATH, Mode::empty()).ok()?, name.parent()?).ok()?;
+            make_path(&open_resolved(programs).ok()?, name.parent()?, 0o777).ok()?;
             self.copy(spot, &copy, fs::RenameFlags::empty()).ok()?;
         }
         Some(copy)
@@ -252,18 +252,6 @@ pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
 pub fn entry(path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
     Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?, name))
-}
-
-/// The directory at the relative `path`, which is made if it is missing.
-fn make_path(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
-    let mut directory = top.try_clone()?;
-    for name in path {
-        match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => directory = locate(&directory, name.as_ref())?,
-            Err(errno) => return Err(errno.into()),
-        }
-    }
-    Ok(directory)
 }
 
 pub fn type_of(status: &Stat) -> FileType {
