@@ -78,7 +78,7 @@ fn process(
     });
     // Another user's process is closed without a sandbox too.
     let is_users =
-        numbers(id, "Uid:").first() == Some(&(rustix::process::geteuid().as_raw() as i32));
+        numbers(id, "Uid").first() == Some(&(rustix::process::geteuid().as_raw() as i32));
     let is_refused = match profile.level {
         Level::Basic => errno == libc::EPERM && !is_commands(id),
         // Here the id means another process or none. One that was never given out is the host's.

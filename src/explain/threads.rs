@@ -1,6 +1,6 @@
 //! The command's threads, by the ids that they have on the host.
 
-use sandbox_sys::procfs::processes;
+use sandbox_sys::procfs::{Status, processes};
 
 use crate::text::plain;
 
@@ -12,26 +12,25 @@ pub fn name_of(thread: i32) -> Option<String> {
 
 /// The one of `threads` that has this `id` in the pid namespace of `caller`.
 pub fn known_as(caller: i32, id: i32, threads: impl IntoIterator<Item = i32>) -> Option<i32> {
-    let depth = numbers(caller, "NSpid:").len().checked_sub(1)?;
-    threads.into_iter().find(|&thread| numbers(thread, "NSpid:").get(depth) == Some(&id))
+    let depth = numbers(caller, "NSpid").len().checked_sub(1)?;
+    threads.into_iter().find(|&thread| numbers(thread, "NSpid").get(depth) == Some(&id))
 }
 
 /// The threads and the children of the process that `thread` belongs to.
 pub fn offspring(thread: i32) -> Vec<i32> {
-    let process = numbers(thread, "Tgid:");
+    let process = Status::of(thread).and_then(|it| it.process()).ok();
     let mut found = Vec::new();
     for task in std::fs::read_dir(format!("/proc/{thread}/task")).into_iter().flatten().flatten() {
         found.extend(task.file_name().to_string_lossy().parse::<i32>());
     }
     let others = processes().unwrap_or_default().into_iter();
-    found.extend(others.filter(|other| process == [other.parent]).map(|child| child.pid));
+    found.extend(others.filter(|other| process == Some(other.parent)).map(|child| child.pid));
     found
 }
 
 /// One line of the thread's status.
 pub fn numbers(thread: i32, key: &str) -> Vec<i32> {
-    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
+    let Ok(status) = Status::of(thread) else { return Vec::new() };
+    let line = status.text(key).unwrap_or_default();
     line.split_whitespace().filter_map(|number| number.parse().ok()).collect()
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::FileExt;
 
 pub struct Process {
     pub pid: i32,
@@ -26,6 +27,50 @@ impl Process {
         let terminal = numbers.nth(1)?.ok()? as u32;
         Some(Self { pid, parent, group, terminal, name: name.into() })
     }
+}
+
+/// A thread's `status` file, as it was at one moment.
+pub struct Status(String);
+
+impl Status {
+    pub fn of(thread: i32) -> io::Result<Self> {
+        Self::read(&File::open(format!("/proc/{thread}/status"))?)
+    }
+
+    pub fn read(file: &File) -> io::Result<Self> {
+        let mut text = vec![0; 4096];
+        loop {
+            let length = file.read_at(&mut text, 0)?;
+            if length < text.len() {
+                return Ok(Self(String::from_utf8_lossy(&text[..length]).into()));
+            }
+            // Its list of groups can be long.
+            text.resize(4 * length, 0);
+        }
+    }
+
+    pub fn text(&self, name: &str) -> io::Result<&str> {
+        field(&self.0, name).ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    pub fn number(&self, name: &str) -> io::Result<i32> {
+        self.text(name)?.parse().map_err(io::Error::other)
+    }
+
+    /// A set of signals, or the umask.
+    pub fn bits(&self, name: &str, radix: u32) -> io::Result<u64> {
+        u64::from_str_radix(self.text(name)?, radix).map_err(io::Error::other)
+    }
+
+    /// The id of the process that the thread belongs to.
+    pub fn process(&self) -> io::Result<i32> {
+        self.number("Tgid")
+    }
+}
+
+/// The value on the line `name:` of a file in /proc.
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
 /// Every process that this one can see.

@@ -6,6 +6,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::handle::by_handle;
+use crate::procfs::Status;
 
 /// A copy of the descriptor `fd` of `thread`. Before Linux 6.9 it is that of the process's first
 /// thread, which is nearly always the same.
@@ -14,11 +15,7 @@ pub fn copy_descriptor(thread: i32, fd: RawFd) -> Result<OwnedFd, Errno> {
     let open =
         |id: Option<i32>, flags| pidfd_open(id.and_then(Pid::from_raw).ok_or(Errno::SRCH)?, flags);
     let handle = open(Some(thread), PIDFD_THREAD).or_else(|_| {
-        let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let process =
-            status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
-        open(process, PidfdFlags::empty())
+        open(Status::of(thread).and_then(|it| it.process()).ok(), PidfdFlags::empty())
     })?;
     pidfd_getfd(handle, fd, PidfdGetfdFlags::empty())
 }

@@ -56,12 +56,13 @@ impl<'a> Call<'a> {
     pub fn pause(&self, time: Duration) -> io::Result<()> {
         std::thread::sleep(time);
         self.confirm()?;
-        let signals =
-            |name| Ok::<_, io::Error>(u64::from_str_radix(&self.status(name)?, 16).unwrap_or(0));
+        let status = self.status()?;
+        let mut pending = status.bits("SigPnd", 16)?;
         // A signal for the process goes to its first thread, unless that one blocks it.
-        let is_first = self.status("Tgid")? == self.thread.to_string();
-        let pending = signals("SigPnd")? | if is_first { signals("ShdPnd")? } else { 0 };
-        if pending & !signals("SigBlk")? == 0 {
+        if status.process()? == self.thread {
+            pending |= status.bits("ShdPnd", 16)?;
+        }
+        if pending & !status.bits("SigBlk", 16)? == 0 {
             Ok(())
         } else {
             Err(io::Error::from_raw_os_error(ERESTARTSYS))

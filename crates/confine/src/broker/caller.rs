@@ -12,7 +12,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
-use sandbox_sys::handle::by_handle;
+use sandbox_sys::procfs::{Status, field};
+use sandbox_sys::socket::identify;
 
 use crate::syscall::PathArgument;
 
@@ -115,11 +116,8 @@ impl Caller {
         if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
     }
 
-    /// One field of what /proc says about the caller.
-    pub fn status(&self, name: &str) -> io::Result<String> {
-        let mut text = vec![0; 4096];
-        let length = File::open(format!("/proc/{}/status", self.thread))?.read_at(&mut text, 0)?;
-        Ok(field(&String::from_utf8_lossy(&text[..length]), name).ok_or(Errno::IO)?.into())
+    pub fn status(&self) -> io::Result<Status> {
+        Status::of(self.thread)
     }
 
     /// The link in /proc for the caller's descriptor `fd`, or for `AT_FDCWD`.
@@ -136,11 +134,7 @@ impl Caller {
 
     /// The kernel's name for the kind of socket at `fd`, such as `TCP` or `UNIX-STREAM`.
     pub fn protocol(&self, fd: RawFd) -> io::Result<String> {
-        let mut name = [0; 32];
-        let length =
-            fs::getxattr(by_handle(&self.descriptor(fd)?), "system.sockprotoname", &mut name)
-                .map_err(|_| Errno::NOTSOCK)?;
-        Ok(String::from_utf8_lossy(&name[..length]).trim_end_matches('\0').into())
+        Ok(identify(&self.descriptor(fd)?).ok_or(Errno::NOTSOCK)?.1)
     }
 
     /// One field of what /proc says about the caller's descriptor `fd`.
@@ -155,9 +149,4 @@ impl Caller {
             .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
         Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
     }
-}
-
-/// The value on the line `name:` of a file in /proc.
-pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }

@@ -90,8 +90,8 @@ impl Detours {
     pub fn lead(&self, call: &Call, detour: Detour) -> io::Result<()> {
         let key = (call.thread, call.syscall.ok_or(Errno::NOSYS)? as u32);
         let (arguments, address) = detour.place(call)?;
-        let tracer = call.status("TracerPid")?;
-        if tracer != "0" {
+        let tracer = call.status()?.number("TracerPid")?;
+        if tracer != 0 {
             let supervisor = getppid().ok_or(Errno::SRCH)?.as_raw_pid();
             // A debugger has it, and a thread can have one tracer.
             if !Path::new(&format!("/proc/{supervisor}/task/{tracer}")).exists() {

@@ -93,19 +93,14 @@ impl Domains {
                 layer.rules.push((path, rights(2)?));
             }
             Syscall::landlock_restrict_self if call.int(0) >= 0 => {
-                // A ruleset may be made before a fork. Its mark would be on every thread.
-                let parent = call
-                    .status("PPid")?
-                    .parse()
-                    .ok()
-                    .filter(|_| !drafts.contains_key(&call.thread));
-                let draft = drafts.get(&parent.unwrap_or(call.thread)).cloned();
-                let draft = draft.filter(|(ruleset, _)| ruleset.is_none_or(|fd| fd == call.int(0)));
-                let Some((_, layer)) =
-                    draft.filter(|_| call.status("Threads").is_ok_and(|it| it == "1"))
-                else {
+                let status = call.status()?;
+                // A ruleset may be made before a fork.
+                let draft = drafts.get(&call.thread).or(drafts.get(&status.number("PPid")?));
+                let (ruleset, layer) = draft.cloned().ok_or(Errno::OPNOTSUPP)?;
+                // Its mark would be on every thread.
+                if ruleset.is_some_and(|fd| fd != call.int(0)) || status.number("Threads")? != 1 {
                     return Err(Errno::OPNOTSUPP.into());
-                };
+                }
                 let mut domain = self.of(call)?.as_deref().cloned().unwrap_or_default();
                 domain.0.push(layer);
                 let mark = Some(FIRST_MARK - self.number(domain)? as u64);

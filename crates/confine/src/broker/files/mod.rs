@@ -139,7 +139,7 @@ impl Request<'_> {
     /// The mode for a new file, and the one to give it afterwards if our umask takes more than the caller's.
     pub fn mode(&self, asked: u64, directory: &Path) -> io::Result<(Mode, Option<Mode>)> {
         let asked = Mode::from_raw_mode(asked as u32);
-        let umask = u32::from_str_radix(&self.call.status("Umask")?, 8).map_err(|_| Errno::IO)?;
+        let umask = self.call.status()?.bits("Umask", 8)? as u32;
         let mode = asked - Mode::from_raw_mode(umask);
         // A default ACL takes the place of any umask.
         let has_acl = || fs::getxattr(directory, "system.posix_acl_default", &mut [0; 0]).is_ok();

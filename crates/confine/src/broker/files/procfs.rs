@@ -1,6 +1,5 @@
 //! The files of processes. The kernel shows the broker more of them than it would show the caller.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -9,10 +8,10 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use sandbox_sys::handle::{name_of, open_without_links};
 use sandbox_sys::process::limit_of;
+use sandbox_sys::procfs::{Status, field};
 
 use super::Request;
 use super::open::Wish;
-use crate::broker::caller::field;
 use crate::broker::view;
 
 /// What any process may read of another.
@@ -31,14 +30,11 @@ impl Request<'_> {
         let process = view::open(format!("/proc/{id}").as_ref(), OFlags::PATH, Mode::empty())?;
         let rest = Path::new(".").join(parts.as_path());
         if parts.next().is_some() && !PUBLIC.iter().any(|name| path.ends_with(name)) {
-            let mut status = Vec::new();
             let file = open_without_links(&process, "status", OFlags::RDONLY, Mode::empty())?;
-            io::Read::read_to_end(&mut File::from(file), &mut status)?;
-            let owner =
-                field(&String::from_utf8_lossy(&status), "Tgid").and_then(|it| it.parse().ok());
+            let owner = Status::read(&file.into())?.process()?;
             // With Landlock rules of its own, a process reaches only those that have them too.
             let mark = |id| limit_of(id, libc::RLIMIT_LOCKS as _);
-            if owner.is_none_or(|owner: u32| owner == std::process::id())
+            if owner as u32 == std::process::id()
                 || (self.domain.is_some() && mark(id)? != mark(self.call.thread)?)
             {
                 return Err(Errno::ACCESS.into());

@@ -150,9 +150,9 @@ impl View {
                 Err(errno) => return Err(errno.into()),
             };
             let target = match path.strip_prefix("/proc").map(Path::to_str) {
-                Ok(Some("self")) => caller.status("Tgid")?.into(),
+                Ok(Some("self")) => caller.status()?.process()?.to_string().into(),
                 Ok(Some("thread-self")) => {
-                    format!("{}/task/{}", caller.status("Tgid")?, caller.thread).into()
+                    format!("{}/task/{}", caller.status()?.process()?, caller.thread).into()
                 }
                 Ok(Some(inner)) if inner.starts_with(|c: char| c.is_ascii_digit()) => {
                     if is_inits(&path) {
