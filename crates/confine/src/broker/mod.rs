@@ -72,8 +72,6 @@ enum Answer {
     Proceed,
     /// Let it make the call with other paths.
     Detour(Detour),
-    /// That has been done.
-    Given,
     /// The call's result is this descriptor.
     Descriptor {
         fd: OwnedFd,
@@ -207,7 +205,7 @@ impl Broker {
             Answer::Done => reply.send(0, 0, 0),
             Answer::Value(value) => reply.send(value, 0, 0),
             Answer::Proceed => reply.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Detour(_) | Answer::Given => {}
+            Answer::Detour(detour) => self.detours.lead(call, detour)?,
             // Handing it over ends the call.
             Answer::Descriptor { fd, close_on_exec } => {
                 notify::hand_over(listener, id, fd.as_fd(), None, close_on_exec)?;

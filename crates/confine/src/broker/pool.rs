@@ -62,17 +62,14 @@ impl Pool {
                 // The next call tries again.
                 let _ = self.add_thread();
             }
-            let answer = match self.broker.answer(&call) {
-                // Its second try needs another thread.
-                Ok(Answer::Detour(detour)) => {
-                    self.broker.detours.lead(&call, detour).map(|()| Answer::Given)
-                }
-                other => other,
-            };
+            let answer = self.broker.answer(&call);
             spare = if self.waiting.load(SeqCst) >= MAX_WAITING { spare + 1 } else { 0 };
-            // The caller's next call may come before we are back from giving the answer.
-            self.waiting.fetch_add((spare < PATIENCE).into(), SeqCst);
+            // The caller's next call may come before we are back from giving the answer. But the
+            // second try of a detour needs another thread.
+            let (stays, is_slow) = (spare < PATIENCE, matches!(answer, Ok(Answer::Detour(_))));
+            self.waiting.fetch_add((stays && !is_slow).into(), SeqCst);
             self.broker.finish(&call, answer);
+            self.waiting.fetch_add((stays && is_slow).into(), SeqCst);
             if spare == PATIENCE {
                 self.threads.fetch_sub(1, SeqCst);
                 return;

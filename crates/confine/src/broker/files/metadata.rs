@@ -12,7 +12,7 @@ use sandbox_sys::handle::{by_handle, name_of};
 use super::Request;
 use crate::broker::Answer;
 use crate::broker::call::Call;
-use crate::broker::view::{self, Reached, Spot, Treatment, type_of};
+use crate::broker::view::{Reached, Spot, Treatment, handle, type_of};
 use crate::syscall::{Follow, Operation, Target, TimeUnit};
 
 const MAX_ATTRIBUTE: usize = 64 << 10;
@@ -59,7 +59,7 @@ impl Request<'_> {
         self.may_change(&spot)?;
         self.vet(&file, &spot)?;
         match spot.treatment {
-            Treatment::Held(_) => handle(self.view.changeable(&spot)?),
+            Treatment::Held(_) => Ok(handle(self.view.changeable(&spot)?)?),
             _ => Ok(file),
         }
     }
@@ -112,10 +112,6 @@ impl Request<'_> {
             flags & libc::AT_SYMLINK_NOFOLLOW == 0 || named.ends_in_slash(),
         )
     }
-}
-
-fn handle(real: &std::path::Path) -> io::Result<OwnedFd> {
-    Ok(view::open(real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)
 }
 
 fn change(operation: Operation, file: &OwnedFd, call: &Call) -> io::Result<()> {

@@ -68,7 +68,7 @@ impl Request<'_> {
             Reached::Spot(old, _) => {
                 let is_held = matches!(old.treatment, Treatment::Held(_));
                 let real = if is_held { self.view.changeable(&old)? } else { &old.real };
-                (view::open(real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?, old)
+                (view::handle(real)?, old)
             }
             // A file from `O_TMPFILE` has a name in the directory that it was made for.
             Reached::Handle(link) => {

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use sandbox_sys::handle::{by_handle, make_path, open_resolved};
 use sandbox_sys::{locked, random_name};
 
-use super::{Spot, Treatment, View, entry, open, type_of};
+use super::{Spot, Treatment, View, entry, handle, open, status, type_of};
 use crate::mounts::{relative, times_of};
 
 impl View {
@@ -98,7 +98,7 @@ impl View {
 
     /// Puts a copy of the file or link at `from` at `to`, whole or not at all.
     pub fn copy(&self, from: &Spot, to: &Path, flags: RenameFlags) -> io::Result<()> {
-        let source = open(&from.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?;
+        let source = handle(&from.real)?;
         let (found, (parent, name)) = (fs::fstat(&source)?, entry(to)?);
         // It may be a secret under another name.
         if self.judge.rule_elsewhere(&from.path, &found).is_some_and(|guard| guard.conceals()) {
@@ -187,10 +187,6 @@ impl View {
         }
         changes
     }
-}
-
-fn status(path: &Path) -> Result<Stat, Errno> {
-    fs::fstat(open(path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)
 }
 
 fn is_whiteout(status: &Stat) -> bool {

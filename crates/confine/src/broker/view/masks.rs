@@ -15,7 +15,7 @@ use sandbox_guard::{FileKind, GuardKind};
 use sandbox_sys::handle::make_path;
 use sandbox_sys::locked;
 
-use super::{Judge, Spot, Treatment, entry, identity, open, type_of};
+use super::{Judge, Spot, Treatment, entry, handle, identity, open, type_of};
 use crate::mounts::{masks, relative, times_of};
 
 /// Past this, the command's own files count as the host's, and are masked.
@@ -69,7 +69,7 @@ impl Masks {
     /// Masks `spot`, whose name `mask` knows, and says so, unless it has nothing to hide.
     pub(super) fn put_on(&self, spot: &mut Spot, judge: &Judge) -> io::Result<bool> {
         spot.is_maskable = true;
-        let file = match open(&spot.path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty()) {
+        let file = match handle(&spot.path) {
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(false),
             other => other?,
         };

@@ -224,7 +224,7 @@ impl Spot {
     }
 
     pub fn status(&self) -> io::Result<Stat> {
-        Ok(fs::fstat(open(&self.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)?)
+        Ok(status(&self.real)?)
     }
 
     /// Why it may not be changed, if it may not.
@@ -246,6 +246,15 @@ impl Spot {
 /// Opens the absolute `path`. Fails with ELOOP at any link.
 pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
     open_without_links(fs::CWD, path, flags, mode)
+}
+
+/// A handle on what is at the absolute `path`, which may be a link. Fails with ELOOP at any other.
+pub fn handle(path: &Path) -> Result<OwnedFd, Errno> {
+    open(path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())
+}
+
+fn status(path: &Path) -> Result<Stat, Errno> {
+    fs::fstat(handle(path)?)
 }
 
 /// The directory that holds the absolute `path`, and the name in it.
