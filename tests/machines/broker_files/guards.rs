@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use sandbox_guard::mask::STAND_IN;
 
 use super::{MODES, fixture};
@@ -166,6 +168,42 @@ fn the_hosts_env_file_is_masked_although_it_has_the_number_of_one_that_the_comma
         after_a_change(fixture.brokered(&[]), script, save).ok(),
         format!("KEY={STAND_IN}\n")
     );
+}
+
+#[test]
+fn an_env_file_that_the_command_wrote_is_masked_once_the_host_saves_it_in_place() {
+    for make in [
+        "echo PORT=1 > .env; echo HOST=a >> .env",
+        "echo PORT=1 > draft; mv draft .env",
+        "echo PORT=1 > draft; ln draft .env",
+        "touch .env; chmod 600 .env",
+    ] {
+        for save in [">", ">>"] {
+            let Some(fixture) = fixture(&[]) else { return };
+            let script = format!("{make}; cat .env > before; echo ready; read go; cat .env");
+            let seen = |mut command: Command| {
+                fixture.host("rm -f .env draft").ok();
+                command.args(["sh", "-c", &script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+                let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+                let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+                assert_eq!(lines.next().unwrap().unwrap(), "ready");
+                // The supervisor is stopped, so that its watch cannot be what masks the file.
+                let supervisor = Pid::from_raw(child.id() as i32);
+                let is_confined = command.get_program() == fixture.binary;
+                if is_confined {
+                    kill(supervisor, Signal::SIGSTOP).unwrap();
+                }
+                fixture.host(&format!("echo KEY={SECRET} {save} .env")).ok();
+                drop(child.stdin.take());
+                let line = lines.map(Result::unwrap).find(|line| line.starts_with("KEY="));
+                kill(supervisor, Signal::SIGCONT).unwrap();
+                child.wait().unwrap();
+                line.unwrap()
+            };
+            assert_eq!(seen(fixture.command("env")), format!("KEY={SECRET}"));
+            assert_eq!(seen(fixture.brokered(&[])), format!("KEY={STAND_IN}"), "{make}, {save}");
+        }
+    }
 }
 
 #[test]

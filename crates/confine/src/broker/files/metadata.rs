@@ -75,7 +75,7 @@ impl Request<'_> {
             && masks.copy(&spot.path, file, judge).is_ok_and(|it| it.1)
             && !masks.is_news(&fs::fstat(file)?)
         {
-            masks.note_commands(&status);
+            masks.note_commands(file, false);
         }
         Ok(())
     }

@@ -97,7 +97,7 @@ impl Request<'_> {
             return Err(Errno::XDEV.into());
         }
         if new.is_maskable || old.is_maskable {
-            self.view.masks.note_commands(&status);
+            self.view.masks.note_commands(&file, false);
         }
         let (parent, name) = entry(self.view.make_room(&new)?)?;
         fs::linkat(CWD, by_handle(&file), parent, name, AtFlags::SYMLINK_FOLLOW)?;
@@ -125,9 +125,6 @@ impl Request<'_> {
             if is_dir { FileType::Directory } else { FileType::RegularFile },
             false,
         )?;
-        if spot.is_maskable {
-            self.view.masks.forget(&spot.status()?);
-        }
         if is_dir && self.has_entries_of_its_own(&spot)? {
             return Err(Errno::NOTEMPTY.into());
         }

@@ -250,7 +250,7 @@ impl Request<'_> {
             }
         }
         if wish.writes() {
-            masks.note_commands(&status);
+            masks.note_commands(&fd, wish.flags.intersects(OFlags::RWMODE));
         }
         Ok((fd, status))
     }
@@ -302,7 +302,7 @@ impl Request<'_> {
             other => other?,
         };
         if spot.is_maskable {
-            self.view.masks.note_commands(&fs::fstat(&fd)?);
+            self.view.masks.note_commands(&fd, false);
         }
         Ok(fd)
     }

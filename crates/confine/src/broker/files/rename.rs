@@ -11,7 +11,7 @@ use sandbox_guard::FileKind;
 
 use super::Request;
 use crate::broker::Answer;
-use crate::broker::view::{Spot, Treatment, entry, identity, kind_of, type_of};
+use crate::broker::view::{Spot, Treatment, entry, handle, identity, kind_of, type_of};
 use crate::syscall::PathArgument;
 
 impl Request<'_> {
@@ -162,7 +162,7 @@ impl Request<'_> {
             }
         }
         if new.is_maskable {
-            view.masks.note_commands(status);
+            view.masks.note_commands(&handle(&old.real)?, false);
         }
         Ok(new)
     }

@@ -1,7 +1,7 @@
 //! The copies that the command reads in place of masked files. Each is made when it is asked for,
 //! so no save on the host takes a mask off.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,11 +15,10 @@ use sandbox_guard::{FileKind, GuardKind};
 use sandbox_sys::handle::make_path;
 use sandbox_sys::locked;
 
-use super::{Judge, Spot, Treatment, entry, handle, identity, open, type_of};
+use super::written::Written;
+use super::{Judge, Spot, Treatment, entry, handle, open, type_of};
 use crate::mounts::{masks, relative, times_of};
 
-/// Past this, the command's own files count as the host's, and are masked.
-const MAX_OWN: usize = 100_000;
 const DRAFT: &str = "mask";
 
 type Time = (i64, i64);
@@ -28,8 +27,7 @@ pub struct Masks {
     /// Has each copy under the path of its file.
     pub(super) directory: PathBuf,
     started: Time,
-    /// The files with a name that `mask` knows, which the command has made or changed.
-    commands: Mutex<HashSet<(u64, u64)>>,
+    commands: Mutex<Written>,
     /// The text of each copy, and the time of the file when it was made.
     copies: Mutex<HashMap<PathBuf, (Vec<u8>, Time)>>,
 }
@@ -39,16 +37,9 @@ impl Masks {
         Self { directory, started, commands: Mutex::default(), copies: Mutex::default() }
     }
 
-    pub fn note_commands(&self, status: &Stat) {
-        let mut commands = locked(&self.commands);
-        if commands.len() < MAX_OWN {
-            commands.insert(identity(status));
-        }
-    }
-
-    /// The file is about to go, and the host's next one may get its number.
-    pub fn forget(&self, status: &Stat) {
-        locked(&self.commands).remove(&identity(status));
+    /// The command makes or changes `file`. If it `is_writer`, it does so until that is closed.
+    pub fn note_commands(&self, file: &OwnedFd, is_writer: bool) {
+        locked(&self.commands).add(file, is_writer);
     }
 
     pub fn is_from_run(&self, status: &Stat) -> bool {
@@ -57,7 +48,7 @@ impl Masks {
 
     /// Whether the host has made or changed this file since the plan looked.
     pub fn is_news(&self, status: &Stat) -> bool {
-        self.is_from_run(status) && !locked(&self.commands).contains(&identity(status))
+        self.is_from_run(status) && !locked(&self.commands).has(status)
     }
 
     /// Whether a save of this file may be under way.

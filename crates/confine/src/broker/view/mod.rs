@@ -6,6 +6,7 @@ mod guards;
 mod held;
 mod masks;
 mod walk;
+mod written;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
