@@ -84,19 +84,41 @@ signal.setitimer(signal.ITIMER_REAL, 0)",
 }
 
 #[test]
-fn children_that_exit_interrupt_no_call() {
+fn a_child_that_exits_ends_a_wait() {
+    works(
+        "
+def end_a_child_soon():
+    asleep = f'until [ $(cut -d\" \" -f3 /proc/{os.getpid()}/stat) = S ]; do sleep 0.01; done'
+    return os.spawnlp(os.P_NOWAIT, 'sh', 'sh', '-c', f'sleep 0.2; {asleep}')
+ended = threading.Event()
+signal.signal(signal.SIGCHLD, lambda *_: ended.set())
+end_a_child_soon(); ended.wait()
+end_a_child_soon()
+assert libc.read(os.pipe()[0], ctypes.create_string_buffer(1), 1) == -1 and ctypes.get_errno() == errno.EINTR",
+    );
+}
+
+#[test]
+fn children_that_exit_interrupt_no_call_if_the_handler_restarts_calls() {
     works(
         "
 open('file', 'w')
-signal.signal(signal.SIGCHLD, lambda *_: None)
+signal.signal(signal.SIGCHLD, lambda *_: None); signal.siginterrupt(signal.SIGCHLD, False)
 children = {os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', str(1 + n / 200)) for n in range(230)}
-interrupted = 0
 while children:
-    try: os.chmod('file', 0o600); os.stat('file')
-    except InterruptedError: interrupted += 1
-    children.discard(os.waitpid(-1, os.WNOHANG)[0])
-assert interrupted == 0, f'{interrupted} calls were interrupted'",
+    os.chmod('file', 0o600); os.stat('file')
+    children.discard(os.waitpid(-1, os.WNOHANG)[0])",
     );
+}
+
+#[test]
+fn jobs_that_end_interrupt_no_call_of_a_shell() {
+    let Some(fixture) = fixture(&["bash"]) else { return };
+    let script = ": > file; n=0
+        while [ $n -lt 1000 ]; do true & [ -f file ] || echo missed; n=$((n + 1)); done; wait";
+    for shell in ["sh", "bash"] {
+        assert_eq!(fixture.brokered(&[]).args([shell, "-c", script]).outcome().ok(), "");
+    }
 }
 
 #[test]

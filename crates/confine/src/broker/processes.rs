@@ -10,6 +10,9 @@ use super::Answer;
 use super::call::Call;
 use crate::family::is_ours;
 
+/// Bash asks for `SA_RESTART` itself.
+const SHELLS: [&str; 3] = ["dash", "busybox", "zsh"];
+
 pub fn require_ours(pid: i32) -> io::Result<Answer> {
     // The caller itself, or nobody.
     if pid == 0 {
@@ -44,17 +47,18 @@ pub fn signal_many(call: &Call) -> io::Result<Answer> {
     result.map(|()| Answer::Done)
 }
 
-/// Has a handler of SIGCHLD restart the calls that it interrupts.
+/// Has a shell's handler of SIGCHLD restart the calls that it interrupts.
 ///
-/// A signal can end any call that is waiting for the broker, even `stat`, where no program expects
-/// EINTR. This one comes at any time to each program that starts others.
+/// A signal ends a call that the broker has yet to receive, so `job & [ -f file ]` could be false.
+/// A shell waits for its jobs in `sigsuspend`, which never restarts. Other programs may count on
+/// the signal to end a `read` or the wait for a lock, and would hang.
 pub fn restart_calls(call: &Call) -> io::Result<Answer> {
+    let program = std::fs::read_link(format!("/proc/{}/exe", call.thread)).unwrap_or_default();
     // The handler, and then the flags.
-    if let Ok(mut action) = call.bytes(1, 12)
-        && let [.., highest] = &mut action[..]
-        && *highest & (libc::SA_RESTART >> 24) as u8 == 0
+    if SHELLS.iter().any(|name| program.ends_with(name))
+        && let Ok(mut action) = call.bytes(1, 12)
     {
-        *highest |= (libc::SA_RESTART >> 24) as u8;
+        action[11] |= (libc::SA_RESTART >> 24) as u8;
         // It is the C library's copy. If it cannot be written, calls can be interrupted.
         let _ = call.write(1, &action, || call.confirm());
     }
