@@ -32,30 +32,38 @@ pub fn answer(listener: BorrowedFd, mut answer: libc::seccomp_notif_resp) -> io:
     .map(drop)
 }
 
-/// Gives the caller a copy of `fd`: in place of its descriptor `replacing`, or else as the call's result.
+/// Which of the caller's descriptors a new one becomes.
+pub enum Slot {
+    At(RawFd),
+    Free,
+    /// A free one, whose number is then the call's result.
+    Result,
+}
+
+/// Gives the caller a copy of `fd`, and returns its number there.
 pub fn hand_over(
     listener: BorrowedFd,
     id: u64,
     fd: BorrowedFd,
-    replacing: Option<RawFd>,
+    slot: Slot,
     close_on_exec: bool,
-) -> io::Result<()> {
+) -> io::Result<RawFd> {
+    let (flags, number) = match slot {
+        Slot::At(number) => (libc::SECCOMP_ADDFD_FLAG_SETFD, number),
+        Slot::Free => (0, 0),
+        Slot::Result => (libc::SECCOMP_ADDFD_FLAG_SEND, 0),
+    };
     let request = libc::seccomp_notif_addfd {
         id,
-        flags: if replacing.is_some() {
-            libc::SECCOMP_ADDFD_FLAG_SETFD
-        } else {
-            libc::SECCOMP_ADDFD_FLAG_SEND
-        } as u32,
+        flags: flags as u32,
         srcfd: fd.as_raw_fd() as u32,
-        newfd: replacing.unwrap_or(0) as u32,
+        newfd: number as u32,
         newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
     };
     // SAFETY: this request reads a `seccomp_notif_addfd`, and changes only the caller's descriptors.
     checked(unsafe {
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
     })
-    .map(drop)
 }
 
 /// Has a call and its answer each wake the other side on the same processor. Needs Linux 6.6.

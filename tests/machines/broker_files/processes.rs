@@ -1,11 +1,12 @@
 //! Opens that wait or depend on who makes them, signals, and a process's own Landlock rules.
 
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::{MODES, fixture};
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Run, SECRET};
+use crate::common::{Fixture, Run, SECRET, TEST_UID, is_root, skip};
 
 const PRELUDE: &str = "
 import ctypes, errno, os, signal, struct, subprocess, sys, threading, time
@@ -119,6 +120,40 @@ fn jobs_that_end_interrupt_no_call_of_a_shell() {
     for shell in ["sh", "bash"] {
         assert_eq!(fixture.brokered(&[]).args([shell, "-c", script]).outcome().ok(), "");
     }
+}
+
+#[test]
+fn a_file_that_was_written_is_free_once_it_is_closed() {
+    works(
+        "
+import fcntl
+program = open('/bin/true', 'rb').read()
+for _ in range(500):
+    with open(os.open('new', os.O_WRONLY | os.O_CREAT, 0o700), 'wb') as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB); file.write(program)
+    subprocess.run('./new', check=True)",
+    );
+}
+
+#[test]
+fn a_caller_with_a_long_list_of_groups_is_served() {
+    if !is_root() {
+        return skip("only root can join a thousand groups");
+    }
+    let Some(fixture) = fixture(&["python3", "setpriv"]) else { return };
+    let groups = Vec::from_iter((70_000..71_000).map(|group| group.to_string())).join(",");
+    let code = format!(
+        "{LANDLOCK}
+os.mkfifo('fifo')
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+assert libc.open(b'fifo', os.O_RDONLY) == -1 and ctypes.get_errno() == errno.EINTR
+signal.setitimer(signal.ITIMER_REAL, 0)
+restrict(ALL, SYSTEM); assert fails(os.unlink, 'fifo')"
+    );
+    let mut command = fixture.command("setpriv");
+    command.uid(0).args([format!("--reuid={TEST_UID}"), format!("--groups={groups}")]);
+    command.args(["sandbox", "run", "--isolation", "basic", "--"]);
+    python(command, &code).outcome().ok();
 }
 
 #[test]

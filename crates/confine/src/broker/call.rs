@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use sandbox_sys::notify;
+use sandbox_sys::notify::{self, Slot};
 
 use super::detour::Detours;
 use crate::Caller;
@@ -115,7 +115,7 @@ impl Reply<'_> {
 
     /// Makes a copy of `fd` the caller's descriptor `number`.
     pub fn place(&self, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
-        notify::hand_over(self.listener, self.id, fd, Some(number), close_on_exec)
+        notify::hand_over(self.listener, self.id, fd, Slot::At(number), close_on_exec).map(drop)
     }
 }
 

@@ -28,7 +28,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sandbox_guard::{GuardKind, Guards};
-use sandbox_sys::notify;
+use sandbox_sys::notify::{self, Slot};
 
 use self::call::{Call, Reply};
 pub use self::caller::Caller;
@@ -208,13 +208,13 @@ impl Broker {
             Answer::Detour(detour) => self.detours.lead(call, detour)?,
             // Handing it over ends the call.
             Answer::Descriptor { fd, close_on_exec } => {
-                notify::hand_over(listener, id, fd.as_fd(), None, close_on_exec)?;
+                notify::hand_over(listener, id, fd.as_fd(), Slot::Result, close_on_exec)?;
             }
             Answer::Replace { fd, result } => {
                 let flags = call.descriptor_flags(call.int(0))?;
                 rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
                 let close_on_exec = flags.contains(OFlags::CLOEXEC);
-                notify::hand_over(listener, id, fd.as_fd(), Some(call.int(0)), close_on_exec)?;
+                reply.place(fd.as_fd(), call.int(0), close_on_exec)?;
                 reply.send(result, 0, 0);
             }
         }

@@ -9,9 +9,11 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, pipe, tee};
 use sandbox_sys::handle::{by_handle, open_without_links};
+use sandbox_sys::notify::{Slot, hand_over};
 
 use super::Request;
 use super::procfs::already_open;
+use crate::broker::call::Reply;
 use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, type_of};
 use crate::broker::{Answer, has_hung_up, terminal};
 use crate::spec::{AccessFs, Rights};
@@ -32,6 +34,10 @@ pub(super) struct Wish {
 impl Wish {
     pub fn writes(self) -> bool {
         self.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
+    }
+
+    fn changes(self) -> bool {
+        self.writes() || self.flags.contains(OFlags::CREATE)
     }
 
     fn waits(self) -> bool {
@@ -76,7 +82,13 @@ impl Request<'_> {
             }
         }
         let fd = self.open_named(&self.named(path)?, wish)?;
-        Ok(Answer::Descriptor { fd, close_on_exec: wish.flags.contains(OFlags::CLOEXEC) })
+        let close_on_exec = wish.flags.contains(OFlags::CLOEXEC);
+        if !wish.changes() {
+            return Ok(Answer::Descriptor { fd, close_on_exec });
+        }
+        // Ours is closed before the caller goes on, or it would keep the file locked, or from being run.
+        let Reply { listener, id } = self.call.reply;
+        Ok(Answer::Value(hand_over(listener, id, fd.as_fd(), Slot::Free, close_on_exec)?.into()))
     }
 
     pub(super) fn truncate(&self, path: PathArgument) -> io::Result<Answer> {
@@ -148,8 +160,7 @@ impl Request<'_> {
     }
 
     fn try_open(&self, named: &Named, wish: Wish) -> io::Result<(OwnedFd, Stat)> {
-        let _names =
-            (wish.writes() || wish.flags.contains(OFlags::CREATE)).then(|| self.lock_names());
+        let _names = wish.changes().then(|| self.lock_names());
         let follow = !wish.flags.contains(OFlags::NOFOLLOW)
             && !wish.flags.contains(OFlags::CREATE | OFlags::EXCL);
         let mut guess = self.view.guess(named).filter(|spot| !spot.is_in("/dev/pts"));
@@ -189,7 +200,7 @@ impl Request<'_> {
                 wish.first_flags() - OFlags::CREATE,
                 Mode::empty(),
             )?)
-        } else if wish.writes() || wish.flags.contains(OFlags::CREATE) {
+        } else if wish.changes() {
             self.open_to_change(spot, wish)
         } else {
             view::open(&spot.real, wish.first_flags(), Mode::empty()).map_err(Into::into)
