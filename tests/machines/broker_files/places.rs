@@ -169,6 +169,22 @@ fn the_hosts_files_there_stay_closed() {
 }
 
 #[test]
+fn a_read_only_grant_refuses_changes_as_a_mount_does() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let d = fixture.outside.display().to_string();
+    for change in ["ln own $d/new", "mkdir $d/new", "touch $d/new", "chmod 600 $d/old", "rm $d/old"]
+    {
+        fixture.write(fixture.outside.join("old"), "");
+        let script = format!("d={d}; touch own; {change}");
+        let listing = || fixture.host(&format!("ls -l {d}")).ok();
+        let before = listing();
+        fixture.brokered_shell(&["--read", &d], &script).fails(1, "Read-only file system");
+        assert_eq!(listing(), before);
+        fixture.host(&format!("{script} && rm -rf $d/*")).ok();
+    }
+}
+
+#[test]
 fn home_keeps_its_path() {
     let Some(fixture) = fixture(&[]) else { return };
     fixture.write("~/granted/file", "text\n");

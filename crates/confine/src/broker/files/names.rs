@@ -78,11 +78,6 @@ impl Request<'_> {
             }
         };
         let status = fs::fstat(&file)?;
-        // As under mounts. After any other error, pnpm starts a store in the workspace.
-        let target = self.find(&new, false)?;
-        if target.treatment == Treatment::Unwritable && target.status().is_err() {
-            return Err(Errno::ROFS.into());
-        }
         let new = self.vacancy(&new, type_of(&status))?;
         // A second name would have no guard. Programs copy the file instead.
         let is_free = match &old.treatment {

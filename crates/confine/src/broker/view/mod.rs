@@ -232,8 +232,9 @@ impl Spot {
     pub fn refusal(&self) -> Option<Errno> {
         match self.treatment {
             Treatment::Writable | Treatment::Held(_) => None,
-            Treatment::Unwritable | Treatment::Hidden => Some(Errno::ACCESS),
-            Treatment::Protected => Some(Errno::ROFS),
+            Treatment::Hidden => Some(Errno::ACCESS),
+            // As under mounts. After any other error, pnpm starts a store in the workspace.
+            Treatment::Unwritable | Treatment::Protected => Some(Errno::ROFS),
         }
     }
 
