@@ -140,7 +140,24 @@ fn nesting_is_refused_with_its_cause() {
     let Some(root) = Root::new() else { return };
     let run = format!("sandbox run -p {} true", root.0.policy("nested = true"));
     root.host(&run).fails(125, "Run as another user");
-    if levels().contains(&"basic") {
-        root.host("sandbox run sandbox run true").fails(125, "outer sandbox");
+}
+
+#[test]
+fn inside_its_own_full_sandbox_it_falls_back_and_still_guards() {
+    let Some(root) = Root::new() else { return };
+    if !levels().contains(&"basic") {
+        return;
     }
+    root.host(&format!("mkdir -p inner/.vscode; echo {SECRET} | tee neighbour inner/key")).ok();
+    let inner = |script: &str| {
+        let flags = "-w inner --hide /key --hold /held --status-file status";
+        root.host(&format!("sandbox run sandbox run {flags} sh -ec '{script}'"))
+    };
+    let work = "mkdir -p a/b ~/c; echo x | tee a/b/file ~/c/kept held; mv a/b .; cat b/file held";
+    assert_eq!(inner(work).ok(), "x\nx\nx\n");
+    assert_eq!(root.0.json("status")["isolation"], "basic");
+    assert!(root.0.path("inner/b/file").exists() && !root.0.path("inner/held").exists());
+    assert_eq!(root.host("sandbox run cat neighbour inner/key").ok().matches(SECRET).count(), 2);
+    inner("cat ../neighbour").denied();
+    inner("cat key").denied();
 }

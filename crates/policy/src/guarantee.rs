@@ -102,7 +102,7 @@ impl Guarantee {
                 "Modes, owners, times and attributes outside the writable grants stay as they are"
             }
             Self::Protect => "Protected paths cannot be changed, moved or removed",
-            Self::Hide => "Hidden paths cannot be read",
+            Self::Hide => "Hidden paths that are there at the start cannot be read",
             Self::Sockets => {
                 "The host's UNIX sockets outside the grants, abstract ones too, are out of reach"
             }
