@@ -7,11 +7,13 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
+use sandbox_sys::locked;
 use sandbox_sys::procfs::{Status, field};
 use sandbox_sys::socket::identify;
 
@@ -117,7 +119,18 @@ impl Caller {
     }
 
     pub fn status(&self) -> io::Result<Status> {
-        Status::of(self.thread)
+        // One thread often makes many files. The open file fails once its thread is gone.
+        static LAST: Mutex<Option<(i32, File)>> = Mutex::new(None);
+        let last = locked(&LAST).take().filter(|(thread, _)| *thread == self.thread);
+        let (status, file) = match last.map(|(_, file)| (Status::read(&file), file)) {
+            Some((Ok(status), file)) => (status, file),
+            _ => {
+                let file = File::open(format!("/proc/{}/status", self.thread))?;
+                (Status::read(&file)?, file)
+            }
+        };
+        *locked(&LAST) = Some((self.thread, file));
+        Ok(status)
     }
 
     /// The link in /proc for the caller's descriptor `fd`, or for `AT_FDCWD`.

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{
-    self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags,
+    self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid, XattrFlags,
 };
 use rustix::io::Errno;
 use sandbox_sys::handle::{by_handle, name_of};
@@ -37,8 +37,12 @@ impl Request<'_> {
     }
 
     fn changeable_file(&self, target: Target) -> io::Result<OwnedFd> {
-        let (file, spot) = match self.target(target)? {
-            Reached::Spot(spot, _) => (handle(&spot.real)?, spot),
+        let (file, status, spot) = match self.target(target)? {
+            Reached::Spot(spot, _) => {
+                let file = handle(&spot.real)?;
+                let status = fs::fstat(&file)?;
+                (file, status, spot)
+            }
             Reached::Handle(link) => {
                 let file = fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
                 let file =
@@ -53,20 +57,19 @@ impl Request<'_> {
                     return Ok(file);
                 }
                 let spot = self.view.spot_of(&by_handle(&file))?;
-                (file, spot)
+                (file, status, spot)
             }
         };
         self.may_change(&spot)?;
-        self.vet(&file, &spot)?;
+        self.vet(&file, &status, &spot)?;
         match spot.treatment {
             Treatment::Held(_) => Ok(handle(self.view.changeable(&spot)?)?),
             _ => Ok(file),
         }
     }
 
-    fn vet(&self, file: &OwnedFd, spot: &Spot) -> io::Result<()> {
-        let status = fs::fstat(file)?;
-        if self.view.judge.rule_elsewhere(&spot.path, &status).is_some() {
+    fn vet(&self, file: &OwnedFd, status: &Stat, spot: &Spot) -> io::Result<()> {
+        if self.view.judge.rule_elsewhere(&spot.path, status).is_some() {
             return Err(Errno::ACCESS.into());
         }
         // The change will give it a new time, as a save on the host would. That matters only if it has a secret.

@@ -281,7 +281,8 @@ impl Request<'_> {
                 Err(Errno::NOENT) if creates => {}
                 other => return Ok(other?),
             }
-        } else {
+        } else if spot.treatment != Treatment::Writable || self.domain.is_some() {
+            // Otherwise nothing refuses it, and making it tells whether it is there.
             let last = if is_exclusive { OFlags::NOFOLLOW } else { OFlags::empty() };
             match view::open(&spot.real, OFlags::PATH | last, Mode::empty()) {
                 Err(Errno::NOENT) if creates => {}
