@@ -1,9 +1,10 @@
-//! The machine's TCP and UDP sockets.
+//! The machine's TCP, UDP and UNIX sockets.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 use crate::procfs::socket_address;
@@ -72,43 +73,81 @@ fn read(name: &str, states: u32) -> io::Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Through sock_diag(7).
 fn ask(is_v6: bool, states: u32, port: u16) -> io::Result<Vec<Row>> {
+    let family = if is_v6 { libc::AF_INET6 } else { libc::AF_INET };
+    // An `inet_diag_req_v2`, and in answer an `inet_diag_msg`.
+    let kind = [family as u8, libc::IPPROTO_TCP as u8, 0, 0];
+    let request = [&kind[..], &states.to_ne_bytes(), &port.to_be_bytes(), &[0; 46]];
+    let mut rows = Vec::new();
+    for found in dump(&request.concat())? {
+        let ip: IpAddr =
+            if is_v6 { field::<16>(&found, 8)?.into() } else { field::<4>(&found, 8)?.into() };
+        let address = SocketAddr::new(ip, u16::from_be_bytes(field(&found, 4)?));
+        rows.push(Row { address, inode: u32::from_ne_bytes(field(&found, 68)?).into() });
+    }
+    Ok(rows)
+}
+
+/// What a UNIX socket is bound to.
+#[derive(Clone, Copy)]
+pub enum Bound<'a> {
+    /// An abstract one begins with a zero.
+    Name(&'a [u8]),
+    /// The file with this inode, on any device.
+    File(u32),
+}
+
+/// The inodes of the UNIX sockets that listen there.
+pub fn unix_listeners(bound: Bound) -> io::Result<Vec<u32>> {
+    let attribute = u16::from(matches!(bound, Bound::File(_)));
+    // A `unix_diag_req`.
+    let mut request = vec![libc::AF_UNIX as u8, 0, 0, 0];
+    request.extend([LISTENING, 0, 1 << attribute, 0, 0].iter().flat_map(|word| word.to_ne_bytes()));
+    let mut inodes = Vec::new();
+    for found in dump(&request)? {
+        // After a `unix_diag_msg`, what we asked for is the first attribute.
+        if field(&found, 18).is_ok_and(|kind| kind == attribute.to_ne_bytes())
+            && let Some(value) = found.get(20..16 + u16::from_ne_bytes(field(&found, 16)?) as usize)
+            && match bound {
+                Bound::Name(name) => value == name,
+                Bound::File(inode) => value.starts_with(&inode.to_ne_bytes()),
+            }
+        {
+            inodes.push(u32::from_ne_bytes(field(&found, 4)?));
+        }
+    }
+    Ok(inodes)
+}
+
+/// The messages, without their headers, by which sock_diag(7) answers `request`.
+fn dump(request: &[u8]) -> io::Result<Vec<Vec<u8>>> {
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
+    const HEADER: usize = 16;
     let (kind, protocol) = (SocketType::RAW, Some(netlink::SOCK_DIAG));
     let socket = net::socket_with(AddressFamily::NETLINK, kind, SocketFlags::CLOEXEC, protocol)?;
-    let family = if is_v6 { libc::AF_INET6 } else { libc::AF_INET };
-    // A `nlmsghdr`, then an `inet_diag_req_v2`.
-    let request = [
-        &72u32.to_ne_bytes()[..],
+    let message = [
+        &((HEADER + request.len()) as u32).to_ne_bytes()[..],
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
         &((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes(),
         &[0; 8],
-        &[family as u8, libc::IPPROTO_TCP as u8, 0, 0],
-        &states.to_ne_bytes(),
-        &port.to_be_bytes(),
-        &[0; 46],
+        request,
     ];
-    net::send(&socket, &request.concat(), SendFlags::empty())?;
+    net::send(&socket, &message.concat(), SendFlags::empty())?;
 
-    let (mut rows, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
+    let (mut answers, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
     loop {
         let (length, _) = net::recv(&socket, &mut buffer, RecvFlags::empty())?;
         let mut rest = &buffer[..length];
         while !rest.is_empty() {
             let length = u32::from_ne_bytes(field(rest, 0)?) as usize;
+            let body = rest.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
             match u16::from_ne_bytes(field(rest, 4)?) {
-                SOCK_DIAG_BY_FAMILY if length > 0 => {}
-                kind if i32::from(kind) == libc::NLMSG_DONE && field(rest, 16)? == [0; 4] => {
-                    return Ok(rows);
+                SOCK_DIAG_BY_FAMILY => answers.push(body.to_vec()),
+                kind if i32::from(kind) == libc::NLMSG_DONE && field(body, 0)? == [0; 4] => {
+                    return Ok(answers);
                 }
-                _ => return Err(io::ErrorKind::Unsupported.into()),
+                _ => return Err(Errno::ACCESS.into()),
             }
-            // After the header comes an `inet_diag_msg`.
-            let ip: IpAddr =
-                if is_v6 { field::<16>(rest, 24)?.into() } else { field::<4>(rest, 24)?.into() };
-            let address = SocketAddr::new(ip, u16::from_be_bytes(field(rest, 20)?));
-            rows.push(Row { address, inode: u32::from_ne_bytes(field(rest, 84)?).into() });
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         }
     }

@@ -1,6 +1,6 @@
 //! UNIX sockets that lie elsewhere than the command thinks, or that Landlock cannot judge.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -10,13 +10,11 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::{
-    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, netlink,
-    socket_with,
-};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 use sandbox_sys::handle::{by_handle, locate};
 use sandbox_sys::locked;
 use sandbox_sys::socket::copy_descriptor;
+use sandbox_sys::socket_table::{Bound, unix_listeners};
 
 use super::Answer;
 use super::call::Call;
@@ -138,11 +136,11 @@ pub fn connect(
             let inode = fs::fstat(file)?.st_ino as u32;
             let is_allowed = is_granted
                 || abi.has(LandlockAbi::UNIX_SOCKETS)
-                || listens_inside(FILE, &inode.to_ne_bytes())?;
+                || listens_inside(Bound::File(inode))?;
             (SocketAddrUnix::new(by_handle(file))?, is_allowed)
         }
         (None, Some(rest)) if family == libc::AF_UNIX => {
-            (SocketAddrUnix::new_abstract_name(rest)?, listens_inside(NAME, &name)?)
+            (SocketAddrUnix::new_abstract_name(rest)?, listens_inside(Bound::Name(&name))?)
         }
         _ => return Err(Errno::INVAL.into()),
     };
@@ -152,13 +150,9 @@ pub fn connect(
     with_socket(call, protocol, |socket| Ok(net::connect(socket, &address)?))
 }
 
-/// Attributes of sock_diag(7): a socket's name, and its file's inode followed by its device.
-const NAME: u16 = 0;
-const FILE: u16 = 1;
-
-/// Whether every listener with this `attribute` belongs to the sandbox. With none, that is a refusal.
-fn listens_inside(attribute: u16, value: &[u8]) -> io::Result<bool> {
-    let mut strangers = listeners(attribute, value)?;
+/// Whether every socket that listens there belongs to the sandbox. With none, that is a refusal.
+fn listens_inside(bound: Bound) -> io::Result<bool> {
+    let mut strangers = unix_listeners(bound)?;
     if strangers.is_empty() {
         return Err(Errno::CONNREFUSED.into());
     }
@@ -173,64 +167,4 @@ fn listens_inside(attribute: u16, value: &[u8]) -> io::Result<bool> {
         }
     }
     Ok(strangers.is_empty())
-}
-
-/// Asks the kernel for the inodes of the listening sockets with this `attribute`.
-fn listeners(attribute: u16, value: &[u8]) -> io::Result<BTreeSet<u32>> {
-    const SOCK_DIAG_BY_FAMILY: u16 = 20;
-    const LISTENING: u32 = 1 << 10;
-    let socket = socket_with(
-        AddressFamily::NETLINK,
-        SocketType::RAW,
-        SocketFlags::CLOEXEC,
-        Some(netlink::SOCK_DIAG),
-    )?;
-    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
-    // A `nlmsghdr`, then a `unix_diag_req`.
-    let mut request = [
-        &40u32.to_ne_bytes()[..],
-        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
-        &flags.to_ne_bytes(),
-        &[0; 8],
-        &[libc::AF_UNIX as u8, 0, 0, 0],
-    ]
-    .concat();
-    request.extend([LISTENING, 0, 1 << attribute, 0, 0].iter().flat_map(|word| word.to_ne_bytes()));
-    net::send(&socket, &request, SendFlags::empty())?;
-
-    let (mut found, mut buffer) = (BTreeSet::new(), vec![0; 32 << 10]);
-    loop {
-        let (length, _) = net::recv(&socket, &mut buffer, RecvFlags::empty())?;
-        let mut messages = &buffer[..length];
-        while let Some(length) = number::<4>(messages, 0) {
-            let Some(message @ [_, ..]) = messages.get(..length) else {
-                return Err(Errno::PROTO.into());
-            };
-            messages = messages.get(length.next_multiple_of(4)..).unwrap_or_default();
-            match number::<2>(message, 4) {
-                Some(kind) if kind == usize::from(SOCK_DIAG_BY_FAMILY) => {}
-                Some(kind)
-                    if kind == libc::NLMSG_DONE as usize && number::<4>(message, 16) == Some(0) =>
-                {
-                    return Ok(found);
-                }
-                _ => return Err(Errno::ACCESS.into()),
-            }
-            // After the header and a `unix_diag_msg`, what we asked for is the first attribute.
-            if number::<2>(message, 34) == Some(attribute.into())
-                && let Some(length) = number::<2>(message, 32)
-                && let Some(payload) = message.get(36..32 + length)
-                && (payload == value || (attribute == FILE && payload.starts_with(value)))
-            {
-                found.insert(number::<4>(message, 20).ok_or(Errno::PROTO)? as u32);
-            }
-        }
-    }
-}
-
-/// The number of `N` bytes at `offset`. Both of our architectures are little-endian.
-fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<usize> {
-    let mut word = [0; size_of::<usize>()];
-    word[..N].copy_from_slice(bytes.get(offset..offset + N)?);
-    Some(usize::from_le_bytes(word))
 }
