@@ -1,12 +1,14 @@
 //! A system call that waits for the broker.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Deref;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::unistd::Pid;
 use rustix::io::Errno;
 use sandbox_sys::notify::{self, Slot};
 
@@ -52,6 +54,19 @@ impl<'a> Call<'a> {
         if notify::is_waiting(listener, id) { Ok(()) } else { Err(Errno::SRCH.into()) }
     }
 
+    /// Copies `bytes` to where an argument points.
+    pub fn write(&self, index: usize, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(self.arguments[index], bytes)
+    }
+
+    /// If the thread's id passes to another meanwhile, the broker can reach only one of the sandbox.
+    pub fn write_at(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.confirm()?;
+        let to = RemoteIoVec { base: address as usize, len: bytes.len() };
+        let count = process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
+        if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
+    }
+
     /// Sleeps for a call that would wait in the kernel. Fails if a signal would end that wait.
     pub fn pause(&self, time: Duration) -> io::Result<()> {
         std::thread::sleep(time);
@@ -81,8 +96,8 @@ impl<'a> Call<'a> {
     pub fn give_address(&self, address: &[u8]) -> io::Result<()> {
         let room = i32::from_ne_bytes(*self.bytes(2, 4)?.first_chunk().ok_or(Errno::FAULT)?);
         let room = usize::try_from(room).map_err(|_| Errno::INVAL)?;
-        self.write(1, &address[..room.min(address.len())], || self.confirm())?;
-        self.write(2, &(address.len() as u32).to_ne_bytes(), || self.confirm())
+        self.write(1, &address[..room.min(address.len())])?;
+        self.write(2, &(address.len() as u32).to_ne_bytes())
     }
 
     /// The caller's soft limit on `resource`.

@@ -3,13 +3,13 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -93,29 +93,6 @@ impl Caller {
         })?;
         memory.read_exact_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
         Ok(bytes)
-    }
-
-    /// Copies `bytes` to where an argument points, once `confirm` finds the caller still waiting.
-    pub fn write(
-        &self,
-        index: usize,
-        bytes: &[u8],
-        confirm: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<()> {
-        self.write_at(self.arguments[index], bytes, confirm)
-    }
-
-    /// If the thread's id passes to another meanwhile, the broker can reach only one of the sandbox.
-    pub fn write_at(
-        &self,
-        address: u64,
-        bytes: &[u8],
-        confirm: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<()> {
-        confirm()?;
-        let to = RemoteIoVec { base: address as usize, len: bytes.len() };
-        let count = process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
-        if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
     }
 
     pub fn status(&self) -> io::Result<Status> {

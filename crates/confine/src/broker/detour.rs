@@ -61,7 +61,7 @@ impl Detour {
         let mut top = call.stack_pointer()?.wrapping_sub(RED_ZONE);
         let mut push = |bytes: &[u8]| {
             top = top.wrapping_sub(bytes.len() as u64 + 1) & !15;
-            call.write_at(top, &[bytes, b"\0"].concat(), || call.confirm()).map(|()| top)
+            call.write_at(top, &[bytes, b"\0"].concat()).map(|()| top)
         };
         let as_bytes = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes()));
         let mut arguments = call.arguments;

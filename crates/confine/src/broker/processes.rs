@@ -60,7 +60,7 @@ pub fn restart_calls(call: &Call) -> io::Result<Answer> {
     {
         action[11] |= (libc::SA_RESTART >> 24) as u8;
         // It is the C library's copy. If it cannot be written, calls can be interrupted.
-        let _ = call.write(1, &action, || call.confirm());
+        let _ = call.write(1, &action);
     }
     Ok(Answer::Proceed)
 }

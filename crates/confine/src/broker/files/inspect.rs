@@ -75,11 +75,11 @@ impl Request<'_> {
                     fs::lgetxattr(&real, call.text(1)?, &mut value[..])?
                 };
                 value.truncate(length);
-                call.write(index, &value, || call.confirm())?;
+                call.write(index, &value)?;
                 return Ok(Answer::Value(length as i64));
             }
         };
-        call.write(index, &result, || call.confirm())?;
+        call.write(index, &result)?;
         Ok(Answer::Done)
     }
 
@@ -111,7 +111,7 @@ impl Request<'_> {
 
     /// Puts `bytes` where argument `index` points, and answers with their number.
     fn give(&self, index: usize, bytes: &[u8]) -> io::Result<Answer> {
-        self.call.write(index, bytes, || self.call.confirm())?;
+        self.call.write(index, bytes)?;
         Ok(Answer::Value(bytes.len() as i64))
     }
 }

@@ -67,7 +67,7 @@ fn list(
         changes.entry(name).or_insert(Some((entry.ino(), entry.file_type())));
     }
     let (records, position) = records(changes, position, call.arguments[2] as u32 as usize)?;
-    call.write(1, &records, || call.confirm())?;
+    call.write(1, &records)?;
     // We cannot move the caller's offset, so our descriptor, put past these entries, replaces theirs.
     fs::seek(&directory, SeekFrom::Start(position))?;
     Ok(Answer::Replace { fd: directory, result: records.len() as i64 })

@@ -86,6 +86,5 @@ pub fn datagram(
 
 /// Tells `sendmmsg` how much of its first message went.
 pub fn report_sent(call: &Call, count: usize) -> io::Result<()> {
-    let field = at(call, call.arguments[1].wrapping_add(HEADER));
-    field.write(0, &(count as u32).to_ne_bytes(), || call.confirm())
+    call.write_at(call.arguments[1].wrapping_add(HEADER), &(count as u32).to_ne_bytes())
 }
