@@ -10,8 +10,8 @@ use super::Answer;
 use super::call::Call;
 use crate::family::is_ours;
 
-/// Bash asks for `SA_RESTART` itself.
-const SHELLS: [&str; 3] = ["dash", "busybox", "zsh"];
+/// Bash and zsh need no help.
+const SHELLS: [&str; 2] = ["dash", "busybox"];
 
 pub fn require_ours(pid: i32) -> io::Result<Answer> {
     // The caller itself, or nobody.
