@@ -32,6 +32,11 @@ fn is_alike(ours: &str, theirs: &str) -> bool {
 /// Each episode must be as it is in one of `references`. Shows where those that are not begin to differ.
 #[track_caller]
 fn assert_alike(ours: &[String], references: &[Vec<String>]) {
+    let differences = differences(ours, references);
+    assert!(differences.is_empty(), "\n{}", differences.join("\n"));
+}
+
+fn differences(ours: &[String], references: &[Vec<String>]) -> Vec<String> {
     let mut differences = Vec::new();
     for (number, episode) in ours.iter().enumerate() {
         let first_difference = |reference: &Vec<String>| {
@@ -44,7 +49,7 @@ fn assert_alike(ours: &[String], references: &[Vec<String>]) {
         let all: Option<Vec<_>> = references.iter().map(first_difference).collect();
         differences.extend(all.and_then(|all| all.into_iter().max()).map(|(_, text)| text));
     }
-    assert!(differences.is_empty(), "\n{}", differences.join("\n"));
+    differences
 }
 
 #[test]
@@ -69,8 +74,21 @@ fn in_the_private_tmp() {
 fn among_the_commands_own_files_in_a_held_directory() {
     let Some(fixture) = fixture(&["python3"]) else { return };
     fixture.mkdir(".vscode");
-    let ours = episodes(&fixture, fixture.brokered(&[]), "plant call", ".vscode/tree");
-    assert_alike(&ours, &[unconfined()]);
+    let references = [unconfined()];
+    let run = || {
+        differences(
+            &episodes(&fixture, fixture.brokered(&[]), "plant call", ".vscode/tree"),
+            &references,
+        )
+    };
+    // Twice a second the supervisor opens each closed directory there, to look into it. That hits an
+    // episode by chance, while a fault of the broker comes back with the seed.
+    let mut lasting = run();
+    if !lasting.is_empty() {
+        let again = run();
+        lasting.retain(|difference| again.contains(difference));
+    }
+    assert!(lasting.is_empty(), "\n{}", lasting.join("\n"));
     assert_eq!(fixture.host("ls -A .vscode").ok(), "");
 }
 

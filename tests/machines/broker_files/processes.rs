@@ -1,11 +1,12 @@
 //! Opens that wait or depend on who makes them, signals, and a process's own Landlock rules.
 
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use super::{MODES, fixture};
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Run, SECRET};
+use crate::common::{Fixture, Run, SECRET, TEST_UID, is_root, skip};
 
 const PRELUDE: &str = "
 import ctypes, errno, os, signal, struct, subprocess, sys, threading, time
@@ -84,19 +85,75 @@ signal.setitimer(signal.ITIMER_REAL, 0)",
 }
 
 #[test]
-fn children_that_exit_interrupt_no_call() {
+fn a_child_that_exits_ends_a_wait() {
+    works(
+        "
+def end_a_child_soon():
+    asleep = f'until [ $(cut -d\" \" -f3 /proc/{os.getpid()}/stat) = S ]; do sleep 0.01; done'
+    return os.spawnlp(os.P_NOWAIT, 'sh', 'sh', '-c', f'sleep 0.2; {asleep}')
+ended = threading.Event()
+signal.signal(signal.SIGCHLD, lambda *_: ended.set())
+end_a_child_soon(); ended.wait()
+end_a_child_soon()
+assert libc.read(os.pipe()[0], ctypes.create_string_buffer(1), 1) == -1 and ctypes.get_errno() == errno.EINTR",
+    );
+}
+
+#[test]
+fn children_that_exit_interrupt_no_call_if_the_handler_restarts_calls() {
     works(
         "
 open('file', 'w')
-signal.signal(signal.SIGCHLD, lambda *_: None)
+signal.signal(signal.SIGCHLD, lambda *_: None); signal.siginterrupt(signal.SIGCHLD, False)
 children = {os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', str(1 + n / 200)) for n in range(230)}
-interrupted = 0
 while children:
-    try: os.chmod('file', 0o600); os.stat('file')
-    except InterruptedError: interrupted += 1
-    children.discard(os.waitpid(-1, os.WNOHANG)[0])
-assert interrupted == 0, f'{interrupted} calls were interrupted'",
+    os.chmod('file', 0o600); os.stat('file')
+    children.discard(os.waitpid(-1, os.WNOHANG)[0])",
     );
+}
+
+#[test]
+fn jobs_that_end_interrupt_no_call_of_a_shell() {
+    let Some(fixture) = fixture(&["bash"]) else { return };
+    let script = ": > file; n=0
+        while [ $n -lt 1000 ]; do true & [ -f file ] || echo missed; n=$((n + 1)); done; wait";
+    for shell in ["sh", "bash"] {
+        assert_eq!(fixture.brokered(&[]).args([shell, "-c", script]).outcome().ok(), "");
+    }
+}
+
+#[test]
+fn a_file_that_was_written_is_free_once_it_is_closed() {
+    works(
+        "
+import fcntl
+program = open('/bin/true', 'rb').read()
+for _ in range(500):
+    with open(os.open('new', os.O_WRONLY | os.O_CREAT, 0o700), 'wb') as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB); file.write(program)
+    subprocess.run('./new', check=True)",
+    );
+}
+
+#[test]
+fn a_caller_with_a_long_list_of_groups_is_served() {
+    if !is_root() {
+        return skip("only root can join a thousand groups");
+    }
+    let Some(fixture) = fixture(&["python3", "setpriv"]) else { return };
+    let groups = Vec::from_iter((70_000..71_000).map(|group| group.to_string())).join(",");
+    let code = format!(
+        "{LANDLOCK}
+os.mkfifo('fifo')
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+assert libc.open(b'fifo', os.O_RDONLY) == -1 and ctypes.get_errno() == errno.EINTR
+signal.setitimer(signal.ITIMER_REAL, 0)
+restrict(ALL, SYSTEM); assert fails(os.unlink, 'fifo')"
+    );
+    let mut command = fixture.command("setpriv");
+    command.uid(0).args([format!("--reuid={TEST_UID}"), format!("--groups={groups}")]);
+    command.args(["sandbox", "run", "--isolation", "basic", "--"]);
+    python(command, &code).outcome().ok();
 }
 
 #[test]

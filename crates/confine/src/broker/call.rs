@@ -1,14 +1,16 @@
 //! A system call that waits for the broker.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::ops::Deref;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
+use nix::unistd::Pid;
 use rustix::io::Errno;
-use sandbox_sys::notify;
+use sandbox_sys::notify::{self, Slot};
 
 use super::detour::Detours;
 use crate::Caller;
@@ -52,16 +54,30 @@ impl<'a> Call<'a> {
         if notify::is_waiting(listener, id) { Ok(()) } else { Err(Errno::SRCH.into()) }
     }
 
+    /// Copies `bytes` to where an argument points.
+    pub fn write(&self, index: usize, bytes: &[u8]) -> io::Result<()> {
+        self.write_at(self.arguments[index], bytes)
+    }
+
+    /// If the thread's id passes to another meanwhile, the broker can reach only one of the sandbox.
+    pub fn write_at(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.confirm()?;
+        let to = RemoteIoVec { base: address as usize, len: bytes.len() };
+        let count = process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
+        if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
+    }
+
     /// Sleeps for a call that would wait in the kernel. Fails if a signal would end that wait.
     pub fn pause(&self, time: Duration) -> io::Result<()> {
         std::thread::sleep(time);
         self.confirm()?;
-        let signals =
-            |name| Ok::<_, io::Error>(u64::from_str_radix(&self.status(name)?, 16).unwrap_or(0));
+        let status = self.status()?;
+        let mut pending = status.bits("SigPnd", 16)?;
         // A signal for the process goes to its first thread, unless that one blocks it.
-        let is_first = self.status("Tgid")? == self.thread.to_string();
-        let pending = signals("SigPnd")? | if is_first { signals("ShdPnd")? } else { 0 };
-        if pending & !signals("SigBlk")? == 0 {
+        if status.process()? == self.thread {
+            pending |= status.bits("ShdPnd", 16)?;
+        }
+        if pending & !status.bits("SigBlk", 16)? == 0 {
             Ok(())
         } else {
             Err(io::Error::from_raw_os_error(ERESTARTSYS))
@@ -80,8 +96,8 @@ impl<'a> Call<'a> {
     pub fn give_address(&self, address: &[u8]) -> io::Result<()> {
         let room = i32::from_ne_bytes(*self.bytes(2, 4)?.first_chunk().ok_or(Errno::FAULT)?);
         let room = usize::try_from(room).map_err(|_| Errno::INVAL)?;
-        self.write(1, &address[..room.min(address.len())], || self.confirm())?;
-        self.write(2, &(address.len() as u32).to_ne_bytes(), || self.confirm())
+        self.write(1, &address[..room.min(address.len())])?;
+        self.write(2, &(address.len() as u32).to_ne_bytes())
     }
 
     /// The caller's soft limit on `resource`.
@@ -114,7 +130,7 @@ impl Reply<'_> {
 
     /// Makes a copy of `fd` the caller's descriptor `number`.
     pub fn place(&self, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
-        notify::hand_over(self.listener, self.id, fd, Some(number), close_on_exec)
+        notify::hand_over(self.listener, self.id, fd, Slot::At(number), close_on_exec).map(drop)
     }
 }
 

@@ -3,16 +3,19 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSliceMut};
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
-use sandbox_sys::handle::by_handle;
+use sandbox_sys::locked;
+use sandbox_sys::procfs::{Status, field};
+use sandbox_sys::socket::identify;
 
 use crate::syscall::PathArgument;
 
@@ -92,34 +95,19 @@ impl Caller {
         Ok(bytes)
     }
 
-    /// Copies `bytes` to where an argument points, once `confirm` finds the caller still waiting.
-    pub fn write(
-        &self,
-        index: usize,
-        bytes: &[u8],
-        confirm: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<()> {
-        self.write_at(self.arguments[index], bytes, confirm)
-    }
-
-    /// If the thread's id passes to another meanwhile, the broker can reach only one of the sandbox.
-    pub fn write_at(
-        &self,
-        address: u64,
-        bytes: &[u8],
-        confirm: impl FnOnce() -> io::Result<()>,
-    ) -> io::Result<()> {
-        confirm()?;
-        let to = RemoteIoVec { base: address as usize, len: bytes.len() };
-        let count = process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[to])?;
-        if count == bytes.len() { Ok(()) } else { Err(Errno::FAULT.into()) }
-    }
-
-    /// One field of what /proc says about the caller.
-    pub fn status(&self, name: &str) -> io::Result<String> {
-        let mut text = vec![0; 4096];
-        let length = File::open(format!("/proc/{}/status", self.thread))?.read_at(&mut text, 0)?;
-        Ok(field(&String::from_utf8_lossy(&text[..length]), name).ok_or(Errno::IO)?.into())
+    pub fn status(&self) -> io::Result<Status> {
+        // One thread often makes many files. The open file fails once its thread is gone.
+        static LAST: Mutex<Option<(i32, File)>> = Mutex::new(None);
+        let last = locked(&LAST).take().filter(|(thread, _)| *thread == self.thread);
+        let (status, file) = match last.map(|(_, file)| (Status::read(&file), file)) {
+            Some((Ok(status), file)) => (status, file),
+            _ => {
+                let file = File::open(format!("/proc/{}/status", self.thread))?;
+                (Status::read(&file)?, file)
+            }
+        };
+        *locked(&LAST) = Some((self.thread, file));
+        Ok(status)
     }
 
     /// The link in /proc for the caller's descriptor `fd`, or for `AT_FDCWD`.
@@ -136,11 +124,7 @@ impl Caller {
 
     /// The kernel's name for the kind of socket at `fd`, such as `TCP` or `UNIX-STREAM`.
     pub fn protocol(&self, fd: RawFd) -> io::Result<String> {
-        let mut name = [0; 32];
-        let length =
-            fs::getxattr(by_handle(&self.descriptor(fd)?), "system.sockprotoname", &mut name)
-                .map_err(|_| Errno::NOTSOCK)?;
-        Ok(String::from_utf8_lossy(&name[..length]).trim_end_matches('\0').into())
+        Ok(identify(&self.descriptor(fd)?).ok_or(Errno::NOTSOCK)?.1)
     }
 
     /// One field of what /proc says about the caller's descriptor `fd`.
@@ -155,9 +139,4 @@ impl Caller {
             .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
         Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
     }
-}
-
-/// The value on the line `name:` of a file in /proc.
-pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }

@@ -61,7 +61,7 @@ impl Detour {
         let mut top = call.stack_pointer()?.wrapping_sub(RED_ZONE);
         let mut push = |bytes: &[u8]| {
             top = top.wrapping_sub(bytes.len() as u64 + 1) & !15;
-            call.write_at(top, &[bytes, b"\0"].concat(), || call.confirm()).map(|()| top)
+            call.write_at(top, &[bytes, b"\0"].concat()).map(|()| top)
         };
         let as_bytes = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes()));
         let mut arguments = call.arguments;
@@ -90,8 +90,8 @@ impl Detours {
     pub fn lead(&self, call: &Call, detour: Detour) -> io::Result<()> {
         let key = (call.thread, call.syscall.ok_or(Errno::NOSYS)? as u32);
         let (arguments, address) = detour.place(call)?;
-        let tracer = call.status("TracerPid")?;
-        if tracer != "0" {
+        let tracer = call.status()?.number("TracerPid")?;
+        if tracer != 0 {
             let supervisor = getppid().ok_or(Errno::SRCH)?.as_raw_pid();
             // A debugger has it, and a thread can have one tracer.
             if !Path::new(&format!("/proc/{supervisor}/task/{tracer}")).exists() {

@@ -68,7 +68,7 @@ impl Request<'_> {
             Reached::Spot(old, _) => {
                 let is_held = matches!(old.treatment, Treatment::Held(_));
                 let real = if is_held { self.view.changeable(&old)? } else { &old.real };
-                (view::open(real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?, old)
+                (view::handle(real)?, old)
             }
             // A file from `O_TMPFILE` has a name in the directory that it was made for.
             Reached::Handle(link) => {
@@ -78,11 +78,6 @@ impl Request<'_> {
             }
         };
         let status = fs::fstat(&file)?;
-        // As under mounts. After any other error, pnpm starts a store in the workspace.
-        let target = self.find(&new, false)?;
-        if target.treatment == Treatment::Unwritable && target.status().is_err() {
-            return Err(Errno::ROFS.into());
-        }
         let new = self.vacancy(&new, type_of(&status))?;
         // A second name would have no guard. Programs copy the file instead.
         let is_free = match &old.treatment {
@@ -97,7 +92,7 @@ impl Request<'_> {
             return Err(Errno::XDEV.into());
         }
         if new.is_maskable || old.is_maskable {
-            self.view.masks.note_commands(&status);
+            self.view.masks.note_commands(&file, false);
         }
         let (parent, name) = entry(self.view.make_room(&new)?)?;
         fs::linkat(CWD, by_handle(&file), parent, name, AtFlags::SYMLINK_FOLLOW)?;
@@ -125,9 +120,6 @@ impl Request<'_> {
             if is_dir { FileType::Directory } else { FileType::RegularFile },
             false,
         )?;
-        if spot.is_maskable {
-            self.view.masks.forget(&spot.status()?);
-        }
         if is_dir && self.has_entries_of_its_own(&spot)? {
             return Err(Errno::NOTEMPTY.into());
         }

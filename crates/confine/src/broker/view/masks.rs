@@ -1,7 +1,7 @@
 //! The copies that the command reads in place of masked files. Each is made when it is asked for,
 //! so no save on the host takes a mask off.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,13 +12,13 @@ use std::time::UNIX_EPOCH;
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_guard::{FileKind, GuardKind};
+use sandbox_sys::handle::make_path;
 use sandbox_sys::locked;
 
-use super::{Judge, Spot, Treatment, entry, identity, make_path, open, type_of};
+use super::written::Written;
+use super::{Judge, Spot, Treatment, entry, handle, open, type_of};
 use crate::mounts::{masks, relative, times_of};
 
-/// Past this, the command's own files count as the host's, and are masked.
-const MAX_OWN: usize = 100_000;
 const DRAFT: &str = "mask";
 
 type Time = (i64, i64);
@@ -27,8 +27,7 @@ pub struct Masks {
     /// Has each copy under the path of its file.
     pub(super) directory: PathBuf,
     started: Time,
-    /// The files with a name that `mask` knows, which the command has made or changed.
-    commands: Mutex<HashSet<(u64, u64)>>,
+    commands: Mutex<Written>,
     /// The text of each copy, and the time of the file when it was made.
     copies: Mutex<HashMap<PathBuf, (Vec<u8>, Time)>>,
 }
@@ -38,16 +37,9 @@ impl Masks {
         Self { directory, started, commands: Mutex::default(), copies: Mutex::default() }
     }
 
-    pub fn note_commands(&self, status: &Stat) {
-        let mut commands = locked(&self.commands);
-        if commands.len() < MAX_OWN {
-            commands.insert(identity(status));
-        }
-    }
-
-    /// The file is about to go, and the host's next one may get its number.
-    pub fn forget(&self, status: &Stat) {
-        locked(&self.commands).remove(&identity(status));
+    /// The command makes or changes `file`. If it `is_writer`, it does so until that is closed.
+    pub fn note_commands(&self, file: &OwnedFd, is_writer: bool) {
+        locked(&self.commands).add(file, is_writer);
     }
 
     pub fn is_from_run(&self, status: &Stat) -> bool {
@@ -56,7 +48,7 @@ impl Masks {
 
     /// Whether the host has made or changed this file since the plan looked.
     pub fn is_news(&self, status: &Stat) -> bool {
-        self.is_from_run(status) && !locked(&self.commands).contains(&identity(status))
+        self.is_from_run(status) && !locked(&self.commands).has(status)
     }
 
     /// Whether a save of this file may be under way.
@@ -68,7 +60,7 @@ impl Masks {
     /// Masks `spot`, whose name `mask` knows, and says so, unless it has nothing to hide.
     pub(super) fn put_on(&self, spot: &mut Spot, judge: &Judge) -> io::Result<bool> {
         spot.is_maskable = true;
-        let file = match open(&spot.path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty()) {
+        let file = match handle(&spot.path) {
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(false),
             other => other?,
         };
@@ -96,8 +88,11 @@ impl Masks {
         let mut copies = locked(&self.copies);
         if copies.get(path).is_none_or(|(old, time)| *old != text || *time != changed(&status)) {
             let (scratch, top) = entry(&self.directory)?;
-            let parent =
-                make_path(&scratch, &Path::new(top).join(relative(path)).with_file_name(""))?;
+            let parent = make_path(
+                &scratch,
+                &Path::new(top).join(relative(path)).with_file_name(""),
+                0o777,
+            )?;
             let _ = fs::unlinkat(&scratch, DRAFT, AtFlags::empty());
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut new = File::from(fs::openat(&scratch, DRAFT, flags, Mode::RUSR)?);

@@ -6,6 +6,7 @@ mod guards;
 mod held;
 mod masks;
 mod walk;
+mod written;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -19,7 +20,7 @@ use std::sync::{Mutex, RwLock};
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_guard::{FileKind, GuardKind, Guards};
-use sandbox_sys::handle::{locate, open_without_links};
+use sandbox_sys::handle::{make_path, open_resolved, open_without_links};
 
 pub use self::guards::Judge;
 pub use self::masks::Masks;
@@ -125,7 +126,7 @@ impl View {
         });
         let copy = programs.join(name);
         if fs::lstat(&copy).map(stamp) != Ok(stamp(status)) {
-            make_path(&open(programs, OFlags::PATH, Mode::empty()).ok()?, name.parent()?).ok()?;
+            make_path(&open_resolved(programs).ok()?, name.parent()?, 0o777).ok()?;
             self.copy(spot, &copy, fs::RenameFlags::empty()).ok()?;
         }
         Some(copy)
@@ -224,15 +225,16 @@ impl Spot {
     }
 
     pub fn status(&self) -> io::Result<Stat> {
-        Ok(fs::fstat(open(&self.real, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?)?)
+        Ok(status(&self.real)?)
     }
 
     /// Why it may not be changed, if it may not.
     pub fn refusal(&self) -> Option<Errno> {
         match self.treatment {
             Treatment::Writable | Treatment::Held(_) => None,
-            Treatment::Unwritable | Treatment::Hidden => Some(Errno::ACCESS),
-            Treatment::Protected => Some(Errno::ROFS),
+            Treatment::Hidden => Some(Errno::ACCESS),
+            // As under mounts. After any other error, pnpm starts a store in the workspace.
+            Treatment::Unwritable | Treatment::Protected => Some(Errno::ROFS),
         }
     }
 
@@ -248,22 +250,19 @@ pub fn open(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
     open_without_links(fs::CWD, path, flags, mode)
 }
 
+/// A handle on what is at the absolute `path`, which may be a link. Fails with ELOOP at any other.
+pub fn handle(path: &Path) -> Result<OwnedFd, Errno> {
+    open(path, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())
+}
+
+fn status(path: &Path) -> Result<Stat, Errno> {
+    fs::fstat(handle(path)?)
+}
+
 /// The directory that holds the absolute `path`, and the name in it.
 pub fn entry(path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::BUSY)?;
     Ok((open(parent, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?, name))
-}
-
-/// The directory at the relative `path`, which is made if it is missing.
-fn make_path(top: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
-    let mut directory = top.try_clone()?;
-    for name in path {
-        match fs::mkdirat(&directory, name, Mode::from_raw_mode(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => directory = locate(&directory, name.as_ref())?,
-            Err(errno) => return Err(errno.into()),
-        }
-    }
-    Ok(directory)
 }
 
 pub fn type_of(status: &Stat) -> FileType {
