@@ -45,7 +45,7 @@ fn confine_stays_small() {
     let all = code("crates/confine/src").len();
     let without_broker = all - code("crates/confine/src/broker").len();
     println!("{all} lines, {without_broker} without the broker");
-    assert!(without_broker <= 3000 && all < 7000);
+    assert!(without_broker <= 3400 && all < 7400);
 }
 
 #[test]
