@@ -40,16 +40,21 @@ pub fn at_best_level<T>(
     launch(Level::Basic)
 }
 
-pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {
+/// Before the launch, so that the lines do not land among the command's.
+pub fn report_variables() -> Result<(), Error> {
     if std::env::var_os(ABI_CAP).is_some_and(|cap| !cap.is_empty()) {
         say(format_args!(
             "{ABI_CAP} holds Landlock to ABI {}; `sandbox doctor` shows what that leaves open",
-            conditions.landlock_abi
+            host::landlock_abi()?
         ));
     }
     if cfg!(debug_assertions) && std::env::var_os("SANDBOX_TEST_WITHOUT").is_some() {
         say("SANDBOX_TEST_WITHOUT switches layers off in this debug build");
     }
+    Ok(())
+}
+
+pub fn report_weakenings(plan: &Plan, conditions: &Conditions) {
     let mut patterns =
         plan.walks().iter().flat_map(|walk| &walk.lists).flat_map(|list| list.rules.patterns());
     if **plan.nested()

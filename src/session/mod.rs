@@ -75,6 +75,7 @@ pub fn run_observed(
         say(warning);
     }
     rpc::warn_of_bypass(plan);
+    level::report_variables()?;
     prepare::settle_index(plan);
     prepare::remember_masks(plan);
     audit.record(&Record::new("run").command(command));
