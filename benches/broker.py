@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from harness import QUICK, Bench, installed, interleave, report, spawner
+from harness import QUICK, ROOT, Bench, installed, interleave, report, spawner
 
 FILES = 500 if QUICK else 20_000
 PACKED = 500 if QUICK else 4000
@@ -62,7 +62,7 @@ def plant() -> None:
     Path("Makefile").write_text(f"CFLAGS = -O2 -fPIC\nlib.so: {objects}\n\tcc -shared $^ -o $@\n")
 
 
-def work(basic: list[str]) -> None:
+def work(basic: list[str], least: str) -> None:
     scripts = {
         f"grep -r through {FILES} files": ("grep -r 'not there' tree; [ $? = 1 ]", 2.5),
         f"ripgrep through {FILES} files": ("rg --no-ignore 'not there' tree; [ $? = 1 ]", 2.5),
@@ -70,21 +70,25 @@ def work(basic: list[str]) -> None:
     }
     for name, (script, target) in scripts.items():
         shell = ["sh", "-c", script]
-        ours, peer = interleave([spawner([*basic, *shell]), spawner(shell)], ROUNDS)
+        commands = [[*basic, *shell], [least, *shell], shell]
+        ours, floor, peer = interleave([*map(spawner, commands)], ROUNDS)
         report(f"{name}, basic / unconfined", ours, peer, target)
+        report(f"{name}, least broker / unconfined", floor, peer, None)
 
 
-def unpack(basic: list[str]) -> None:
+def unpack(basic: list[str], least: str) -> None:
     words = ["tar", "-xzf", "part.tar.gz", "-C", "unpacked"]
-    commands = [spawner([*basic, *words]), spawner(words)]
+    commands = [spawner([*basic, *words]), spawner([least, *words]), spawner(words)]
 
     def clear() -> None:
         shutil.rmtree("unpacked", ignore_errors=True)
         os.mkdir("unpacked")
         os.sync()
 
-    _, ours, _, peer = interleave([clear, commands[0], clear, commands[1]], ROUNDS)
+    turns = [action for command in commands for action in (clear, command)]
+    ours, floor, peer = interleave(turns, ROUNDS)[1::2]
     report(f"tar -xz of {PACKED} files, basic / unconfined", ours, peer, 2.0)
+    report(f"tar -xz of {PACKED} files, least broker / unconfined", floor, peer, None)
 
 
 def interruptions(basic: list[str]) -> None:
@@ -106,7 +110,9 @@ def interruptions(basic: list[str]) -> None:
 
 
 def main() -> None:
-    bench = Bench()
+    bench = Bench([ROOT / "benches/least_broker.c"])
+    least = str(bench.bin / "least_broker")
+    subprocess.run([installed("cc"), "-O2", "-pthread", f"{least}.c", "-o", least], check=True)
     for program in ("rg", "make"):
         installed(program)
     subprocess.run([installed("git"), "init", "-q"], check=True)
@@ -117,8 +123,8 @@ def main() -> None:
     basic = [bench.sandbox, "run", "--isolation", "basic", "--"]
     masked = subprocess.check_output([*basic, "cat", ".env"], stderr=subprocess.DEVNULL, text=True)
     assert masked.startswith("TOKEN=") and SECRET not in masked
-    work(basic)
-    unpack(basic)
+    work(basic, least)
+    unpack(basic, least)
     interruptions(basic)
 
 
