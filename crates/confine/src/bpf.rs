@@ -24,7 +24,7 @@ pub fn compile(filter: &Filter) -> Result<Program, Error> {
         .map_err(|error| Error::new(format!("cannot compile the seccomp filter: {error}")))
 }
 
-fn program(Filter { arch, rules }: &Filter) -> Result<Program, BackendError> {
+fn program(Filter { arch, rules, .. }: &Filter) -> Result<Program, BackendError> {
     let unknown = SyscallRule::always(Action::Fail(libc::ENOSYS));
     let last = rules.keys().next_back().unwrap_or(&0) + 1;
     let mut ranges: Vec<_> =

@@ -89,13 +89,12 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
         env.insert("SANDBOX_RPC_FD".into(), number.to_string().into());
     }
 
-    rustix::thread::set_no_new_privs(true).step("set no_new_privs")?;
-    if spec.drops_capabilities {
-        drop_capabilities().step("drop the capabilities")?;
-    }
     // In `full` isolation it has these rules from the thread that started it.
     if spec.level() == Level::Basic {
         landlock::restrict(&spec.landlock)?;
+    }
+    if spec.drops_capabilities {
+        drop_capabilities()?;
     }
     if let Some(members) = confinement.cgroup {
         rustix::io::write(members, b"0").step("join the cgroup")?;
@@ -111,7 +110,9 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
     reset_signal(Signal::SIGPIPE).step("reset the signals")?;
     SigSet::empty().thread_set_mask().step("reset the signals")?;
 
-    if let Some(listener) = install(confinement)? {
+    if !spec.seccomp.is_inherited
+        && let Some(listener) = install(spec, confinement.program)?
+    {
         init.send(&ChildReport::Filtered, &[listener.as_fd()]).step("report to init")?;
     }
     // Last, so that the path means what it does to the command.
@@ -140,7 +141,7 @@ fn set_limits(limits: &Limits) -> Result<(), Error> {
 }
 
 /// Installs the seccomp filter, and returns the broker's end if it has one.
-fn install(Confinement { spec, program, .. }: &Confinement) -> Result<Option<OwnedFd>, Error> {
+pub fn install(spec: &Spec, program: &bpf::Program) -> Result<Option<OwnedFd>, Error> {
     match install_filter(program, spec.seccomp.needs_broker()) {
         // The kernel allows one listener, and before Linux 5.19 none of our kind. In `full` ours
         // only trims listings, which guards nothing.
@@ -169,17 +170,23 @@ fn filter_error(error: io::Error) -> Error {
         .with_remedy("Give the outer sandbox `full` isolation, or run outside it")
 }
 
-pub fn drop_capabilities() -> io::Result<()> {
+/// Keeps this thread, and all that it starts, from gaining a privilege by `execve`.
+pub fn bar_privileges(spec: &Spec) -> Result<(), Error> {
+    rustix::thread::set_no_new_privs(true).step("set no_new_privs")?;
+    let own = rustix::thread::capabilities(None).step("drop the capabilities")?;
     // Without this one the bounding set cannot shrink, but no_new_privs keeps it out of reach.
-    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+    if spec.drops_capabilities && own.effective.contains(CapabilitySet::SETPCAP) {
         for (_, capability) in CapabilitySet::all().iter_names() {
-            rustix::thread::remove_capability_from_bounding_set(capability)?;
+            rustix::thread::remove_capability_from_bounding_set(capability)
+                .step("drop the capabilities")?;
         }
     }
-    // The ambient set empties with these.
+    Ok(())
+}
+
+/// The ambient set empties with these.
+pub fn drop_capabilities() -> Result<(), Error> {
     let none = CapabilitySet::empty();
-    Ok(set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?)
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .step("drop the capabilities")
 }

@@ -6,8 +6,8 @@ mod starter;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Scope};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::SigSet;
@@ -48,7 +48,8 @@ pub struct Setup<'a> {
 
 /// A sandbox that has no command yet.
 struct Built<'a> {
-    program: bpf::Program,
+    program: &'a bpf::Program,
+    starter: Starter<'a>,
     covers: Option<Covers<'a>>,
     streams: Streams,
 }
@@ -90,21 +91,26 @@ fn run<'a>(
     let (errands, to_run) = errand::pair();
     let ending = match &setup.spec.isolation {
         Isolation::Full(full) => {
-            let built = build_full(&setup, full)?;
-            serve(setup, built, errands, supervisor)
+            let program = OnceLock::new();
+            thread::scope(|scope| {
+                let built = build_full(&setup, full, scope, &program)?;
+                Ok::<_, Error>(serve(setup, built, errands, supervisor))
+            })?
         }
         Isolation::Basic(basic) => {
             *scratch = Some(Scratch::create(basic).step("make a private temporary directory")?);
-            let built = build_basic(&setup)?;
+            let program = bpf::compile(&setup.spec.seccomp)?;
+            let built = build_basic(&setup, &program)?;
             // The broker has a thread's Landlock rules, and the commands inherit them. This thread stays free.
             let serve = || {
                 let _ending = errand::Ending(errands.clone());
+                child::bar_privileges(setup.spec)?;
                 landlock::restrict(&basic.brokers_landlock)?;
                 serve(setup, built, errands, supervisor)
             };
             thread::scope(|scope| {
                 let serving = thread::Builder::new().spawn_scoped(scope, serve);
-                let dropped = child::drop_capabilities().step("drop the capabilities");
+                let dropped = child::drop_capabilities();
                 if dropped.is_ok() {
                     errand::run(to_run);
                 } else {
@@ -125,43 +131,47 @@ fn run<'a>(
     ending
 }
 
-fn build_full<'a>(setup: &Setup<'a>, full: &'a Full) -> Result<Built<'a>, Error> {
+fn build_full<'a>(
+    setup: &Setup<'a>,
+    full: &'a Full,
+    scope: &'a Scope<'a, '_>,
+    program: &'a OnceLock<bpf::Program>,
+) -> Result<Built<'a>, Error> {
     // The supervisor's death also closes our channel, but we may be busy mounting.
     process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("tie init to the supervisor")?;
     let spec = setup.spec;
     share_heap();
-    // The slowest steps need no mount, so a thread does them meanwhile. It ends before any fork.
-    thread::scope(|scope| {
-        let network_and_filter = thread::Builder::new().spawn_scoped(scope, || {
-            let mut network = None;
-            if full.private_network {
-                network = Some(namespaces::private_network()?);
-            }
-            Ok::<_, Error>((network, bpf::compile(&spec.seccomp)?))
-        });
-        let network_and_filter = network_and_filter.step("start a thread in init")?;
-
-        map_ids(setup.uid, setup.gid).namespace_step("write the id map")?;
-        let terminals = mounts::terminals()?;
-        let streams = set_streams(setup, &terminals)?;
-        let covers = mounts::build(spec, full, terminals)?;
-
-        let (network, program) =
-            network_and_filter.join().map_err(|_| Error::new("init's thread failed"))??;
-        if let Some(network) = network {
-            namespaces::enter_network(network)?;
+    let starter = Starter::spawn(scope)?;
+    // The slowest steps need no mount.
+    let meanwhile = starter.begin(move || {
+        let network = full.private_network.then(namespaces::private_network).transpose()?;
+        let compiled = bpf::compile(&spec.seccomp)?;
+        child::bar_privileges(spec)?;
+        if spec.seccomp.is_inherited {
+            child::install(spec, &compiled)?;
         }
-        Ok(Built { program, covers: Some(covers), streams })
-    })
+        Ok((network, program.get_or_init(|| compiled)))
+    });
+
+    map_ids(setup.uid, setup.gid).namespace_step("write the id map")?;
+    let terminals = mounts::terminals()?;
+    let streams = set_streams(setup, &terminals)?;
+    let covers = mounts::build(spec, full, terminals)?;
+
+    let (network, program) = meanwhile()?;
+    if let Some(network) = network {
+        namespaces::enter_network(network)?;
+    }
+    Ok(Built { program, starter, covers: Some(covers), streams })
 }
 
 /// Here init outlives the supervisor, since nothing else would end the commands' descendants.
-fn build_basic<'a>(setup: &Setup<'a>) -> Result<Built<'a>, Error> {
+fn build_basic<'a>(setup: &Setup, program: &'a bpf::Program) -> Result<Built<'a>, Error> {
     process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
     let devices = open_resolved("/dev".as_ref()).step("open /dev")?;
     let streams = set_streams(setup, &devices)?;
-    Ok(Built { program: bpf::compile(&setup.spec.seccomp)?, covers: None, streams })
+    Ok(Built { program, starter: Starter::default(), covers: None, streams })
 }
 
 /// Makes the first command's streams init's own, for it to inherit.
@@ -179,14 +189,15 @@ fn set_streams(setup: &Setup, terminals: &OwnedFd) -> Result<Streams, Error> {
 }
 
 /// Serves until the first command ends, and leaves no process.
-fn serve(
-    setup: Setup,
-    built: Built,
+fn serve<'a>(
+    setup: Setup<'a>,
+    built: Built<'a>,
     errands: Errands,
-    supervisor: &Channel<Report, Order>,
+    supervisor: &'a Channel<Report, Order>,
 ) -> Result<Ending, Error> {
     let Setup { spec, launch, rpc, sockets, .. } = setup;
-    let Built { program, covers, streams: Streams { master, slave, reopened: _reopened } } = built;
+    let Built { program, starter, covers, streams } = built;
+    let Streams { master, slave, reopened: _reopened } = streams;
     let mut handles = Vec::from_iter(master);
     if let Some(path) = &spec.rpc_socket {
         handles.push(UnixListener::bind(path).step("make the RPC's socket")?.into());
@@ -204,7 +215,7 @@ fn serve(
         handles.push(open_resolved("/".as_ref()).step("open the root")?);
     }
 
-    let confinement = Confinement { spec, program: &program, cgroup: launch.cgroup };
+    let confinement = Confinement { spec, program, cgroup: launch.cgroup };
     let is_foreground = launch.terminal.is_some_and(|terminal| terminal.foreground);
     let foreground = slave.as_ref().filter(|_| is_foreground).map(OwnedFd::try_clone);
     let first = Child {
@@ -216,28 +227,23 @@ fn serve(
     };
     let to_supervisor = supervisor.try_clone().step("start the broker")?;
     let broker = Arc::new(Broker::new(spec, to_supervisor, sockets.connections, errands));
-    thread::scope(|scope| {
-        let mut init = Init {
-            supervisor,
-            confinement,
-            starter: match spec.level() {
-                Level::Full => Starter::confined(scope, &spec.landlock)?,
-                Level::Basic => Starter::default(),
-            },
-            commands: Vec::new(),
-            covers,
-            broker,
-            socket_requests: sockets.requests,
-            terminal: slave,
-            unsent: Default::default(),
-            stop_at: None,
-        };
-        let ending = begin(&mut init, first, handles).and_then(|()| init.serve());
-        family::end_all();
-        init.broker.ipc.end();
-        init.covers.iter_mut().for_each(Covers::withdraw_grants);
-        ending
-    })
+    let mut init = Init {
+        supervisor,
+        confinement,
+        starter,
+        commands: Vec::new(),
+        covers,
+        broker,
+        socket_requests: sockets.requests,
+        terminal: slave,
+        unsent: Default::default(),
+        stop_at: None,
+    };
+    let ending = begin(&mut init, first, handles).and_then(|()| init.serve());
+    family::end_all();
+    init.broker.ipc.end();
+    init.covers.iter_mut().for_each(Covers::withdraw_grants);
+    ending
 }
 
 /// Starts the first command, if there is one, and sends the supervisor its `handles`.
@@ -250,16 +256,18 @@ fn begin(init: &mut Init, first: Child, handles: Vec<OwnedFd>) -> Result<(), Err
     if !first.is_held {
         close_memory()?;
     }
-    if !first.program.words.is_empty() {
-        let start = move || Command::start(CommandId::FIRST, &confinement, &first);
-        init.commands.push(init.starter.run(start)?);
-    } else {
-        init.starter.run(|| Ok(()))?;
-    }
+    let started = init.starter.run(move || {
+        if spec.level() == Level::Full {
+            landlock::restrict(&spec.landlock)?;
+        }
+        let is_given = !first.program.words.is_empty();
+        is_given.then(|| Command::start(CommandId::FIRST, &confinement, &first)).transpose()
+    })?;
+    init.commands.extend(started);
     close_memory()?;
     if spec.level() == Level::Basic && spec.drops_capabilities {
         // The broker acts for the commands, and so with no more than they have.
-        child::drop_capabilities().step("drop the capabilities")?;
+        child::drop_capabilities()?;
     }
     // From here on the channel tells of the supervisor's death, so `at_end` still gets to run.
     process::set_parent_process_death_signal(Some(Signal::CONT)).step("outlive the supervisor")?;

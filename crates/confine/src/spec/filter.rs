@@ -16,6 +16,8 @@ pub struct Filter {
     pub arch: Arch,
     /// By the call's number.
     pub rules: BTreeMap<u32, SyscallRule>,
+    /// Whether init installs it once, in the thread that starts the commands. Otherwise each does.
+    pub is_inherited: bool,
 }
 
 /// The first case whose conditions all hold decides.

@@ -1,8 +1,9 @@
-//! Debuggers and sanitizers, among the processes of one command.
+//! Debuggers and sanitizers, among the processes of one run.
 //!
-//! The kernel does the confining. A process can trace only those in its own Landlock domain, and
-//! each command has one to itself, without init or the supervisor. The filter judges a call after
-//! the tracer has changed it, and a call that waits for the broker cannot be changed.
+//! The kernel does the confining. A process can trace only those in its own Landlock domain, where
+//! the supervisor is not. Init's one thread there has capabilities and closed memory, either of which
+//! keeps a tracer off. The filter judges a call after the tracer has changed it, and a call that
+//! waits for the broker cannot be changed.
 
 use sandbox_confine::spec::{Action, LandlockAbi};
 use sandbox_confine::syscall::Syscall;

@@ -68,7 +68,10 @@ impl Profile {
 }
 
 pub fn build(profile: &Profile) -> Filter {
-    let mut filter = Builder(Filter { arch: profile.arch, rules: BTreeMap::new() });
+    // A broker has a listener for each command, and the policy may deny a call that starts one.
+    let is_inherited =
+        profile.level == Level::Full && !profile.brokers_listings && profile.deny.is_empty();
+    let mut filter = Builder(Filter { arch: profile.arch, rules: BTreeMap::new(), is_inherited });
     for &call in Syscall::ALL {
         let action = match call.class() {
             Class::Ordinary | Class::Ipc => Action::Allow,
