@@ -51,6 +51,25 @@ fn it_is_under_every_layer() {
     );
 }
 
+#[test]
+fn a_link_leads_it_into_none_of_inits_descriptors() {
+    let fixture = Fixture::new();
+    fixture.write(".env", format!("KEY={SECRET}\n"));
+    fixture.host("mkdir .git sub; cp /bin/echo hidden").ok();
+    let unconfined = "exec 8< .; ln -s /proc/self/fd/8 way; cat way/.env; way/hidden ran; rm way";
+    assert_eq!(fixture.host(unconfined).ok(), format!("KEY={SECRET}\nran\n"));
+    let mut start = fixture.sandbox(&["start", "--workspace", "..", "--hide", "/hidden"]);
+    let live = Live::from(&fixture, start.current_dir(fixture.path("sub")));
+    live.enter("rmdir sub").ok();
+    for number in 3..48 {
+        live.enter(&format!("ln -sfn /proc/self/fd/{number} sub")).ok();
+        // From outside the workspace, it starts where the sandbox did.
+        let mut look = live.command("enter", &["--", "sh", "-c", "echo ran; cat .env"]);
+        assert_eq!(look.current_dir(&fixture.outside).outcome().stdout, "", "{number}");
+        assert_eq!(live.tell("enter", &["--", "sub/hidden", "ran"]).stdout, "", "{number}");
+    }
+}
+
 /// Tries for the variables of each new child of its parent, until there is a file `stop`.
 const SNOOP: &str = r#"
 import os, sys

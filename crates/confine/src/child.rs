@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use sandbox_sys::confine::install_filter;
-use sandbox_sys::process::{close_others_on_exec, duplicate_across_exec, reset_signal};
+use sandbox_sys::process::{close_all_but, duplicate_across_exec, reset_signal};
 
 use crate::message::{ChildReport, Release};
 use crate::spec::{Action, Limits};
@@ -74,19 +74,25 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
     if child.is_held && init.receive().step("hear from init")?.is_none() {
         return Err(Error::new("init has given up"));
     }
-    std::env::set_current_dir(&spec.directory)
-        .step(format_args!("enter {}", spec.directory.display()))?;
-
-    if spec.closes_descriptors {
-        close_others_on_exec().step("close inherited descriptors")?;
+    if let Some(members) = confinement.cgroup {
+        rustix::io::write(members, b"0").step("join the cgroup")?;
     }
-    let mut env = spec.env.clone();
+    let (mut env, mut kept) = (spec.env.clone(), vec![init.as_fd().as_raw_fd()]);
     env.extend(child.program.env.iter().cloned());
     if let Some(rpc) = &child.rpc {
         let number = duplicate_across_exec(rpc.as_fd(), RPC_DESCRIPTOR)
             .or_else(|_| duplicate_across_exec(rpc.as_fd(), 3))
             .step("pass on the RPC's socket")?;
         env.insert("SANDBOX_RPC_FD".into(), number.to_string().into());
+        kept.push(number);
+    }
+    // Before any path is followed: a link to /proc/self/fd would lead into init's handles on the host.
+    if spec.closes_descriptors {
+        close_all_but(kept).step("close inherited descriptors")?;
+    }
+    if child.program.directory.is_none() {
+        std::env::set_current_dir(&spec.directory)
+            .step(format_args!("enter {}", spec.directory.display()))?;
     }
 
     // In `full` isolation it has these rules from the thread that started it.
@@ -95,9 +101,6 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
     }
     if spec.drops_capabilities {
         drop_capabilities()?;
-    }
-    if let Some(members) = confinement.cgroup {
-        rustix::io::write(members, b"0").step("join the cgroup")?;
     }
     set_limits(&spec.limits)?;
 

@@ -96,6 +96,21 @@ pub fn close_others_on_exec() -> io::Result<()> {
     .map(drop)
 }
 
+/// Closes every descriptor after the standard streams, except these. Only for a forked child, which
+/// never comes back to the owners of the others.
+pub fn close_all_but(mut kept: Vec<RawFd>) -> io::Result<()> {
+    kept.sort_unstable();
+    let mut first = 3;
+    for end in kept.into_iter().map(|fd| fd as u32).chain([u32::MAX]) {
+        if first < end {
+            // SAFETY: it takes plain numbers, and the child neither uses nor drops their owners.
+            checked(unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0u32) })?;
+        }
+        first = first.max(end.saturating_add(1));
+    }
+    Ok(())
+}
+
 /// Closes what this process was started with, beside the standard streams. Ours all close on exec.
 pub fn close_inherited() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc/self/fd")? {
