@@ -11,7 +11,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, FlockOperation, fcntl_lock, unlinkat};
+use rustix::fs::{AtFlags, FlockOperation, fcntl_lock, flock, unlinkat};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 use sandbox_policy::dirs;
@@ -28,8 +28,14 @@ pub struct Registration {
     pub listener: UnixListener,
     /// The socket's file, which has no name.
     way_in: OwnedFd,
+    place: Place,
+}
+
+struct Place {
     file: File,
     path: PathBuf,
+    /// Locked, which keeps systemd's cleaner of /tmp out.
+    directory: File,
 }
 
 /// Checks the value of `--name`.
@@ -84,12 +90,19 @@ pub fn prepare() {
 impl Registration {
     /// Fails with `AlreadyExists` if a live sandbox has the name.
     pub fn claim(name: &str) -> io::Result<Self> {
-        let directory = directory()?;
-        let path = directory.join(prefix() + name);
-        let file = lock(&path)?;
-        let made = File::open(&directory).and_then(|directory| nameless_socket(&directory));
-        let (listener, way_in) = made.inspect_err(|_| drop(fs::remove_file(&path)))?;
-        Ok(Self { listener, way_in, file, path })
+        let place = Place::take(name)?;
+        let (listener, way_in) = nameless_socket(&place.directory)?;
+        Ok(Self { listener, way_in, place })
+    }
+
+    /// Puts the entry back if something has cleared /tmp.
+    pub fn renew(&mut self, entry: &Entry) -> io::Result<()> {
+        if self.place.is_gone() {
+            prepare();
+            self.place = Place::take(&entry.name)?;
+            self.publish(entry)?;
+        }
+        Ok(())
     }
 
     /// For [`Entry::control`].
@@ -99,14 +112,31 @@ impl Registration {
 
     /// A reader takes the last whole line, so it never meets half of a change.
     pub fn publish(&mut self, entry: &Entry) -> io::Result<()> {
-        self.file.write_all(&line(entry)?)
+        self.place.file.write_all(&line(entry)?)
     }
 }
 
-impl Drop for Registration {
+impl Place {
+    fn take(name: &str) -> io::Result<Self> {
+        let path = directory()?;
+        let directory = File::open(&path)?;
+        // Without it, the entry is put back.
+        let _ = flock(&directory, FlockOperation::NonBlockingLockShared);
+        let path = path.join(prefix() + name);
+        Ok(Self { file: lock(&path)?, path, directory })
+    }
+
+    fn is_gone(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| it.nlink() == 0)
+    }
+}
+
+impl Drop for Place {
     fn drop(&mut self) {
-        // Otherwise the next listing removes it.
-        let _ = fs::remove_file(&self.path);
+        if !self.is_gone() {
+            // Otherwise the next listing removes it.
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
@@ -184,8 +214,12 @@ fn read(path: &Path) -> Option<Entry> {
     let mut text = String::new();
     file.read_to_string(&mut text).ok()?;
     let entry: Entry = serde_json::from_str(text[..text.rfind('\n')?].lines().last()?).ok()?;
-    // In another pid namespace, or on another machine, the number means something else.
-    (holder.pid?.as_raw_pid() == entry.pid).then_some(entry)
+    // On another machine the number means something else. In another pid namespace too, and a
+    // sandboxed command, which has one, must not pass for a supervisor.
+    let namespace = |pid: &str| fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
+    let is_apart =
+        namespace(&entry.pid.to_string()).is_some_and(|it| Some(it) != namespace("self"));
+    (holder.pid?.as_raw_pid() == entry.pid && !is_apart).then_some(entry)
 }
 
 /// The one with `name`, or else the only one whose workspace holds the current directory.

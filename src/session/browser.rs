@@ -97,11 +97,8 @@ fn serve(plan: &Plan, supervisor: &Channel<Result<(), String>, Wish>) -> io::Res
     close_others_on_exec()?;
     std::env::set_current_dir("/")?;
     while let Some(((address, writable), _)) = supervisor.receive()? {
-        let distrusts = |path: &Path| {
-            plan.distrusts(path)
-                || plan.lets_write(path)
-                || writable.iter().any(|it| path.starts_with(it))
-        };
+        let distrusts =
+            |path: &Path| plan.distrusts(path) || writable.iter().any(|it| path.starts_with(it));
         supervisor.send(&open(&address, &distrusts), &[])?;
     }
     Ok(())

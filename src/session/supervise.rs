@@ -172,6 +172,7 @@ impl Session<'_> {
                     self.pass_on_orders();
                 }
                 Source::Holds => {
+                    self.control.iter_mut().for_each(Control::stay_listed);
                     self.holds.check();
                     self.pass_on_orders();
                 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::{Fixture, Run, eventually, lacks};
+use crate::common::{Fixture, Outcome, Run, eventually, lacks, needs_full};
 use crate::{Live, Process, is_running, listed, marker, network};
 
 fn supervisor(live: &Live) -> Pid {
@@ -136,6 +136,84 @@ fn without_the_usual_directory_it_uses_the_state_or_goes_on_unlisted() {
     apart.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", script]);
     let outcome = apart.arg(&fixture.outside).outcome().fails(125, "XDG_STATE_HOME");
     assert_eq!(outcome.stdout, "web\nweb\nran\n");
+}
+
+/// Runs `script` on a machine of its own, whose /tmp has only the fixture. `$LIST` names the list.
+fn with_own_tmp(fixture: &Fixture, script: &str) -> Outcome {
+    let own_tmp = r#"
+        cd "$0"; mount -t tmpfs none /tmp; mkdir "$0"; mount --no-canonicalize --bind . "$0"
+        cd "$HOME/project"; export LIST=/tmp/sandbox-$(id -u)
+        exec setpriv --ambient-caps=-all --inh-caps=-all timeout 60 sh -ec "$1"
+    "#;
+    let mut apart = fixture.command("unshare");
+    apart.args(["--map-current-user", "--keep-caps", "--mount", "sh", "-ec", own_tmp]);
+    apart.arg(&fixture.root).arg(script).outcome()
+}
+
+#[test]
+fn a_sandbox_stays_listed_when_tmp_is_cleared() {
+    let script = r#"
+        sandbox start --name web; trap "sandbox stop" EXIT
+        flock --nonblock $LIST true || echo cleaners stay out
+        rm -r $LIST
+        until sandbox enter -- echo back 2> /dev/null; do sleep 0.1; done
+    "#;
+    assert_eq!(with_own_tmp(&Fixture::new(), script).ok(), "web\ncleaners stay out\nback\n");
+}
+
+#[test]
+fn a_link_in_the_place_of_the_list_is_not_followed() {
+    let fixture = Fixture::new();
+    let script = "mkdir /tmp/a; ln -s /tmp/a/made $LIST; sandbox run --write /tmp -- ls /tmp/a";
+    assert_eq!(with_own_tmp(&fixture, script).ok(), "");
+}
+
+#[test]
+fn no_grant_shows_an_entry() {
+    let script = r#"
+        sandbox start --name web > /dev/null; trap "sandbox stop web" EXIT
+        entry=$(echo $LIST/*web); grep -c workspace $entry
+        for flag in --read --write; do sandbox run $flag $entry -- cat $entry || echo refused; done
+    "#;
+    assert_eq!(with_own_tmp(&Fixture::new(), script).ok(), "1\nrefused\nrefused\n");
+}
+
+/// Copies the entry `argv[1]`, and holds it as its own once it is told its process id.
+const POSE: &str = r#"
+import fcntl, json, sys
+entry, file = json.load(open(sys.argv[1])), open("posed", "w")
+fcntl.lockf(file, fcntl.LOCK_EX)
+print("up", flush=True)
+print(json.dumps(entry | {"name": "posed", "pid": int(input())}), file=file, flush=True)
+print("done", flush=True)
+input()
+"#;
+
+#[test]
+fn a_command_cannot_pass_for_a_supervisor() {
+    if needs_full("in `basic` isolation the list is hidden by name") || lacks(&["python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let live = Live::start(&fixture, &[]);
+    let list = fixture.host("echo /tmp/sandbox-$(id -u)").ok();
+    let real = fixture.host(&format!("grep -l {} {}/*", fixture.root.display(), list.trim())).ok();
+    let posed = real.trim().replace(&live.name, "posed");
+    for is_confined in [false, true] {
+        let marker = marker();
+        fixture.write(&marker, live.entry().to_string());
+        let mut poser = match is_confined {
+            true => live.command("enter", &["--", "python3"]),
+            false => fixture.command("python3"),
+        };
+        let mut poser = Process::start(poser.args(["-c", POSE, &marker]));
+        assert_eq!(poser.line(), "up");
+        let pid = fixture.host(&format!("pgrep -nf '^python3 .*{marker}'")).ok();
+        poser.0.stdin.as_ref().unwrap().write_all(pid.as_bytes()).unwrap();
+        assert_eq!(poser.line(), "done");
+        fixture.host(&format!("mv posed {posed}")).ok();
+        assert_eq!(listed(&fixture).len(), if is_confined { 1 } else { 2 });
+    }
 }
 
 #[test]

@@ -171,3 +171,76 @@ fn nothing_that_runs_outside_can_be_planted_through_a_later_grant() {
     fixture.host("rm -r ~/web").ok();
     live.tell("allow", &["--read", "~/bin"]).ok();
 }
+
+#[test]
+fn a_later_grant_lifts_no_guard_around_it_and_leaves_no_unguarded_view() {
+    if needs_full(REASON) {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.host("mkdir -p ~/fixed/sub ~/keys ~/soon; touch ~/keys/key").ok();
+    let policy = "[filesystem]\nread = ['~/fixed', '~/keys', '~/soon']\nprotect = ['~/fixed']\n\
+                  hide = ['~/keys/key', '~/soon/key']";
+    let live = Live::start(&fixture, &["-p", &fixture.policy(policy)]);
+    live.tell("allow", &["--write", "~/fixed/sub"]).fails(1, "is protected");
+    for path in ["~/keys", "~/soon"] {
+        live.tell("allow", &["--write", path]).fails(1, "a part of it is hidden");
+    }
+    live.tell("allow", &["--write", "~/fixed"]).ok();
+    let write = "touch ~/fixed/sub/new || touch ~/keys/new || touch ~/soon/new";
+    live.enter(write).denied();
+    assert_eq!(fixture.host("find ~ -name new").ok(), "");
+    fixture.host(write).ok();
+}
+
+#[test]
+fn the_command_cannot_turn_a_later_grant_into_the_workspace() {
+    if needs_full(REASON) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let file = fixture.write("~/data/file", "as it was");
+    fixture.mkdir("~/data/inner");
+    let mut start = fixture.sandbox(&["start", "--workspace", ".."]);
+    let live = Live::from(&fixture, start.current_dir(fixture.mkdir("sub")));
+    live.enter("mv sub old && ln -s ~/data/inner sub").ok();
+    live.tell("allow", &["--read", "~/data"]).ok();
+    assert_eq!(live.enter("cat ~/data/file").ok(), "as it was");
+    live.enter("echo changed > ~/data/file").denied();
+    assert_eq!(fixture.read(file), "as it was");
+}
+
+#[test]
+fn the_command_cannot_carry_a_later_grant_to_another_place() {
+    if needs_full(REASON) || lacks(&["python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let live = Live::start(&fixture, &[]);
+    let carry = "import os\nprint('up', flush=True)\nos.chdir(os.environ['HOME'])\nwhile True:\n \
+                 for name in os.listdir():\n  \
+                 try: name.startswith('data') and os.rename(name, 'moved-' + name)\n  \
+                 except OSError: pass";
+    let mut carrier = Process::start(&mut live.command("enter", &["--", "python3", "-c", carry]));
+    assert_eq!(carrier.line(), "up");
+    for round in 0..40 {
+        fixture.write(format!("~/data{round}/file"), "shown");
+        let is_granted = live.tell("allow", &["--read", &format!("~/data{round}")]).status == 0;
+        let found = live.enter(&format!("cd; ls *data{round}/file")).stdout;
+        assert_eq!(found, if is_granted { format!("data{round}/file\n") } else { String::new() });
+    }
+}
+
+#[test]
+fn a_program_that_asks_outside_is_never_one_that_the_command_can_write() {
+    if needs_full(REASON) {
+        return;
+    }
+    let fixture = Fixture::new();
+    fixture.host("mkdir ~/tools ~/bin; cp /bin/true ~/tools/ask; ln -s ../tools/ask ~/bin").ok();
+    let command = format!("[rpc]\nconfirm_command = ['{}']", text(&fixture.path("~/bin/ask")));
+    let policy = fixture.policy(&command);
+    let live = Live::start(&fixture, &["-p", &policy]);
+    live.tell("allow", &["--write", "~/tools/ask"]).fails(1, "programs that run outside");
+    fixture.run(&["-p", &policy, "--write", "~/tools/ask"], "true").fails(125, "confirm_command");
+}

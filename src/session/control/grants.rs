@@ -112,11 +112,15 @@ impl Session<'_> {
         }
         let mut policy = control.widened.as_ref().unwrap_or(control.live.policy).clone();
         add_path(&mut policy, named, writable);
+        // The command can change what a path such as `..` leads to.
+        if let Some(workspace) = &mut policy.workspace.path {
+            workspace.value.clone_from(&self.plan.workspace().root);
+        }
         let wider = match self.plan.can_hold() {
             true => ready(|| Plan::new(&policy))?,
             false => ready(|| Plan::for_review(&policy, None))?,
         };
-        let Some((plan, path)) = self.plan.with_grant(&wider, named)? else {
+        let Some((plan, path)) = self.plan.with_grant(&wider, named, writable)? else {
             return Ok(Vec::new());
         };
         if self.conditions.level == Level::Basic {
@@ -185,10 +189,7 @@ fn refuse_our_programs(before: &Plan, after: &Plan, path: &Path) -> Result<(), E
     let dialog = |plan: &Plan| {
         dialog_of(plan).ok().flatten().map(|it| it.command().get_program().to_owned())
     };
-    let is_commands = |program: &std::ffi::OsString| after.lets_write(program.as_ref());
-    if places(before) == places(after)
-        && dialog(before) == dialog(after).filter(|it| !is_commands(it))
-    {
+    if places(before) == places(after) && dialog(before) == dialog(after) {
         return Ok(());
     }
     let problem = format!(

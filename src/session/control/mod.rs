@@ -123,6 +123,13 @@ impl<'a> Control<'a> {
         poll.add(self.live.owner, PollFlags::IN, tag(Event::OwnerEnded));
     }
 
+    pub fn stay_listed(&mut self) {
+        if let Some(registration) = &mut self.registration {
+            // It is tried again the next time.
+            let _ = registration.renew(&self.entry);
+        }
+    }
+
     /// Returns the new client's number.
     fn accept(&mut self) -> Option<u64> {
         if self.count == 0 {

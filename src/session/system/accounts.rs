@@ -109,9 +109,9 @@ fn has_directory_service() -> bool {
 fn look_up(plan: &Plan, database: &str, keys: &[String]) -> Option<String> {
     // With no key it would list the whole directory.
     keys.first()?;
-    let is_commands = |path: &Path| plan.distrusts(path) || plan.lets_write(path);
+    let distrusts = |path: &Path| plan.distrusts(path);
     let getent =
-        search_path::programs("getent".as_ref(), SYSTEM_PATH.as_ref(), &is_commands).next()?;
+        search_path::programs("getent".as_ref(), SYSTEM_PATH.as_ref(), &distrusts).next()?;
     let mut command = Command::new(getent.path);
     command.arg(database).args(keys).env_clear().current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());

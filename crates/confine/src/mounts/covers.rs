@@ -15,6 +15,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags, Timespec, Timestamps};
+use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use sandbox_guard::{GuardKind, PathMap};
 use sandbox_sys::confine::restrict_mount;
@@ -221,12 +222,15 @@ impl<'a> Covers<'a> {
             return Ok(None);
         }
         let inside = directory.strip_prefix(path).unwrap_or(directory);
-        let target = locate(&self.backstage, &super::backstage_name(index).join(inside))?;
+        let find = || locate(&self.backstage, &super::backstage_name(index).join(inside));
+        let target = find()?;
         if tree::is_mount(target.as_fd())? {
             return Ok(None);
         }
         let pin = tree::copy(&target, MountAttrFlags::empty())?;
-        tree::attach(&pin, target).map(|()| Some(pin))
+        tree::attach(&pin, target)?;
+        // The command may have put another in its place meanwhile.
+        if tree::is_mount(find()?.as_fd())? { Ok(Some(pin)) } else { Err(Errno::NOENT.into()) }
     }
 
     fn copy_of(&mut self, grant: &Path) -> io::Result<&OwnedFd> {

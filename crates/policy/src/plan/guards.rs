@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use sandbox_guard::pattern::Patterns;
 use sandbox_guard::{Guards, Rules};
 use sandbox_log::text::{plain, plain_path};
-use sandbox_sys::resolve::{Resolved, closed_on_way, resolve_partly};
+use sandbox_sys::resolve::{Resolved, closed_on_way, resolve, resolve_partly};
 
 use super::git::is_ours;
 use super::tool::INHERITED;
@@ -239,10 +239,7 @@ impl Planner {
             let origin = Origin::Rule("the sandbox's own state is hidden");
             self.guard_own_directory(&state, Guard { kind: GuardKind::Hide, origin })?;
         }
-        if self.shows(&dirs::live()) || Path::new("/tmp").is_symlink() {
-            let origin = Origin::Rule("the list of live sandboxes is hidden");
-            self.guard_own_directory(&dirs::live(), Guard { kind: GuardKind::Hide, origin })?;
-        }
+        self.hide_live_sandboxes()?;
         if let Ok(policies) = dirs::policies() {
             self.guard_own_directory(&policies, protect("the user's policies are protected"))?;
         }
@@ -257,6 +254,27 @@ impl Planner {
         Ok(())
     }
 
+    fn hide_live_sandboxes(&mut self) -> Result<(), Error> {
+        let named = dirs::live();
+        let (Some(Ok(parent)), Some(name)) = (named.parent().map(resolve), named.file_name())
+        else {
+            return Ok(());
+        };
+        let path = parent.path.join(name);
+        if !self.shows(&path) && !self.grants.has_below(&path) {
+            return Ok(());
+        }
+        let origin = Origin::Rule("the list of live sandboxes is hidden");
+        let guard = Guard { kind: GuardKind::Hide, origin };
+        // Any user can have put a link there. The list is then elsewhere.
+        if path.is_symlink() {
+            self.guard_existing(path, guard);
+            return Ok(());
+        }
+        self.guard_own_directory(&path, guard.clone())?;
+        if self.shows(&path) { Ok(()) } else { self.guard_path(&path, guard) }
+    }
+
     fn guard_own_directory(&mut self, directory: &Path, guard: Guard) -> Result<(), Error> {
         let (links, target) = follow(directory, &guard.origin)?;
         self.own_directories.push(directory.into());
@@ -268,7 +286,7 @@ impl Planner {
             let message = format!("cannot make {} writable: {}", plain_path(inner), guard.origin);
             return Err(Error::at(&grant.origin, message));
         }
-        if metadata.is_none() && self.is_commands(&path) {
+        if metadata.is_none() && self.distrusts(&path) {
             let (path, origin) = (path.clone(), guard.origin.clone());
             self.missing_directories.push(MissingDirectory { path, origin, is_for_cover: true });
         }

@@ -357,11 +357,12 @@ impl Plan {
         }
     }
 
-    /// Whether a command, in this run or an earlier one, may have made what is at `path`.
+    /// Whether a command, in this run or an earlier one, may have made or changed what is at `path`.
     pub fn distrusts(&self, path: &Path) -> bool {
-        path.parent().is_some_and(|parent| {
-            parent.starts_with(&self.workspace.root) || self.lets_write(parent)
-        })
+        self.lets_write(path)
+            || path.parent().is_some_and(|parent| {
+                parent.starts_with(&self.workspace.root) || self.lets_write(parent)
+            })
     }
 
     /// The host's temporary directories, best first: outside the workspace, short and ungranted.

@@ -145,12 +145,7 @@ impl Planner {
     }
 
     pub(super) fn resolve_trusted(&self, path: &Path) -> Option<Resolved> {
-        search_path::trusted(path, &|path| self.is_commands(path))
-    }
-
-    /// Whether a command may have made or changed what is at `path`.
-    pub(super) fn is_commands(&self, path: &Path) -> bool {
-        self.distrusts(path) || self.lets_write(path)
+        search_path::trusted(path, &|path| self.distrusts(path))
     }
 }
 

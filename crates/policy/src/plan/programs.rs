@@ -54,8 +54,7 @@ impl Planner {
         }
         let path = std::env::var_os("PATH").unwrap_or_default();
         // What a command could have put there chooses no grant.
-        let trusted =
-            search_path::programs(name.as_ref(), &path, &|it| self.is_commands(it)).next();
+        let trusted = search_path::programs(name.as_ref(), &path, &|it| self.distrusts(it)).next();
         // But if it comes first and is in sight anyway, the links on the way to it must be too.
         for earlier in search_path::programs(name.as_ref(), &path, &|_| false) {
             if trusted.as_ref().is_some_and(|trusted| trusted.path == earlier.path) {

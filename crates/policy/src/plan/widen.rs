@@ -13,22 +13,28 @@ impl Plan {
     /// plan of the same policy with the grant added, so it has passed the checks of a start.
     ///
     /// Also returns where `named` leads. `None` if the command has all that already.
-    pub fn with_grant(&self, wider: &Self, named: &Path) -> Result<Option<(Self, PathBuf)>, Error> {
+    pub fn with_grant(
+        &self,
+        wider: &Self,
+        named: &Path,
+        writable: bool,
+    ) -> Result<Option<(Self, PathBuf)>, Error> {
         let refuse = |problem: &str| {
             let remedy = "start the sandbox again with that grant";
             Error::new(format!("cannot grant {} now: {problem}; {remedy}", plain_path(named)))
         };
         let resolved = resolve(named).map_err(|error| refuse(&error.to_string()))?;
         let path = resolved.path;
-        if let Some(cover) = wider.cover_over(&path).filter(|it| it.kind == GuardKind::Hide) {
-            let (path, origin) = (plain_path(&path), cover.origin);
-            return Err(Error::new(format!("{path} is hidden ({origin}), whatever is granted")));
+        if wider.workspace.root != self.workspace.root {
+            return Err(refuse("the workspace has moved"));
         }
-        let access = |plan: &Self| {
-            let grant = plan.grant_over(&path).filter(|(_, grant)| grant.backing == Backing::Host);
-            grant.map(|(_, grant)| grant.access)
-        };
-        if access(self).is_some() && access(self) == access(wider) {
+        if let Some(cover) = wider.cover_over(&path)
+            && (cover.kind == GuardKind::Hide || (writable && cover.at != path))
+        {
+            let (path, kind, origin) = (plain_path(&path), cover.kind, cover.origin);
+            return Err(Error::new(format!("{path} is {kind} ({origin}), whatever is granted")));
+        }
+        if self.shows(&path) && (!writable || self.lets_write(&path)) {
             return Ok(None);
         }
         if path.starts_with(&self.workspace.root) {
@@ -37,6 +43,10 @@ impl Plan {
         if let Some((inner, _)) = self.grants.below(&path).find(|(inner, _)| *inner != path) {
             let inner = plain_path(inner);
             return Err(refuse(&format!("it would cover {inner}, which the command has")));
+        }
+        // A process that stands there keeps the old mount, which gets no more covers.
+        if self.shows(&path) && self.conceals_within(&path) {
+            return Err(refuse("the command can read it already, and a part of it is hidden"));
         }
         let is_own = |grant: &Grant| match grant.backing {
             Backing::Host => false,
@@ -66,6 +76,14 @@ impl Plan {
         plan.walks.retain(|walk| !walk.root.starts_with(&path));
         plan.walks.extend(wider.walks.iter().filter(|it| it.root.starts_with(&path)).cloned());
         Ok(Some((plan, path)))
+    }
+
+    /// Whether something below `path` is hidden or masked, or would be if it appeared.
+    fn conceals_within(&self, path: &Path) -> bool {
+        let walks = self.walks.iter();
+        let near = walks.filter(|it| it.root.starts_with(path) || path.starts_with(&it.root));
+        self.covers().below(path).any(|(_, guard)| guard.kind.conceals())
+            || near.flat_map(|walk| &walk.lists).any(|list| list.rules.kind.conceals())
     }
 
     /// This plan, with the hosts as the user has changed them.

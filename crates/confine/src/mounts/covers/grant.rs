@@ -38,7 +38,9 @@ impl Covers<'_> {
         };
         self.make_room(&path, grant.writable)?;
         self.make_way(&point).step(step())?;
-        for above in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
+        // Or the command could carry it away from the covers that come later.
+        self.pinned.clear();
+        for above in Vec::from_iter(path.ancestors()).into_iter().rev() {
             let pin = self.pin_private(above).step(step())?;
             self.added.mounts.extend(pin);
         }
