@@ -94,6 +94,27 @@ pub fn for_later_grants(plan: &Plan, rooms: &[PathBuf]) -> Vec<PathRule> {
     places.map(|path| required(path, reading() | changing() | Execute)).collect()
 }
 
+/// Keeps a command from being our own program on the host's mount, where its mode can be changed.
+///
+/// A link to /proc/self/exe leads a child of init there, and a rule on a directory holds on every
+/// mount of it. So the right to execute moves up, to a directory that only the sandbox has.
+pub fn close_hosts_launcher(plan: &Plan, conditions: &Conditions, rules: &mut Vec<PathRule>) {
+    let is_callers = |launcher: &&PathBuf| conditions.is_root || !plan.is_systems(launcher);
+    let Some(launcher) = plan.launcher.as_ref().filter(is_callers) else { return };
+    let mut moved = Vec::new();
+    for rule in rules.iter_mut() {
+        if launcher.starts_with(&rule.path)
+            && rule.rights.contains(Execute)
+            && plan.shows(&rule.path)
+            && let Some(ours) = rule.path.ancestors().find(|above| !plan.shows(above))
+        {
+            moved.push(optional(ours, Execute.into()));
+            rule.rights.remove(Execute);
+        }
+    }
+    rules.extend(moved);
+}
+
 /// The two layers of `basic` isolation. The broker's has the grants, and the commands inherit it.
 /// Theirs takes away every change, so that only the broker can make one.
 pub fn over_host(

@@ -229,6 +229,7 @@ impl Lowering<'_> {
         }
         let mut rules = landlock::over_mounts(plan, self.host, self.rpc_socket, writes_proc);
         rules.extend(landlock::for_later_grants(plan, &rooms));
+        landlock::close_hosts_launcher(plan, self.conditions, &mut rules);
         let full = Full {
             rooms,
             held,

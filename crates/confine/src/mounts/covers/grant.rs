@@ -90,12 +90,13 @@ impl Covers<'_> {
     /// Sees that a directory above `path` has a rule, by mounting a room there if need be.
     fn make_room(&mut self, path: &Path, writable: bool) -> Result<(), Error> {
         let landlock = &self.spec.landlock;
-        let right = if writable { AccessFs::MakeReg } else { AccessFs::Execute };
-        let ruled = landlock.rules.iter().filter(|rule| rule.rights.contains(right));
-        let mut ruled = ruled.map(|rule| &rule.path).chain(&self.added.rooms);
-        if landlock.handled.is_empty()
-            || ruled.any(|above| path.starts_with(above) && path != above)
-        {
+        let is_given = |right| {
+            let ruled = landlock.rules.iter().filter(|rule| rule.rights.contains(right));
+            let mut ruled = ruled.map(|rule| &rule.path).chain(&self.added.rooms);
+            ruled.any(|above| path.starts_with(above) && path != above)
+        };
+        let right = if writable { AccessFs::MakeReg } else { AccessFs::ReadFile };
+        if landlock.handled.is_empty() || (is_given(right) && is_given(AccessFs::Execute)) {
             return Ok(());
         }
         let is_missing = |above: &&Path| locate(&self.root, relative(above)).is_err();
