@@ -3,7 +3,9 @@
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::common::terminal::Terminal;
-use crate::common::{Fixture, Run, SECRET, eventually, lacks};
+use crate::common::{
+    Fixture, Run, SECRET, eventually, lacks, landlock_abi, needs_full, not_applicable,
+};
 use crate::{Live, Process, is_running, marker};
 
 #[test]
@@ -68,6 +70,54 @@ fn a_link_leads_it_into_none_of_inits_descriptors() {
         assert_eq!(look.current_dir(&fixture.outside).outcome().stdout, "", "{number}");
         assert_eq!(live.tell("enter", &["--", "sub/hidden", "ran"]).stdout, "", "{number}");
     }
+}
+
+#[test]
+fn it_cannot_be_made_our_own_program_on_the_hosts_mount() {
+    if landlock_abi() == 1 {
+        return not_applicable("at ABI 1 there are no rules on files");
+    }
+    let fixture = Fixture::new();
+    let change =
+        |name: &str| format!("chmod 777 $(grep -l {name} /proc/[0-9]*/comm | sed s/comm/exe/)");
+    for place in ["~/tools", "bin"] {
+        // A copy that the user owns, in a grant or in the workspace.
+        fixture
+            .host(&format!("mkdir -p ~/tools bin; cp {} {place}", fixture.binary.display()))
+            .ok();
+        let own = fixture.path(place).join("sandbox");
+        let mode = || own.metadata().unwrap().permissions();
+        let before = mode();
+        let live = Live::from(&fixture, fixture.command(&own).args(["start", "--read", "~/tools"]));
+        live.enter(&format!("{} --version; ln -sf /proc/self/exe planted", own.display())).ok();
+        let mut tool = Process::start(&mut live.command("enter", &["--", "./planted", "rpc"]));
+        eventually("it runs, or is refused", || {
+            tool.0.try_wait().unwrap().is_some()
+                || live.enter("grep -q planted /proc/[0-9]*/comm").status == 0
+        });
+        live.enter(&change("planted")).denied();
+        assert_eq!(mode(), before);
+
+        let name = format!("free{}", fastrand::u16(..));
+        let link = fixture.symlink(&own, &name);
+        let _free = Process::start(fixture.command(link).arg("rpc"));
+        fixture.host(&change(&name)).ok();
+        assert_ne!(mode(), before);
+    }
+}
+
+#[test]
+fn no_limit_can_be_set_on_init() {
+    if needs_full("in `basic` isolation init is judged as any process of the host") {
+        return;
+    }
+    let fixture = Fixture::new();
+    let live = Live::start(&fixture, &[]);
+    live.enter("prlimit --pid $$ --cpu=99:99").ok();
+    for pid in [1, 2] {
+        live.enter(&format!("prlimit --pid {pid} --cpu=99:99")).fails(1, "not permitted");
+    }
+    assert_eq!(Live::run(&fixture, &[]).enter("test -e /proc/3 && test ! -e /proc/2").status, 0);
 }
 
 /// Tries for the variables of each new child of its parent, until there is a file `stop`.

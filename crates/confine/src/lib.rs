@@ -173,9 +173,16 @@ impl Sandbox {
     }
 
     /// Makes init end every process, if it has not. The sandbox's files stay until [`Self::end`].
-    pub fn stop(&self) {
+    pub fn stop(&mut self) {
         let _ = rustix::net::shutdown(&self.control, rustix::net::Shutdown::Write);
-        while self.receive().is_ok_and(|it| !matches!(it.0, Report::Ended(CommandId::FIRST, _))) {}
+        loop {
+            match self.receive() {
+                Ok((Report::Ended(CommandId::FIRST, _), _)) => return,
+                Ok(_) => {}
+                // A killed init closes its channel before the kernel ends the others.
+                Err(_) => return self.end(),
+            }
+        }
     }
 
     /// Makes init end everything, if it has not, and waits for it.

@@ -95,6 +95,10 @@ pub fn build(profile: &Profile) -> Filter {
         basic::tighten(&mut filter, profile);
     } else {
         unmapped::soften(&mut filter, profile);
+        // Init and its thread, which a limit could end. Its capabilities stop the other such calls.
+        for pid in [1, 2] {
+            filter.refuse_if(Syscall::prlimit64, &[equals(0, pid)]);
+        }
     }
     if profile.brokers_listings {
         filter.set(Syscall::getdents64, Action::Broker);
