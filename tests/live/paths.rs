@@ -178,7 +178,7 @@ fn a_later_grant_lifts_no_guard_around_it_and_leaves_no_unguarded_view() {
         return;
     }
     let fixture = Fixture::new();
-    fixture.host("mkdir -p ~/fixed/sub ~/keys ~/soon; touch ~/keys/key").ok();
+    fixture.host("mkdir -p ~/fixed/sub ~/keys ~/soon/open; touch ~/keys/key").ok();
     let policy = "[filesystem]\nread = ['~/fixed', '~/keys', '~/soon']\nprotect = ['~/fixed']\n\
                   hide = ['~/keys/key', '~/soon/key']";
     let live = Live::start(&fixture, &["-p", &fixture.policy(policy)]);
@@ -186,7 +186,8 @@ fn a_later_grant_lifts_no_guard_around_it_and_leaves_no_unguarded_view() {
     for path in ["~/keys", "~/soon"] {
         live.tell("allow", &["--write", path]).fails(1, "a part of it is hidden");
     }
-    live.tell("allow", &["--write", "~/fixed"]).ok();
+    live.tell("allow", &["--write", "~/fixed", "--write", "~/soon/open"]).ok();
+    live.enter("touch ~/soon/open/made").ok();
     let write = "touch ~/fixed/sub/new || touch ~/keys/new || touch ~/soon/new";
     live.enter(write).denied();
     assert_eq!(fixture.host("find ~ -name new").ok(), "");
@@ -243,4 +244,20 @@ fn a_program_that_asks_outside_is_never_one_that_the_command_can_write() {
     let live = Live::start(&fixture, &["-p", &policy]);
     live.tell("allow", &["--write", "~/tools/ask"]).fails(1, "programs that run outside");
     fixture.run(&["-p", &policy, "--write", "~/tools/ask"], "true").fails(125, "confirm_command");
+}
+
+#[test]
+fn the_command_cannot_lead_the_policys_path_elsewhere() {
+    let fixture = Fixture::new();
+    let (policy, other) = (fixture.write("~/policies/own.toml", ""), fixture.write("~/other", ""));
+    let mut start = fixture.sandbox(&["start", "-w", "..", "-p", "../../policies/own.toml"]);
+    let live = Live::from(&fixture, start.current_dir(fixture.mkdir("sub")));
+    let swap = "cd ..; mkdir -p x/y/z x/policies; ln -s ~/other x/policies/own.toml; \
+                mv sub old; ln -s x/y/z sub";
+    live.tell("enter", &["--", "sh", "-c", &format!("cd sub; {swap}")]).ok();
+    assert_eq!(fixture.path("sub/../../policies/own.toml").canonicalize().unwrap(), other);
+
+    live.tell("allow", &["--host", "api.test", "--save"]).ok();
+    assert!(fixture.read(&policy).contains("api.test") && fixture.read(other).is_empty());
+    live.tell("allow", &["--write", "~/policies"]).fails(1, "no longer leads to");
 }

@@ -63,6 +63,8 @@ impl Overrides {
         for reference in &self.policy {
             policy.add(reference)?;
             let file = policy.sources.last().and_then(|source| source.path.clone());
+            // Resolved now, since a command can change what a path with `..` leads to.
+            let file = file.map(|path| path.canonicalize().unwrap_or(path));
             policy.save_to = file.map(Target::Named).or(policy.save_to);
         }
         if let Some(program) = program

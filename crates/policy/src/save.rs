@@ -58,8 +58,7 @@ pub fn add(policy: &Policy, additions: &[Addition]) -> Result<PathBuf, Error> {
     if let (Some(Target::Workspace(workspace)), Some(trusted)) = (&policy.save_to, &trusted) {
         trust::approve_text(workspace, trusted, &after)?;
     }
-    write(&path, &after, trusted.is_none())
-        .map_err(|error| Error::new(format!("cannot write {name}: {error}")))?;
+    write(&path, &after).map_err(|error| Error::new(format!("cannot write {name}: {error}")))?;
     Ok(path)
 }
 
@@ -133,16 +132,15 @@ fn push(list: &mut Array, value: &str) {
     list.set_trailing_comma(true);
 }
 
-/// Keeps the file's mode and line ends. Only a link of the user's own is followed.
-fn write(path: &Path, text: &str, follows_link: bool) -> io::Result<()> {
-    let path = if follows_link { path.canonicalize()? } else { path.into() };
+/// Keeps the file's mode and line ends. It replaces no link.
+fn write(path: &Path, text: &str) -> io::Result<()> {
     let (mut mode, mut text) = (0o644, text.to_owned());
     if let Ok(found) = path.symlink_metadata() {
         if !found.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         mode = found.permissions().mode() & 0o777;
-        if crate::plan::read_text(&path, 1 << 20)?.contains("\r\n") {
+        if crate::plan::read_text(path, 1 << 20)?.contains("\r\n") {
             text = text.replace('\n', "\r\n");
         }
     }

@@ -40,6 +40,11 @@ impl Plan {
         if path.starts_with(&self.workspace.root) {
             return Err(refuse("it is in the workspace"));
         }
+        // The policy may name it by way of a directory that the command has replaced.
+        let is_lost = |at: &Path| are_nested(at, &path) && !wider.guards.paths().contains_key(at);
+        if let Some(lost) = self.guards.paths().keys().find(|at| is_lost(at)) {
+            return Err(refuse(&format!("the policy no longer leads to {}", plain_path(lost))));
+        }
         if let Some((inner, _)) = self.grants.below(&path).find(|(inner, _)| *inner != path) {
             let inner = plain_path(inner);
             return Err(refuse(&format!("it would cover {inner}, which the command has")));
@@ -80,14 +85,17 @@ impl Plan {
 
     /// Whether something below `path` is hidden or masked, or would be if it appeared.
     fn conceals_within(&self, path: &Path) -> bool {
-        let walks = self.walks.iter();
-        let near = walks.filter(|it| it.root.starts_with(path) || path.starts_with(&it.root));
-        self.covers().below(path).any(|(_, guard)| guard.kind.conceals())
-            || near.flat_map(|walk| &walk.lists).any(|list| list.rules.kind.conceals())
+        let mut near = self.guards.rules().iter().filter(|it| are_nested(&it.root, path));
+        self.guards.paths().below(path).any(|(_, guard)| guard.kind.conceals())
+            || near.any(|rules| rules.kind.conceals())
     }
 
     /// This plan, with the hosts as the user has changed them.
     pub fn with_network(&self, network: Network) -> Self {
         Self { network, ..self.clone() }
     }
+}
+
+fn are_nested(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
 }
