@@ -8,13 +8,15 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use sandbox_policy::network::rules::{Destination, Host, HostRule};
 use sandbox_policy::{Network, Origin};
 use sandbox_sys::locked;
 use tokio::sync::watch;
 
+use super::addresses::{is_local, unwrapped};
+use super::egress::Resolver;
 use super::questions::{Questions, Verdict};
 use super::refusals::{Blocked, Reason};
 
@@ -31,6 +33,7 @@ pub struct AllowList {
     network: Mutex<Network>,
     pub questions: Questions,
     revocations: watch::Sender<()>,
+    resolver: Arc<dyn Resolver>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -43,8 +46,8 @@ pub enum Decision {
 }
 
 impl AllowList {
-    pub fn new(network: Network, questions: Questions) -> Self {
-        Self { network: network.into(), questions, revocations: watch::Sender::new(()) }
+    pub fn new(network: Network, questions: Questions, resolver: Arc<dyn Resolver>) -> Self {
+        Self { network: network.into(), questions, revocations: watch::Sender::new(()), resolver }
     }
 
     pub fn network(&self) -> Network {
@@ -72,7 +75,17 @@ impl AllowList {
         network.ask == Some(true)
             && blocked.reason == Reason::NotAllowed
             && network.quiets(&blocked.host, blocked.port).is_none()
-            && !super::addresses::is_local(&blocked.host)
+            // No entry can name that port.
+            && blocked.port != Some(0)
+            && !is_local(&blocked.host)
+            && !self.may_be_ours(&blocked.host)
+    }
+
+    /// Whether `host` is an address of this machine, which may look public.
+    fn may_be_ours(&self, host: &Host) -> bool {
+        let Host::Address(address) = *host else { return false };
+        let Ok(own) = self.resolver.own_addresses() else { return true };
+        own.contains(&address) || own.contains(&unwrapped(address))
     }
 
     /// [`Self::decide`] for a known port, after waiting for the user's answer if there is to be one.

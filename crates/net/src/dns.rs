@@ -76,7 +76,7 @@ fn answer(gateway: &Arc<Gateway>, name: &Name<'_>, kind: QTYPE) -> Result<Option
     let wants_address = kind == TYPE::A.into();
     // This answer grants nothing: it is the sandbox's own loopback.
     let loopback = if wants_address { Some(Ipv4Addr::LOCALHOST) } else { None };
-    let ports = match gateway.allow_list.decide(&host, None) {
+    let mut ports = match gateway.allow_list.decide(&host, None) {
         _ if host.is_localhost() => return Ok(loopback),
         Decision::Allow { ports } => ports,
         Decision::Deny(_) if name.as_str().ends_with(".localhost") => return Ok(loopback),
@@ -96,6 +96,7 @@ fn answer(gateway: &Arc<Gateway>, name: &Name<'_>, kind: QTYPE) -> Result<Option
     if !wants_address {
         return Ok(None);
     }
+    ports.extend(gateway.allow_list.questions.passed_ports(&host));
     match gateway.address_of(&name, &ports) {
         Ok(address) => Ok(Some(address)),
         Err(error) => {

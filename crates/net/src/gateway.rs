@@ -23,7 +23,7 @@ use super::questions::Questions;
 use super::refusals::{Blocked, Failure, Journal, Reason};
 use super::service::lacks_ipv6;
 use super::sniff::{self, Protocol};
-use super::stream::{Pipes, Stream};
+use super::stream::{CLIENT, Pipes, Stream};
 use super::upstream_proxy::ProxyMode;
 use super::{Namespace, Setup, dns, tunnel};
 use crate::SocketKind;
@@ -89,7 +89,7 @@ impl Gateway {
         let journal = Journal::new(audit.clone(), network.clone());
         let (hosts, private) = (network.hosts.clone(), network.private.clone());
         Arc::new(Self {
-            allow_list: AllowList::new(network, Questions::new(audit)),
+            allow_list: AllowList::new(network, Questions::new(audit), resolver.clone()),
             egress: Egress { hosts, private, proxies, resolver, dialler, tls: OnceLock::new() },
             journal,
             pipes: Pipes::default(),
@@ -256,8 +256,9 @@ impl Gateway {
             return client.reset();
         };
         let activity = client.activity.clone();
+        let work = CLIENT.scope(activity.clone(), serve(client));
         tokio::select! {
-            () = self.allow_list.until_revoked(serve(client), || activity.cut()) => {}
+            () = self.allow_list.until_revoked(work, || activity.cut()) => {}
             () = activity.idle_for(self.limits.idle_time) => {}
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use sandbox_log::audit::{Audit, Record};
-use sandbox_policy::network::rules::{Destination, HostRule};
+use sandbox_policy::network::rules::{Destination, Host, HostRule};
 use sandbox_sys::locked;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -85,7 +85,15 @@ impl Questions {
     pub fn decline(&self, rule: &HostRule) {
         let mut state = locked(&self.state);
         state.settle(|asked| asked == rule, Verdict::Declined);
+        state.passes.retain(|(passed, _)| passed != rule);
         state.declined.push(rule.clone());
+    }
+
+    /// The ports of `host` that have had a yes for once.
+    pub(super) fn passed_ports(&self, host: &Host) -> Vec<u16> {
+        let state = locked(&self.state);
+        let rules = state.passes.iter().filter(|(rule, _)| rule.covers(host));
+        rules.flat_map(|(rule, _)| rule.ports()).copied().collect()
     }
 
     pub(super) fn settle_listed(&self, rule: &HostRule) {

@@ -21,6 +21,11 @@ const PIPE_SIZE: usize = 1 << 20;
 /// What a direction holds while its reader is slow, when no pipe is free.
 const CHUNK: usize = 16 << 10;
 
+tokio::task_local! {
+    /// Of the client that this task serves.
+    pub static CLIENT: Activity;
+}
+
 /// Counts the ticks since a stream last moved a byte, and says whether it is cut off.
 #[derive(Clone, Default)]
 pub struct Activity(Arc<(AtomicU32, AtomicBool)>);
@@ -33,6 +38,10 @@ impl Activity {
     /// Has the stream reset when it is dropped.
     pub fn cut(&self) {
         self.0.1.store(true, Relaxed);
+    }
+
+    fn is_cut(&self) -> bool {
+        self.0.1.load(Relaxed)
     }
 
     /// Returns once nothing has moved for `limit`.
@@ -49,11 +58,13 @@ pub struct Stream {
     /// Read from the socket already, and next to be delivered.
     unread: Vec<u8>,
     pub activity: Activity,
+    /// If it was made for a client, it is reset with that.
+    client: Option<Activity>,
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.activity.0.1.load(Relaxed) {
+        if self.activity.is_cut() || self.client.as_ref().is_some_and(Activity::is_cut) {
             let _ = rustix::net::sockopt::set_socket_linger(&self.tcp, Some(Duration::ZERO));
         }
     }
@@ -63,7 +74,8 @@ impl Stream {
     pub fn new(tcp: TcpStream) -> Self {
         // The sender has already batched its writes; Nagle's algorithm here would only add delay.
         let _ = tcp.set_nodelay(true);
-        Self { tcp, unread: Vec::new(), activity: Activity::default() }
+        let client = CLIENT.try_with(Activity::clone).ok();
+        Self { tcp, unread: Vec::new(), activity: Activity::default(), client }
     }
 
     pub fn put_back(&mut self, bytes: &[u8]) {

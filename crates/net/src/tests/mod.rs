@@ -4,6 +4,7 @@
 mod addresses;
 mod decisions;
 mod limits;
+mod live;
 mod names;
 mod relay;
 mod targets;
