@@ -120,6 +120,42 @@ fn no_limit_can_be_set_on_init() {
     assert_eq!(Live::run(&fixture, &[]).enter("test -e /proc/3 && test ! -e /proc/2").status, 0);
 }
 
+/// Leaves behind a process whose connections wait in the broker, once those take all its descriptors.
+const HOARD: &str = r#"
+import os, socket, sys, threading, time
+for _ in range(int(sys.argv[1])):
+    os.close(os.open(".env", os.O_CREAT | os.O_WRONLY))
+ready, tell = os.pipe()
+if os.fork():
+    sys.exit(len(os.read(ready, 1)) - 1)
+os.setsid()
+server = socket.socket(socket.AF_UNIX)
+server.bind("/tmp/full")
+server.listen(0)
+for _ in range(60):
+    client = socket.socket(socket.AF_UNIX)
+    threading.Thread(target=client.connect_ex, args=["/tmp/full"]).start()
+    time.sleep(0.005)
+os.write(tell, b"x")
+time.sleep(20)
+print("outlived", flush=True)
+os._exit(0)
+"#;
+
+#[test]
+fn a_process_that_uses_up_inits_descriptors_ends_with_the_run() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    // Each connection takes two, and a `.env` one more.
+    for extra in [0, 1] {
+        let fixture = Fixture::new();
+        fixture.write("hoard", HOARD);
+        let script = format!("ulimit -n 100; sandbox run -- python3 hoard {extra} | cat");
+        assert_eq!(fixture.host(&script).ok(), "");
+    }
+}
+
 /// Tries for the variables of each new child of its parent, until there is a file `stop`.
 const SNOOP: &str = r#"
 import os, sys

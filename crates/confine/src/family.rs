@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags as Flags, Signal, WaitOptions};
 use rustix::process::{getpid, pidfd_open, pidfd_send_signal, wait, waitpid};
-use sandbox_sys::process::kill;
+use sandbox_sys::process::{kill, with_own_descriptors};
 use sandbox_sys::procfs::{Process, processes};
 
 const MAX_GENERATIONS: usize = 10_000;
@@ -71,13 +71,16 @@ pub fn signal_all(which: Signal) {
     }
 }
 
-pub fn signal(signal: Signal, is_meant: impl Fn(&Process) -> bool) {
-    for process in processes().unwrap_or_default() {
-        if is_meant(&process) && is_ours(&process) {
-            // It has ended by itself.
-            let _ = signal_member(process.pid, signal);
+pub fn signal(signal: Signal, is_meant: impl Fn(&Process) -> bool + Sync) {
+    // The command can make the broker hold every descriptor that init may have.
+    with_own_descriptors(|| {
+        for process in processes().unwrap_or_default() {
+            if is_meant(&process) && is_ours(&process) {
+                // It has ended by itself.
+                let _ = signal_member(process.pid, signal);
+            }
         }
-    }
+    });
 }
 
 /// An id may pass to another process, unless it is our child's or we hold a handle.

@@ -111,6 +111,20 @@ pub fn close_all_but(mut kept: Vec<RawFd>) -> io::Result<()> {
     Ok(())
 }
 
+/// Runs `work` in a thread that has an empty table of descriptors, so that it can open files however
+/// many the others hold. It must use no descriptor that it has not opened.
+pub fn with_own_descriptors(work: impl Fn() + Sync) {
+    let apart = || {
+        // SAFETY: with this flag only the thread's new copy of the table loses its descriptors.
+        // If the call fails, the thread goes on with the shared one.
+        unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, libc::CLOSE_RANGE_UNSHARE) };
+        work();
+    };
+    if std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, apart).is_err()) {
+        work();
+    }
+}
+
 /// Closes what this process was started with, beside the standard streams. Ours all close on exec.
 pub fn close_inherited() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc/self/fd")? {

@@ -177,6 +177,7 @@ fn an_env_file_that_the_command_wrote_is_masked_once_the_host_saves_it_in_place(
         "echo PORT=1 > draft; mv draft .env",
         "echo PORT=1 > draft; ln draft .env",
         "touch .env; chmod 600 .env",
+        "exec 3>> .env 4>> .env; exec 3>&- 4>&-",
     ] {
         for save in [">", ">>"] {
             let Some(fixture) = fixture(&[]) else { return };

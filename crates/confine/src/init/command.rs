@@ -102,9 +102,10 @@ impl Command {
 
     /// A further command leads a session.
     fn kill_the_rest(&self) {
+        let session = self.pid.as_raw_pid();
         match self.id {
             CommandId::FIRST => family::signal_all(Signal::KILL),
-            _ => family::signal(Signal::KILL, |it| it.session == self.pid.as_raw_pid()),
+            _ => family::signal(Signal::KILL, |it| it.session == session),
         }
     }
 

@@ -18,8 +18,8 @@ const MAX_FILES: usize = 4096;
 pub struct Written {
     /// Made when it is first needed, since closing it takes milliseconds.
     events: Option<Inotify>,
-    /// Each file's watch, and how often the command has it open for writing.
-    files: HashMap<(u64, u64), (WatchDescriptor, usize)>,
+    /// Each file's watch, and whether the command has it open for writing.
+    files: HashMap<(u64, u64), (WatchDescriptor, bool)>,
 }
 
 impl Written {
@@ -34,7 +34,7 @@ impl Written {
             && self.files.len() < MAX_FILES
             && let Ok(watch) = events.add_watch(&by_handle(file), wanted)
         {
-            self.files.entry(identity(&status)).or_insert((watch, 0)).1 += usize::from(is_writer);
+            self.files.entry(identity(&status)).or_insert((watch, false)).1 |= is_writer;
         }
     }
 
@@ -46,12 +46,13 @@ impl Written {
     fn catch_up(&mut self) {
         while let Some(Ok(events)) = self.events.as_ref().map(Inotify::read_events) {
             for event in events {
-                self.files.retain(|_, (watch, writers)| match event.mask {
+                self.files.retain(|_, (watch, is_open)| match event.mask {
                     AddWatchFlags::IN_Q_OVERFLOW => false,
                     _ if *watch != event.wd => true,
-                    AddWatchFlags::IN_MODIFY => *writers > 0,
+                    AddWatchFlags::IN_MODIFY => *is_open,
+                    // Closes cannot be counted, since inotify merges them.
                     AddWatchFlags::IN_CLOSE_WRITE => {
-                        *writers = writers.saturating_sub(1);
+                        *is_open = false;
                         true
                     }
                     // It is gone, and the host's next file may get its number.
