@@ -222,15 +222,17 @@ impl<'a> Covers<'a> {
             return Ok(None);
         }
         let inside = directory.strip_prefix(path).unwrap_or(directory);
-        let find = || locate(&self.backstage, &super::backstage_name(index).join(inside));
-        let target = find()?;
+        let (backstage, name) = (&self.backstage, &super::backstage_name(index).join(inside));
+        let target = locate(backstage, name)?;
         if tree::is_mount(target.as_fd())? {
             return Ok(None);
         }
         let pin = tree::copy(&target, MountAttrFlags::empty())?;
         tree::attach(&pin, target)?;
-        // The command may have put another in its place meanwhile.
-        if tree::is_mount(find()?.as_fd())? { Ok(Some(pin)) } else { Err(Errno::NOENT.into()) }
+        // The command may have put another in its place. This waits for a rename that is under way.
+        let _ = fs::renameat_with(backstage, name, backstage, name, fs::RenameFlags::NOREPLACE);
+        let is_pinned = tree::is_mount(locate(backstage, name)?.as_fd())?;
+        if is_pinned { Ok(Some(pin)) } else { Err(Errno::NOENT.into()) }
     }
 
     fn copy_of(&mut self, grant: &Path) -> io::Result<&OwnedFd> {
