@@ -123,6 +123,11 @@ impl Holds<'_> {
         // Init is still clearing away the sandbox's files. With these open, that would be left to us.
         self.host.idleness.source = None;
         summary.outdated = std::mem::take(&mut self.own).outdated;
+        if !summary.outdated.is_empty() && summary.waiting.is_none() {
+            // The command may have taken its change back first.
+            let left = Waiting::read(&self.plan.workspace().root, &|_| true);
+            summary.outdated.retain(|it| left.files.contains_key(it) || left.outdated.contains(it));
+        }
         (summary, failures)
     }
 

@@ -75,6 +75,30 @@ fn stop_lets_processes_finish_ends_the_rest_and_tells_what_was_held() {
 }
 
 #[test]
+fn stop_names_no_review_for_a_held_change_that_was_taken_back() {
+    if lacks(&["git"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let commit = "git add -A; git -c user.name=a -c user.email=a@localhost commit -qm a";
+    let history = format!(
+        "git init -qb main; mkdir .vscode; echo 1 > .vscode/a; {commit}; \
+         git switch -qc other; echo 2 > .vscode/a; {commit}"
+    );
+    fixture.host(&history).ok();
+    fixture.run(&[], "echo 3 > .vscode/a").fails(0, "held back from the host");
+    let live = Live::start(&fixture, &[]);
+    live.enter("git checkout -q .vscode").ok();
+    let waits = || fixture.sandbox(&["review", "diff"]).outcome().stdout.contains("+3");
+    eventually("the change is withdrawn", || !waits());
+    for (branch, contents) in [("main", "1\n"), ("other", "2\n")] {
+        fixture.host(&format!("git switch -q {branch}")).ok();
+        eventually("it follows", || live.enter("cat .vscode/a").stdout == contents);
+    }
+    assert_eq!(live.tell("stop", &[]).fails(0, "").stderr, "");
+}
+
+#[test]
 fn stop_gives_the_others_their_time_when_the_first_command_ends_at_once() {
     let fixture = Fixture::new();
     let live = Live::run(&fixture, &[]);

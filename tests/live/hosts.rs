@@ -181,3 +181,12 @@ fn a_command_cannot_bring_back_a_policy_that_was_once_trusted() {
     fixture.run(&[], "cp old sandbox.toml").fails(0, "held back from the host: sandbox.toml");
     assert!(!fixture.path("sandbox.toml").exists());
 }
+
+#[test]
+fn the_summary_leaves_out_a_host_that_has_been_allowed_since() {
+    let Some(fixture) = fixture() else { return };
+    let live = Live::start(&fixture, &["-p", &network(&fixture, "")]);
+    live.enter("curl -sSf http://api.test:1/ || curl -sSf http://other.test:1/").denied();
+    live.tell("allow", &["--host", "api.test:1"]).ok();
+    assert!(!live.tell("stop", &[]).fails(0, "other.test").stderr.contains("api.test"));
+}

@@ -53,8 +53,10 @@ fn it_builds_under_the_servers_policy_and_flags() {
     // After `sandbox stop` the next call gets a new sandbox.
     fixture.sandbox(&["stop"]).outcome().ok();
     eventually("it runs again", || {
-        session.call("run_command", json!({ "command": "true" })).is_ok()
+        let reply = session.call("run_command", json!({ "command": "true" }));
+        reply.is_ok_and(|text| text.contains("this is a new one"))
     });
+    assert_eq!(run(&mut session, "test -e /tmp/main"), "exit_code: 1\noutput:\n");
     drop(session);
     assert_eq!(fixture.sandbox(&["ps", "--json"]).outcome().ok(), "[]\n");
 }

@@ -22,6 +22,7 @@ use super::refusals::{Blocked, Reason};
 
 /// A connection that asks the proxy for more hosts than this is ended by any revocation.
 const MAX_USED: usize = 64;
+const DURING_RUN: Origin = Origin::Flag("sandbox allow");
 
 tokio::task_local! {
     /// Where the connection of this task has gone, and whether by a yes for once.
@@ -137,8 +138,14 @@ impl AllowList {
     }
 
     pub fn allow(&self, rule: &HostRule) {
-        locked(&self.network).allow.push(Origin::Flag("sandbox allow").with(rule.clone()));
+        locked(&self.network).allow.push(DURING_RUN.with(rule.clone()));
         self.questions.settle_listed(rule);
+    }
+
+    pub fn has_allowed_since(&self, Blocked { host, port, reason }: &Blocked) -> bool {
+        let network = locked(&self.network);
+        *reason == Reason::NotAllowed
+            && network.allow.iter().any(|rule| rule.origin == DURING_RUN && rule.fits(host, *port))
     }
 
     /// Also ends the connections. Says whether the child had anything to lose.

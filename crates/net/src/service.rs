@@ -215,7 +215,10 @@ impl Service {
     pub fn finish(self) -> Refusals {
         drop(self.running);
         let _ = self.thread.join();
-        self.gateway.journal.refusals()
+        let mut refusals = self.gateway.journal.refusals();
+        // What the user has allowed since needs no advice.
+        refusals.counts.retain(|blocked, _| !self.gateway.allow_list.has_allowed_since(blocked));
+        refusals
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ const FIRST_WORDS: Duration = Duration::from_secs(1);
 const MAX_BACKGROUND: usize = 32;
 /// A model reads all of it. `limits.output` can only lower this.
 const MAX_OUTPUT: usize = 64 << 10;
+const REPLACED: &str = "\n[the user stopped the sandbox, and this is a new one: /tmp is empty, \
+                        and no earlier process runs]";
 
 pub struct Runner {
     builder: Mutex<Builder>,
@@ -30,6 +33,8 @@ pub struct Runner {
     session: Mutex<Option<Arc<Session>>>,
     /// Dropping one would kill it.
     background: Mutex<Vec<Process>>,
+    /// Whether the model has yet to hear that its sandbox was replaced.
+    is_replaced: AtomicBool,
 }
 
 struct Job {
@@ -52,7 +57,12 @@ impl Runner {
     /// Call it from a thread that is not confined.
     pub fn start(mut builder: Builder) -> io::Result<Self> {
         let session = Mutex::new(Some(Arc::new(builder.start()?)));
-        Ok(Self { builder: builder.into(), session, background: Mutex::default() })
+        Ok(Self {
+            builder: builder.into(),
+            session,
+            background: Mutex::default(),
+            is_replaced: false.into(),
+        })
     }
 
     pub fn close(&self) {
@@ -68,6 +78,7 @@ impl Runner {
         let session = slot.as_mut().ok_or_else(|| io::Error::other("the server is closing"))?;
         if session.was_stopped() {
             *session = Arc::new(locked(&self.builder).start()?);
+            self.is_replaced.store(true, Ordering::Relaxed);
         }
         Ok(session.clone())
     }
@@ -173,8 +184,14 @@ impl Caller {
         }
         let (cancel, progress) = (self.cancel.clone(), self.progress.clone());
         let job = Job { command, timeout, cancel, progress, limit: self.limit().min(MAX_OUTPUT) };
-        let run =
-            move || if is_background { runner.run_in_background(&job) } else { runner.run(&job) };
+        let run = move || {
+            let (ending, mut text) =
+                if is_background { runner.run_in_background(&job) } else { runner.run(&job) }?;
+            if runner.is_replaced.swap(false, Ordering::Relaxed) {
+                text += REPLACED;
+            }
+            Ok((ending, text))
+        };
         let result = self.server.unconfined.run(run).flatten();
         self.workspace.record(match &result {
             Ok((Some(ending), _)) => record.exit_code(ending.status.into()),
