@@ -9,6 +9,7 @@ mod enter;
 mod exec;
 mod flags;
 mod fs;
+mod lead;
 mod learn;
 mod library;
 mod live;
@@ -84,6 +85,8 @@ enum Command {
     #[command(hide = true)]
     Tool,
     #[command(hide = true)]
+    Lead(lead::Args),
+    #[command(hide = true)]
     Brief(agent::Brief),
     #[command(hide = true)]
     Bubblewrap(agent::Bubblewrap),
@@ -134,7 +137,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
-    match cli.command {
+    let status = match cli.command {
         Command::Run(args) => run::main(args),
         Command::Start(args) => start::main(&args),
         Command::Enter(args) => enter::main(&args),
@@ -148,6 +151,7 @@ pub fn main() -> ExitCode {
         Command::Why(args) => why::main(args),
         Command::Exec(args) => exec::main(args),
         Command::Tool => exec::tool(),
+        Command::Lead(args) => lead::main(args),
         Command::Brief(args) => agent::brief(args),
         Command::Bubblewrap(args) => agent::bubblewrap(args),
         Command::Fs(args) => fs::main(args),
@@ -164,7 +168,11 @@ pub fn main() -> ExitCode {
         Command::Policy(args) => policy::main(args),
         Command::Prune(args) => prune::main(&args),
         Command::Completions(args) => completions::main(args),
+    };
+    if status == ExitCode::from(128 + libc::SIGINT as u8) {
+        crate::session::interrupt::pass_on();
     }
+    status
 }
 
 fn parse() -> Result<Cli, clap::Error> {

@@ -78,6 +78,8 @@ pub struct Run {
     pub cwd: Option<OsText>,
     /// On top of the policy's.
     pub env: BTreeMap<String, OsText>,
+    /// In place of the one that the sandbox was started with.
+    pub umask: Option<u32>,
     /// In seconds. The policy's limit holds too.
     pub timeout: Option<f64>,
     /// The streams that are terminals get a private one like them, whose master comes with [`Reply::Started`].

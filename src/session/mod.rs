@@ -8,6 +8,7 @@ mod cgroup;
 mod control;
 mod held;
 mod host;
+pub(crate) mod interrupt;
 mod keep;
 mod layers;
 mod level;

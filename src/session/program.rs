@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use sandbox_confine::Error;
+use sandbox_confine::{Error, Level};
 use sandbox_policy::Plan;
+use sandbox_policy::lower::OWN_DIRECTORY;
 use sandbox_policy::plan::GuardKind;
 use sandbox_sys::resolve::resolve;
 use sandbox_sys::search_path::{candidates, first_bytes, is_executable};
@@ -19,20 +20,37 @@ const NOT_FOUND: u8 = 127;
 /// Under an agent's policy, our own program starts first, to tell the agent about the sandbox.
 pub fn briefed(plan: &Plan, command: &[OsString]) -> Option<Vec<OsString>> {
     let json = serde_json::to_string(&plan.briefings()?).ok()?;
-    // Only out here can it be said why a program is missing inside.
-    let program = command.first()?;
-    let is_in_view = |path: &PathBuf| {
-        let path = plan.directory().join(path);
-        is_executable(&path) && obstacle(plan, path.as_os_str()).is_none()
-    };
-    let search_path = plan.env().get(OsStr::new("PATH")).cloned().unwrap_or_default();
-    if !candidates(program, &search_path).iter().any(is_in_view)
-        || !std::env::current_exe().is_ok_and(|launcher| launcher.exists())
-    {
-        return None;
-    }
+    own_program()?;
     let ours = ["sandbox", "brief", "--", &json].map(OsString::from);
-    Some([&ours, command].concat())
+    is_in_view(plan, plan.directory(), command.first()?).then(|| [&ours, command].concat())
+}
+
+/// On a terminal, our own program leads the session of a further `command`, which starts in `directory`.
+pub fn led(
+    plan: &Plan,
+    level: Level,
+    directory: &Path,
+    command: &[OsString],
+) -> Option<Vec<OsString>> {
+    let (mut leader, program) = (own_program()?, command.first()?);
+    if level == Level::Full {
+        leader = Path::new(OWN_DIRECTORY).join("bin/sandbox");
+    }
+    let may_be_private = program.as_bytes().contains(&b'/') && !directory.join(program).exists();
+    let ours = [leader.into(), "lead".into(), "--".into()];
+    (may_be_private || is_in_view(plan, directory, program)).then(|| [&ours, command].concat())
+}
+
+/// Unless it has been replaced since it started.
+fn own_program() -> Option<PathBuf> {
+    std::env::current_exe().ok().filter(|path| path.exists())
+}
+
+/// Only out here can it be said why a program is missing inside, so such a one is started directly.
+fn is_in_view(plan: &Plan, directory: &Path, program: &OsStr) -> bool {
+    let search_path = plan.env().get(OsStr::new("PATH")).cloned().unwrap_or_default();
+    let mut places = candidates(program, &search_path).into_iter().map(|it| directory.join(it));
+    places.any(|path| is_executable(&path) && obstacle(plan, path.as_os_str()).is_none())
 }
 
 /// Looks from the host at a `program` that failed with `errno` inside.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, raise};
+use nix::sys::signal::{Signal, kill, raise};
 use nix::unistd::Pid;
 use sandbox_confine::{Channel, CommandId, Context, Ending, Error, Order, Poll, Report, Sandbox};
 use sandbox_policy::Plan;
@@ -21,7 +21,7 @@ use super::cgroup::Cgroup;
 use super::control::{self, Control};
 use super::layers::Layer;
 use super::net::Network;
-use super::signals::Signals;
+use super::signals::{Signals, is_for_job, yield_to};
 use super::terminal::Console;
 use super::watch::Watch;
 use super::{Ended, Notice, Outcome, level, program, rpc};
@@ -297,8 +297,8 @@ impl Session<'_> {
     }
 
     fn forward_signals(&mut self) -> Result<(), Error> {
-        while let Some(signal) = self.signals.queue.read_signal().step("read signals")? {
-            match signal.ssi_signo as i32 {
+        while let Some(number) = self.signals.next()? {
+            match number {
                 libc::SIGWINCH => self.console.resize(),
                 libc::SIGCONT => {
                     self.order(&Order::Continue { foreground: self.console.resume(false) });
@@ -330,9 +330,7 @@ impl Session<'_> {
         let whole_job = self.console.suspend();
         let signal = if wants_terminal { Signal::SIGTTIN } else { Signal::SIGTSTP };
         let _ = if whole_job { kill(Pid::from_raw(0), signal) } else { raise(signal) };
-        if let Ok(mask) = SigSet::from(signal).thread_swap_mask(SigmaskHow::SIG_UNBLOCK) {
-            let _ = mask.thread_set_mask();
-        }
+        yield_to(signal);
         // With no shell above us the kernel discards the stop, and nobody will ever continue us.
         let foreground = self.console.resume(false);
         if wants_terminal && !foreground && !self.signals.were_continued() {
@@ -342,7 +340,11 @@ impl Session<'_> {
     }
 
     fn signal(&self, number: i32) {
-        self.order(&Order::Signal { command: CommandId::FIRST, number });
+        self.order(&Order::Signal {
+            command: CommandId::FIRST,
+            number,
+            to_group: is_for_job(number),
+        });
     }
 
     pub(super) fn order(&self, order: &Order) {
@@ -366,7 +368,8 @@ impl Drop for Session<'_> {
 impl Remote {
     /// Kills the first command, and so ends the run.
     pub fn kill(&self) {
-        let order = Order::Signal { command: CommandId::FIRST, number: libc::SIGKILL };
+        let order =
+            Order::Signal { command: CommandId::FIRST, number: libc::SIGKILL, to_group: false };
         // This fails only if the run is over.
         let _ = self.0.send(&order, &[]);
     }

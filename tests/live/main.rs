@@ -8,9 +8,11 @@ mod common;
 mod control;
 mod enter;
 mod hosts;
+mod layers;
 mod library;
 mod paths;
 mod questions;
+mod terminal;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

@@ -103,6 +103,9 @@ fn confine(confinement: &Confinement, child: &Child, init: &ToInit) -> Result<En
         drop_capabilities()?;
     }
     set_limits(&spec.limits)?;
+    if let Some(mask) = child.program.umask {
+        process::umask(rustix::fs::Mode::from_raw_mode(mask));
+    }
 
     // Init has closed its memory, but the broker must read this copy. It and Landlock keep other commands out.
     if spec.level() == Level::Basic {

@@ -31,6 +31,7 @@ pub enum Order {
     Signal {
         command: CommandId,
         number: i32,
+        to_group: bool,
     },
     /// Continue the first command, in the foreground of its terminal if asked.
     Continue {
@@ -53,6 +54,7 @@ pub struct Program {
     /// As the command sees it.
     pub directory: Option<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    pub umask: Option<u32>,
     /// The spec's holds too.
     pub timeout: Option<Duration>,
     /// Set if a further command's streams may be terminals: see [`Terminal::foreground`](crate::Terminal).

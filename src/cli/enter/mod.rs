@@ -9,6 +9,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, raise};
+use rustix::fs::Mode;
+use rustix::process::umask;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::stdio::{stderr, stdin, stdout};
 use sandbox_confine::{FAILED, Poll};
@@ -20,7 +23,7 @@ use super::flags::variable;
 use super::live::Named;
 use crate::control::connection::{Connection, Refusal, out_of_turn};
 use crate::control::protocol::{Entry, Reply, Request, Run};
-use crate::session::signals::Signals;
+use crate::session::signals::{Signals, yield_to};
 use crate::session::terminal::{Console, is_interactive};
 use crate::text::{plain_path, say};
 
@@ -87,15 +90,13 @@ fn enter(args: &Args) -> io::Result<u8> {
                 Ok(_) => break Err(out_of_turn()),
                 Err(error) => break Err(error),
             },
-            Some(Source::Signal) => {
-                match signals.queue.read_signal()?.map(|it| it.ssi_signo as i32) {
-                    Some(libc::SIGWINCH) => console.resize(),
-                    Some(libc::SIGCONT) => drop(console.resume(false)),
-                    // The command leads a session, and the kernel stops no such group.
-                    Some(libc::SIGTSTP) | None => {}
-                    Some(number) => signal(&connection, number),
-                }
-            }
+            Some(Source::Signal) => match signals.next().map_err(io::Error::other)? {
+                Some(libc::SIGWINCH) => console.resize(),
+                Some(libc::SIGCONT) => drop(console.resume(false)),
+                Some(libc::SIGTSTP) => suspend(&connection, &console),
+                None => {}
+                Some(number) => signal(&connection, number),
+            },
             Some(Source::Relay) | None => {
                 streams.pump();
                 if !console.pump() {
@@ -110,11 +111,24 @@ fn enter(args: &Args) -> io::Result<u8> {
     status
 }
 
+/// The command has a session of its own, where only SIGSTOP stops it.
+fn suspend(connection: &Connection, console: &Console) {
+    signal(connection, libc::SIGSTOP);
+    console.suspend();
+    let _ = raise(Signal::SIGTSTP);
+    yield_to(Signal::SIGTSTP);
+    console.resume(false);
+    signal(connection, libc::SIGCONT);
+}
+
 /// The command starts where we are, if that is in the workspace.
 fn describe(args: &Args, entry: &Entry) -> Run {
     let here = std::env::current_dir().ok();
     let here = here.filter(|here| PathBuf::from(plain_path(here)).starts_with(&entry.workspace));
+    let mask = umask(Mode::empty());
+    umask(mask);
     let mut run = Run {
+        umask: Some(mask.bits()),
         command: args.command.iter().map(OsText::new).collect(),
         cwd: here.map(OsText::new),
         timeout: args.timeout.map(|timeout| timeout.as_secs_f64()),

@@ -22,7 +22,11 @@ pub enum Role {
     New,
     /// Its command's pipes are made: the command's ends, and those that it is opening.
     Opening(Program, [OwnedFd; 3], [OwnedFd; 3]),
-    Running(Vec<OsString>),
+    Running {
+        words: Vec<OsString>,
+        /// Whether `sandbox lead` is the process that init knows.
+        is_led: bool,
+    },
     Reading {
         next: u64,
         follows: bool,

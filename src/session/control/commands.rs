@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use sandbox_confine::{CommandId, Context, Ending, Error, Order, Program};
@@ -13,6 +14,8 @@ use super::client::{Client, Role};
 use crate::audit::Record;
 use crate::control::protocol::{self, Reply, Run};
 use crate::session::Session;
+use crate::session::program::led;
+use crate::session::signals::is_for_job;
 
 impl Session<'_> {
     pub(super) fn run_for(&mut self, id: u64, client: &mut Client, run: Run) -> Result<(), Error> {
@@ -57,31 +60,39 @@ impl Session<'_> {
         let timeout = run.timeout.map(Duration::try_from_secs_f64).transpose();
         let timeout =
             timeout.map_err(|_| Error::new("a timeout is a number of seconds, not below zero"))?;
-        Ok(Program { words, directory, env, timeout, terminal: run.terminal })
+        Ok(Program { words, directory, env, umask: run.umask, timeout, terminal: run.terminal })
     }
 
     fn spawn(
         &mut self,
         id: u64,
         client: &mut Client,
-        program: Program,
+        mut program: Program,
         streams: [OwnedFd; 3],
     ) -> Result<(), Error> {
         self.audit.record(&Record::new("enter").command(&program.words));
         let (words, streams) = (program.words.clone(), streams.each_ref().map(AsFd::as_fd));
+        let mut is_led = false;
+        if streams.iter().any(rustix::termios::isatty) {
+            let directory = program.directory.as_ref().map_or(self.plan.directory(), Path::new);
+            if let Some(led) = led(&self.plan, self.conditions.level, directory, &words) {
+                (program.words, is_led) = (led, true);
+            }
+        }
         let order = Order::Spawn(CommandId(id), program);
         self.sandbox.control.send(&order, &streams).step("send the command to init")?;
-        client.role = Role::Running(words);
+        client.role = Role::Running { words, is_led };
         Ok(())
     }
 
-    pub(super) fn signal_command(&self, id: u64, number: i32) {
-        self.order(&Order::Signal { command: CommandId(id), number });
+    pub(super) fn signal_command(&self, id: u64, number: i32, is_led: bool) {
+        let to_group = is_led || is_for_job(number);
+        self.order(&Order::Signal { command: CommandId(id), number, to_group });
     }
 
     pub(super) fn kill_command_of(&self, id: u64, client: &Client) {
-        if let Role::Running(words) = &client.role {
-            self.signal_command(id, libc::SIGKILL);
+        if let Role::Running { words, .. } = &client.role {
+            self.signal_command(id, libc::SIGKILL, false);
             self.audit.record(&Record::new("exit").command(words).failed("its caller has gone"));
         }
     }
@@ -91,7 +102,8 @@ impl Session<'_> {
         id: CommandId,
         master: Option<OwnedFd>,
     ) {
-        if let Some(client @ Client { role: Role::Running(_), .. }) = control.clients.get_mut(&id.0)
+        if let Some(client @ Client { role: Role::Running { .. }, .. }) =
+            control.clients.get_mut(&id.0)
         {
             client.tell_with(&Reply::Started, master);
         }
@@ -104,7 +116,7 @@ impl Session<'_> {
         ending: Ending,
     ) {
         let Some(client) = control.clients.get_mut(&id.0) else { return };
-        let Role::Running(words) = &client.role else { return };
+        let Role::Running { words, .. } = &client.role else { return };
         let (outcome, record) = (self.outcome(words, ending), Record::new("exit").command(words));
         self.audit.record(&match &outcome {
             Ok(outcome) => record.exit_code(outcome.status().into()),

@@ -263,7 +263,9 @@ impl<'a> Session<'a> {
             }
             (Role::New, Request::Run(run)) => self.run_for(id, client, run)?,
             (Role::Opening(..), Request::Opened) => self.run_with_pipes(id, client)?,
-            (Role::Running(_), Request::Signal { number }) => self.signal_command(id, number),
+            (Role::Running { is_led, .. }, Request::Signal { number }) => {
+                self.signal_command(id, number, *is_led)
+            }
             // It has crossed the command's end.
             (Role::Served, Request::Signal { .. }) => {}
             (Role::New, Request::Allow(grants)) => client.finish(self.allow(control, grants)),

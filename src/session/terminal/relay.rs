@@ -14,6 +14,7 @@ use sandbox_sys::handle::by_handle;
 
 use super::filter::Filter;
 use super::{controlling_terminal, is_foreground};
+use crate::session::interrupt;
 
 const CHUNK: usize = 16 << 10;
 
@@ -197,8 +198,13 @@ impl Relay {
         let mut bytes = [0; CHUNK];
         match keyboard.read(&mut bytes) {
             Ok(count @ 1..) => {
-                state.suspend_pressed =
-                    bytes[..count].contains(&modes.special_codes[SpecialCodeIndex::VSUSP]);
+                // Only our controlling terminal would have signalled our job.
+                let is_pressed = |key| {
+                    bytes[..count].contains(&modes.special_codes[key])
+                        && termios::tcgetpgrp(keyboard) == Ok(rustix::process::getpgrp())
+                };
+                state.suspend_pressed = is_pressed(SpecialCodeIndex::VSUSP);
+                interrupt::note_keys(is_pressed(SpecialCodeIndex::VINTR));
                 state.typed.extend(&bytes[..count]);
             }
             Err(error)

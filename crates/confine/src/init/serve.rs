@@ -139,12 +139,9 @@ impl Init<'_> {
                     self.unsent.push_back((Report::Ended(id, Ending::Failed(error)), None))
                 }
             },
-            Order::Signal { command, number } => {
-                // A terminal sends these to the whole job.
-                let whole_group =
-                    matches!(number, libc::SIGINT | libc::SIGQUIT | libc::SIGHUP | libc::SIGTSTP);
+            Order::Signal { command, number, to_group } => {
                 if let Some(command) = self.command(command) {
-                    command.signal(number, whole_group);
+                    command.signal(number, to_group);
                 }
             }
             Order::Stop => {
