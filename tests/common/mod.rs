@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
+
 /// What every decoy holds.
 pub const SECRET: &str = "decoy-secret-7f3a";
 /// Who runs the commands when the suite is started by root.
@@ -140,6 +142,10 @@ impl Fixture {
     }
 
     fn with_binary(built: impl AsRef<Path>) -> Self {
+        // A suite that was started with `&` or `nohup` would pass these on as ignored.
+        for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+            sandbox_sys::process::reset_signal(signal).unwrap();
+        }
         let directory =
             tempfile::Builder::new().prefix("sandbox-test-").tempdir_in("/tmp").unwrap();
         let root = directory.path().canonicalize().unwrap();
