@@ -195,3 +195,12 @@ fn the_home_directory_is_a_workspace_only_by_name() {
     outcome.ok();
     assert!(fixture.path("project/made").exists() || fixture.path("made").exists());
 }
+
+#[test]
+fn a_file_outside_the_grants_is_missing_at_both_levels() {
+    let fixture = Fixture::new();
+    // Outside the home and the temporary directories, as a program's optional settings are.
+    let script = "head -c 1 /sys/devices/virtual/mem/null/dev";
+    fixture.host(script).ok();
+    fixture.run(&[], script).fails(1, "No such file or directory");
+}

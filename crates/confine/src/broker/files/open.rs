@@ -219,6 +219,14 @@ impl Request<'_> {
             {
                 self.view.errands.open(&spot.real, wish.first_flags())?
             }
+            // As under mounts. Programs do without an optional file only if it is missing.
+            Err(error)
+                if error.raw_os_error() == Some(libc::EACCES)
+                    && spot.place.is_none()
+                    && !self.view.is_pinned(&spot.path) =>
+            {
+                return Err(Errno::NOENT.into());
+            }
             other => other?,
         };
         let status = fs::fstat(&fd)?;
