@@ -1,14 +1,14 @@
 //! The hidden subcommands that run inside an agent's sandbox.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use sandbox_confine::FAILED;
 
+use super::cannot_run;
 use crate::agent;
-use crate::text::{say, shell_word};
+use crate::text::say;
 
 #[derive(clap::Args)]
 pub struct Brief {
@@ -31,9 +31,7 @@ pub fn brief(Brief { json, program, arguments }: Brief) -> ExitCode {
             return FAILED.into();
         }
     };
-    let error = agent::start(&briefings, &program, &arguments);
-    say(format_args!("cannot run {}: {error}", shell_word(&program)));
-    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    cannot_run(&program, &agent::start(&briefings, &program, &arguments))
 }
 
 pub fn bubblewrap(Bubblewrap { script, arguments }: Bubblewrap) -> ExitCode {

@@ -14,9 +14,9 @@ use nix::unistd::{Pid, getpgid, getpgrp, setpgid, tcsetpgrp};
 use rustix::process::{WaitOptions, wait as wait_for_child};
 use rustix::stdio::{stderr, stdin, stdout};
 use sandbox_sys::process::{OnlyThread, exit_after, kill};
-use sandbox_sys::trace::detach;
+use sandbox_sys::trace::release_child;
 
-use crate::text::{say, shell_word};
+use super::cannot_run;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,10 +32,7 @@ pub fn main(Args { program, arguments }: Args) -> ExitCode {
             let _ = give_terminal_away();
             status.into()
         }
-        Err(error) => {
-            say(format_args!("cannot run {}: {error}", shell_word(&program)));
-            ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-        }
+        Err(error) => cannot_run(&program, &error),
     }
 }
 
@@ -47,10 +44,8 @@ fn wait(command: Pid) -> io::Result<u8> {
             match (status.exit_status(), status.terminating_signal(), status.stopping_signal()) {
                 (Some(code), ..) => return Ok(code as u8),
                 (_, Some(number), _) => return Ok(128 + number as u8),
-                // It has asked its parent to trace it, and `execve` then sends SIGTRAP.
-                (.., number) => {
-                    detach(command.as_raw(), number.filter(|it| *it != libc::SIGTRAP).unwrap_or(0))?
-                }
+                // It has asked its parent to trace it.
+                (.., number) => release_child(command.as_raw(), number.unwrap_or(0))?,
             }
         }
         // Signals are sent to our whole group, which a shell leaves.

@@ -29,12 +29,14 @@ mod table;
 mod test;
 mod why;
 
+use std::ffi::OsStr;
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use sandbox_confine::FAILED;
 
-use crate::text::say;
+use crate::text::{say, shell_word};
 
 /// Confine a program to its workspace.
 #[derive(Parser)]
@@ -204,4 +206,10 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
         ["run", "start", "enter", "exec", "learn"].iter().any(|it| word == *it)
     });
     ExitCode::from(if runs_a_command { FAILED } else { 2 })
+}
+
+/// Reports that a hidden subcommand could not start the user's `program`, with a shell's status.
+fn cannot_run(program: &OsStr, error: &io::Error) -> ExitCode {
+    say(format_args!("cannot run {}: {error}", shell_word(program)));
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }

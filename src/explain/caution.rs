@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sandbox_guard::are_nested;
 use sandbox_policy::network::sockets;
 use sandbox_policy::plan::{Access, Backing};
 use sandbox_policy::{Plan, dirs};
@@ -83,9 +84,9 @@ pub fn against_name(plan: &Plan, access: Access, path: &Path) -> Option<&'static
 
 fn judge(plan: &Plan, access: Access, path: &Path, real: PathBuf) -> Option<&'static str> {
     let overlaps = |place: PathBuf| {
-        [self::real(place.clone()), place].iter().any(|place| {
-            [path, &real].iter().any(|path| place.starts_with(path) || path.starts_with(place))
-        })
+        [self::real(place.clone()), place]
+            .iter()
+            .any(|place| [path, &real].iter().any(|path| are_nested(place, path)))
     };
     let has_secret_name = |path: &Path| {
         // The directories above the workspace may have any name.

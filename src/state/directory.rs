@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustix::fs::{self, Mode};
-use sandbox_guard::FileKind;
+use sandbox_guard::{FileKind, are_nested};
 use sandbox_policy::Plan;
 use sandbox_policy::plan::state::{HeldState, OWN, Place};
 use sandbox_policy::share::Share;
@@ -138,7 +138,7 @@ impl<'a> HeldDirectory<'a> {
     pub fn follow(&self, path: &Path) -> Option<PathBuf> {
         let (plan, home) = (self.plan, self.plan.home());
         let Resolved { path: real, links, .. } = resolve(&self.held.source.join(path)).ok()?;
-        let overlaps = |other: &Path| other.starts_with(&real) || real.starts_with(other);
+        let overlaps = |other: &Path| are_nested(other, &real);
         // A run in the repository of the user's dot files could have made a further link there.
         let is_doubtful = |link: &Path| {
             let is_deep = link.parent().is_some_and(|it| it.starts_with(home) && it != home);

@@ -84,6 +84,19 @@ fn on_a_terminal_it_has_its_signals_statuses_and_explanations() {
 }
 
 #[test]
+fn on_a_terminal_one_that_asks_to_be_traced_goes_on() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let _live = Live::start(&fixture, &[]);
+    let code = "import ctypes, os; assert ctypes.CDLL(None).ptrace(0, 0, 0, 0) == 0; \
+                os.execlp('sh', 'sh', '-c', 'exit 7')";
+    let words = ["sandbox", "enter", "--timeout", "20s", "--", "python3", "-c", code];
+    assert_eq!(Terminal::start(&fixture, &words).wait(), 7);
+}
+
+#[test]
 fn a_pipeline_with_it_can_be_suspended_and_resumed() {
     let fixture = Fixture::new();
     let live = Live::start(&fixture, &[]);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, FileKind, Guard, GuardKind, PathMap, Rules, Step};
+use crate::{Cursor, FileKind, Guard, GuardKind, PathMap, Rules, Step, are_nested};
 
 /// Guards on single paths, and lists of patterns. All paths are absolute and free of links.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -198,7 +198,7 @@ impl<O: Clone> Guards<O> {
         let position = self.position(directory);
         let mut within = Guards::default();
         for (path, guard) in &self.paths {
-            if path.starts_with(directory) || directory.starts_with(path) {
+            if are_nested(path, directory) {
                 within.add_path(path.clone(), Guard { kind: guard.kind, origin: () });
             }
         }

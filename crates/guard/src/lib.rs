@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::ignores::Ignores;
 pub use self::judge::{Guards, Position, Ruling};
-pub use self::path_map::PathMap;
+pub use self::path_map::{PathMap, are_nested};
 pub use self::rules::{Cursor, Rules, Step};
 
 /// What a guard forbids, from the weakest.

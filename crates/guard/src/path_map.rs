@@ -87,3 +87,8 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for PathMap<T> {
         Ok(entries.map(|entry| (entry.path.into_os_string().into(), entry.value)).collect())
     }
 }
+
+/// Whether one of the two is the other, or lies in it.
+pub fn are_nested(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}

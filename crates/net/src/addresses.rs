@@ -45,6 +45,11 @@ pub fn unwrapped(address: IpAddr) -> IpAddr {
     }
 }
 
+/// Whether `address`, or the one that it wraps, is among this machine's `own`.
+pub fn is_own(address: IpAddr, own: &[IpAddr]) -> bool {
+    own.contains(&address) || own.contains(&unwrapped(address))
+}
+
 /// Whether an [`unwrapped`] address is on the public internet.
 pub fn is_public(address: IpAddr) -> bool {
     (address.is_ipv4() || GLOBAL_UNICAST.contains(&address))

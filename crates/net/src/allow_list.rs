@@ -15,7 +15,7 @@ use sandbox_policy::{Network, Origin};
 use sandbox_sys::locked;
 use tokio::sync::watch;
 
-use super::addresses::{is_local, unwrapped};
+use super::addresses::{is_local, is_own};
 use super::egress::Resolver;
 use super::questions::{Questions, Verdict};
 use super::refusals::{Blocked, Reason};
@@ -86,7 +86,7 @@ impl AllowList {
     fn may_be_ours(&self, host: &Host) -> bool {
         let Host::Address(address) = *host else { return false };
         let Ok(own) = self.resolver.own_addresses() else { return true };
-        own.contains(&address) || own.contains(&unwrapped(address))
+        is_own(address, &own)
     }
 
     /// [`Self::decide`] for a known port, after waiting for the user's answer if there is to be one.

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::addresses::{is_public, unwrapped};
+use super::addresses::{is_own, is_public, unwrapped};
 use super::layout::LOOPBACKS;
 use super::refusals::{Blocked, Failure, Reason};
 use super::stream::Stream;
@@ -137,7 +137,7 @@ impl Egress {
     fn permits(&self, answer: IpAddr, own: &[IpAddr]) -> bool {
         let address = unwrapped(answer);
         self.private.iter().any(|range| range.contains(address))
-            || (is_public(address) && !own.contains(&address) && !own.contains(&answer))
+            || (is_public(address) && !is_own(answer, own))
     }
 
     async fn locate(&self, host: &Host) -> io::Result<Located> {

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::Pid;
+use rustix::fs::Mode;
 
 use super::checked;
 
@@ -123,6 +124,13 @@ pub fn with_own_descriptors(work: impl Fn() + Sync) {
     if std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, apart).is_err()) {
         work();
     }
+}
+
+/// It can be read only by setting it, so no other thread may be making a file.
+pub fn umask() -> Mode {
+    let mask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(mask);
+    mask
 }
 
 /// Closes what this process was started with, beside the standard streams. Ours all close on exec.

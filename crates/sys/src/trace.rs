@@ -67,6 +67,12 @@ pub fn detach(thread: i32, signal: i32) -> io::Result<()> {
     checked(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread, 0usize, signal as usize) }).map(drop)
 }
 
+/// Stops tracing a child that asked for it, and has stopped with `signal`. The SIGTRAP that `execve`
+/// sends such a child is dropped.
+pub fn release_child(child: i32, signal: i32) -> io::Result<()> {
+    detach(child, if signal == libc::SIGTRAP { 0 } else { signal })
+}
+
 /// Waits until a thread that this one traces stops: its id, and its status as `waitid` gives it.
 /// Fails if it has ended, and leaves that for its parent to find.
 pub fn next_stop() -> io::Result<(i32, i32)> {

@@ -10,8 +10,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, raise};
-use rustix::fs::Mode;
-use rustix::process::umask;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::stdio::{stderr, stdin, stdout};
 use sandbox_confine::{FAILED, Poll};
@@ -125,10 +123,8 @@ fn suspend(connection: &Connection, console: &Console) {
 fn describe(args: &Args, entry: &Entry) -> Run {
     let here = std::env::current_dir().ok();
     let here = here.filter(|here| PathBuf::from(plain_path(here)).starts_with(&entry.workspace));
-    let mask = umask(Mode::empty());
-    umask(mask);
     let mut run = Run {
-        umask: Some(mask.bits()),
+        umask: Some(sandbox_sys::process::umask().bits()),
         command: args.command.iter().map(OsText::new).collect(),
         cwd: here.map(OsText::new),
         timeout: args.timeout.map(|timeout| timeout.as_secs_f64()),

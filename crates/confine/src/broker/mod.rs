@@ -92,8 +92,7 @@ impl Broker {
         errands: Errands,
     ) -> Self {
         let basic = if let Isolation::Basic(basic) = &spec.isolation { Some(basic) } else { None };
-        let umask = rustix::process::umask(Mode::empty());
-        rustix::process::umask(umask);
+        let umask = sandbox_sys::process::umask();
         Self {
             inet: basic.map(|_| Inet::new(connections)),
             ipc: Ipc::new(),

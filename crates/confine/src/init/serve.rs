@@ -13,7 +13,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::process::{self, Pid, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
-use sandbox_sys::trace::detach;
+use sandbox_sys::trace::release_child;
 
 use super::command::Command;
 use super::starter::Starter;
@@ -266,9 +266,8 @@ impl Init<'_> {
             };
             let id = self.commands.iter().find(|command| command.pid == pid).map(|it| it.id);
             if let Some(number) = status.stopping_signal() {
-                // A child that asked to be traced has its parent thread for its tracer, and `execve` sends it SIGTRAP.
-                let pending = if number == libc::SIGTRAP { 0 } else { number };
-                let let_go = move || Ok(detach(pid.as_raw_pid(), pending).is_ok());
+                // A child that asked to be traced has its parent thread for its tracer.
+                let let_go = move || Ok(release_child(pid.as_raw_pid(), number).is_ok());
                 if !(let_go()? || self.starter.run(let_go)?) && id == Some(CommandId::FIRST) {
                     self.notify(&Report::Stopped(number));
                 }

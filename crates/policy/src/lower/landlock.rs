@@ -7,6 +7,7 @@ use sandbox_confine::spec::AccessFs::{
     Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
 };
 use sandbox_confine::spec::{Landlock, LandlockAbi, PathRule, Rights};
+use sandbox_guard::are_nested;
 
 use super::view::{TEMPORARY, View};
 use super::{DEVICES, HELD, Host, OWN_DIRECTORY};
@@ -129,7 +130,7 @@ pub fn over_host(
     rules.extend([required("/proc", reading()), optional("/dev/pts", using_device())]);
     let programs = Vec::from_iter(host.hidden_programs.iter().map(PathBuf::as_path));
     for (path, grant) in plan.grants.iter().filter(|(_, grant)| grant.backing == Backing::Host) {
-        if programs.iter().any(|program| program.starts_with(path) || path.starts_with(program)) {
+        if programs.iter().any(|program| are_nested(program, path)) {
             rules.push(required(path, rights(grant) & !Execute));
             rules.extend(around(path, rights(grant) & Execute, &programs));
         } else {

@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sandbox_guard::are_nested;
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::resolve;
 
@@ -24,7 +25,7 @@ impl Planner {
         }
         let is_closed = |path: &Path| {
             let Ok(found) = resolve(path) else { return true };
-            closed.iter().any(|it| it.starts_with(&found.path) || found.path.starts_with(it))
+            closed.iter().any(|it| are_nested(it, &found.path))
         };
         for entry in &lists.cache {
             let path = root.join(&entry.path);

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sandbox_guard::are_nested;
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::resolve;
 
@@ -94,8 +95,4 @@ impl Plan {
     pub fn with_network(&self, network: Network) -> Self {
         Self { network, ..self.clone() }
     }
-}
-
-fn are_nested(a: &Path, b: &Path) -> bool {
-    a.starts_with(b) || b.starts_with(a)
 }
