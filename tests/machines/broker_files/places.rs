@@ -77,6 +77,17 @@ fn the_working_directory_has_its_usual_path() {
 }
 
 #[test]
+fn one_detour_after_another_never_loses_its_way() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    // An agent's state really lies where the command cannot name it, so a lost detour fails.
+    let script = r#"mkdir -p ~/.gemini/tmp; python3 - ~/.gemini/tmp <<'END'
+import multiprocessing, os, sys
+print(len(multiprocessing.get_context("fork").Pool(8).map(os.chdir, [sys.argv[1]] * 4000)))
+END"#;
+    assert_eq!(fixture.brokered_shell(&["-p", "gemini"], script).ok(), "4000\n");
+}
+
+#[test]
 fn unix_sockets_connect() {
     works(
         r#"python3 - $d <<'END'

@@ -106,8 +106,10 @@ impl Detours {
             ptrace::seize(Pid::from_raw(thread), Options::PTRACE_O_TRACESYSGOOD)?;
             ptrace::interrupt(Pid::from_raw(thread))?;
             reply.send(0, -ERESTARTNOINTR, 0);
-            // From here on a failure means that the thread is gone.
-            let _ = self.follow(key, arguments, given);
+            // A failure means that the thread is gone. Otherwise the key may be its next call's by now.
+            if self.follow(key, arguments, given).is_err() {
+                locked(&self.under_way).remove(&key);
+            }
             Ok(())
         };
         let tracing = self.tracing.read().unwrap_or_else(PoisonError::into_inner);
@@ -117,7 +119,6 @@ impl Detours {
             tracer.join().unwrap_or(Err(Errno::IO.into()))
         });
         drop(tracing);
-        locked(&self.under_way).remove(&key);
         // Init may have put off waiting for a child.
         let _ = sandbox_sys::process::kill(getpid().as_raw_pid(), libc::SIGCHLD);
         result
