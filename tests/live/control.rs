@@ -220,8 +220,7 @@ fn a_command_cannot_pass_for_a_supervisor() {
     }
     let fixture = Fixture::new();
     let live = Live::start(&fixture, &[]);
-    let list = fixture.host("echo /tmp/sandbox-$(id -u)").ok();
-    let real = fixture.host(&format!("grep -l {} {}/*", fixture.root.display(), list.trim())).ok();
+    let real = fixture.host(&format!("ls /tmp/sandbox-$(id -u)/*.{}", live.name)).ok();
     let posed = real.trim().replace(&live.name, "posed");
     for is_confined in [false, true] {
         let marker = marker();
