@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use sandbox_policy::dirs;
-use sandbox_policy::plan::CACHES;
 use sandbox_policy::plan::state::HELD_STATE;
+use sandbox_policy::plan::{CACHES, LISTINGS};
 use sandbox_sys::remove::remove_tree;
 
 use crate::review::shelf;
@@ -36,6 +36,9 @@ pub fn main(args: &Args) -> ExitCode {
     let mut candidates = Vec::new();
     for workspace in entries(&state.join(CACHES)) {
         candidates.extend(entries(&workspace).into_iter().map(|set| (set, "caches".to_owned())));
+    }
+    if state.join(LISTINGS).exists() {
+        candidates.push((state.join(LISTINGS), "listings of workspaces".to_owned()));
     }
     for stores in entries(&state.join(HELD_STATE)) {
         let workspace = fs::read_link(stores.join(WORKSPACE)).unwrap_or_default();

@@ -13,7 +13,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use sandbox_policy::plan::git::git_directories;
-use sandbox_policy::plan::git::index::{Index, SUBMODULE};
+use sandbox_policy::plan::git::index::Index;
 
 use super::Holds;
 use crate::review::{Node, Stamp, Tree};
@@ -160,14 +160,13 @@ impl Holds<'_> {
             return Vec::new();
         }
         if self.survey.gitlinks.get(&index.file).is_none_or(|(stamp, _)| *stamp != node.stamp()) {
-            let Some(files) = index.entries() else {
+            let Some(entries) = index.read() else {
                 let problem =
                     "git's index cannot be read, so it may name a repository that is not checked";
                 self.host.note(&index.file, Err(problem.into()));
                 return Vec::new();
             };
-            let gitlinks = files.iter().filter(|file| file.mode == SUBMODULE);
-            let paths = gitlinks.map(|file| top.join(&file.path)).collect();
+            let paths = entries.gitlinks().iter().map(|name| top.join(name)).collect();
             self.survey.gitlinks.insert(index.file.clone(), (node.stamp(), paths));
         }
         self.survey.gitlinks[&index.file].1.clone()

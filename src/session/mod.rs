@@ -80,7 +80,7 @@ pub fn run_observed(
     rpc::warn_of_bypass(plan);
     level::report_variables()?;
     prepare::settle_index(plan);
-    prepare::remember_masks(plan);
+    prepare::remember_search(plan);
     audit.record(&Record::new("run").command(command));
 
     let briefed = program::briefed(plan, command);

@@ -1,6 +1,6 @@
 //! The changes to the disk that a run needs and that planning must not make.
 
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
@@ -8,8 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_policy::plan::MissingDirectory;
 use sandbox_policy::plan::git::index::{Contents, Index, Tracked};
-use sandbox_policy::{Error, Plan};
-use sandbox_sys::replace::replace;
+use sandbox_policy::{Error, Plan, dirs};
 use sandbox_sys::resolve::remembering;
 
 use crate::text::{plain_path, say};
@@ -42,19 +41,17 @@ fn create(MissingDirectory { path, origin, is_for_cover }: &MissingDirectory) ->
     }
 }
 
-pub fn remember_masks(plan: &Plan) {
-    let Some((contents, path)) =
+/// Notes what the search of the workspace has found, for later runs.
+pub fn remember_search(plan: &Plan) {
+    if let Some((contents, path)) =
         plan.new_masks_record().and_then(|it| Some((it, plan.masks_record()?)))
-    else {
-        return;
-    };
-    let save = || {
-        let directory = path.with_file_name("");
-        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-        replace(&File::open(directory)?, path.file_name().unwrap_or_default(), &contents, None)
-    };
-    if let Err(error) = save() {
-        say(format_args!("cannot note the masked files in {}: {error}", plain_path(path.clone())));
+        && let Err(error) = dirs::write(&path, &contents)
+    {
+        say(format_args!("cannot note the masked files in {}: {error}", plain_path(path)));
+    }
+    if let Some((path, contents)) = plan.new_listings() {
+        // Without them the next start reads the directories again.
+        let _ = dirs::write(&path, contents);
     }
 }
 

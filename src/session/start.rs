@@ -8,6 +8,7 @@ use std::sync::Arc;
 use sandbox_confine::{Context, Error, Launch, Level};
 use sandbox_policy::Plan;
 use sandbox_policy::lower::{self, Lowered};
+use sandbox_sys::close::ClosedLater;
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
@@ -136,6 +137,8 @@ impl<'a> Session<'a> {
         }
         state.adopt(handles.root);
         notices.extend(state.notices.drain(..).map(Notice::State));
+        // An overlay on the disk must be gone before the next run uses its directories.
+        let mounts = handles.mounts.filter(|_| !plan.is_for_review() && caches.is_none());
         let mut session = Self {
             plan: Cow::Borrowed(plan),
             conditions,
@@ -158,6 +161,7 @@ impl<'a> Session<'a> {
             cgroup,
             _caches: caches,
             control,
+            _mounts: ClosedLater(mounts.into_iter().collect()),
             signals,
         };
         if is_served {

@@ -15,6 +15,7 @@ use sandbox_confine::{Channel, CommandId, Context, Ending, Error, Order, Poll, R
 use sandbox_policy::Plan;
 use sandbox_policy::guarantee::{Conditions, gaps};
 use sandbox_policy::plan::GuardKind;
+use sandbox_sys::close::ClosedLater;
 
 use super::caches::Caches;
 use super::cgroup::Cgroup;
@@ -62,6 +63,8 @@ pub struct Session<'a> {
     pub(super) cgroup: Option<Cgroup>,
     pub(super) _caches: Option<Caches>,
     pub(super) control: Option<Control<'a>>,
+    /// After all that has a file open in the sandbox.
+    pub(super) _mounts: ClosedLater,
     /// Last, so that no signal can end us before the rest is cleared up.
     pub(super) signals: Signals,
 }

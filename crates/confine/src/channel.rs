@@ -16,7 +16,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MAX_DESCRIPTORS: usize = 5;
+const MAX_DESCRIPTORS: usize = 7;
 /// The kernel bounds a packet. A longer message is [`IN_FILE`]: in memory, by the last descriptor.
 const MAX_PACKET: usize = 64 << 10;
 const IN_FILE: &[u8] = b"+";

@@ -85,6 +85,8 @@ pub struct Handles {
     pub held: Option<(OwnedFd, Option<OwnedFd>)>,
     /// The root as the command has it.
     pub root: Option<OwnedFd>,
+    /// The mount namespace. Whoever lets go of it last waits for its mounts to be taken down.
+    pub mounts: Option<OwnedFd>,
     pub sockets: Option<Sockets>,
 }
 
@@ -155,9 +157,8 @@ pub fn start(
         spec::Isolation::Basic(basic) if basic.held.is_some() => Some((next()?, None)),
         _ => None,
     };
-    if has_root {
-        handles.root = Some(next()?);
-    }
+    handles.root = has_root.then(&mut next).transpose()?;
+    handles.mounts = (spec.level() == Level::Full).then(next).transpose()?;
     Ok((sandbox, handles))
 }
 

@@ -73,7 +73,7 @@ pub trait Namespace: Send + Sync {
         sandbox_sys::net::add_loopback_address(socket.as_fd(), address, number)?;
         // The kernel makes an IPv6 address usable a moment later.
         for _ in 0..10_000 {
-            if self.socket(SocketKind::Udp, (address, 0).into()).is_ok() {
+            if address.is_ipv4() || self.socket(SocketKind::Udp, (address, 0).into()).is_ok() {
                 break;
             }
             std::thread::sleep(Duration::from_micros(50));
@@ -297,11 +297,16 @@ pub(super) fn lacks_ipv6(address: IpAddr, error: &io::Error) -> bool {
 }
 
 async fn drained(gateway: &Gateway) {
-    // The first pause lets in the connections that the child made in its last moment.
-    loop {
+    // First let in the connections that the child made in its last moment.
+    if gateway.namespace.broker().is_some() {
+        // They come by way of another thread.
         sleep(Duration::from_millis(1)).await;
-        if gateway.is_idle() {
-            return;
-        }
+    }
+    // Each turn looks at the sockets and runs what is ready: accept, take a slot, be counted.
+    for _ in 0..4 {
+        tokio::task::yield_now().await;
+    }
+    while !gateway.is_idle() {
+        sleep(Duration::from_millis(1)).await;
     }
 }

@@ -47,9 +47,14 @@ pub fn shelf_name() -> io::Result<String> {
 
 /// Replaces the file at `path`, in our state, with `value` as JSON.
 pub(crate) fn save(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
+    write(path, &serde_json::to_vec_pretty(value)?)
+}
+
+/// Replaces the file at `path`, in our state.
+pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     let (directory, name) = (path.with_file_name(""), path.file_name().unwrap_or_default());
     DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
-    replace(&File::open(directory)?, name, &serde_json::to_vec_pretty(value)?, None)
+    replace(&File::open(directory)?, name, contents, None)
 }
 
 fn ours(variable: &str, fallback: &str) -> Result<PathBuf, Error> {

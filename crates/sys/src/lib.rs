@@ -1,5 +1,7 @@
 //! Small safe wrappers over the kernel. No other crate may use `unsafe`.
 
+#[cfg(target_os = "linux")]
+pub mod close;
 #[cfg(feature = "launch")]
 pub mod confine;
 #[cfg(feature = "launch")]

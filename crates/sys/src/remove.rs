@@ -1,19 +1,16 @@
 //! Removes a directory tree, however deep or closed a command left it.
 
 use std::ffi::{CStr, CString, OsStr};
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 
 use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use crate::close::ClosedLater;
 
 /// Deeper directories are moved to the top first, to bound the open descriptors.
 const MAX_DEPTH: usize = 32;
-/// Enough for the directories of a run that left nothing.
-const MAX_DEFERRED: usize = 24;
 
 /// Removes the directory `name` in `parent`, if it exists. No link is followed.
 ///
@@ -34,8 +31,8 @@ pub fn remove_tree(parent: impl AsFd + Copy, name: &OsStr) -> io::Result<()> {
     }
     fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
     removed.push(top);
-    // If this fails they are closed at once, which is only slower.
-    let _ = close_later(removed);
+    // The last close frees their blocks, which on a disk mounted with `discard` can take longer than a run.
+    drop(ClosedLater(removed));
     Ok(())
 }
 
@@ -91,7 +88,7 @@ impl Removal<'_> {
         }
         self.empty(&below, depth + 1)?;
         fs::unlinkat(directory, name, AtFlags::REMOVEDIR)?;
-        if self.removed.len() < MAX_DEFERRED {
+        if self.removed.len() + 1 < ClosedLater::MAX {
             self.removed.push(below);
         }
         Ok(())
@@ -107,20 +104,4 @@ fn names(directory: &OwnedFd) -> io::Result<Vec<CString>> {
         }
     }
     Ok(names)
-}
-
-/// Leaves the last close of `removed` directories to the kernel.
-///
-/// That close frees their blocks, which on a disk mounted with `discard` can take longer than a whole
-/// run. Descriptors queued in a socket that holds itself are closed by the kernel's garbage collector.
-fn close_later(removed: Vec<OwnedFd>) -> io::Result<()> {
-    let (sender, receiver) = UnixStream::pair()?;
-    let descriptors: Vec<_> = removed.iter().map(AsFd::as_fd).chain([receiver.as_fd()]).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DEFERRED + 2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-    // Ours must be closed before the socket is.
-    drop(removed);
-    Ok(())
 }

@@ -23,11 +23,12 @@ pub fn trusted(path: &Path, distrusts: Distrust) -> Option<Resolved> {
     if !path.is_absolute() {
         return None;
     }
-    let resolved = resolve(path).ok()?;
-    if distrusts(&resolved.path) || resolved.links.iter().any(|(link, _)| distrusts(link)) {
-        return None;
-    }
-    Some(resolved)
+    resolve(path).ok().filter(|resolved| is_trusted(resolved, distrusts))
+}
+
+/// Whether neither the path nor a link on the way to it is distrusted.
+pub fn is_trusted(resolved: &Resolved, distrusts: Distrust) -> bool {
+    !distrusts(&resolved.path) && !resolved.links.iter().any(|(link, _)| distrusts(link))
 }
 
 /// The paths that a shell would try for `name`, in order, trusted or not.

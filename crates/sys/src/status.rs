@@ -43,6 +43,12 @@ pub fn query(path: &Path, query: Query) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether `path` lies on ext4, XFS or Btrfs. These count what each process writes, and only this
+/// kernel sets their times.
+pub fn is_local_disk(path: &Path) -> bool {
+    fs::statfs(path).is_ok_and(|it| matches!(it.f_type as u32, 0xef53 | 0x5846_5342 | 0x9123_683e))
+}
+
 /// Now, by the clock that stamps files. Every later change has a time that is no earlier.
 ///
 /// That clock moves in ticks, but newer kernels set it right for a file that has been looked at.

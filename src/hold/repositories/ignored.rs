@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Access, AtFlags, CWD, FileType, Mode, OFlags, StatxFlags};
 use sandbox_sys::handle::{add_rights, locate};
+use sandbox_sys::status::is_local_disk;
 
 use super::{MAX_PATH, TOO_LONG};
 use crate::hold::Holds;
@@ -14,8 +15,6 @@ use crate::review::{Node, Tree};
 
 /// So many levels keep their descriptors. From deeper ones, the way back is `..`.
 const MAX_OPEN: usize = 32;
-/// ext4, XFS and Btrfs count what each process writes.
-const COUNTING: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
 
 /// A directory above the one that is being searched.
 enum Above {
@@ -28,10 +27,9 @@ impl Holds<'_> {
     /// The directories in the workspace that have a `.git` or a `HEAD`.
     pub(super) fn search_everywhere(&mut self) -> Vec<PathBuf> {
         let (root, mut found) = (&self.plan.workspace().root, Vec::new());
-        let is_counted = || fs::statfs(root).is_ok_and(|it| COUNTING.contains(&(it.f_type as u32)));
         let has_made_nothing = self.survey.is_traceless
             && self.host.idleness.source.is_some()
-            && (!self.has_mounts || is_counted());
+            && (!self.has_mounts || is_local_disk(root));
         // A home directory is too large to search.
         if !has_made_nothing && !self.plan.home().starts_with(root) {
             let mut path = root.clone();

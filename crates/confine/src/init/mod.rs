@@ -4,6 +4,7 @@ mod command;
 mod serve;
 mod starter;
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, OnceLock};
@@ -213,6 +214,9 @@ fn serve<'a>(
     }
     if launch.sends_root {
         handles.push(open_resolved("/".as_ref()).step("open the root")?);
+    }
+    if covers.is_some() {
+        handles.push(File::open("/proc/self/ns/mnt").step("open the mount namespace")?.into());
     }
 
     let confinement = Confinement { spec, program, cgroup: launch.cgroup };

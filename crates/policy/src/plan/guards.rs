@@ -12,6 +12,7 @@ use sandbox_log::text::{plain, plain_path};
 use sandbox_sys::resolve::{Resolved, closed_on_way, resolve, resolve_partly};
 
 use super::git::is_ours;
+use super::listings::Listings;
 use super::tool::INHERITED;
 use super::walk::{Match, PatternList, PatternWalk};
 use super::{Guard, GuardKind, MissingDirectory, Planner, Purpose};
@@ -142,7 +143,12 @@ impl Planner {
         for list in &mut lists {
             list.rules.kind = self.enforced(list.rules.kind);
         }
-        let (walk, findings) = PatternWalk::run(root, lists)?;
+        let is_workspace = *root == self.workspace.root && self.walks.is_empty();
+        let mut listings = if is_workspace { Listings::load(root) } else { Listings::default() };
+        let (walk, findings) = PatternWalk::run(root, lists, &mut listings)?;
+        if is_workspace {
+            self.new_listings = listings.into_new_file();
+        }
         let lists = walk.lists.clone();
         for rules in findings.past_links {
             self.guards.add_rules(rules);
@@ -205,7 +211,7 @@ impl Planner {
             let pattern = Patterns::literal(path.strip_prefix(root).unwrap_or(&path));
             let rules = Rules::new(root.into(), guard.kind, [(pattern, guard.origin.clone())]);
             let list = PatternList::of(rules.map_err(Error::new)?);
-            let (walk, _) = PatternWalk::run(root, vec![list])?;
+            let (walk, _) = PatternWalk::run(root, vec![list], &mut Listings::default())?;
             self.walks.push(walk);
         }
         self.guards.add_path(path, guard);

@@ -11,6 +11,7 @@ pub mod git;
 mod grants;
 mod guards;
 mod holds;
+mod listings;
 mod masks;
 mod nix;
 mod planner;
@@ -40,6 +41,7 @@ use sandbox_sys::resolve::resolve;
 pub(crate) use self::copies::without_users;
 pub use self::copies::{CACHES, MAX_COPY};
 pub use self::holds::Holds;
+pub use self::listings::LISTINGS;
 pub use self::masks::Examined;
 use self::planner::Planner;
 pub use self::planner::read_text;
@@ -69,6 +71,7 @@ pub struct Plan {
     pub(crate) files: BTreeMap<PathBuf, Vec<u8>>,
     pub(crate) guards: Guards<Origin>,
     pub(crate) walks: Vec<PatternWalk>,
+    pub(crate) new_listings: Option<Vec<u8>>,
     pub(crate) missing_directories: Vec<MissingDirectory>,
     pub(crate) env: BTreeMap<OsString, OsString>,
     pub(crate) network: Network,
@@ -88,7 +91,7 @@ pub struct Plan {
     /// Our own program, which the command finds on its `PATH`.
     pub(crate) launcher: Option<PathBuf>,
     pub(crate) index: Option<git::Index>,
-    pub(crate) staged: OnceLock<Vec<git::index::Tracked>>,
+    pub(crate) staged: OnceLock<git::index::Entries>,
     pub(crate) repositories: git::Repositories,
     pub(crate) users_hooks_paths: Vec<String>,
     pub(crate) holds: Holds,

@@ -62,15 +62,16 @@ impl Planner {
             return self.grant_reading(&name, origin);
         }
         let path = std::env::var_os("PATH").unwrap_or_default();
-        // What a command could have put there chooses no grant.
-        let trusted = search_path::programs(name.as_ref(), &path, &|it| self.distrusts(it)).next();
-        // But if it comes first and is in sight anyway, the links on the way to it must be too.
-        for earlier in search_path::programs(name.as_ref(), &path, &|_| false) {
-            if trusted.as_ref().is_some_and(|trusted| trusted.path == earlier.path) {
+        let mut trusted = None;
+        for found in search_path::programs(name.as_ref(), &path, &|_| false) {
+            // What a command could have put there chooses no grant.
+            if search_path::is_trusted(&found.resolved, &|it| self.distrusts(it)) {
+                trusted = Some(found);
                 break;
             }
-            if self.shows(&earlier.resolved.path) {
-                self.links.extend(earlier.resolved.links);
+            // But if it comes first and is in sight anyway, the links on the way to it must be too.
+            if self.shows(&found.resolved.path) {
+                self.links.extend(found.resolved.links);
             }
         }
         if let Some(Program { path: candidate, resolved: found }) = &trusted {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 use rustix::io::Errno;
 use sandbox_guard::{Cursor, FileKind, Ignores, Rules, Step};
 use sandbox_log::text::plain_path;
@@ -23,6 +23,7 @@ use sandbox_sys::resolve::closed_on_way;
 
 use super::git::is_ours;
 use super::guards::follow;
+use super::listings::{Listings, encode};
 use super::planner::{MAX_SETTINGS, read_text};
 use super::{Guard, GuardKind};
 use crate::{Error, Origin, Sourced};
@@ -129,7 +130,11 @@ impl Visit {
 
 impl PatternWalk {
     /// Walks the canonical `root` once.
-    pub fn run(root: &Path, mut lists: Vec<PatternList>) -> Result<(Self, Findings), Error> {
+    pub(super) fn run(
+        root: &Path,
+        mut lists: Vec<PatternList>,
+        listings: &mut Listings,
+    ) -> Result<(Self, Findings), Error> {
         lists.retain(|list| !list.rules.is_empty());
         lists.sort_by_key(|list| std::cmp::Reverse(list.rules.kind));
         let start = Visit::new(lists.iter().map(|list| list.rules.start()).collect(), None);
@@ -137,7 +142,7 @@ impl PatternWalk {
         let began = now.as_secs() as i64 - 2;
         let mut visited = BTreeMap::new();
 
-        let mut walker = Walker::new(&lists, &mut visited, None);
+        let mut walker = Walker::new(&lists, &mut visited, (listings, began), None);
         walker.enter(CWD, root, root, start, 0);
         let Walker { mut findings, subdirectories, repositories, .. } = walker;
         let visited = Arc::new(visited);
@@ -177,7 +182,8 @@ impl PatternWalk {
     /// closed a directory to hide what it put there, which is what `reopen` is for.
     pub fn revisit(&mut self, directory: &Path, reopen: Reopen) -> Findings {
         let visits = self.visits(directory).to_vec();
-        let mut walker = Walker::new(&self.lists, Arc::make_mut(&mut self.visited), Some(reopen));
+        let (visited, mut none) = (Arc::make_mut(&mut self.visited), Listings::default());
+        let mut walker = Walker::new(&self.lists, visited, (&mut none, self.began), Some(reopen));
         for visit in visits {
             walker.enter(CWD, directory, directory, visit, 0);
         }
@@ -191,16 +197,16 @@ impl PatternWalk {
             let mut lists = visit.live(&self.lists);
             lists.any(|(list, _)| list.covers_new && list.rules.kind != GuardKind::Hide)
         };
-        let is_same = |path: &Path, visit: &Visit| {
-            let is_untouched =
-                |now: std::fs::Metadata| now.ino() == visit.inode && now.ctime() < self.began;
-            visit.through.is_none()
-                && !visit.has_link
-                && path.symlink_metadata().is_ok_and(is_untouched)
+        let is_same = |now: &Stat, visit: &Visit| {
+            let is_untouched = now.st_ino == visit.inode && now.st_ctime < self.began;
+            is_untouched && visit.through.is_none() && !visit.has_link
         };
-        let mut changed = Vec::new();
+        let (mut changed, mut near) = (Vec::new(), Neighbours::default());
         for (path, visits) in &*self.visited {
-            if visits.iter().any(|visit| is_protected(visit) && !is_same(path.as_ref(), visit)) {
+            let mut protected = visits.iter().filter(|visit| is_protected(visit)).peekable();
+            if protected.peek().is_some()
+                && !near.status(path).is_ok_and(|now| protected.all(|it| is_same(&now, it)))
+            {
                 changed.push(path.into());
             }
         }
@@ -212,9 +218,36 @@ impl PatternWalk {
     }
 }
 
+/// Looks up sorted paths, most of them from a parent that it has open already.
+#[derive(Default)]
+struct Neighbours<'a> {
+    parent: &'a [u8],
+    /// Opened for its second entry.
+    handle: Option<OwnedFd>,
+}
+
+impl<'a> Neighbours<'a> {
+    fn status(&mut self, path: &'a OsStr) -> Result<Stat, Errno> {
+        let slash = path.as_bytes().iter().rposition(|&byte| byte == b'/');
+        let (parent, name) = path.as_bytes().split_at(slash.map_or(0, |at| at + 1));
+        if parent != self.parent {
+            (self.parent, self.handle) = (parent, None);
+        } else if self.handle.is_none() {
+            self.handle = fs::open(parent, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        }
+        match &self.handle {
+            Some(parent) => fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW),
+            None => fs::lstat(path),
+        }
+    }
+}
+
 struct Walker<'a> {
     lists: &'a [PatternList],
     visited: &'a mut Visits,
+    listings: &'a mut Listings,
+    /// Directories that changed since then may change again without getting another time.
+    began: i64,
     /// Present once the command has had its turn.
     reopen: Option<Reopen<'a>>,
     findings: Findings,
@@ -225,12 +258,27 @@ struct Walker<'a> {
 
 type Entry = (Vec<u8>, FileKind);
 
+/// A directory, with the entries that match or may lead to a match.
+struct Directory {
+    /// Only one with no directory among those can do without.
+    handle: Option<OwnedFd>,
+    inode: u64,
+    entries: Vec<Entry>,
+}
+
 impl<'a> Walker<'a> {
-    fn new(lists: &'a [PatternList], visited: &'a mut Visits, reopen: Option<Reopen<'a>>) -> Self {
+    fn new(
+        lists: &'a [PatternList],
+        visited: &'a mut Visits,
+        (listings, began): (&'a mut Listings, i64),
+        reopen: Option<Reopen<'a>>,
+    ) -> Self {
         let buffer = Box::new_uninit_slice(32 << 10);
         Self {
             lists,
             visited,
+            listings,
+            began,
             reopen,
             findings: Findings::default(),
             subdirectories: None,
@@ -261,7 +309,8 @@ impl<'a> Walker<'a> {
         }
         self.has_reopened(path);
         let must_list = visit.live(self.lists).any(|(list, at)| list.rules.needs_listing(at));
-        let (directory, entries) = match self.read(parent, name, &visit, must_list) {
+        let Directory { handle, inode, entries } = match self.read(parent, name, &visit, must_list)
+        {
             Ok(found) => found,
             // It is gone, or is no directory any more.
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return,
@@ -291,54 +340,79 @@ impl<'a> Walker<'a> {
             }
         }
         for entry in entries {
-            self.apply(&directory, path, entry, &mut visit, depth);
+            self.apply(handle.as_ref(), path, entry, &mut visit, depth);
         }
-        visit.ignores = above;
-        // With no inode on record, the directory counts as changed.
-        visit.inode = fs::fstat(&directory).map_or(0, |stat| stat.st_ino);
+        (visit.ignores, visit.inode) = (above, inode);
         let visits = self.visited.entry(path.into()).or_insert_with(|| Vec::with_capacity(1));
         visits.retain(|earlier| !earlier.is_same_way(&visit));
         visits.push(visit);
     }
 
-    /// Opens a directory, and finds the entries that match or may lead to a match.
     fn read(
         &mut self,
         parent: BorrowedFd,
         name: &Path,
         visit: &Visit,
         must_list: bool,
-    ) -> Result<(OwnedFd, Vec<Entry>), Errno> {
-        let mut flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        flags.set(OFlags::PATH, !must_list);
-        let directory = open_without_links(parent, name, flags, Mode::empty())?;
+    ) -> Result<Directory, Errno> {
+        let open = |how| {
+            open_without_links(
+                parent,
+                name,
+                OFlags::DIRECTORY | OFlags::CLOEXEC | how,
+                Mode::empty(),
+            )
+        };
         let live: Vec<_> = visit.live(self.lists).collect();
         let mut candidates = Vec::new();
-        if must_list {
-            let mut listing = RawDir::new(&directory, &mut self.buffer);
-            while let Some(entry) = listing.next().transpose()? {
-                let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
-                let is_free = |(list, cursor): &(&PatternList, &Cursor)| {
-                    matches!(list.rules.step(cursor, name, FileKind::File), Step::Free)
-                };
-                let is_free_file = kind == FileType::RegularFile && live.iter().all(is_free);
-                let is_telling = name == IGNORE_FILE.as_bytes() || is_mark_of_repository(name);
-                if (is_telling || !is_free_file) && !matches!(name, b"." | b"..") {
-                    candidates.push((name.to_vec(), kind));
-                }
+        let mut consider = |name: &[u8], kind| {
+            let is_free = |(list, cursor): &(&PatternList, &Cursor)| {
+                matches!(list.rules.step(cursor, name, FileKind::File), Step::Free)
+            };
+            let is_telling = name == IGNORE_FILE.as_bytes() || is_mark_of_repository(name);
+            if is_telling || kind != FileType::RegularFile || !live.iter().all(is_free) {
+                candidates.push((name.to_vec(), kind));
             }
-        } else {
-            for (list, cursor) in live {
+        };
+        let mut handle = None;
+        let status;
+        if !must_list {
+            status = fs::fstat(&*handle.insert(open(OFlags::PATH)?))?;
+            for (list, cursor) in &live {
                 candidates
                     .extend(list.rules.names(cursor).map(|it| (it.to_vec(), FileType::Unknown)));
             }
             candidates.sort_unstable_by(|a, b| a.0.cmp(&b.0));
             candidates.dedup();
+        } else if !self.listings.is_empty()
+            && let Ok(now) = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)
+            && let Some(listing) = self.listings.get(&now)
+        {
+            listing.for_each(|(name, kind)| consider(name, kind));
+            if candidates.iter().any(|it| matches!(it.1, FileType::Directory | FileType::Unknown)) {
+                handle = Some(open(OFlags::PATH)?);
+            }
+            status = now;
+        } else {
+            let directory = &*handle.insert(open(OFlags::RDONLY)?);
+            status = fs::fstat(directory)?;
+            let (mut listing, mut kept) = (RawDir::new(directory, &mut self.buffer), Vec::new());
+            let mut can_keep = status.st_ctime < self.began;
+            while let Some(entry) = listing.next().transpose()? {
+                let (name, kind) = (entry.file_name().to_bytes(), entry.file_type());
+                if !matches!(name, b"." | b"..") {
+                    consider(name, kind);
+                    can_keep = can_keep && encode(&mut kept, name, kind);
+                }
+            }
+            if can_keep {
+                self.listings.add(&status, &kept);
+            }
         }
         let mut entries = Vec::with_capacity(candidates.len());
         for (name, mut kind) in candidates {
-            if kind == FileType::Unknown {
-                kind = match fs::statat(&directory, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW) {
+            if let (FileType::Unknown, Some(directory)) = (kind, &handle) {
+                kind = match fs::statat(directory, name.as_slice(), AtFlags::SYMLINK_NOFOLLOW) {
                     Err(Errno::NOENT) => continue,
                     stat => FileType::from_raw_mode(stat?.st_mode),
                 };
@@ -350,12 +424,12 @@ impl<'a> Walker<'a> {
             };
             entries.push((name, kind));
         }
-        Ok((directory, entries))
+        Ok(Directory { handle, inode: status.st_ino, entries })
     }
 
     fn apply(
         &mut self,
-        directory: &OwnedFd,
+        directory: Option<&OwnedFd>,
         parent: &Path,
         (name, kind): Entry,
         visit: &mut Visit,
@@ -393,7 +467,9 @@ impl<'a> Walker<'a> {
             visit.has_link = true;
             below.through.get_or_insert(path.clone());
             self.pass_link(&path, below, depth + 1);
-        } else if is_first_walk || !self.is_known(&path, &below) {
+        } else if let Some(directory) = directory
+            && (is_first_walk || !self.is_known(&path, &below))
+        {
             let name = Path::new(OsStr::from_bytes(&name));
             self.enter(directory.as_fd(), name, &path, below, depth + 1);
         }

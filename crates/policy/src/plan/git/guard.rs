@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_guard::pattern::Patterns;
 
-use super::index::{Index, SUBMODULE};
+use super::index::Index;
 use super::inspect::{closed_by_owner, entries, entry, existing, read_if_present, subdirectories};
 use super::repository::{
     Repository, git_directories, is_bare, is_sample_hook, named_in, work_tree,
@@ -103,15 +103,14 @@ impl Planner {
                 self.repositories.work_trees.iter().find(|(top, _)| !done.contains(*top))
         {
             let index = Index::of(top, git_dir);
-            let other;
-            let files = if *top == self.workspace.root {
-                self.staged_files()
+            let gitlinks = if *top == self.workspace.root {
+                self.staged_files().gitlinks()
+            } else if self.lets_write(top) {
+                index.read().unwrap_or_default().gitlinks()
             } else {
-                other = if self.lets_write(top) { index.entries() } else { None };
-                other.as_deref().unwrap_or_default()
+                Vec::new()
             };
-            let gitlinks = files.iter().filter(|file| file.mode == SUBMODULE);
-            for path in Vec::from_iter(gitlinks.map(|file| index.top.join(&file.path))) {
+            for path in gitlinks.iter().map(|name| index.top.join(name)) {
                 if self.lets_write(&path) && existing(&path)?.as_ref() == Some(&path) {
                     self.guard_if_repository(&path)?;
                 }

@@ -7,10 +7,12 @@ mod write;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use memchr::{memchr, memchr_iter};
 use rustix::fs::{CWD, Mode, OFlags};
 use sandbox_sys::handle::open_without_links;
 use sha2::{Digest, Sha256};
@@ -27,6 +29,8 @@ const MAX_EXTENSIONS: usize = 64;
 const HASH_BYTES: [usize; 2] = [20, 32];
 /// Ten numbers from `stat` begin each entry.
 const STAT_BYTES: usize = 40;
+/// Where the mode is among them.
+const MODE: usize = 24;
 /// In an entry's flags: two more bytes of flags follow.
 const EXTENDED: u16 = 0x4000;
 /// In an entry's flags: the length of its name, or this if it is longer.
@@ -58,11 +62,22 @@ pub struct Tracked {
     pub flags: [u16; 2],
 }
 
-/// An index as it is stored, with the entries that were asked for.
-struct Stored<'a> {
-    entries: Vec<Tracked>,
-    /// The signature and the data of each.
-    extensions: Vec<(&'a [u8], &'a [u8])>,
+/// An index in memory. An entry is decoded only when it is asked for.
+#[derive(Debug, Clone, Default)]
+pub struct Entries {
+    /// The file, and after it the names that version 4 abbreviates.
+    bytes: Vec<u8>,
+    hash_bytes: usize,
+    places: Vec<Place>,
+    /// Each with its signature and length.
+    extensions: Vec<Range<usize>>,
+}
+
+/// Where the parts of an entry lie in [`Entries::bytes`].
+#[derive(Debug, Clone)]
+struct Place {
+    head: u32,
+    name: Range<u32>,
 }
 
 /// What an index holds.
@@ -87,36 +102,126 @@ impl Index {
     /// Every entry, also those that a sparse checkout leaves out. A sparse index has one of mode
     /// `0o040000` for a whole directory. Empty without an index, `None` if it is not understood.
     pub fn entries(&self) -> Option<Vec<Tracked>> {
-        let bytes = match read(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Some(Vec::new()),
-            bytes => bytes.ok()?,
+        Some(self.read()?.all())
+    }
+
+    /// The same, sorted by path and not yet decoded.
+    pub fn read(&self) -> Option<Entries> {
+        let mut entries = match read(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Entries::default(),
+            bytes => Entries::parse(bytes.ok()?)?,
         };
-        let (hash_bytes, stored) =
-            HASH_BYTES.into_iter().find_map(|it| Some((it, parse(&bytes, it, None)?)))?;
         let mut link = None;
-        for (signature, data) in stored.extensions {
+        for (signature, data) in entries.extensions() {
             match signature {
-                b"link" => link = Some(data.split_at_checked(hash_bytes)?),
+                b"link" => link = Some(data.split_at_checked(entries.hash_bytes)?),
                 b"sdir" => {}
                 _ if is_optional(signature) => {}
                 _ => return None,
             }
         }
-        let Some((name, bitmaps)) = link.filter(|(name, _)| name.iter().any(|&byte| byte != 0))
-        else {
-            return Some(stored.entries);
-        };
-        let bytes = read(&self.file.with_file_name(format!("sharedindex.{}", hex(name)))).ok()?;
-        join(parse(&bytes, hash_bytes, None)?.entries, stored.entries, bitmaps)
+        if let Some((name, bitmaps)) = link.filter(|(name, _)| name.iter().any(|&byte| byte != 0)) {
+            let bytes = read(&self.file.with_file_name(format!("sharedindex.{}", hex(name))));
+            entries = Entries::parse(bytes.ok()?)?.join(&entries, bitmaps)?;
+        }
+        // Git keeps them so, but a command may have written the index.
+        let Entries { bytes, places, .. } = &mut entries;
+        places.sort_by_key(|place| place.name(bytes));
+        Some(entries)
     }
 
     /// Like [`Self::entries`], for an index that is neither split nor sparse. With the length of its hashes.
     pub fn plain_entries(&self) -> Option<(Vec<Tracked>, usize)> {
-        let bytes = read(&self.file).ok()?;
-        let (stored, hash_bytes) =
-            HASH_BYTES.into_iter().find_map(|it| Some((parse(&bytes, it, None)?, it)))?;
-        let is_plain = stored.extensions.iter().all(|(signature, _)| is_optional(signature));
-        is_plain.then_some((stored.entries, hash_bytes))
+        let entries = Entries::parse(read(&self.file).ok()?)?;
+        entries.is_plain().then(|| (entries.all(), entries.hash_bytes))
+    }
+}
+
+impl Entries {
+    /// The first one with this `path`.
+    pub fn find(&self, path: &Path) -> Option<Tracked> {
+        let wanted = path.as_os_str().as_bytes();
+        let at = self.places.partition_point(|place| place.name(&self.bytes) < wanted);
+        let place = self.places.get(at).filter(|place| place.name(&self.bytes) == wanted)?;
+        Some(self.decode(place))
+    }
+
+    /// The paths of the submodules.
+    pub fn gitlinks(&self) -> Vec<PathBuf> {
+        let is_gitlink = |place: &&Place| number(self.head(place), MODE) == Some(SUBMODULE);
+        self.places.iter().filter(is_gitlink).map(|place| self.decode(place).path).collect()
+    }
+
+    fn parse(mut bytes: Vec<u8>) -> Option<Self> {
+        // The file does not say which hash it uses, but only one makes its lengths add up.
+        let mut entries = HASH_BYTES.into_iter().find_map(|it| scan(&bytes, it))?;
+        bytes.append(&mut entries.bytes);
+        Some(Self { bytes, ..entries })
+    }
+
+    fn all(&self) -> Vec<Tracked> {
+        self.places.iter().map(|place| self.decode(place)).collect()
+    }
+
+    /// What comes before the entry's name.
+    fn head(&self, place: &Place) -> &[u8] {
+        let rest = &self.bytes[place.head as usize..];
+        &rest[..head_length(rest, self.hash_bytes).unwrap_or_default()]
+    }
+
+    fn decode(&self, place: &Place) -> Tracked {
+        let head = self.head(place);
+        let field = |at| number(head, at).unwrap_or_default();
+        let flags = STAT_BYTES + self.hash_bytes;
+        Tracked {
+            path: OsStr::from_bytes(place.name(&self.bytes)).into(),
+            mode: field(MODE),
+            size: field(36),
+            modified: Duration::new(field(8).into(), field(12)),
+            object: head[STAT_BYTES..flags].to_vec(),
+            flags: [flags, flags + 2].map(|at| short(head, at).unwrap_or_default()),
+        }
+    }
+
+    /// The signature and the data of each.
+    fn extensions(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.extensions.iter().map(|it| &self.bytes[it.clone()]).map(|it| (&it[..4], &it[8..]))
+    }
+
+    fn is_plain(&self) -> bool {
+        self.extensions().all(|(signature, _)| is_optional(signature))
+    }
+
+    /// Lays a `split` index on the shared one. Its first entries have no names, and replace shared
+    /// ones in turn.
+    fn join(mut self, split: &Self, mut bitmaps: &[u8]) -> Option<Self> {
+        if split.hash_bytes != self.hash_bytes {
+            return None;
+        }
+        let (shared, shift) = (std::mem::take(&mut self.places), self.bytes.len() as u32);
+        let (deleted, replaced) =
+            (bitmap(&mut bitmaps, shared.len())?, bitmap(&mut bitmaps, shared.len())?);
+        self.bytes.extend(&split.bytes);
+        let mut split = split.places.iter().map(|Place { head, name }| Place {
+            head: head + shift,
+            name: name.start + shift..name.end + shift,
+        });
+        for (index, mut place) in shared.into_iter().enumerate() {
+            if replaced[index] {
+                place.head = split.next()?.head;
+            }
+            if !deleted[index] {
+                self.places.push(place);
+            }
+        }
+        self.places.extend(split);
+        Some(self)
+    }
+}
+
+impl Place {
+    fn name<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.name.start as usize..self.name.end as usize]
     }
 }
 
@@ -129,21 +234,26 @@ impl Contents {
             return None;
         }
         file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-        Self::parse(&bytes)
+        Self::parse(bytes)
     }
 
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        // The file does not say which hash it uses, but only one makes its lengths add up.
-        HASH_BYTES.into_iter().find_map(|hash_bytes| {
-            let mut staged = Sha256::new();
-            let Stored { entries, extensions } = parse(bytes, hash_bytes, Some(&mut staged))?;
-            // A split index keeps most of its entries in another file.
-            if extensions.iter().any(|(signature, _)| signature == b"link") {
-                return None;
+    pub fn parse(bytes: Vec<u8>) -> Option<Self> {
+        let entries = Entries::parse(bytes)?;
+        // A split index keeps most of its entries in another file.
+        if entries.extensions().any(|(signature, _)| signature == b"link") {
+            return None;
+        }
+        let mut staged = Sha256::new();
+        for place in &entries.places {
+            let (head, name) = (entries.head(place), place.name(&entries.bytes));
+            let padding = &[0; 8][..8 - (head.len() + name.len()) % 8];
+            for part in [&head[MODE..MODE + 4], &head[STAT_BYTES..], name, padding] {
+                staged.update(part);
             }
-            let is_plain = extensions.iter().all(|(signature, _)| is_optional(signature));
-            Some(Self { tracked: entries, digest: is_plain.then(|| staged.finalize().into()) })
-        })
+        }
+        let mut tracked = entries.all();
+        tracked.retain(|file| file.flags[1] & SKIP_WORKTREE == 0);
+        Some(Self { tracked, digest: entries.is_plain().then(|| staged.finalize().into()) })
     }
 }
 
@@ -153,14 +263,18 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    let file = open(path)?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_BYTES) as usize);
+    file.take(MAX_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn stays_inside(name: &[u8]) -> bool {
-    let mut parts = name.split(|&byte| byte == b'/');
-    !matches!(name, [b'/', ..] | [b'.'] | [b'.', b'/', ..]) && !parts.any(|part| part == b"..")
+    let goes_up = |at: usize| {
+        matches!(name[..at], [] | [.., b'/'])
+            && matches!(name[at..], [_, b'.'] | [_, b'.', b'/', ..])
+    };
+    !matches!(name, [b'/', ..] | [b'.'] | [b'.', b'/', ..]) && !memchr_iter(b'.', name).any(goes_up)
 }
 
 /// Extensions in capitals are caches and hints.
@@ -168,78 +282,52 @@ fn is_optional(signature: &[u8]) -> bool {
     signature.first().is_some_and(u8::is_ascii_uppercase)
 }
 
-/// With `staged`, hashes the entries into it, and leaves out those that are not in the work tree.
-fn parse<'a>(
-    bytes: &'a [u8],
-    hash_bytes: usize,
-    mut staged: Option<&mut Sha256>,
-) -> Option<Stored<'a>> {
+/// Finds the parts of the file. The result's `bytes` are only those that must be added to it.
+fn scan(bytes: &[u8], hash_bytes: usize) -> Option<Entries> {
     let (version, count) = (number(bytes, 4)?, number(bytes, 8)?);
     if !bytes.starts_with(b"DIRC") || !(2..=4).contains(&version) {
         return None;
     }
-    let (mut rest, mut name, mut room) = (&bytes[12..], Vec::new(), MAX_BYTES as usize);
-    let (mut entries, mut extensions) = (Vec::new(), Vec::new());
+    let (mut rest, mut found) = (&bytes[12..], Entries { hash_bytes, ..Entries::default() });
+    let (offset, mut previous) = (|rest: &[u8]| bytes.len() - rest.len(), 0..0);
     for _ in 0..count {
-        let flags = short(rest, STAT_BYTES + hash_bytes)?;
-        let is_extended = flags & EXTENDED != 0;
-        let head = rest.split_off(..STAT_BYTES + hash_bytes + if is_extended { 4 } else { 2 })?;
+        let (at, head) = (offset(rest), rest.split_off(..head_length(rest, hash_bytes)?)?);
 
         // Version 4 says how much of the previous name to drop; the others pad to 8 bytes.
-        let kept = if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 };
-        let length = rest.iter().take(MAX_NAME - kept).position(|&byte| byte == 0)?;
-        name.truncate(kept);
-        name.extend(rest.split_off(..length)?);
-        let padding = 8 - (head.len() + name.len()) % 8;
-        rest.split_off(..if version == 4 { 1 } else { padding })?;
-        room = room.checked_sub(name.len())?;
-
-        let path = Path::new(OsStr::from_bytes(&name));
-        if usize::from(flags & NAME_LENGTH) != name.len().min(NAME_LENGTH.into())
-            || !stays_inside(&name)
-        {
+        let kept = if version == 4 { previous.len().checked_sub(varint(&mut rest)?)? } else { 0 };
+        let length = memchr(0, rest).filter(|length| kept + length < MAX_NAME)?;
+        let (mut start, mut name) = (offset(rest), rest.split_off(..length)?);
+        rest.split_off(..if version == 4 { 1 } else { 8 - (head.len() + length) % 8 })?;
+        if version == 4 {
+            let names = &mut found.bytes;
+            let end = Some(names.len()).filter(|end| *end < MAX_BYTES as usize)?;
+            names.extend_from_within(previous.start..previous.start + kept);
+            names.extend(name);
+            (start, previous) = (bytes.len() + end, end..names.len());
+            name = &names[end..];
+        }
+        let stated = short(head, STAT_BYTES + hash_bytes)? & NAME_LENGTH;
+        if usize::from(stated) != name.len().min(NAME_LENGTH.into()) || !stays_inside(name) {
             return None;
         }
-        if let Some(staged) = &mut staged {
-            for part in [&head[24..28], &head[STAT_BYTES..], &name, &[0; 8][..padding]] {
-                staged.update(part);
-            }
-            if is_extended && short(head, head.len() - 2)? & SKIP_WORKTREE != 0 {
-                continue;
-            }
-        }
-        let modified = Duration::new(number(head, 8)?.into(), number(head, 12)?);
-        let (mode, size) = (number(head, 24)?, number(head, 36)?);
-        let object = head[STAT_BYTES..][..hash_bytes].to_vec();
-        let flags = [flags, if is_extended { short(head, head.len() - 2)? } else { 0 }];
-        entries.push(Tracked { path: path.into(), mode, size, modified, object, flags });
+        found
+            .places
+            .push(Place { head: at as u32, name: start as u32..(start + name.len()) as u32 });
     }
     while rest.len() != hash_bytes {
-        if extensions.len() == MAX_EXTENSIONS {
+        if found.extensions.len() == MAX_EXTENSIONS {
             return None;
         }
-        let head = rest.split_off(..8)?;
-        extensions.push((&head[..4], rest.split_off(..number(head, 4)? as usize)?));
+        let (start, length) = (offset(rest), number(rest, 4)?);
+        rest.split_off(..8 + length as usize)?;
+        found.extensions.push(start..offset(rest));
     }
-    Some(Stored { entries, extensions })
+    Some(found)
 }
 
-/// Puts a split index together. Its first entries have no names, and replace shared ones in turn.
-fn join(shared: Vec<Tracked>, split: Vec<Tracked>, mut bitmaps: &[u8]) -> Option<Vec<Tracked>> {
-    let (deleted, replaced) =
-        (bitmap(&mut bitmaps, shared.len())?, bitmap(&mut bitmaps, shared.len())?);
-    let (mut entries, mut split) = (Vec::new(), split.into_iter());
-    for (place, mut entry) in shared.into_iter().enumerate() {
-        if replaced[place] {
-            entry = Tracked { path: entry.path, ..split.next()? };
-        }
-        if !deleted[place] {
-            entries.push(entry);
-        }
-    }
-    entries.extend(split);
-    entries.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-    Some(entries)
+fn head_length(entry: &[u8], hash_bytes: usize) -> Option<usize> {
+    let flags = STAT_BYTES + hash_bytes;
+    Some(flags + if short(entry, flags)? & EXTENDED != 0 { 4 } else { 2 })
 }
 
 /// The first `length` bits of an EWAH bitmap. Each marker word has a bit, the number of words that

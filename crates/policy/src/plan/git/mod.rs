@@ -19,7 +19,7 @@ use sandbox_log::text::plain_path;
 pub use self::attributes::GIT_LOG;
 pub use self::guard::Repositories;
 pub use self::index::Index;
-use self::index::Tracked;
+use self::index::{Entries, Tracked};
 pub(super) use self::inspect::is_ours;
 pub(super) use self::repository::Repository;
 pub use self::repository::{git_directories, is_sample_hook, names_work_tree};
@@ -38,21 +38,14 @@ const UPKEEP_IN_FOREGROUND: [(&str, &str, &str); 2] =
 
 impl Plan {
     /// The index's entries, as they were when first asked for.
-    pub fn staged_files(&self) -> &[Tracked] {
-        self.staged.get_or_init(|| {
-            let mut files = self.index.as_ref().and_then(Index::entries).unwrap_or_default();
-            // Git keeps them so, but a command may have written the index.
-            files.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-            files
-        })
+    fn staged_files(&self) -> &Entries {
+        self.staged.get_or_init(|| self.index.as_ref().and_then(Index::read).unwrap_or_default())
     }
 
-    /// The entry among [`Self::staged_files`] for the absolute `path`.
-    pub fn staged(&self, path: &Path) -> Option<&Tracked> {
-        let name = path.strip_prefix(&self.index.as_ref()?.top).ok()?.as_os_str();
-        let files = self.staged_files();
-        let first = files.get(files.partition_point(|file| file.path.as_os_str() < name))?;
-        (first.path.as_os_str() == name).then_some(first)
+    /// The entry that the index had for the absolute `path`, when any was first asked for.
+    pub fn staged(&self, path: &Path) -> Option<Tracked> {
+        let name = path.strip_prefix(&self.index.as_ref()?.top).ok()?;
+        self.staged_files().find(name)
     }
 }
 

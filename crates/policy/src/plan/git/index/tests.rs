@@ -28,7 +28,7 @@ impl Repository {
     }
 
     fn contents(&self) -> Contents {
-        Contents::parse(&self.bytes()).unwrap()
+        Contents::parse(self.bytes()).unwrap()
     }
 }
 
@@ -79,14 +79,14 @@ fn what_is_cut_split_or_leads_upwards_is_not_understood() {
     let repository = Repository::new("sha1");
     let mut bytes = repository.bytes();
     for length in 0..bytes.len() {
-        assert!(Contents::parse(&bytes[..length]).is_none(), "{length}");
+        assert!(Contents::parse(bytes[..length].into()).is_none(), "{length}");
     }
     let top = bytes.windows(4).position(|name| name == b"top\0").unwrap();
     bytes[top..top + 3].copy_from_slice(b"../");
-    assert!(Contents::parse(&bytes).is_none());
+    assert!(Contents::parse(bytes.clone()).is_none());
 
     repository.sh("git update-index --split-index");
-    assert!(Contents::parse(&repository.bytes()).is_none());
+    assert!(Contents::parse(repository.bytes()).is_none());
 }
 
 #[test]
@@ -99,7 +99,8 @@ fn damage_never_panics() {
         for _ in 0..2000 {
             let mut bytes = whole.clone();
             bytes[rng.usize(..whole.len())] = rng.u8(..);
-            for file in Contents::parse(&bytes).iter().flat_map(|contents| &contents.tracked) {
+            for file in Contents::parse(bytes.clone()).iter().flat_map(|contents| &contents.tracked)
+            {
                 assert!(file.path.is_relative() && !file.path.iter().any(|name| name == ".."));
             }
         }

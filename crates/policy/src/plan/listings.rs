@@ -1,0 +1,131 @@
+//! The directories as earlier runs listed them, so that a start need not read them all again.
+//!
+//! Every change to a directory's entries sets its change time, which no command can set back. So a
+//! listing holds for as long as the device, the inode and that time are the same.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, FileType, Stat};
+use sandbox_sys::status::is_local_disk;
+
+use super::Plan;
+use crate::dirs;
+
+/// In our state, with a file for each workspace.
+pub const LISTINGS: &str = "listings";
+/// Records follow: a [`Stamp`], four bytes of length, and the entries.
+/// An entry is one byte for its type, one for the length of its name, and the name.
+const FORMAT: &[u8] = b"sandbox listings 1\n";
+/// Further directories are read at each start.
+const MAX_BYTES: usize = 64 << 20;
+/// Reading fewer directories costs less than saving them.
+const WORTH_SAVING: usize = 100;
+
+/// A directory's device, inode, and change time in seconds and nanoseconds.
+type Stamp = [u8; 32];
+
+/// The default one has no listings and keeps none.
+#[derive(Default)]
+pub struct Listings {
+    /// The file, and after it the records of this run.
+    bytes: Vec<u8>,
+    stored: HashMap<Stamp, Range<usize>>,
+    /// The records of the directories that the walk has met.
+    current: Vec<Range<usize>>,
+    new_records: usize,
+    /// That of the workspace, if its times can be trusted.
+    device: Option<u64>,
+}
+
+impl Plan {
+    /// The file of listings, and what it should hold, if that has changed enough.
+    pub fn new_listings(&self) -> Option<(PathBuf, &[u8])> {
+        Some((file(&self.workspace.root)?, self.new_listings.as_deref()?))
+    }
+}
+
+impl Listings {
+    /// A file that cannot be read or understood only means that every directory is read.
+    pub fn load(workspace: &Path) -> Self {
+        let device = fs::stat(workspace).ok().filter(|_| is_local_disk(workspace));
+        let Some((status, file)) = device.zip(file(workspace)) else { return Self::default() };
+        let bytes = std::fs::read(file).unwrap_or_default();
+        let stored = records(&bytes).unwrap_or_default();
+        Self { bytes, stored, device: Some(status.st_dev), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stored.is_empty()
+    }
+
+    /// The entries of the directory with this `status`, if they are known.
+    pub fn get(&mut self, status: &Stat) -> Option<impl Iterator<Item = (&[u8], FileType)>> {
+        let record = self.stored.get(&stamp(status))?.clone();
+        self.current.push(record.clone());
+        Some(entries(&self.bytes[record][size_of::<Stamp>() + 4..]))
+    }
+
+    /// Keeps a `listing` of [`encode`]d entries. The `status` must have been taken before it, and
+    /// be so old that a further change would get a later time.
+    pub fn add(&mut self, status: &Stat, listing: &[u8]) {
+        let start = self.bytes.len();
+        if self.device == Some(status.st_dev) && start + listing.len() < MAX_BYTES {
+            self.bytes.extend(stamp(status));
+            self.bytes.extend((listing.len() as u32).to_le_bytes());
+            self.bytes.extend(listing);
+            self.current.push(start..self.bytes.len());
+            self.new_records += 1;
+        }
+    }
+
+    pub fn into_new_file(self) -> Option<Vec<u8>> {
+        if self.new_records < WORTH_SAVING {
+            return None;
+        }
+        let mut file = FORMAT.to_vec();
+        for record in self.current {
+            file.extend(&self.bytes[record]);
+        }
+        Some(file)
+    }
+}
+
+/// Adds an entry to `listing`, and says whether it could.
+pub fn encode(listing: &mut Vec<u8>, name: &[u8], kind: FileType) -> bool {
+    let Ok(length) = u8::try_from(name.len()) else { return false };
+    listing.extend([(kind.as_raw_mode() >> 12) as u8, length]);
+    listing.extend(name);
+    true
+}
+
+fn entries(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], FileType)> {
+    std::iter::from_fn(move || {
+        let &[kind, length] = rest.split_off(..2)? else { return None };
+        Some((rest.split_off(..length.into())?, FileType::from_raw_mode(u32::from(kind) << 12)))
+    })
+}
+
+fn records(bytes: &[u8]) -> Option<HashMap<Stamp, Range<usize>>> {
+    let (mut rest, mut records) = (bytes.strip_prefix(FORMAT)?, HashMap::new());
+    while !rest.is_empty() {
+        let start = bytes.len() - rest.len();
+        let stamp = rest.split_off(..size_of::<Stamp>())?.try_into().ok()?;
+        let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+        rest.split_off(..length as usize)?;
+        records.insert(stamp, start..bytes.len() - rest.len());
+    }
+    Some(records)
+}
+
+fn stamp(status: &Stat) -> Stamp {
+    let numbers = [status.st_dev, status.st_ino, status.st_ctime as u64, status.st_ctime_nsec];
+    let mut stamp = Stamp::default();
+    stamp.copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
+    stamp
+}
+
+fn file(workspace: &Path) -> Option<PathBuf> {
+    Some(dirs::state().ok()?.join(LISTINGS).join(dirs::path_id(workspace)))
+}
