@@ -7,7 +7,7 @@ use graphql_parser::query::{
 };
 use serde_json::{Value, json};
 
-use super::schema::{MUTATIONS, REVIEW, is_inner, is_outer, keeps_to};
+use super::schema::{CLONE_TOKEN, MUTATIONS, REVIEW, is_inner, is_input, is_outer, keeps_to};
 
 /// Fragments can multiply a short query, and can name each other.
 const MAX_SELECTIONS: usize = 10_000;
@@ -170,6 +170,7 @@ impl<'a> Walk<'a, '_> {
         let below = match place {
             Place::Queries => self.top_query(field)?,
             Place::Mutations => self.mutation(field)?,
+            Place::Inner if name == CLONE_TOKEN => return Err(format!("`{name}` is a credential")),
             Place::Inner if is_inner(name) => Place::Inner,
             Place::Inner => Place::Outer,
             Place::Outer if is_outer(name) => Place::Outer,
@@ -220,6 +221,11 @@ impl<'a> Walk<'a, '_> {
         let Some((name, key)) = MUTATIONS.into_iter().find(|(name, _)| *name == field.name) else {
             return Err(format!("`{}` is no change to a pull request or a comment", field.name));
         };
+        let mut others = self.input_keys(field).into_iter();
+        if let Some(other) = others.find(|other| *other != key && !is_input(other)) {
+            let other = String::from_iter(other.chars().take(MAX_NAME));
+            return Err(format!("{other:?} of `{name}` may reach outside {}", self.repository));
+        }
         let input = |key| self.text(field, &["input", key]);
         self.require_known(input(key)?.unwrap_or_default())?;
         // These would take the place of the one that was checked.
@@ -235,6 +241,23 @@ impl<'a> Walk<'a, '_> {
             );
         }
         Ok(Place::Inner)
+    }
+
+    /// An input of any other form is refused when its id is read.
+    fn input_keys<'c>(&'c self, field: &'c Field<'a, &'a str>) -> Vec<&'c str> {
+        let mut keys = Vec::new();
+        for (_, argument) in &field.arguments {
+            match argument {
+                Literal::Object(fields) => keys.extend(fields.keys().copied()),
+                Literal::Variable(name) => {
+                    let fields = self.variables[*name].as_object().into_iter().flatten();
+                    // `gh` sends the keys that it does not use as null.
+                    keys.extend(fields.filter(|it| !it.1.is_null()).map(|it| it.0.as_str()));
+                }
+                _ => {}
+            }
+        }
+        keys
     }
 
     fn require_known(&self, id: &str) -> Result<(), String> {
@@ -265,8 +288,8 @@ impl<'a> Walk<'a, '_> {
         }
         match (literal, keys) {
             (None | Some(Literal::Null), _) => Ok(None),
-            (Some(Literal::String(text)), []) => Ok(Some(text)),
-            (Some(Literal::Enum(word)), []) => Ok(Some(word)),
+            (Some(Literal::String(text)), []) if text.len() <= MAX_TEXT => Ok(Some(text)),
+            (Some(Literal::Enum(word)), []) if word.len() <= MAX_TEXT => Ok(Some(word)),
             (Some(Literal::Variable(name)), _) => {
                 let variable = self.variables.get(name).ok_or_else(unclear)?;
                 match keys.first().map_or(variable, |key| &variable[key]) {
@@ -287,8 +310,11 @@ mod tests {
     const OURS: &str = r#"repository(owner: "Acme", name: "app")"#;
 
     fn check(query: &str) -> Result<Query, String> {
-        let variables =
-            json!({ "other": "secret", "ours": { "pullRequestId": "PR", "event": "APPROVE" } });
+        let variables = json!({
+            "other": "secret",
+            "ours": { "pullRequestId": "PR", "event": "APPROVE", "projectIds": null },
+            "beyond": { "pullRequestId": "PR", "projectIds": ["other"] },
+        });
         let body = json!({ "query": query.replace("OURS", OURS), "variables": variables });
         Query::check(body.to_string().as_bytes(), "acme/app", &|id| id == "PR").map(|it| it.0)
     }
@@ -301,6 +327,7 @@ mod tests {
             r#"{ search(type: ISSUE, query: "label:\"a b\" repo:acme/app") { nodes { body } } }"#,
             r#"mutation { addComment(input: { subjectId: "PR", body: "mergePullRequest" }) { subject { id } } }"#,
             "mutation { updatePullRequest(input: $ours) { pullRequest { id } } }",
+            r#"{ search(type: ISSUE, query: "( label:a,\"b (c\" -\"d\" ) repo:acme/app") { issueCount } }"#,
         ] {
             check(query).map_err(|why| format!("{query}: {why}")).unwrap();
         }
@@ -322,6 +349,16 @@ mod tests {
             r#"{ OURS { owner { repository(name: "secret") { description } } } }"#,
             "{ OURS { owner { repositories { nodes { name } } } } }",
             "{ OURS { parent { tempCloneToken } } }",
+            "{ OURS { name: tempCloneToken } }",
+            "mutation { updatePullRequest(input: $beyond) { id } }",
+            r#"mutation { replaceActorsForAssignable(input: { assignableId: "PR", agentAssignment: $other }) { id } }"#,
+            r#"{ search(type: ISSUE, query: "repo:acme/app\",acme/secret\"") { issueCount } }"#,
+            r#"{ search(type: ISSUE, query: "-( repo:acme/app )") { issueCount } }"#,
+            r#"{ search(type: ISSUE, query: "a:b\"c -\"x repo:acme/app y\" a:d\"e") { issueCount } }"#,
+            &format!(
+                r#"{{ search(type: ISSUE, query: "repo:acme/app {}") {{ issueCount }} }}"#,
+                "a".repeat(MAX_TEXT)
+            ),
             "{ OURS { issueTypes { nodes { issues { nodes { id } } } } } }",
             "{ OURS { issues(repositoryId: $other) { nodes { id } } } }",
             r#"mutation($h: ID = "x") { createPullRequest(input: { repositoryId: "PR", headRepositoryId: $h }) { id } }"#,

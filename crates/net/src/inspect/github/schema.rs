@@ -46,6 +46,19 @@ pub const MUTATIONS: [(&str, &str); 18] = [
 ];
 pub const REVIEW: &str = "addPullRequestReview";
 
+/// The other keys that a mutation's input may have. None of them can name another repository's
+/// object, but for the two that are checked like the first.
+const INPUT: &str = "clientMutationId title body draft state maintainerCanModify \
+    baseRefName headRefName headRepositoryId milestoneId labelIds union \
+    assigneeIds actorIds actorLogins userIds userLogins botIds botLogins teamIds teamSlugs \
+    event commitOID comments threads pullRequestReviewId";
+/// GitHub's answer would be a credential.
+pub const CLONE_TOKEN: &str = "tempCloneToken";
+
+pub fn is_input(key: &str) -> bool {
+    INPUT.split_whitespace().any(|known| known == key)
+}
+
 pub fn is_inner(field: &str) -> bool {
     INNER.split_whitespace().any(|known| known == field)
 }
@@ -58,17 +71,33 @@ pub fn is_outer(field: &str) -> bool {
 pub fn keeps_to(search: &str, repository: &str) -> bool {
     let lower = search.to_lowercase();
     let own = format!("repo:{}", repository.to_lowercase());
-    let mut unquoted = lower.split('"').step_by(2).flat_map(|part| part.split(' '));
     let mut words = lower.split(|c: char| !c.is_alphanumeric());
     // Several places add up, and an operator could make ours optional.
     let places = ["repo:", "org:", "user:", "owner:"].map(|key| lower.matches(key).count());
-    unquoted.any(|word| word == own)
+    outermost(&lower).is_some_and(|text| text.split(' ').any(|word| word == own))
         && places == [1, 0, 0, 0]
         && lower.matches('@').count() == lower.matches(":@").count()
         && !words.any(|word| ["or", "not"].contains(&word))
         && !lower.contains(['\\', '\'', '`'])
-        && lower.matches('"').count().is_multiple_of(2)
-        && lower
-            .split_once(&own)
-            .is_some_and(|(before, _)| before.is_empty() || before.ends_with(' '))
+}
+
+/// A search with its quotes and parentheses emptied, unless parsers could disagree on where they end.
+fn outermost(search: &str) -> Option<String> {
+    let (mut outer, mut depth, mut is_quoted, mut last) = (String::new(), 0usize, false, ' ');
+    for next in search.chars() {
+        let has_closed = last == '"' && !is_quoted;
+        match next {
+            _ if has_closed && !" ,)".contains(next) => return None,
+            '"' if !is_quoted && !" :,(-".contains(last) => return None,
+            '"' => is_quoted = !is_quoted,
+            '(' if !is_quoted => depth += 1,
+            ')' if !is_quoted => depth = depth.checked_sub(1)?,
+            _ => {}
+        }
+        if depth == 0 && !is_quoted {
+            outer.push(next);
+        }
+        last = next;
+    }
+    (depth == 0 && !is_quoted).then_some(outer)
 }
