@@ -222,6 +222,40 @@ fn a_guard_follows_a_file_that_the_host_moves() {
 }
 
 #[test]
+fn nothing_is_taken_from_a_hidden_directory_that_the_host_moves() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let script = "echo ready; read go; mv moved/a a; cat a; rm moved/b; touch moved/c; true";
+    let confined = fixture.brokered(&["--hide", "/keys"]);
+    for (command, count, left) in [(fixture.command("env"), 1, "c\n"), (confined, 0, "a\nb\n")] {
+        fixture
+            .host(&format!("rm -rf a moved; mkdir keys; echo {SECRET} | tee keys/a keys/b"))
+            .ok();
+        let seen = after_a_change(command, script, || _ = fixture.host("mv keys moved").ok());
+        assert_eq!(seen.ok().matches(SECRET).count(), count);
+        assert_eq!(fixture.host("ls moved").ok(), left);
+    }
+}
+
+#[test]
+fn the_broker_keeps_no_copy_of_the_commands_own_env_files() {
+    let Some(fixture) = fixture(&[]) else { return };
+    let script = format!(
+        "echo KEY={SECRET} > 0.env; chmod 600 0.env; mv 0.env 1.env; chmod 644 1.env
+        cat 1.env > seen; echo ready; read go; true"
+    );
+    let (mut command, temporary) = (fixture.brokered(&[]), fixture.mkdir("../temporary"));
+    command.env("TMPDIR", temporary);
+    let copies = || {
+        assert_eq!(
+            fixture.host("ls -d ../temporary/*/ >&2 && find ../temporary -name '*.env'").ok(),
+            ""
+        )
+    };
+    after_a_change(command, &script, copies).ok();
+    assert!(fixture.read("seen").contains(SECRET));
+}
+
+#[test]
 fn a_hard_link_stays_closed_when_the_way_to_the_guarded_name_is_shut() {
     let Some(fixture) = fixture(&[]) else { return };
     fixture.host("mkdir app; echo old > app/kept; ln app/kept twin").ok();

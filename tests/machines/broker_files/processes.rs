@@ -334,6 +334,47 @@ fn a_processs_own_landlock_rules_hold_for_its_children() {
 }
 
 #[test]
+fn a_processs_own_rules_for_ports_hold() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    if crate::common::landlock_abi() < 4 {
+        return crate::common::not_applicable("Landlock has rules for ports since ABI 4");
+    }
+    let code = "
+import socket
+servers = [socket.create_server(('127.0.0.1', 0)) for _ in range(2)]
+allowed, other = (server.getsockname() for server in servers)
+socket.create_connection(other)
+ruleset = libc.syscall(444, struct.pack('QQ', 0, 3), 16, 0)
+assert libc.syscall(445, ruleset, 2, struct.pack('QQ', 2, allowed[1]), 0) == 0
+assert libc.prctl(38, 1, 0, 0, 0) == 0 and libc.syscall(446, ruleset, 0) == 0
+socket.create_connection(allowed)
+assert fails(socket.create_connection, other)
+assert fails(socket.create_server, ('127.0.0.1', 0))";
+    for command in [fixture.command("env"), fixture.brokered(&[])] {
+        python(command, code).outcome().ok();
+    }
+}
+
+#[test]
+fn an_open_with_no_free_descriptor_changes_nothing() {
+    let Some(fixture) = fixture(&["python3"]) else { return };
+    let code = "
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+while not fails(os.dup, 0): pass
+assert fails(os.open, 'data', os.O_WRONLY | os.O_TRUNC)
+assert fails(os.open, 'lock', os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+os.close(20)
+assert os.open('lock', os.O_WRONLY | os.O_CREAT | os.O_EXCL) == 20
+os.unlink('lock')";
+    fixture.write("data", "kept");
+    for command in [fixture.command("env"), fixture.brokered(&[])] {
+        python(command, code).outcome().ok();
+        assert_eq!(fixture.read("data"), "kept");
+    }
+}
+
+#[test]
 fn a_second_layer_of_its_own_gives_nothing_back() {
     own_rules_hold(
         "restrict(ALL, SYSTEM | {'open': ALL}); restrict(ALL, {'/': ALL})",

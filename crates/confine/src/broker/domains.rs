@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use landlock::AccessNet;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use sandbox_sys::locked;
@@ -23,6 +24,7 @@ const MAX_RULES: usize = 1024;
 /// The mark of the first domain. Those of later ones are lower, as a limit can only fall.
 const FIRST_MARK: u64 = 1 << 40;
 const PATH_BENEATH: i32 = 1;
+const NET_PORT: i32 = 2;
 
 /// Each layer must allow an access.
 #[derive(Default, Clone, PartialEq)]
@@ -32,6 +34,8 @@ pub struct Domain(Vec<Layer>);
 struct Layer {
     handled: u64,
     rules: Vec<(PathBuf, u64)>,
+    handled_net: u64,
+    ports: Vec<(u64, u64)>,
 }
 
 #[derive(Default)]
@@ -47,6 +51,12 @@ impl Domain {
             let rules = layer.rules.iter().filter(|(top, _)| path.starts_with(top));
             rights.bits() & layer.handled & !rules.fold(0, |all, (_, given)| all | given) == 0
         })
+    }
+
+    pub fn require_port(&self, port: u16, right: AccessNet) -> io::Result<()> {
+        let gives = |&(at, given): &(u64, u64)| at == u64::from(port) && given & right as u64 != 0;
+        let allows = |it: &Layer| it.handled_net & right as u64 == 0 || it.ports.iter().any(gives);
+        if self.0.iter().all(allows) { Ok(()) } else { Err(Errno::ACCESS.into()) }
     }
 }
 
@@ -67,8 +77,11 @@ impl Domains {
 
     /// The kernel gets each call too, for what it still judges.
     pub fn answer(&self, syscall: Syscall, call: &Call, view: &View) -> io::Result<Answer> {
-        let rights = |index| -> io::Result<u64> {
-            Ok(u64::from_ne_bytes(call.bytes(index, 8)?.try_into().map_err(|_| Errno::FAULT)?))
+        // Both structures begin with rights, and go on with a second number.
+        let word = |index: usize, offset, length| -> io::Result<u64> {
+            let mut bytes = call.read(call.arguments[index].wrapping_add(offset), length)?;
+            bytes.resize(8, 0);
+            Ok(u64::from_le_bytes(bytes.try_into().map_err(|_| Errno::FAULT)?))
         };
         let mut drafts = locked(&self.drafts);
         match syscall {
@@ -76,21 +89,24 @@ impl Domains {
                 if drafts.len() > MAX_DOMAINS {
                     drafts.clear();
                 }
-                drafts
-                    .insert(call.thread, (None, Layer { handled: rights(0)?, rules: Vec::new() }));
+                let handled_net = if call.arguments[1] >= 16 { word(0, 8, 8)? } else { 0 };
+                let layer = Layer { handled: word(0, 0, 8)?, handled_net, ..Layer::default() };
+                drafts.insert(call.thread, (None, layer));
             }
-            Syscall::landlock_add_rule if call.int(1) == PATH_BENEATH => {
-                let bytes = call.read(call.arguments[2].wrapping_add(8), 4)?;
-                let fd = i32::from_ne_bytes(bytes.try_into().map_err(|_| Errno::FAULT)?);
-                let path =
-                    view.known_as(std::fs::read_link(call.link(fd)).map_err(|_| Errno::BADF)?);
+            Syscall::landlock_add_rule if matches!(call.int(1), PATH_BENEATH | NET_PORT) => {
                 let (ruleset, layer) = drafts.get_mut(&call.thread).ok_or(Errno::OPNOTSUPP)?;
                 if *ruleset.get_or_insert(call.int(0)) != call.int(0)
-                    || layer.rules.len() == MAX_RULES
+                    || layer.rules.len() + layer.ports.len() == MAX_RULES
                 {
                     return Err(Errno::OPNOTSUPP.into());
                 }
-                layer.rules.push((path, rights(2)?));
+                if call.int(1) == NET_PORT {
+                    layer.ports.push((word(2, 8, 8)?, word(2, 0, 8)?));
+                } else {
+                    let link = std::fs::read_link(call.link(word(2, 8, 4)? as i32));
+                    let path = view.known_as(link.map_err(|_| Errno::BADF)?);
+                    layer.rules.push((path, word(2, 0, 8)?));
+                }
             }
             Syscall::landlock_restrict_self if call.int(0) >= 0 => {
                 let status = call.status()?;

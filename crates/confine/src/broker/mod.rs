@@ -161,11 +161,12 @@ impl Broker {
         {
             return answer;
         }
-        let by_inet = if self.shares_network { None } else { inet.answer(syscall, call) };
+        let domain = self.domains.of(call)?;
+        let by_inet =
+            if self.shares_network { None } else { inet.answer(syscall, call, domain.as_deref()) };
         if let Some(answer) = by_inet.or_else(|| self.ipc.answer(syscall, call)) {
             return answer;
         }
-        let domain = self.domains.of(call)?;
         let request = Request { call, view, domain: domain.as_deref(), umask: self.umask };
         match syscall {
             Syscall::bind => match call.protocol(call.int(0))?.as_str() {

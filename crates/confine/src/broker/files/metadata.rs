@@ -76,7 +76,7 @@ impl Request<'_> {
         // The change will give it a new time, as a save on the host would. That matters only if it has a secret.
         let (masks, judge) = (&self.view.masks, &self.view.judge);
         if spot.is_maskable
-            && masks.copy(&spot.path, file, judge).is_ok_and(|it| it.1)
+            && masks.text(&spot.path, file, judge).is_ok_and(|(differs, _)| differs)
             && !masks.is_news(&fs::fstat(file)?)
         {
             masks.note_commands(file, false);

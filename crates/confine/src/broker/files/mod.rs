@@ -92,6 +92,7 @@ impl Request<'_> {
     fn may_change(&self, spot: &Spot) -> io::Result<()> {
         match spot.refusal() {
             Some(errno) => Err(errno.into()),
+            None if self.view.judge.is_in_hidden_directory(&spot.path) => Err(Errno::ACCESS.into()),
             None if spot.is_hosts() && spot.treatment == Treatment::Writable => {
                 self.view.changes.fetch_add(1, Ordering::SeqCst);
                 // The supervisor may have been told that nothing was changed.

@@ -81,6 +81,9 @@ impl Request<'_> {
                 answer => return Ok(answer),
             }
         }
+        if wish.flags.intersects(OFlags::CREATE | OFlags::TRUNC) {
+            self.require_free_descriptor()?;
+        }
         let fd = self.open_named(&self.named(path)?, wish)?;
         let close_on_exec = wish.flags.contains(OFlags::CLOEXEC);
         if !wish.changes() {
@@ -89,6 +92,14 @@ impl Request<'_> {
         // Ours is closed before the caller goes on, or it would keep the file locked, or from being run.
         let Reply { listener, id } = self.call.reply;
         Ok(Answer::Value(hand_over(listener, id, fd.as_fd(), Slot::Free, close_on_exec)?.into()))
+    }
+
+    /// As in the kernel, an open that will fail for want of a number must first change nothing.
+    fn require_free_descriptor(&self) -> io::Result<()> {
+        let limit = self.call.limit(libc::RLIMIT_NOFILE as _).ok().flatten().unwrap_or(u64::MAX);
+        let mut numbers = (0..i32::try_from(limit).unwrap_or(i32::MAX)).rev();
+        let has_room = numbers.any(|fd| fs::lstat(self.call.link(fd)).is_err());
+        if has_room { Ok(()) } else { Err(Errno::MFILE.into()) }
     }
 
     pub(super) fn truncate(&self, path: PathArgument) -> io::Result<Answer> {

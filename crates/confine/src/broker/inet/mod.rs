@@ -23,6 +23,7 @@ use sandbox_sys::{locked, socket_table};
 use self::ports::{Kind, Ports};
 use super::Answer;
 use super::call::Call;
+use super::domains::Domain;
 use crate::sockets::Connections;
 use crate::syscall::Syscall;
 
@@ -59,7 +60,12 @@ impl Inet {
     }
 
     /// `None` for a call that is not ours, which includes `bind` and `connect` on other sockets.
-    pub(super) fn answer(&self, syscall: Syscall, call: &Call) -> Option<io::Result<Answer>> {
+    pub(super) fn answer(
+        &self,
+        syscall: Syscall,
+        call: &Call,
+        own: Option<&Domain>,
+    ) -> Option<io::Result<Answer>> {
         use Syscall::*;
         match syscall {
             socket => {
@@ -69,26 +75,33 @@ impl Inet {
                 let make = if is_tcp { Self::make_tcp } else { Self::make_udp };
                 Some(make(self, call, kind, flags))
             }
-            bind | connect => Socket::of(call).map(|it| self.about(it, syscall, call)),
+            bind | connect => Socket::of(call).map(|it| self.about(it, syscall, call, own)),
             // None of these reaches anything, whichever socket the kernel then finds.
             listen | getsockname | getpeername | setsockopt | write | sendto | sendmsg
             | sendmmsg => Some(
-                Socket::of(call).map_or(Ok(Answer::Proceed), |it| self.about(it, syscall, call)),
+                Socket::of(call)
+                    .map_or(Ok(Answer::Proceed), |it| self.about(it, syscall, call, own)),
             ),
             _ => None,
         }
     }
 
-    fn about(&self, socket: Socket, syscall: Syscall, call: &Call) -> io::Result<Answer> {
+    fn about(
+        &self,
+        socket: Socket,
+        syscall: Syscall,
+        call: &Call,
+        own: Option<&Domain>,
+    ) -> io::Result<Answer> {
         match (syscall, socket.kind.is_tcp) {
             (Syscall::getsockname, _) => tell(call, socket, self.name(call, socket)?),
             (Syscall::getpeername, _) => {
                 let peer = locked(&self.ports).get(socket).and_then(|entry| entry.peer);
                 tell(call, socket, peer)
             }
-            (Syscall::bind, true) => self.bind_tcp(call, socket),
+            (Syscall::bind, true) => self.bind_tcp(call, socket, own),
             (Syscall::listen, true) => self.listen(call, socket),
-            (Syscall::connect, true) => self.connect_tcp(call, socket),
+            (Syscall::connect, true) => self.connect_tcp(call, socket, own),
             (Syscall::listen, false) | (_, true) => Ok(Answer::Proceed),
             (_, false) => self.about_udp(socket, syscall, call),
         }

@@ -8,6 +8,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
 
+use landlock::AccessNet;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
@@ -20,6 +21,7 @@ use super::{DNS_PORT, Inet, Socket, address_of, canonical, destination};
 use super::{local_address, loopback, message};
 use crate::broker::Answer;
 use crate::broker::call::Call;
+use crate::broker::domains::Domain;
 
 /// Loopback answers at once, unless a listener's queue is full. The kernel would try again after a
 /// second, when the port may be the host's.
@@ -71,8 +73,14 @@ impl Inet {
         Ok(Answer::Replace { fd, result: 0 })
     }
 
-    pub(super) fn bind_tcp(&self, call: &Call, socket: Socket) -> io::Result<Answer> {
+    pub(super) fn bind_tcp(
+        &self,
+        call: &Call,
+        socket: Socket,
+        own: Option<&Domain>,
+    ) -> io::Result<Answer> {
         let asked = local_address(call, socket)?;
+        own.map_or(Ok(()), |rules| rules.require_port(asked.port(), AccessNet::BindTcp))?;
         let needs_keeping = copy(call, socket).is_none();
         self.with_copy(call, socket, |fd, socket| {
             if needs_keeping {
@@ -129,8 +137,14 @@ impl Inet {
         })
     }
 
-    pub(super) fn connect_tcp(&self, call: &Call, socket: Socket) -> io::Result<Answer> {
+    pub(super) fn connect_tcp(
+        &self,
+        call: &Call,
+        socket: Socket,
+        own: Option<&Domain>,
+    ) -> io::Result<Answer> {
         let aim = destination(message::address(call, call.arguments[1], call.int(2), socket.kind)?);
+        own.map_or(Ok(()), |rules| rules.require_port(aim.port(), AccessNet::ConnectTcp))?;
         let known = locked(&self.ports).get(socket).copied();
         if known.is_some_and(|entry| entry.peer.is_some() || entry.is_open) {
             return Err(Errno::ISCONN.into());

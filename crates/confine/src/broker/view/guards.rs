@@ -101,13 +101,17 @@ impl Judge {
         Some((ruling.kind, ruling.at.into()))
     }
 
+    /// By the name that the directory has now: the host may have moved it.
+    pub fn is_in_hidden_directory(&self, path: &Path) -> bool {
+        self.state().directories.iter().any(|it| name_of(it).is_ok_and(|now| path.starts_with(now)))
+    }
+
     /// The guard of the file with this `status`, if that is on another path than `path`.
     pub fn rule_elsewhere(&self, path: &Path, status: &Stat) -> Option<GuardKind> {
-        let state = self.state();
-        let mut moved = state.directories.iter().map(name_of);
-        if moved.any(|now| now.is_ok_and(|now| path.starts_with(now))) {
+        if self.is_in_hidden_directory(path) {
             return Some(GuardKind::Hide);
         }
+        let state = self.state();
         let other =
             state.files.get(&identity(status)).filter(|other| other.path.as_os_str() != path)?;
         // A file that is gone may have left its number to this one.

@@ -82,9 +82,8 @@ impl Masks {
 
     /// Where the copy of `file` is, and whether it differs.
     pub fn copy(&self, path: &Path, file: &OwnedFd, judge: &Judge) -> io::Result<(PathBuf, bool)> {
-        let (status, real) = (fs::fstat(file)?, masks::read_small(file.as_fd())?);
-        let text = masks::masked(path, &real, &self.template(path, judge)?);
-        let (copy, differs) = (self.directory.join(relative(path)), text != real);
+        let (status, (differs, text)) = (fs::fstat(file)?, self.text(path, file, judge)?);
+        let copy = self.directory.join(relative(path));
         let mut copies = locked(&self.copies);
         if copies.get(path).is_none_or(|(old, time)| *old != text || *time != changed(&status)) {
             let (scratch, top) = entry(&self.directory)?;
@@ -106,6 +105,13 @@ impl Masks {
             copies.insert(path.into(), (text, changed(&status)));
         }
         Ok((copy, differs))
+    }
+
+    /// Whether the masked text of `file` differs, and that text.
+    pub fn text(&self, path: &Path, file: &OwnedFd, judge: &Judge) -> io::Result<(bool, Vec<u8>)> {
+        let real = masks::read_small(file.as_fd())?;
+        let text = masks::masked(path, &real, &self.template(path, judge)?);
+        Ok((text != real, text))
     }
 
     /// A value that the template repeats is not masked. So one that has changed during the run
