@@ -14,6 +14,7 @@ mod inheritance;
 mod kept;
 mod library;
 mod limits;
+mod listings;
 mod processes;
 mod sockets;
 mod terminal;

@@ -4,7 +4,6 @@ mod command;
 mod serve;
 mod starter;
 
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, OnceLock};
@@ -63,15 +62,17 @@ struct Streams {
 }
 
 pub fn main(setup: Setup, at_end: &dyn Fn(bool), supervisor: &Channel<Report, Order>) -> i32 {
-    let mut scratch = None;
-    let ending = match run(setup, &mut scratch, at_end, supervisor) {
-        Ok(Ending::Exited(exit)) => Ending::Exited(with_usage(exit)),
-        Ok(other) => other,
-        Err(error) => Ending::Failed(error),
-    };
-    // A supervisor that waits to send one more order would never read the report.
-    let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Read);
-    let reported = supervisor.send(&Report::Ended(CommandId::FIRST, ending), &[]);
+    let (mut scratch, program) = (None, OnceLock::new());
+    // The report need not wait for the starter's thread to end.
+    let reported = thread::scope(|scope| {
+        let ending = match run(setup, (scope, &program), &mut scratch, at_end, supervisor) {
+            Ok(Ending::Exited(exit)) => Ending::Exited(with_usage(exit)),
+            other => other.unwrap_or_else(Ending::Failed),
+        };
+        // A supervisor that waits to send one more order would never read the report.
+        let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Read);
+        supervisor.send(&Report::Ended(CommandId::FIRST, ending), &[])
+    });
     if scratch.is_some() && reported.is_ok() {
         // It has the held files, at which the supervisor takes a last look before it hangs up.
         let mut poll = Poll::default();
@@ -81,22 +82,20 @@ pub fn main(setup: Setup, at_end: &dyn Fn(bool), supervisor: &Channel<Report, Or
     if reported.is_ok() { 0 } else { FAILED.into() }
 }
 
-fn run<'a>(
-    setup: Setup<'a>,
-    scratch: &mut Option<Scratch<'a>>,
+fn run<'a, 'b: 'a>(
+    setup: Setup<'b>,
+    (scope, program): (&'a Scope<'a, '_>, &'a OnceLock<bpf::Program>),
+    scratch: &mut Option<Scratch<'b>>,
     at_end: &dyn Fn(bool),
-    supervisor: &Channel<Report, Order>,
+    supervisor: &'a Channel<Report, Order>,
 ) -> Result<Ending, Error> {
     SigSet::all().thread_block().step("block signals in init")?;
     process::setsid().step("start a session")?;
     let (errands, to_run) = errand::pair();
     let ending = match &setup.spec.isolation {
         Isolation::Full(full) => {
-            let program = OnceLock::new();
-            thread::scope(|scope| {
-                let built = build_full(&setup, full, scope, &program)?;
-                Ok::<_, Error>(serve(setup, built, errands, supervisor))
-            })?
+            let built = build_full(&setup, full, scope, program)?;
+            serve(setup, built, errands, supervisor)
         }
         Isolation::Basic(basic) => {
             *scratch = Some(Scratch::create(basic).step("make a private temporary directory")?);
@@ -216,7 +215,7 @@ fn serve<'a>(
         handles.push(open_resolved("/".as_ref()).step("open the root")?);
     }
     if covers.is_some() {
-        handles.push(File::open("/proc/self/ns/mnt").step("open the mount namespace")?.into());
+        handles.push(std::fs::File::open("/proc/self/ns/mnt").step("open the mounts")?.into());
     }
 
     let confinement = Confinement { spec, program, cgroup: launch.cgroup };

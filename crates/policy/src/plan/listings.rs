@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 64 << 20;
 /// Reading fewer directories costs less than saving them.
 const WORTH_SAVING: usize = 100;
 
-/// A directory's device, inode, and change time in seconds and nanoseconds.
+/// A directory's inode, device, and change time in seconds and nanoseconds.
 type Stamp = [u8; 32];
 
 /// The default one has no listings and keeps none.
@@ -31,7 +31,8 @@ type Stamp = [u8; 32];
 pub struct Listings {
     /// The file, and after it the records of this run.
     bytes: Vec<u8>,
-    stored: HashMap<Stamp, Range<usize>>,
+    /// By inode.
+    stored: HashMap<u64, Range<usize>>,
     /// The records of the directories that the walk has met.
     current: Vec<Range<usize>>,
     new_records: usize,
@@ -62,9 +63,10 @@ impl Listings {
 
     /// The entries of the directory with this `status`, if they are known.
     pub fn get(&mut self, status: &Stat) -> Option<impl Iterator<Item = (&[u8], FileType)>> {
-        let record = self.stored.get(&stamp(status))?.clone();
+        let record = self.stored.get(&status.st_ino)?;
+        let listing = self.bytes[record.clone()].strip_prefix(&stamp(status))?;
         self.current.push(record.clone());
-        Some(entries(&self.bytes[record][size_of::<Stamp>() + 4..]))
+        Some(entries(&listing[4..]))
     }
 
     /// Keeps a `listing` of [`encode`]d entries. The `status` must have been taken before it, and
@@ -107,20 +109,20 @@ fn entries(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], FileType)> {
     })
 }
 
-fn records(bytes: &[u8]) -> Option<HashMap<Stamp, Range<usize>>> {
+fn records(bytes: &[u8]) -> Option<HashMap<u64, Range<usize>>> {
     let (mut rest, mut records) = (bytes.strip_prefix(FORMAT)?, HashMap::new());
     while !rest.is_empty() {
         let start = bytes.len() - rest.len();
-        let stamp = rest.split_off(..size_of::<Stamp>())?.try_into().ok()?;
+        let inode = u64::from_le_bytes(*rest.split_off(..size_of::<Stamp>())?.first_chunk()?);
         let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
         rest.split_off(..length as usize)?;
-        records.insert(stamp, start..bytes.len() - rest.len());
+        records.insert(inode, start..bytes.len() - rest.len());
     }
     Some(records)
 }
 
 fn stamp(status: &Stat) -> Stamp {
-    let numbers = [status.st_dev, status.st_ino, status.st_ctime as u64, status.st_ctime_nsec];
+    let numbers = [status.st_ino, status.st_dev, status.st_ctime as u64, status.st_ctime_nsec];
     let mut stamp = Stamp::default();
     stamp.copy_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
     stamp

@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
@@ -29,6 +30,8 @@ use super::{Guard, GuardKind};
 use crate::{Error, Origin, Sourced};
 
 const MAX_DEPTH: usize = 512;
+/// So many directories take a millisecond to look at.
+const WORTH_A_THREAD: usize = 500;
 const IGNORE_FILE: &str = ".gitignore";
 /// These count as ignored, in a repository or not.
 const NEVER_SEARCHED: [&[u8]; 2] = [b".git", b"node_modules"];
@@ -193,6 +196,21 @@ impl PatternWalk {
 
     /// The directories that may have gained a guarded entry since the walk, parents first.
     pub fn changed(&self) -> Vec<PathBuf> {
+        let all = Vec::from_iter(self.visited.iter());
+        if all.len() < WORTH_A_THREAD {
+            return self.changed_among(&all);
+        }
+        let (first, second) = all.split_at(all.len() / 2);
+        thread::scope(|scope| {
+            let other = thread::Builder::new().spawn_scoped(scope, || self.changed_among(second));
+            let mut changed = self.changed_among(first);
+            let found = other.ok().and_then(|it| it.join().ok());
+            changed.extend(found.unwrap_or_else(|| self.changed_among(second)));
+            changed
+        })
+    }
+
+    fn changed_among(&self, directories: &[(&OsString, &Vec<Visit>)]) -> Vec<PathBuf> {
         let is_protected = |visit: &Visit| {
             let mut lists = visit.live(&self.lists);
             lists.any(|(list, _)| list.covers_new && list.rules.kind != GuardKind::Hide)
@@ -202,7 +220,7 @@ impl PatternWalk {
             is_untouched && visit.through.is_none() && !visit.has_link
         };
         let (mut changed, mut near) = (Vec::new(), Neighbours::default());
-        for (path, visits) in &*self.visited {
+        for &(path, visits) in directories {
             let mut protected = visits.iter().filter(|visit| is_protected(visit)).peekable();
             if protected.peek().is_some()
                 && !near.status(path).is_ok_and(|now| protected.all(|it| is_same(&now, it)))
