@@ -7,22 +7,26 @@ use crate::common::{Fixture, Run, SECRET, lacks, not_applicable};
 
 const LISTINGS: &str = "~/.local/state/sandbox/listings";
 
-/// A workspace whose listings have been saved, with a `.env` in `d1`.
-fn listed() -> Option<Fixture> {
-    let fixture = Fixture::new();
+/// Has a run with `flags` save the listings, if this file system gets any.
+fn list(fixture: &Fixture, flags: &[&str]) -> Option<()> {
     if !sandbox_sys::status::is_local_disk(&fixture.path("")) {
         not_applicable("listings are kept only on ext4, XFS and Btrfs");
         return None;
     }
-    fixture
-        .host(&format!("seq -f d%g/inner 100 | xargs mkdir -p; echo KEY={SECRET} > d1/.env"))
-        .ok();
-    fixture.write("d2/key.pem", SECRET);
     // A directory that has only just changed is not kept.
     std::thread::sleep(Duration::from_millis(3100));
-    fixture.run(&[], "true").ok();
+    fixture.run(flags, "true").ok();
     fixture.host(&format!("test -s {LISTINGS}/*")).ok();
-    Some(fixture)
+    Some(())
+}
+
+/// A workspace with two secrets, whose listings have been saved.
+fn listed() -> Option<Fixture> {
+    let fixture = Fixture::new();
+    fixture.host("seq -f d%g/inner 100 | xargs mkdir -p").ok();
+    fixture.write("d1/.env", format!("KEY={SECRET}\n"));
+    fixture.write("d2/key.pem", SECRET);
+    list(&fixture, &[]).map(|()| fixture)
 }
 
 /// How often the secret can be read outside, and inside.
@@ -66,10 +70,24 @@ fn a_damaged_file_of_listings_hides_nothing_and_prune_removes_it() {
     let file = fixture.host(&format!("printf %s {LISTINGS}/*")).ok();
     let whole = fs::read(&file).unwrap();
     let at = whole.windows(4).position(|it| it == b".env").unwrap();
-    for damaged in [&whole[..at], &whole[..at - 2], &whole[..7], &[], &[0xff; 999]] {
+    let mut flipped = whole.clone();
+    flipped[whole.windows(7).position(|it| it == b"key.pem").unwrap() + 6] ^= 1;
+    for damaged in [&flipped[..], &whole[..at], &whole[..at - 2], &whole[..7], &[], &[0xff; 999]] {
         fs::write(&file, damaged).unwrap();
         assert_eq!(secrets(&fixture, &["--hide", "*.pem"]), (2, 0));
     }
     assert!(fixture.sandbox(&["prune"]).outcome().ok().contains("listings"));
     fixture.host(&format!("test ! -e {LISTINGS}")).ok();
+}
+
+#[test]
+fn a_directory_that_links_lead_to_is_kept_once() {
+    let fixture = Fixture::new();
+    let links = "for n in $(seq 120); do mkdir a$n; ln -s ../large a$n/secrets; done";
+    fixture.host(&format!("mkdir large; touch large/unlike-any-other; {links}")).ok();
+    let Some(()) = list(&fixture, &["--hide", "**/secrets/*.pem"]) else { return };
+    assert_eq!(
+        fixture.host(&format!("grep -ao unlike-any-other {LISTINGS}/*")).ok().lines().count(),
+        1
+    );
 }

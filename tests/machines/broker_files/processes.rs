@@ -345,7 +345,8 @@ servers = [socket.create_server(('127.0.0.1', 0)) for _ in range(2)]
 allowed, other = (server.getsockname() for server in servers)
 socket.create_connection(other)
 ruleset = libc.syscall(444, struct.pack('QQ', 0, 3), 16, 0)
-assert libc.syscall(445, ruleset, 2, struct.pack('QQ', 2, allowed[1]), 0) == 0
+for port in {*range(1, 3000), allowed[1]} - {other[1]}:
+    assert libc.syscall(445, ruleset, 2, struct.pack('QQ', 2, port), 0) == 0
 assert libc.prctl(38, 1, 0, 0, 0) == 0 and libc.syscall(446, ruleset, 0) == 0
 socket.create_connection(allowed)
 assert fails(socket.create_connection, other)

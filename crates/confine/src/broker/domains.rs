@@ -3,7 +3,7 @@
 //! The kernel cannot apply them to what the broker does, so the broker notes them too. A process is
 //! marked by a limit that has no other use: its children inherit that, and the filter keeps it as it is.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -28,14 +28,14 @@ const NET_PORT: i32 = 2;
 
 /// Each layer must allow an access.
 #[derive(Default, Clone, PartialEq)]
-pub struct Domain(Vec<Layer>);
+pub struct Domain(Vec<Arc<Layer>>);
 
 #[derive(Default, Clone, PartialEq)]
 struct Layer {
     handled: u64,
     rules: Vec<(PathBuf, u64)>,
     handled_net: u64,
-    ports: Vec<(u64, u64)>,
+    ports: BTreeMap<u16, u64>,
 }
 
 #[derive(Default)]
@@ -54,9 +54,8 @@ impl Domain {
     }
 
     pub fn require_port(&self, port: u16, right: AccessNet) -> io::Result<()> {
-        let gives = |&(at, given): &(u64, u64)| at == u64::from(port) && given & right as u64 != 0;
-        let allows = |it: &Layer| it.handled_net & right as u64 == 0 || it.ports.iter().any(gives);
-        if self.0.iter().all(allows) { Ok(()) } else { Err(Errno::ACCESS.into()) }
+        let shut = |it: &Layer| it.handled_net & !it.ports.get(&port).unwrap_or(&0) & right as u64;
+        if self.0.iter().all(|it| shut(it) == 0) { Ok(()) } else { Err(Errno::ACCESS.into()) }
     }
 }
 
@@ -96,12 +95,13 @@ impl Domains {
             Syscall::landlock_add_rule if matches!(call.int(1), PATH_BENEATH | NET_PORT) => {
                 let (ruleset, layer) = drafts.get_mut(&call.thread).ok_or(Errno::OPNOTSUPP)?;
                 if *ruleset.get_or_insert(call.int(0)) != call.int(0)
-                    || layer.rules.len() + layer.ports.len() == MAX_RULES
+                    || layer.rules.len() == MAX_RULES
                 {
                     return Err(Errno::OPNOTSUPP.into());
                 }
                 if call.int(1) == NET_PORT {
-                    layer.ports.push((word(2, 8, 8)?, word(2, 0, 8)?));
+                    let port = u16::try_from(word(2, 8, 8)?).map_err(|_| Errno::INVAL)?;
+                    *layer.ports.entry(port).or_default() |= word(2, 0, 8)?;
                 } else {
                     let link = std::fs::read_link(call.link(word(2, 8, 4)? as i32));
                     let path = view.known_as(link.map_err(|_| Errno::BADF)?);
@@ -118,7 +118,7 @@ impl Domains {
                     return Err(Errno::OPNOTSUPP.into());
                 }
                 let mut domain = self.of(call)?.as_deref().cloned().unwrap_or_default();
-                domain.0.push(layer);
+                domain.0.push(Arc::new(layer));
                 let mark = Some(FIRST_MARK - self.number(domain)? as u64);
                 let limit = Rlimit { current: mark, maximum: mark };
                 prlimit(Pid::from_raw(call.thread), Resource::Locks, limit)?;

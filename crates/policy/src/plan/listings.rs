@@ -4,10 +4,13 @@
 //! listing holds for as long as the device, the inode and that time are the same.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::io::Read;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Stat};
+use rustix::fs::{self, AtFlags, FileType, Stat, StatxAttributes, StatxFlags};
 use sandbox_sys::status::is_local_disk;
 
 use super::Plan;
@@ -17,8 +20,9 @@ use crate::dirs;
 pub const LISTINGS: &str = "listings";
 /// Records follow: a [`Stamp`], four bytes of length, and the entries.
 /// An entry is one byte for its type, one for the length of its name, and the name.
+/// A checksum ends the file.
 const FORMAT: &[u8] = b"sandbox listings 1\n";
-/// Further directories are read at each start.
+/// A workspace with more is read at each start.
 const MAX_BYTES: usize = 64 << 20;
 /// Reading fewer directories costs less than saving them.
 const WORTH_SAVING: usize = 100;
@@ -31,13 +35,18 @@ type Stamp = [u8; 32];
 pub struct Listings {
     /// The file, and after it the records of this run.
     bytes: Vec<u8>,
+    file_length: usize,
     /// By inode.
-    stored: HashMap<u64, Range<usize>>,
-    /// The records of the directories that the walk has met.
-    current: Vec<Range<usize>>,
+    records: HashMap<u64, Record>,
     new_records: usize,
     /// That of the workspace, if its times can be trusted.
     device: Option<u64>,
+}
+
+struct Record {
+    place: Range<usize>,
+    /// Whether the walk has met the directory.
+    is_current: bool,
 }
 
 impl Plan {
@@ -52,32 +61,40 @@ impl Listings {
     pub fn load(workspace: &Path) -> Self {
         let device = fs::stat(workspace).ok().filter(|_| is_local_disk(workspace));
         let Some((status, file)) = device.zip(file(workspace)) else { return Self::default() };
-        let bytes = std::fs::read(file).unwrap_or_default();
-        let stored = records(&bytes).unwrap_or_default();
-        Self { bytes, stored, device: Some(status.st_dev), ..Self::default() }
+        let bytes = read(&file).unwrap_or_default();
+        let (records, device) = (records(&bytes).unwrap_or_default(), Some(status.st_dev));
+        Self { file_length: bytes.len(), bytes, records, device, new_records: 0 }
     }
 
+    /// Whether no earlier run has left any.
     pub fn is_empty(&self) -> bool {
-        self.stored.is_empty()
+        self.file_length == 0
     }
 
     /// The entries of the directory with this `status`, if they are known.
     pub fn get(&mut self, status: &Stat) -> Option<impl Iterator<Item = (&[u8], FileType)>> {
-        let record = self.stored.get(&status.st_ino)?;
-        let listing = self.bytes[record.clone()].strip_prefix(&stamp(status))?;
-        self.current.push(record.clone());
+        let record = self.records.get_mut(&status.st_ino)?;
+        let listing = self.bytes[record.place.clone()].strip_prefix(&stamp(status))?;
+        record.is_current = true;
         Some(entries(&listing[4..]))
     }
 
     /// Keeps a `listing` of [`encode`]d entries. The `status` must have been taken before it, and
     /// be so old that a further change would get a later time.
-    pub fn add(&mut self, status: &Stat, listing: &[u8]) {
+    pub fn add(&mut self, directory: &OwnedFd, status: &Stat, listing: &[u8]) {
+        // Its names change when it is unlocked, and its time does not.
+        let is_plain = || {
+            let found = fs::statx(directory, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
+            found.is_ok_and(|it| !it.stx_attributes.contains(StatxAttributes::ENCRYPTED))
+        };
         let start = self.bytes.len();
-        if self.device == Some(status.st_dev) && start + listing.len() < MAX_BYTES {
+        let has_room = start - self.file_length + listing.len() < MAX_BYTES;
+        if self.device == Some(status.st_dev) && has_room && is_plain() {
             self.bytes.extend(stamp(status));
             self.bytes.extend((listing.len() as u32).to_le_bytes());
             self.bytes.extend(listing);
-            self.current.push(start..self.bytes.len());
+            let record = Record { place: start..self.bytes.len(), is_current: true };
+            self.records.insert(status.st_ino, record);
             self.new_records += 1;
         }
     }
@@ -87,10 +104,13 @@ impl Listings {
             return None;
         }
         let mut file = FORMAT.to_vec();
-        for record in self.current {
-            file.extend(&self.bytes[record]);
+        for Record { place, is_current } in self.records.into_values() {
+            if is_current {
+                file.extend(&self.bytes[place]);
+            }
         }
-        Some(file)
+        file.extend(checksum(&file));
+        Some(file).filter(|file| file.len() <= MAX_BYTES)
     }
 }
 
@@ -109,16 +129,31 @@ fn entries(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], FileType)> {
     })
 }
 
-fn records(bytes: &[u8]) -> Option<HashMap<u64, Range<usize>>> {
+fn records(bytes: &[u8]) -> Option<HashMap<u64, Record>> {
+    let (bytes, _) = bytes.split_last_chunk().filter(|(bytes, sum)| checksum(bytes) == **sum)?;
     let (mut rest, mut records) = (bytes.strip_prefix(FORMAT)?, HashMap::new());
     while !rest.is_empty() {
         let start = bytes.len() - rest.len();
         let inode = u64::from_le_bytes(*rest.split_off(..size_of::<Stamp>())?.first_chunk()?);
         let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
         rest.split_off(..length as usize)?;
-        records.insert(inode, start..bytes.len() - rest.len());
+        records.insert(inode, Record { place: start..bytes.len() - rest.len(), is_current: false });
     }
     Some(records)
+}
+
+/// A build with another standard library may find another, and then lists the directories afresh.
+fn checksum(bytes: &[u8]) -> [u8; 8] {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish().to_le_bytes()
+}
+
+fn read(path: &Path) -> std::io::Result<Vec<u8>> {
+    let file = std::fs::File::open(path)?;
+    let mut bytes = Vec::with_capacity((file.metadata()?.len() as usize).min(MAX_BYTES));
+    file.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn stamp(status: &Stat) -> Stamp {

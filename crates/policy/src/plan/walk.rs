@@ -424,7 +424,7 @@ impl<'a> Walker<'a> {
                 }
             }
             if can_keep {
-                self.listings.add(&status, &kept);
+                self.listings.add(directory, &status, &kept);
             }
         }
         let mut entries = Vec::with_capacity(candidates.len());
