@@ -38,7 +38,7 @@ def start(bench: Bench) -> None:
             "-r /usr -r /etc -r /proc -r /dev/zero -r /dev/urandom -w /dev/null -w"
         )
         commands["start, sandlock"] = ["sandlock", "run", *grants, str(bench.workspace), "--", TRUE]
-    commands |= {f"least start, {level}": least(bench, level, TRUE) for level in LEVELS}
+    commands |= {f"least start, {kind}": least(bench, kind, TRUE) for kind in (*LEVELS, "agent")}
     commands["start, unconfined"] = [TRUE]
     peer, *times = interleave([*map(spawner, [bench.bubblewrap(TRUE), *commands.values()])], 500)
     targets = {"start, full": 0.75, "start, basic": 0.55, "start, -p claude -p rust": 1.25}

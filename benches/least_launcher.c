@@ -1,8 +1,10 @@
 /* The least that our kind of start can cost. It asks the kernel for the namespaces, mounts and
  * Landlock rules that the default policy gives a repository with a `.env`, and for a tiny filter.
+ * `agent` adds the kernel's part of `-p claude -p rust`: more mounts, the proxy's sockets, the
+ * search for programs, and a program that runs before the command.
  * It reads no policy, has no control socket, and checks nothing afterwards. It is no sandbox.
  *
- *     least_launcher full|basic PROGRAM [ARGUMENT...]
+ *     least_launcher full|basic|agent PROGRAM [ARGUMENT...]
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -10,6 +12,7 @@
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -33,13 +36,20 @@
 /* As many directories as `basic` makes in its scratch directory. */
 #define SCRATCH 30
 
-static char workspace[512], **command;
+/* As many programs as the two policies look for. */
+#define PROGRAMS 22
+
+static char workspace[512], self[512], **command;
+static int is_agent, channel[2];
 static const char *shown[] = {"/usr", "/etc", "/sys/devices/system/cpu", NULL};
 static const char *own[] = {"/tmp", "/var/tmp", "/dev/shm", "/dev/sandbox/held", "/home/own", NULL};
 static const char *devices[] = {"/dev/null",    "/dev/zero", "/dev/full", "/dev/random",
                                 "/dev/urandom", "/dev/tty",  NULL};
 static const char *replaced[] = {"/etc/hosts", "/etc/nsswitch.conf", "/etc/resolv.conf", NULL};
 static const char *guarded[] = {".env", ".git/config", NULL};
+static const char *state[] = {"/home/own/.claude", "/home/own/.cache/ccache",
+                              "/home/own/.cargo/registry", "/home/own/.cargo/git", NULL};
+static const char *search_path[] = {"/home/own/bin", "/usr/local/bin", "/usr/bin", NULL};
 static pthread_barrier_t mounted;
 
 static void put(const char *path, const char *text) {
@@ -68,6 +78,26 @@ static void show(const char *source, const char *target, __u64 flags) {
     close(tree);
 }
 
+/* The command's own version of a directory in the workspace. */
+static void hold(const char *name, const char *upper, const char *work) {
+    char path[600], options[800];
+    snprintf(path, sizeof path, "%s/%s", workspace + 1, name);
+    snprintf(options, sizeof options, "lowerdir=%s,upperdir=%s,workdir=%s,userxattr,volatile", path,
+             make(upper, 0), make(work, 0));
+    MUST(mount("none", path, "overlay", 0, options));
+}
+
+/* Sends up to two descriptors. */
+static void send_away(int socket, int count, int *descriptors) {
+    char space[CMSG_SPACE(2 * sizeof(int))] = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1,
+                             .msg_control = space, .msg_controllen = sizeof space};
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *rights = (struct cmsghdr){CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), descriptors, count * sizeof(int));
+    MUST(sendmsg(socket, &message, 0));
+}
+
 static void mount_all(void) {
     char path[600];
     MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
@@ -78,14 +108,18 @@ static void mount_all(void) {
     EACH(it, devices) show(*it, make(*it, 1), MOUNT_ATTR_RDONLY);
     show(workspace, make(workspace, 0), MOUNT_ATTR_NOSUID);
     const char *cover = make("/cover", 1);
-    show(cover, make("/dev/sandbox/program", 1), MOUNT_ATTR_RDONLY);
+    show(self, make("/dev/sandbox/program", 1), MOUNT_ATTR_RDONLY);
     EACH(it, replaced) show(cover, *it + 1, MOUNT_ATTR_RDONLY);
     EACH(it, guarded) {
         snprintf(path, sizeof path, "%s/%s", workspace + 1, *it);
         show(cover, path, MOUNT_ATTR_RDONLY);
     }
-    snprintf(path, sizeof path, "%s/.git/hooks", workspace + 1);
-    show(make("/hooks", 0), path, 0);
+    hold(".git/hooks", "/hooks", "/work");
+    if (is_agent) {
+        EACH(it, state) show(workspace, make(*it, 0), MOUNT_ATTR_NOSUID);
+        /* In place of `.claude`. */
+        hold(".git/info", "/claude", "/work2");
+    }
     /* A second copy of the workspace holds the mount that keeps `.git` from being renamed. */
     show(workspace + 1, make("/pins", 0), 0);
     show("pins/.git", "pins/.git", 0);
@@ -95,6 +129,8 @@ static void mount_all(void) {
     MUST(syscall(SYS_pivot_root, ".", "."));
     MUST(umount2(".", MNT_DETACH));
     MUST(chdir(workspace));
+    /* As in ours, the kernel takes the mounts down after we have gone. */
+    send_away(channel[0], 2, (int[]){open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), channel[1]});
 }
 
 static void allow(int rules, const char *path, __u64 rights) {
@@ -113,6 +149,7 @@ static void apply_landlock(void) {
     EACH(it, replaced) allow(rules, *it, FILE_RIGHTS);
     allow(rules, workspace, RIGHTS);
     allow(rules, "/proc", RIGHTS);
+    allow(rules, "/dev/sandbox", RIGHTS);
     MUST(syscall(SYS_landlock_restrict_self, rules, 0));
 }
 
@@ -136,11 +173,27 @@ static int run(void) {
     return status_of(child);
 }
 
+/* Two addresses, two listeners, the resolver's socket, and one that sees refused connections. */
+static void open_proxy(void) {
+    struct ifreq alias = {.ifr_name = "lo:0"};
+    struct sockaddr_in address = {AF_INET, 0, {htonl(0x7f4d0000)}, {0}};
+    memcpy(&alias.ifr_addr, &address, sizeof address);
+    int resolver = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    MUST(ioctl(resolver, SIOCSIFADDR, &alias));
+    struct { struct in6_addr address; int length, interface; } six = {{{{0xfd, [15] = 1}}}, 128, 1};
+    ioctl(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCSIFADDR, &six);
+    MUST(bind(resolver, (void *)&address, sizeof address));
+    for (int each = 0; each < 2; each++)
+        MUST(listen(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), 1));
+    MUST(socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC, IPPROTO_TCP));
+}
+
 /* As in ours, a thread makes the network namespace while the other mounts. */
 static void *start(void *unused) {
     MUST(unshare(CLONE_NEWNET));
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     MUST(ioctl(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCSIFFLAGS, &loopback));
+    if (is_agent) open_proxy();
     for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;) capability++;
     apply_filter();
     pthread_barrier_wait(&mounted);
@@ -152,6 +205,11 @@ static int full(void) {
     char user[40], group[40];
     snprintf(user, sizeof user, "%1$d %1$d 1", getuid());
     snprintf(group, sizeof group, "%1$d %1$d 1", getgid());
+    for (int each = 0; is_agent && each < PROGRAMS; each++) {
+        char path[80];
+        EACH(it, search_path) snprintf(path, sizeof path, "%s/tool%d", *it, each), access(path, X_OK);
+    }
+    MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel));
     long spaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
     pid_t init = syscall(SYS_clone, spaces | SIGCHLD, 0, 0, 0, 0);
     if (init != 0) return status_of(init);
@@ -183,5 +241,9 @@ static int basic(void) {
 int main(int count, char **words) {
     if (count < 3 || !getcwd(workspace, sizeof workspace)) return 2;
     command = words + 2;
+    if (strcmp(words[1], "brief") == 0) return execvp(command[0], command), 127;
+    MUST(readlink("/proc/self/exe", self, sizeof self - 1));
+    if ((is_agent = strcmp(words[1], "agent") == 0))
+        words[0] = "/dev/sandbox/program", words[1] = "brief", command = words;
     return strcmp(words[1], "basic") == 0 ? basic() : full();
 }
