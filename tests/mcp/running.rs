@@ -62,6 +62,17 @@ fn it_builds_under_the_servers_policy_and_flags() {
 }
 
 #[test]
+fn a_command_reads_as_it_would_to_sh() {
+    let fixture = Fixture::new();
+    let mut session = Session::new(&fixture, &["--allow-run"]);
+    for script in ["# nothing", "echo 'open", "echo $0 $# >&2; echo a\nno-such-program", ")"] {
+        let direct = fixture.command("sh").args(["-c", "exec sh -c \"$0\" 2>&1", script]).outcome();
+        let expected = format!("exit_code: {}\noutput:\n{}", direct.status, direct.stdout);
+        assert_eq!(run(&mut session, script), expected);
+    }
+}
+
+#[test]
 fn output_keeps_its_start_and_end_and_time_is_limited() {
     let fixture = Fixture::new();
     let mut session = Session::new(&fixture, &["--allow-run"]);

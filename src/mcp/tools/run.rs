@@ -83,17 +83,16 @@ impl Runner {
         Ok(session.clone())
     }
 
-    /// Starts `sh -c script`. The job's cancellation ends it for as long as the socket is kept.
+    /// Starts `sh -c` with `words`. The job's cancellation ends it for as long as the socket is kept.
     fn spawn(
         &self,
         job: &Job,
-        script: &str,
-        log: &str,
+        words: &[&str],
         timeout: Option<Duration>,
     ) -> io::Result<(Process, Arc<UnixStream>)> {
         let session = self.session()?;
         let mut command = session.command("sh");
-        command.args(["-c", script, "sh", &job.command, log]);
+        command.arg("-c").args(words);
         if let Some(timeout) = timeout {
             command.timeout(timeout);
         }
@@ -105,7 +104,8 @@ impl Runner {
 
     fn run(&self, job: &Job) -> io::Result<(Option<Ending>, String)> {
         let timeout = job.timeout.or(Some(DEFAULT_TIMEOUT));
-        let (mut process, _socket) = self.spawn(job, "exec sh -c \"$1\" 2>&1", "", timeout)?;
+        let script = format!("exec 2>&1; {}", job.command);
+        let (mut process, _socket) = self.spawn(job, &[&script], timeout)?;
         let mut output = Excerpt::new(job.limit);
         let ending = process.stream(|_, bytes| {
             output.add(bytes);
@@ -132,7 +132,8 @@ impl Runner {
         drop(running);
         let log = format!("/tmp/background-{}.log", sandbox_sys::random_name()?);
         let script = "echo $$; exec sh -c \"$1\" > \"$2\" 2>&1";
-        let (mut process, _socket) = self.spawn(job, script, &log, job.timeout)?;
+        let (mut process, _socket) =
+            self.spawn(job, &[script, "sh", &job.command, &log], job.timeout)?;
         let mut line = String::new();
         process.stdin = None;
         if let Some(stdout) = process.stdout.take() {
