@@ -186,3 +186,11 @@ fn a_hunk_without_counts_that_stops_inside_a_bracket_is_cut_off() {
     assert_eq!(patched("f(\n)\n", "@@\n-f(\n+g(1,"), "g(1,\n)\n");
     assert_eq!(patched("} else {\n}\n", "@@\n-} else {\n+} else if (a) {"), "} else if (a) {\n}\n");
 }
+
+#[test]
+fn blank_lines_may_follow_the_line_that_closes_a_hunk() {
+    for end in ["", "\n", "\n\n"] {
+        let text = format!("@@\n-a\n+x\n@@\n{end}");
+        assert_eq!(patched(ABC, &text), "x\nb\nc\n");
+    }
+}
