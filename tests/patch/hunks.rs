@@ -194,3 +194,8 @@ fn blank_lines_may_follow_the_line_that_closes_a_hunk() {
         assert_eq!(patched(ABC, &text), "x\nb\nc\n");
     }
 }
+
+#[test]
+fn a_line_that_ends_a_hunk_and_starts_nothing_is_refused() {
+    refused(ABC, "+++ b/f\n+++ \"/f\n@@\n-a\n", "neither a line of a hunk nor a header");
+}

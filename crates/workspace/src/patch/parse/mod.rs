@@ -104,10 +104,15 @@ struct Parser<'a, 'p> {
 impl<'a> Parser<'a, '_> {
     fn sections(mut self) -> Result<Vec<Section<'a>>, String> {
         while let Some(line) = self.reader.line() {
+            let start = self.reader.at;
             if self.read_part(line)? {
                 self.prose_start = self.reader.at;
             } else {
                 self.skip_prose(line)?;
+            }
+            if self.reader.at == start {
+                let reason = "this is neither a line of a hunk nor a header; check its quotes";
+                return Err(self.reader.error(reason));
             }
         }
         let last_words =
