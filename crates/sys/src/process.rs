@@ -126,25 +126,6 @@ pub fn with_own_descriptors(work: impl Fn() + Sync) {
     }
 }
 
-/// Does both at once, or in turn if no thread can be had. A process that was [`OnlyThread`] is so
-/// again afterwards.
-pub fn side_by_side<A, B: Send>(
-    first: impl FnOnce() -> A,
-    second: impl Fn() -> B + Sync,
-) -> (A, B) {
-    std::thread::scope(|scope| {
-        let work = || (second(), std::fs::canonicalize("/proc/thread-self"));
-        let other = std::thread::Builder::new().spawn_scoped(scope, work);
-        let first = first();
-        let Ok(Ok((second, entry))) = other.map(|it| it.join()) else { return (first, second()) };
-        // The kernel counts a thread for a moment after it has been joined.
-        while entry.as_ref().is_ok_and(|entry| entry.exists()) {
-            std::thread::yield_now();
-        }
-        (first, second)
-    })
-}
-
 /// It can be read only by setting it, so no other thread may be making a file.
 pub fn umask() -> Mode {
     let mask = rustix::process::umask(Mode::empty());
@@ -214,17 +195,4 @@ pub fn limit_of(pid: i32, resource: u32) -> io::Result<Option<u64>> {
     // SAFETY: with no new limits given, the kernel only fills in two numbers.
     checked(unsafe { libc::syscall(libc::SYS_prlimit64, pid, resource, 0usize, &raw mut limits) })?;
     Ok(Some(limits[0]).filter(|limit| *limit != u64::MAX))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_second_thread_is_gone_on_return() {
-        for _ in 0..2000 {
-            let (own, other) = side_by_side(nix::unistd::gettid, nix::unistd::gettid);
-            assert!(own != other && std::fs::metadata(format!("/proc/self/task/{other}")).is_err());
-        }
-    }
 }

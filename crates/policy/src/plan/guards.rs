@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use sandbox_guard::pattern::Patterns;
 use sandbox_guard::{Guards, Rules};
 use sandbox_log::text::{plain, plain_path};
-use sandbox_sys::process::side_by_side;
 use sandbox_sys::resolve::{Resolved, closed_on_way, resolve, resolve_partly};
 
 use super::git::is_ours;
@@ -146,11 +145,7 @@ impl Planner {
         }
         let is_workspace = *root == self.workspace.root && self.walks.is_empty();
         let mut listings = if is_workspace { Listings::load(root) } else { Listings::default() };
-        let is_large = !listings.is_empty();
-        let search = || PatternWalk::run(root, lists, &mut listings);
-        // Git's index is then large too, and will be asked for next.
-        let (walk, findings) =
-            if is_large { side_by_side(search, || self.staged_files()).0? } else { search()? };
+        let (walk, findings) = PatternWalk::run(root, lists, &mut listings)?;
         if is_workspace {
             self.new_listings = listings.into_new_file();
         }

@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
@@ -19,7 +20,6 @@ use rustix::io::Errno;
 use sandbox_guard::{Cursor, FileKind, Ignores, Rules, Step};
 use sandbox_log::text::plain_path;
 use sandbox_sys::handle::open_without_links;
-use sandbox_sys::process::side_by_side;
 use sandbox_sys::resolve::closed_on_way;
 
 use super::git::is_ours;
@@ -201,8 +201,13 @@ impl PatternWalk {
             return self.changed_among(&all);
         }
         let (first, second) = all.split_at(all.len() / 2);
-        let both = side_by_side(|| self.changed_among(first), || self.changed_among(second));
-        [both.0, both.1].concat()
+        thread::scope(|scope| {
+            let other = thread::Builder::new().spawn_scoped(scope, || self.changed_among(second));
+            let mut changed = self.changed_among(first);
+            let found = other.ok().and_then(|it| it.join().ok());
+            changed.extend(found.unwrap_or_else(|| self.changed_among(second)));
+            changed
+        })
     }
 
     fn changed_among(&self, directories: &[(&OsString, &Vec<Visit>)]) -> Vec<PathBuf> {

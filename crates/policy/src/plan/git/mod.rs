@@ -38,7 +38,7 @@ const UPKEEP_IN_FOREGROUND: [(&str, &str, &str); 2] =
 
 impl Plan {
     /// The index's entries, as they were when first asked for.
-    pub(super) fn staged_files(&self) -> &Entries {
+    fn staged_files(&self) -> &Entries {
         self.staged.get_or_init(|| self.index.as_ref().and_then(Index::read).unwrap_or_default())
     }
 
