@@ -1,8 +1,9 @@
 //! The host's processes are safe, nothing is gained, and nothing outlives the run.
 
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use rustix::process::Signal;
 
-use crate::common::{Fixture, lacks, needs_full, part_needs_full};
+use crate::common::{Fixture, eventually, lacks, needs_full, part_needs_full};
 use crate::{Shell, python};
 
 #[test]
@@ -158,4 +159,25 @@ fn a_call_through_the_32_bit_gate_kills() {
     fixture.write("gate.c", r#"int main(void) { long pid; __asm__ volatile("int $0x80" : "=a"(pid) : "a"(20)); return pid <= 0; }"#);
     fixture.host("cc gate.c -o gate && ./gate").ok();
     assert_eq!(fixture.sandbox(&["run", "./gate"]).stdin(Stdio::null()).outcome().status, 128 + 31);
+}
+
+#[test]
+fn the_mounts_do_not_outlast_the_run() {
+    if needs_full("only it has mounts") {
+        return;
+    }
+    let fixture = Fixture::new();
+    let mut shell = fixture.shell(&[]);
+    shell.ask("true");
+    // Each has one child: the supervisor has init, and init the command.
+    let child = |pid| fixture.host(&format!("printf %s $(cat /proc/{pid}/task/*/children)")).ok();
+    let private = format!("/proc/{}/root/dev/shm", child(child(shell.child.id().to_string())));
+    let inotify = Inotify::init(InitFlags::IN_NONBLOCK).unwrap();
+    inotify.add_watch(private.as_str(), AddWatchFlags::IN_DELETE_SELF).unwrap();
+    assert!(inotify.read_events().is_err());
+    shell.finish().ok();
+    eventually("the unmounting", || {
+        let events = inotify.read_events().unwrap_or_default();
+        events.iter().any(|event| event.mask.contains(AddWatchFlags::IN_UNMOUNT))
+    });
 }
