@@ -36,6 +36,18 @@ fn assert_alike(ours: &[String], references: &[Vec<String>]) {
     assert!(differences.is_empty(), "\n{}", differences.join("\n"));
 }
 
+/// Twice a second the supervisor opens each closed directory in a held one, to look into it. That
+/// hits an episode by chance, while a fault of the broker comes back with the seed.
+#[track_caller]
+fn assert_none_lasts(differences: impl Fn() -> Vec<String>) {
+    let mut lasting = differences();
+    if !lasting.is_empty() {
+        let again = differences();
+        lasting.retain(|difference| again.contains(difference));
+    }
+    assert!(lasting.is_empty(), "\n{}", lasting.join("\n"));
+}
+
 fn differences(ours: &[String], references: &[Vec<String>]) -> Vec<String> {
     let mut differences = Vec::new();
     for (number, episode) in ours.iter().enumerate() {
@@ -81,14 +93,7 @@ fn among_the_commands_own_files_in_a_held_directory() {
             &references,
         )
     };
-    // Twice a second the supervisor opens each closed directory there, to look into it. That hits an
-    // episode by chance, while a fault of the broker comes back with the seed.
-    let mut lasting = run();
-    if !lasting.is_empty() {
-        let again = run();
-        lasting.retain(|difference| again.contains(difference));
-    }
-    assert!(lasting.is_empty(), "\n{}", lasting.join("\n"));
+    assert_none_lasts(run);
     assert_eq!(fixture.host("ls -A .vscode").ok(), "");
 }
 
@@ -98,7 +103,7 @@ fn among_the_hosts_files_in_a_held_directory() {
     if fixture(&["python3"]).is_none() {
         return;
     }
-    let [basic, full] = ["basic", "full"].map(|level| {
+    let run = |level| {
         let fixture = Fixture::new();
         episodes(&fixture, fixture.command("env"), "plant", ".vscode/tree");
         let listing = || fixture.host("find .vscode -printf '%p %M %s %T@ %l\n' | sort").ok();
@@ -107,6 +112,6 @@ fn among_the_hosts_files_in_a_held_directory() {
         let lines = episodes(&fixture, command, "call", ".vscode/tree");
         assert!(listing() == before, "{level} isolation changed the host's files");
         lines
-    });
-    assert_alike(&basic, &[full, unconfined()]);
+    };
+    assert_none_lasts(|| differences(&run("basic"), &[run("full"), unconfined()]));
 }

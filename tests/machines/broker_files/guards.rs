@@ -239,9 +239,11 @@ fn nothing_is_taken_from_a_hidden_directory_that_the_host_moves() {
 #[test]
 fn the_broker_keeps_no_copy_of_the_commands_own_env_files() {
     let Some(fixture) = fixture(&[]) else { return };
+    // Elsewhere the watch may find the secret and ask for a mask, which does take a copy.
+    fixture.mkdir("node_modules");
     let script = format!(
-        "echo KEY={SECRET} > 0.env; chmod 600 0.env; mv 0.env 1.env; chmod 644 1.env
-        cat 1.env > seen; echo ready; read go; true"
+        "cd node_modules; echo KEY={SECRET} > 0.env; chmod 600 0.env; mv 0.env 1.env; chmod 644 1.env
+        cat 1.env > ../seen; echo ready; read go; true"
     );
     let (mut command, temporary) = (fixture.brokered(&[]), fixture.mkdir("../temporary"));
     command.env("TMPDIR", temporary);
