@@ -251,7 +251,7 @@ impl<'a> Walk<'a, '_> {
                 Literal::Object(fields) => keys.extend(fields.keys().copied()),
                 Literal::Variable(name) => {
                     let fields = self.variables[*name].as_object().into_iter().flatten();
-                    // `gh` sends the keys that it does not use as null.
+                    // A key that is null names nothing.
                     keys.extend(fields.filter(|it| !it.1.is_null()).map(|it| it.0.as_str()));
                 }
                 _ => {}
