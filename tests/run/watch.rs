@@ -172,3 +172,48 @@ fn the_watch_goes_on_without_inotify() {
         shell.finish();
     }
 }
+
+/// A workspace with more shallow directories than get a watch, and an empty `deep/er/est`.
+fn crowded() -> Fixture {
+    let fixture = Fixture::new();
+    fixture.host("seq -f d%g 2500 | xargs mkdir && mkdir -p deep/er/est").ok();
+    fixture
+}
+
+/// Waits until the shell reads `path` masked.
+#[track_caller]
+fn becomes_masked(fixture: &Fixture, shell: &mut Shell, path: &str) {
+    assert!(fixture.read(path).contains(SECRET));
+    eventually(path, || shell.ask(&format!("cat {path}")).contains("masked-by-sandbox"));
+}
+
+#[test]
+fn secrets_are_masked_in_the_directories_that_get_no_watch() {
+    let fixture = crowded();
+    fixture.write("~/service/.env", format!("KEY={SECRET}\n"));
+    let mut shell = fixture.shell(&[]);
+    // Once this is masked, the watches are in place.
+    for path in [".env", "deep/er/est/.env"] {
+        fixture.write(path, format!("KEY={SECRET}\n"));
+        becomes_masked(&fixture, &mut shell, path);
+    }
+    fixture.host("mv ~/service deep/er").ok();
+    becomes_masked(&fixture, &mut shell, "deep/er/service/.env");
+    assert_eq!(shell.finish().status, 0);
+}
+
+#[test]
+fn a_deep_masked_file_follows_saves_among_many_directories() {
+    let (fixture, path) = (crowded(), "deep/er/est/.env");
+    fixture.write(path, format!("KEY={SECRET}\n"));
+    let mut shell = fixture.shell(&[]);
+    fixture.write(".env", format!("KEY={SECRET}\n"));
+    becomes_masked(&fixture, &mut shell, ".env");
+    // Only a watch sees a write in place.
+    fixture.host(&format!("echo PORT=3000 >> {path}")).ok();
+    eventually("the new line", || shell.ask(&format!("cat {path}")).contains("PORT"));
+    // As vim saves.
+    fixture.host(&format!("mv {path} ~/old && cp ~/old {path}")).ok();
+    becomes_masked(&fixture, &mut shell, path);
+    assert_eq!(shell.finish().status, 0);
+}

@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 use rustix::io::Errno;
@@ -59,8 +59,8 @@ pub struct PatternWalk {
     /// The directories outside those that git ignores which hold a `.git` or a `HEAD`.
     pub repositories: BTreeSet<PathBuf>,
     visited: Arc<Visits>,
-    /// Seconds since the epoch, early enough for any file system's coarse clock.
-    began: i64,
+    /// The [`settled_time`] of the walk.
+    pub began: i64,
 }
 
 /// By path, as bytes, which compare far quicker. Links can lead to one directory by several ways,
@@ -141,8 +141,7 @@ impl PatternWalk {
         lists.retain(|list| !list.rules.is_empty());
         lists.sort_by_key(|list| std::cmp::Reverse(list.rules.kind));
         let start = Visit::new(lists.iter().map(|list| list.rules.start()).collect(), None);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let began = now.as_secs() as i64 - 2;
+        let began = settled_time();
         let mut visited = BTreeMap::new();
 
         let mut walker = Walker::new(&lists, &mut visited, (listings, began), None);
@@ -550,6 +549,11 @@ impl<'a> Walker<'a> {
     fn has_reopened(&self, directory: &Path) -> bool {
         self.reopen.is_some_and(|reopen| reopen(directory))
     }
+}
+
+/// In seconds since the epoch. However coarse a file system's clock, no further change gets an earlier time.
+pub fn settled_time() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64 - 2
 }
 
 fn is_mark_of_repository(name: &[u8]) -> bool {

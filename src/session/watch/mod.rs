@@ -3,8 +3,10 @@
 //! A mount cannot cover what does not exist, and a placeholder would litter the user's tree. So a
 //! hidden path is covered as soon as it is seen, and the others are handed to [`Holds`].
 
+mod sweep;
+
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -17,6 +19,7 @@ use sandbox_policy::plan::walk::{Match, PatternWalk};
 use sandbox_sys::handle::{add_rights, open_resolved};
 use sandbox_sys::resolve::resolve;
 
+use self::sweep::Sweep;
 use crate::hold::Holds;
 use crate::text::plain_path;
 
@@ -24,7 +27,7 @@ use crate::text::plain_path;
 const START_AFTER: Duration = Duration::from_millis(20);
 /// How often to look where inotify is not to be had, or the user's watches are used up.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// The shallowest directories are watched; the rest wait for the last look.
+/// Editors draw on the same supply of watches. Further directories are left to the [`Sweep`].
 const MAX_WATCHES: usize = 1024;
 
 pub struct Watch<'a> {
@@ -33,6 +36,7 @@ pub struct Watch<'a> {
     inotify: Option<Inotify>,
     watched: HashMap<WatchDescriptor, PathBuf>,
     deadline: Option<Instant>,
+    sweep: Sweep,
 }
 
 /// What a round of events calls for.
@@ -55,6 +59,7 @@ impl<'a> Watch<'a> {
             inotify: None,
             watched: HashMap::new(),
             deadline: Some(Instant::now() + START_AFTER),
+            sweep: Sweep::new(plan.walks().iter().map(|walk| walk.began).min().unwrap_or(0)),
         }
     }
 
@@ -73,20 +78,23 @@ impl<'a> Watch<'a> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
+        self.deadline.into_iter().chain(self.sweep.deadline).min()
     }
 
     pub fn is_due(&self) -> bool {
-        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+        self.deadline().is_some_and(|deadline| deadline <= Instant::now())
     }
 
     /// Deals with what has appeared, and leaves in `holds` what init must do about it.
     /// What cannot wait goes to `hurry`.
     pub fn update(&mut self, holds: &mut Holds, hurry: &dyn Fn(&Order)) -> Result<(), Error> {
         let mut changes = Changes::default();
-        if self.is_due() {
-            self.deadline = None;
+        if self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
             changes.may_have_lost_covers = true;
+        }
+        for directory in self.sweep.step(|| unwatched(&self.plan, &self.walks, &self.watched)) {
+            changes.may_have_lost_covers |= self.plan.covers().has_below(&directory);
+            changes.directories.insert(directory);
         }
         match self.inotify.as_ref().map(Inotify::read_events) {
             Some(Ok(events)) => {
@@ -199,29 +207,18 @@ impl<'a> Watch<'a> {
 
     /// Starts watching the directories that are not watched yet, and returns them.
     fn watch_more(&mut self) -> Vec<PathBuf> {
-        if self.watched.len() >= MAX_WATCHES {
+        let room = MAX_WATCHES - self.watched.len();
+        if room == 0 {
             return Vec::new();
         }
-        let known: BTreeSet<_> = self.watched.values().map(PathBuf::as_path).collect();
-        let guarded = self
-            .plan
-            .covers()
-            .keys()
-            .flat_map(|path| path.ancestors().skip(1).filter(|parent| self.plan.shows(parent)));
-        let held = self.plan.covers().iter().filter(|(_, guard)| guard.kind == GuardKind::Hold);
-        let held = held.map(|(path, _)| path.as_path()).filter(|path| path.is_dir());
-        let wanted: BTreeSet<_> = self
-            .walks
-            .iter()
-            .flat_map(PatternWalk::directories)
-            .chain(guarded)
-            .chain(held)
-            .collect();
-        let mut new: Vec<_> = wanted.difference(&known).map(PathBuf::from).collect();
-        new.sort_by_cached_key(|path| path.components().count());
+        let mut new = unwatched(&self.plan, &self.walks, &self.watched);
+        // A lost cover bares a secret that is known to be there, so those come first.
+        new.sort_by_cached_key(|it| (!self.plan.covers().has_below(it), it.components().count()));
         // Those that are gone stay on record, since they may come back, but take up no room.
-        let new: Vec<_> =
-            new.into_iter().filter(|path| path.exists()).take(MAX_WATCHES - known.len()).collect();
+        let new = Vec::from_iter(new.into_iter().filter(|path| path.exists()).take(room));
+        if new.len() == room {
+            self.sweep.start();
+        }
         let flags = AddWatchFlags::IN_CREATE
             | AddWatchFlags::IN_MOVED_TO
             | AddWatchFlags::IN_MOVED_FROM
@@ -302,4 +299,23 @@ impl<'a> Watch<'a> {
             && !self.plan.workspace().root.starts_with(path)
             && !self.plan.covers().has_below(path)
     }
+}
+
+/// The directories in which a change could matter, and which are not among the `watched`.
+fn unwatched(
+    plan: &Plan,
+    walks: &[PatternWalk],
+    watched: &HashMap<WatchDescriptor, PathBuf>,
+) -> Vec<PathBuf> {
+    let mut wanted = HashSet::<&Path>::from_iter(walks.iter().flat_map(PatternWalk::directories));
+    for (path, guard) in plan.covers() {
+        wanted.extend(path.ancestors().skip(1).filter(|parent| plan.shows(parent)));
+        if guard.kind == GuardKind::Hold && path.is_dir() {
+            wanted.insert(path);
+        }
+    }
+    for path in watched.values() {
+        wanted.remove(path.as_path());
+    }
+    wanted.into_iter().map(PathBuf::from).collect()
 }
