@@ -12,8 +12,8 @@ use sandbox_log::text::{plain, plain_path};
 use sandbox_sys::resolve::{Resolved, closed_on_way, resolve, resolve_partly};
 
 use super::git::is_ours;
-use super::listings::Listings;
 use super::tool::INHERITED;
+use super::walk::listings::Listings;
 use super::walk::{Match, PatternList, PatternWalk};
 use super::{Guard, GuardKind, MissingDirectory, Planner, Purpose};
 use crate::{Error, Origin, Policy, Sourced, WORKSPACE_POLICY, Workspace, dirs};

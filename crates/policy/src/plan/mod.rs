@@ -11,7 +11,6 @@ pub mod git;
 mod grants;
 mod guards;
 mod holds;
-mod listings;
 mod masks;
 mod nix;
 mod planner;
@@ -41,13 +40,13 @@ use sandbox_sys::resolve::resolve;
 pub(crate) use self::copies::without_users;
 pub use self::copies::{CACHES, MAX_COPY};
 pub use self::holds::Holds;
-pub use self::listings::LISTINGS;
 pub use self::masks::Examined;
 use self::planner::Planner;
 pub use self::planner::read_text;
 pub use self::signing::SigningKey;
 pub use self::tool::{NOT_FOUND, Tool};
 use self::walk::PatternWalk;
+pub use self::walk::listings::LISTINGS;
 use crate::{
     Confirm, Exec, Git, Isolation, Limits, Network, Origin, RpcAccess, Sourced, Syscalls,
     WorkspaceAccess,

@@ -179,3 +179,10 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     }
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
+
+/// The first `limit` bytes of a file that may be large, without growing a buffer step by step.
+pub fn read_up_to(file: std::fs::File, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -19,6 +19,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::write::write;
 use super::history::hex;
+use crate::plan::planner::read_up_to;
 
 /// The mode of a submodule.
 pub const SUBMODULE: u32 = 0o160000;
@@ -263,10 +264,7 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let file = open(path)?;
-    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_BYTES) as usize);
-    file.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    read_up_to(open(path)?, MAX_BYTES)
 }
 
 fn stays_inside(name: &[u8]) -> bool {

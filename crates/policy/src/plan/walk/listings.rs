@@ -4,8 +4,8 @@
 //! listing holds for as long as the device, the inode and that time are the same.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
-use std::io::Read;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Stat, StatxAttributes, StatxFlags};
 use sandbox_sys::status::is_local_disk;
 
-use super::Plan;
-use crate::dirs;
+use crate::plan::planner::read_up_to;
+use crate::{Plan, dirs};
 
 /// In our state, with a file for each workspace.
 pub const LISTINGS: &str = "listings";
@@ -61,8 +61,12 @@ impl Listings {
     pub fn load(workspace: &Path) -> Self {
         let device = fs::stat(workspace).ok().filter(|_| is_local_disk(workspace));
         let Some((status, file)) = device.zip(file(workspace)) else { return Self::default() };
-        let bytes = read(&file).unwrap_or_default();
-        let (records, device) = (records(&bytes).unwrap_or_default(), Some(status.st_dev));
+        let bytes = File::open(file).and_then(|file| read_up_to(file, MAX_BYTES as u64));
+        Self::parse(bytes.unwrap_or_default(), status.st_dev)
+    }
+
+    pub(super) fn parse(bytes: Vec<u8>, device: u64) -> Self {
+        let (records, device) = (records(&bytes).unwrap_or_default(), Some(device));
         Self { file_length: bytes.len(), bytes, records, device, new_records: 0 }
     }
 
@@ -147,13 +151,6 @@ fn checksum(bytes: &[u8]) -> [u8; 8] {
     let mut hasher = DefaultHasher::new();
     hasher.write(bytes);
     hasher.finish().to_le_bytes()
-}
-
-fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    let file = std::fs::File::open(path)?;
-    let mut bytes = Vec::with_capacity((file.metadata()?.len() as usize).min(MAX_BYTES));
-    file.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 fn stamp(status: &Stat) -> Stamp {
