@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -28,8 +29,8 @@ pub struct Masks {
     pub(super) directory: PathBuf,
     started: Time,
     commands: Mutex<Written>,
-    /// The text of each copy, and the time of the file when it was made.
-    copies: Mutex<HashMap<PathBuf, (Vec<u8>, Time)>>,
+    /// A keyed hash of each copy's text, and of the time of the file when it was made.
+    copies: Mutex<HashMap<PathBuf, u64>>,
 }
 
 impl Masks {
@@ -85,24 +86,20 @@ impl Masks {
         let (status, (differs, text)) = (fs::fstat(file)?, self.text(path, file, judge)?);
         let copy = self.directory.join(relative(path));
         let mut copies = locked(&self.copies);
-        if copies.get(path).is_none_or(|(old, time)| *old != text || *time != changed(&status)) {
+        let version = copies.hasher().hash_one((&text, changed(&status)));
+        if copies.get(path) != Some(&version) {
             let (scratch, top) = entry(&self.directory)?;
-            let parent = make_path(
-                &scratch,
-                &Path::new(top).join(relative(path)).with_file_name(""),
-                0o777,
-            )?;
+            let above = Path::new(top).join(relative(path)).with_file_name("");
+            let parent = make_path(&scratch, &above, 0o777)?;
             let _ = fs::unlinkat(&scratch, DRAFT, AtFlags::empty());
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut new = File::from(fs::openat(&scratch, DRAFT, flags, Mode::RUSR)?);
             new.write_all(&text)?;
-            fs::fchmod(
-                &new,
-                Mode::from_raw_mode(status.st_mode & 0o777) | Mode::RUSR | Mode::WUSR,
-            )?;
+            let mode = Mode::from_raw_mode(status.st_mode & 0o777);
+            fs::fchmod(&new, mode | Mode::RUSR | Mode::WUSR)?;
             fs::futimens(&new, &times_of(&status))?;
             fs::renameat(&scratch, DRAFT, parent, path.file_name().unwrap_or_default())?;
-            copies.insert(path.into(), (text, changed(&status)));
+            copies.insert(path.into(), version);
         }
         Ok((copy, differs))
     }
