@@ -40,9 +40,13 @@ def start(bench: Bench) -> None:
         commands["start, sandlock"] = ["sandlock", "run", *grants, str(bench.workspace), "--", TRUE]
     commands |= {f"least start, {kind}": least(bench, kind, TRUE) for kind in (*LEVELS, "agent")}
     commands["start, unconfined"] = [TRUE]
-    peer, *times = interleave([*map(spawner, [bench.bubblewrap(TRUE), *commands.values()])], 500)
+    actions = {name: spawner(words) for name, words in commands.items()}
+    os.environ["ANTHROPIC_API_KEY"] = "benchmark-key-0123456789"
+    actions["start, -p claude -p rust, an API key"] = spawner(agent)
+    del os.environ["ANTHROPIC_API_KEY"]
+    peer, *times = interleave([spawner(bench.bubblewrap(TRUE)), *actions.values()], 500)
     targets = {"start, full": 0.75, "start, basic": 0.55, "start, -p claude -p rust": 1.25}
-    for name, ours in zip(commands, times, strict=True):
+    for name, ours in zip(actions, times, strict=True):
         report(f"{name} / bubblewrap", ours, peer, targets.get(name))
 
 

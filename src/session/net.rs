@@ -7,7 +7,7 @@ use std::path::Path;
 
 use sandbox_confine::{self as confine, Error, Level, Sockets};
 use sandbox_net::refusals::Refusals;
-use sandbox_net::{Namespace, Redirector, Secret, Service, Setup, SocketKind};
+use sandbox_net::{Authorities, Namespace, Redirector, Secret, Service, Setup, SocketKind};
 use sandbox_policy::lower::ProxySettings;
 use sandbox_policy::{Credential, Plan};
 use sandbox_sys::resolve::resolve;
@@ -119,7 +119,8 @@ fn settings(
     settings.withheld = copies.map(|(name, _)| name.clone()).collect();
     if let Some(authority) = setup.authority() {
         plan.trust(authority, &mut settings);
-        setup.trust(plan.callers_authorities());
+        let (further, are_fixed) = (plan.callers_authorities(), plan.has_fixed_authorities());
+        setup.trust(Authorities { further, are_fixed });
     }
     settings.browser = setup.browser_contact();
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());

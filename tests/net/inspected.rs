@@ -214,6 +214,29 @@ fn a_companys_authority_counts_by_any_variable_unless_the_command_can_write_it()
 }
 
 #[test]
+fn the_systems_authorities_are_read_first_wherever_the_command_could_write_them() {
+    let Some(world) = World::needing(&["ip", "mount"]) else { return };
+    let policy = world.policy("credentials = [{ env = 'KEY', hosts = ['api.test'] }]");
+    let run = |bundle: &str, start: &str| {
+        world.apart(&format!(
+            "serve 127.0.0.1 443; mount -t tmpfs none /etc/ssl/certs
+            cat {bundle} > /etc/ssl/certs/ca-certificates.crt
+            KEY={SECRET} {start} -p {policy} -- curl -sS https://api.test/hello"
+        ))
+    };
+    let (plain, writing) = ("$user sandbox run", "$user sandbox run --write /etc/ssl/certs");
+    for start in [plain, writing] {
+        assert_eq!(run("ca.pem", start).ok(), "hello\n");
+    }
+    // With no certificate in the file, it shows when that was read.
+    assert!(run("client.py", plain).ok().contains("no certificate authority"));
+    for start in [writing, "unshare --map-root-user sandbox run"] {
+        run("client.py", start).fails(125, "no certificate authority");
+    }
+    run("/dev/null", plain).fails(125, "no certificate authority");
+}
+
+#[test]
 fn an_echo_of_the_key_does_not_reach_the_command() {
     let Some(world) = World::needing(&[]) else { return };
     let origin = world.origin();

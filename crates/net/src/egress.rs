@@ -70,14 +70,22 @@ impl Dialler for System {
     }
 }
 
+/// What servers are verified against.
+#[derive(Default)]
+pub struct Authorities {
+    /// In PEM: those that the caller's programs trust beside the system's.
+    pub further: String,
+    /// Whether the system's are out of the child's reach, and so may be read while it runs.
+    pub are_fixed: bool,
+}
+
 pub struct Egress {
     pub hosts: BTreeMap<HostName, IpAddr>,
     pub private: Vec<IpRange>,
     pub proxies: UpstreamProxies,
     pub resolver: Arc<dyn Resolver>,
     pub dialler: Arc<dyn Dialler>,
-    /// In PEM: those that the caller's programs trust beside the system's.
-    pub authorities: String,
+    pub authorities: Authorities,
     pub tls: OnceLock<Result<TlsConnector, String>>,
 }
 
@@ -193,7 +201,7 @@ impl Egress {
         let load = || {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            let further = CertificateDer::pem_slice_iter(self.authorities.as_bytes());
+            let further = CertificateDer::pem_slice_iter(self.authorities.further.as_bytes());
             roots.add_parsable_certificates(further.flatten());
             if roots.is_empty() {
                 return Err("no certificate authority was found; \

@@ -31,6 +31,7 @@ mod tunnel;
 mod upstream_proxy;
 
 pub use credentials::Secret;
+pub use egress::Authorities;
 pub use layout::BEFORE_NAMES;
 pub use login::{Browser, OPENED};
 pub use questions::{Question, Questions};

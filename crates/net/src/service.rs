@@ -121,12 +121,7 @@ impl Service {
 
     pub(super) fn serve(gateway: Arc<Gateway>, logins: Option<Arc<Logins>>) -> Result<Self, Error> {
         let failed = |error| Error(format!("cannot start the network: {error}"));
-        // Load the CA certificates before the child runs, since it may be able to write their file.
-        let mut forwardings = gateway.credentials.iter().filter_map(|it| it.entry.forwarding());
-        let has_tls = gateway.authority.is_some() || forwardings.any(|it| it.upstream.tls);
-        if has_tls || gateway.egress.proxies.need_tls() {
-            gateway.egress.tls_connector().map_err(Error)?;
-        }
+        load_authorities(&gateway)?;
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime =
             builder.enable_all().max_blocking_threads(LOOKUP_THREADS).build().map_err(failed)?;
@@ -231,6 +226,24 @@ impl Service {
         refusals.counts.retain(|blocked, _| !self.gateway.allow_list.has_allowed_since(blocked));
         refusals
     }
+}
+
+/// Reading them takes as long as a whole start. The child waits for that only if it could write them.
+fn load_authorities(gateway: &Arc<Gateway>) -> Result<(), Error> {
+    let mut forwardings = gateway.credentials.iter().filter_map(|it| it.entry.forwarding());
+    let has_tls = gateway.authority.is_some() || forwardings.any(|it| it.upstream.tls);
+    if !has_tls && !gateway.egress.proxies.need_tls() {
+        return Ok(());
+    }
+    if gateway.egress.authorities.are_fixed {
+        let gateway = gateway.clone();
+        // A failure is kept, and is the answer to each connection that needs them.
+        let load = move || drop(gateway.egress.tls_connector());
+        if std::thread::Builder::new().name("authorities".into()).spawn(load).is_ok() {
+            return Ok(());
+        }
+    }
+    gateway.egress.tls_connector().map(drop).map_err(Error)
 }
 
 fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {

@@ -9,6 +9,7 @@ use sandbox_policy::{self as policy, Network};
 use super::Error;
 use super::authority::Authority;
 use super::credentials::{Credential, Secret};
+use super::egress::Authorities;
 use super::layout::{Layout, STUB_RESOLVER};
 use super::login::{Browser, Logins};
 use super::upstream_proxy::UpstreamProxies;
@@ -25,7 +26,7 @@ pub struct Setup {
     pub(super) proxies: UpstreamProxies,
     pub(super) credentials: Vec<Credential>,
     pub(super) authority: Option<Authority>,
-    pub(super) authorities: String,
+    pub(super) authorities: Authorities,
     pub(super) logins: Option<Logins>,
 }
 
@@ -75,7 +76,7 @@ impl Setup {
             layout,
             logins,
             authority,
-            authorities: String::new(),
+            authorities: Authorities::default(),
             credentials: Vec::new(),
             proxies: UpstreamProxies::new(caller),
             network: network.clone(),
@@ -114,9 +115,8 @@ impl Setup {
         self.authority.as_ref().map(Authority::certificate)
     }
 
-    /// Has servers verified against the authorities in `pem` too.
-    pub fn trust(&mut self, pem: String) {
-        self.authorities = pem;
+    pub fn trust(&mut self, authorities: Authorities) {
+        self.authorities = authorities;
     }
 
     /// Where the child asks for a page to be opened, and with which token, if it may.

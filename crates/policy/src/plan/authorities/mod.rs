@@ -132,29 +132,30 @@ impl Planner {
 
 /// The certificates in `text`, if it has any, and whether it holds nothing else but comments.
 fn certificates(text: &str) -> Option<(String, bool)> {
-    let (mut kept, mut is_all) = (String::new(), !text.contains("PRIVATE KEY"));
-    // The block that is being read, and the line that ends it.
-    let mut open: Option<(String, String)> = None;
-    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+    let (mut kept, mut is_all) = (String::with_capacity(text.len()), !text.contains("PRIVATE KEY"));
+    // Where the block that is being read begins in `kept`, and its label.
+    let mut open: Option<(usize, &str)> = None;
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'=');
     for line in text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()) {
-        match open.take() {
-            Some((block, end)) if line == end => kept += &format!("{block}{end}\n"),
-            Some((mut block, end)) if line.chars().all(is_base64) => {
-                if !line.is_empty() {
-                    block.extend([line, "\n"]);
-                }
-                open = Some((block, end));
-            }
+        let label_after = |start| line.strip_prefix(start)?.strip_suffix("-----");
+        match open {
+            Some((_, label)) if label_after("-----END ") == Some(label) => open = None,
+            Some(_) if line.is_empty() => continue,
+            Some(_) if line.bytes().all(is_base64) => {}
             broken => {
-                let label =
-                    line.strip_prefix("-----BEGIN ").and_then(|it| it.strip_suffix("-----"));
-                let label = label.filter(|label| PUBLIC_LABELS.contains(label));
-                open = label.map(|label| (format!("{line}\n"), format!("-----END {label}-----")));
+                kept.truncate(broken.map_or(kept.len(), |(start, _)| start));
+                let label = label_after("-----BEGIN ").filter(|it| PUBLIC_LABELS.contains(it));
+                open = label.map(|label| (kept.len(), label));
                 let is_comment = line.is_empty() || line.starts_with('#');
                 is_all &= broken.is_none() && (open.is_some() || is_comment);
+                if open.is_none() {
+                    continue;
+                }
             }
         }
+        kept.extend([line, "\n"]);
     }
+    kept.truncate(open.map_or(kept.len(), |(start, _)| start));
     (!kept.is_empty()).then_some((kept, is_all && open.is_none()))
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -40,38 +41,47 @@ impl Plan {
     /// `authority` is a certificate in DER.
     pub fn trust(&self, authority: &[u8], settings: &mut ProxySettings) {
         let ours = pem(authority);
-        let mut files = BTreeMap::new();
-        let mut provide = |name: &str, text: String| {
-            let next = Path::new(COPIES).join(format!("with-run-{}.pem", files.len()));
-            settings
-                .env
-                .insert(name.into(), files.entry(text + &ours).or_insert(next).clone().into());
+        let with_ours = |text: &str| [text, &ours].concat().into_bytes();
+        // A bundle is large, and most variables name the same one.
+        let mut known = BTreeMap::new();
+        let mut bundle = |path: &Path| -> Option<(PathBuf, Rc<str>)> {
+            let path = if self.files.contains_key(path) {
+                path.into()
+            } else {
+                path.canonicalize().ok()?
+            };
+            let text = known.entry(path.clone()).or_insert_with(|| self.certificates_seen(&path));
+            Some((path, text.clone()?))
         };
         let mut named = BTreeMap::new();
         for name in VARIABLES.into_iter().filter(|name| ![LIST, "GIT_SSL_CAPATH"].contains(name)) {
             let path = self.env.get(OsStr::new(name)).map(|path| self.directory.join(path));
-            named.extend(path.and_then(|path| Some((name, self.bundle(&path)?.1))));
+            named.extend(path.and_then(|path| Some((name, bundle(&path)?.1))));
         }
-        let system = SYSTEM_BUNDLES.iter().find_map(|path| self.bundle(path.as_ref()));
+        let system = SYSTEM_BUNDLES.iter().find_map(|path| bundle(path.as_ref()));
         // One that we set must not hide another that its program would have read.
         let mut all = system.as_ref().map(|(_, text)| text.clone()).unwrap_or_default();
         for text in ["SSL_CERT_FILE", "CURL_CA_BUNDLE"].iter().filter_map(|name| named.get(name)) {
-            all += if all.contains(text) { "" } else { text };
-        }
-        let adding = named.get("SSL_CERT_FILE").cloned().unwrap_or_default();
-        for (names, text) in [(&REPLACING[..], &all), (&ADDING, &adding)] {
-            for name in names.iter().filter(|name| !named.contains_key(*name)) {
-                provide(name, text.clone());
+            if !all.contains(&**text) {
+                all = [&*all, text].concat().into();
             }
         }
-        for (name, text) in named {
-            provide(name, text);
+        let adding = named.get("SSL_CERT_FILE").cloned().unwrap_or_default();
+        for (names, text) in [(&REPLACING[..], all), (&ADDING, adding)] {
+            for name in names {
+                named.entry(name).or_insert(text.clone());
+            }
         }
-        settings.files.extend(files.into_iter().map(|(text, path)| (path, text.into())));
+        let mut copies = BTreeMap::new();
+        for (name, text) in named {
+            let next = Path::new(COPIES).join(format!("with-run-{}.pem", copies.len()));
+            settings.env.insert(name.into(), copies.entry(text).or_insert(next).clone().into());
+        }
+        settings.files.extend(copies.into_iter().map(|(text, path)| (path, with_ours(&text))));
 
         // For the programs that read no variable.
         if let Some((path, text)) = system.filter(|(path, _)| self.can_cover(path)) {
-            settings.files.insert(path, (text + &ours).into());
+            settings.files.insert(path, with_ours(&text));
         }
         for path in java::stores(self).into_iter().filter(|path| self.can_cover(path)) {
             if let Some(store) =
@@ -93,12 +103,20 @@ impl Plan {
         paths.iter().filter_map(read).collect()
     }
 
-    /// Where `path` leads, and the certificates that the command would find there.
-    fn bundle(&self, path: &Path) -> Option<(PathBuf, String)> {
-        let path =
-            if self.files.contains_key(path) { path.into() } else { path.canonicalize().ok()? };
-        let (text, _) = certificates(&String::from_utf8_lossy(&self.seen(&path)?))?;
-        Some((path, text))
+    /// Whether we verify servers against the system's own authorities, and no command can write those.
+    pub fn has_fixed_authorities(&self) -> bool {
+        let is_named = ["SSL_CERT_FILE", LIST].iter().any(|name| std::env::var_os(name).is_some());
+        let is_fixed = |path: &&str| {
+            let found = trusted(path.as_ref(), &|path| self.distrusts(path));
+            found.and_then(|it| it.metadata).is_some_and(|file| file.len() > 0)
+        };
+        // The system's directories link to others, which root may have been granted.
+        !is_named && !rustix::process::geteuid().is_root() && SYSTEM_BUNDLES.iter().any(is_fixed)
+    }
+
+    /// Those that the command would find at the canonical `path`.
+    fn certificates_seen(&self, path: &Path) -> Option<Rc<str>> {
+        Some(certificates(&String::from_utf8_lossy(&self.seen(path)?))?.0.into())
     }
 
     fn seen(&self, path: &Path) -> Option<Vec<u8>> {
