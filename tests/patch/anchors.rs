@@ -37,6 +37,20 @@ fn anchors_nest() {
 }
 
 #[test]
+fn blank_lines_do_not_cut_an_outer_anchor_off() {
+    let class = |name, value| format!("class {name}:\n    def get():\n        return {value}\n");
+    let hunk = "@@ class B:\n\n\n@@     def get():\n-        return 1\n+        return 9\n";
+    let envelope = format!("*** Begin Patch\n*** Update File: f\n{hunk}*** End Patch\n");
+    for text in [hunk, &envelope] {
+        assert_eq!(
+            patched(&(class("A", 1) + &class("B", 1)), text),
+            class("A", 1) + &class("B", 9)
+        );
+        refused(&(class("A", 1) + &class("B", 5)), text, "does not match under its anchor");
+    }
+}
+
+#[test]
 fn an_anchor_forbids_a_match_elsewhere() {
     for header in ["@@ def second():", "@@ -2 +2 @@ def second():", "@@ -5 +5 @@ def second():"] {
         refused(

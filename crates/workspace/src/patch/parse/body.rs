@@ -64,10 +64,13 @@ fn read_header<'a>(reader: &mut Reader<'a>) -> Result<Hunk<'a>, String> {
         }
         outer.append(&mut hunk.anchors);
         hunk = Hunk::new(line);
-        reader.at += 1;
         if hunk.start.is_some() {
+            reader.at += 1;
             break;
         }
+        // Blank lines must not cut an outer anchor off.
+        reader.at =
+            if reader.precedes_hunk() { reader.skip_empty(reader.at + 1) } else { reader.at + 1 };
     }
     outer.append(&mut hunk.anchors);
     hunk.anchors = outer;

@@ -12,7 +12,6 @@ mod prose;
 mod reader;
 
 use self::reader::{Reader, fence, fence_title};
-use super::hunk::Kind;
 use super::section::{Action, End, Section, Writer};
 use super::{CUT_OFF, excerpt};
 
@@ -185,8 +184,7 @@ impl<'a> Parser<'a, '_> {
         let mut hunk = body::read(&mut self.reader)?;
         let is_document = prose::is_document(self.only_path.unwrap_or(&section.path));
         self.bullets_are_prose = prose::check_end(&self.reader, &mut hunk, is_document)?;
-        let has_lines = hunk.lines.iter().any(|line| line.kind != Kind::Empty);
-        if has_lines || hunk.counts.is_some_and(|counts| counts != (0, 0)) {
+        if hunk.last_signed().is_some() || hunk.counts.is_some_and(|counts| counts != (0, 0)) {
             section.hunks.push(hunk);
         }
         Ok(())
