@@ -1,5 +1,7 @@
 //! Guarded paths that appear during a run, and what a command may do to slip past the watch.
 
+use std::time::Duration;
+
 use rustix::process::Signal;
 
 use crate::Shell;
@@ -215,5 +217,41 @@ fn a_deep_masked_file_follows_saves_among_many_directories() {
     // As vim saves.
     fixture.host(&format!("mv {path} ~/old && cp ~/old {path}")).ok();
     becomes_masked(&fixture, &mut shell, path);
+    assert_eq!(shell.finish().status, 0);
+}
+
+/// Waits until the sweep no longer takes any earlier change for a new one.
+fn let_settle(fixture: &Fixture, shell: &mut Shell) {
+    for round in 0..3 {
+        let path = format!("deep/er/est/.env.{round}");
+        fixture.write(&path, format!("KEY={SECRET}\n"));
+        becomes_masked(fixture, shell, &path);
+        // A change counts as new for two seconds.
+        std::thread::sleep(Duration::from_secs(2));
+    }
+}
+
+#[test]
+fn a_secret_saved_while_its_directory_was_away_or_closed_is_masked_and_modes_stay() {
+    if needs_full("the broker masks without a watch") {
+        return;
+    }
+    let fixture = crowded();
+    fixture.host("mkdir -p deep/er/away/inner deep/er/closed/inner").ok();
+    let mut shell = fixture.shell(&[]);
+    fixture.write(".env", format!("KEY={SECRET}\n"));
+    becomes_masked(&fixture, &mut shell, ".env");
+    let script = format!(
+        "mv deep/er/away ~; mkdir -p ~/new/inner
+        echo KEY={SECRET} | tee ~/away/inner/.env > ~/new/inner/.env
+        chmod 0 deep/er/closed; chmod 200 ~/new; mv ~/new deep/er"
+    );
+    fixture.host(&script).ok();
+    let_settle(&fixture, &mut shell);
+    assert_eq!(fixture.host("stat -c %a deep/er/closed deep/er/new").ok(), "0\n200\n");
+    fixture.host("chmod 700 deep/er/closed deep/er/new").ok();
+    becomes_masked(&fixture, &mut shell, "deep/er/new/inner/.env");
+    fixture.host("mv ~/away deep/er").ok();
+    becomes_masked(&fixture, &mut shell, "deep/er/away/inner/.env");
     assert_eq!(shell.finish().status, 0);
 }

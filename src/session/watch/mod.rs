@@ -6,12 +6,13 @@
 mod sweep;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
-use rustix::fs::Mode;
+use rustix::fs::{Access, Mode, access};
 use sandbox_confine::{Error, Order};
 use sandbox_policy::Plan;
 use sandbox_policy::plan::GuardKind;
@@ -49,6 +50,15 @@ struct Changes {
     is_held_changed: bool,
     /// Events were lost, or there are none to be had.
     is_unknown: bool,
+}
+
+/// What a look does about a directory that its owner has closed.
+#[derive(Clone, Copy, PartialEq)]
+enum Closed {
+    /// Gives the owner's rights back, since something may be hidden in it.
+    Open,
+    /// Tries again in the next round. The sweep cannot tell a new entry from a mere `chmod`.
+    Wait,
 }
 
 impl<'a> Watch<'a> {
@@ -92,10 +102,8 @@ impl<'a> Watch<'a> {
         if self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
             changes.may_have_lost_covers = true;
         }
-        for directory in self.sweep.step(|| unwatched(&self.plan, &self.walks, &self.watched)) {
-            changes.may_have_lost_covers |= self.plan.covers().has_below(&directory);
-            changes.directories.insert(directory);
-        }
+        let swept = self.sweep.step(|| unwatched(&self.plan, &self.walks, &self.watched));
+        changes.may_have_lost_covers |= swept.iter().any(|it| self.plan.covers().has_below(it));
         match self.inotify.as_ref().map(Inotify::read_events) {
             Some(Ok(events)) => {
                 for event in events {
@@ -134,15 +142,18 @@ impl<'a> Watch<'a> {
         }
 
         for directory in &changes.directories {
-            self.look(directory, holds)?;
+            self.look(directory, Closed::Open, holds)?;
+        }
+        for directory in &swept {
+            self.look(directory, Closed::Wait, holds)?;
         }
         // What was made in a new directory before its watch began is found by a second look.
-        let has_news = changes.may_have_lost_covers || !changes.directories.is_empty();
+        let has_news = changes.may_have_lost_covers || changes.directories.len() + swept.len() > 0;
         let mut is_growing = has_news && self.inotify.is_some();
         while is_growing {
             let before = self.watched.len();
             for directory in self.watch_more() {
-                self.look(&directory, holds)?;
+                self.look(&directory, Closed::Open, holds)?;
             }
             is_growing = self.watched.len() > before;
         }
@@ -163,7 +174,7 @@ impl<'a> Watch<'a> {
         // One failure must not spare the other directories.
         let mut result = Ok(());
         for directory in changed {
-            result = result.and(self.look(&directory, holds));
+            result = result.and(self.look(&directory, Closed::Open, holds));
         }
         for directory in self.walks.iter().flat_map(|walk| &walk.repositories) {
             holds.may_be_repository(directory);
@@ -237,9 +248,14 @@ impl<'a> Watch<'a> {
         new
     }
 
-    fn look(&mut self, directory: &Path, holds: &mut Holds) -> Result<(), Error> {
-        let plan = &*self.plan;
+    fn look(&mut self, directory: &Path, closed: Closed, holds: &mut Holds) -> Result<(), Error> {
+        let (plan, has_met_closed) = (&*self.plan, Cell::new(false));
         let reopen = |path: &Path| {
+            if closed == Closed::Wait {
+                let is_closed = access(path, Access::READ_OK | Access::EXEC_OK).is_err();
+                has_met_closed.set(has_met_closed.get() || is_closed);
+                return false;
+            }
             let is_commands = plan.lets_write(path) && plan.cover_over(path).is_none();
             let opened = || add_rights(&open_resolved(path)?, Mode::RUSR | Mode::XUSR);
             // If that fails, the walk meets the closed directory and deals with it.
@@ -252,6 +268,9 @@ impl<'a> Watch<'a> {
             if let Some(error) = findings.failure {
                 result = result.and(Err(error.into()));
             }
+        }
+        if has_met_closed.get() {
+            self.sweep.missed.insert(directory.into());
         }
         for Match { path, guard, through, is_link, .. } in matches {
             let is_covered =

@@ -1,6 +1,6 @@
 //! Looks in turn at the directories for which there is no inotify watch left.
 
-use std::io::ErrorKind;
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,6 +14,8 @@ const DIRECTORIES_A_STEP: usize = 1000;
 pub struct Sweep {
     /// What is left of this round.
     pending: Vec<PathBuf>,
+    /// Those that were gone or closed at their turn. Their time says nothing once they are back.
+    pub missed: HashSet<PathBuf>,
     /// This round finds the changes from this time on, and the next one those from `next_since`.
     since: i64,
     next_since: i64,
@@ -24,7 +26,8 @@ pub struct Sweep {
 impl Sweep {
     /// What changed before `since` is known.
     pub fn new(since: i64) -> Self {
-        Self { pending: Vec::new(), since, next_since: since, deadline: None }
+        let (pending, missed) = Default::default();
+        Self { pending, missed, since, next_since: since, deadline: None }
     }
 
     pub fn start(&mut self) {
@@ -43,8 +46,11 @@ impl Sweep {
         let mut changed =
             self.pending.split_off(self.pending.len().saturating_sub(DIRECTORIES_A_STEP));
         changed.retain(|path| match path.symlink_metadata() {
-            Ok(now) => now.ctime() >= self.since,
-            Err(error) => error.kind() == ErrorKind::PermissionDenied,
+            Ok(now) => self.missed.remove(path) || now.ctime() >= self.since,
+            Err(_) => {
+                self.missed.insert(path.clone());
+                false
+            }
         });
         self.start();
         changed
