@@ -75,6 +75,10 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             log(body := self.body().decode())
             answer = github.answer(json.loads(body)["query"])
             self.answer(200, json.dumps(answer).encode(), Content_Type="application/json")
+        elif path.rstrip("/") == "/repos/acme/app":
+            parent = {"temp_clone_token": None, "name": "upstream"}
+            answer = {"temp_clone_token": "CLONES", "parent": parent}
+            self.answer(200, json.dumps(answer).encode(), Content_Type="application/json")
         elif path.endswith("/redirect"):
             self.answer(307, Location=query)
         elif path.endswith("/socket"):

@@ -205,6 +205,12 @@ fn gh_opens_a_pull_request_with_the_users_login_and_cannot_merge_it() {
     assert!(seen.contains(&format!("Authorization: token {SECRET}\n")));
     assert!(refs(&world, "app").contains("second agent/fix"));
 
+    for path in ["repos/acme/app", "repos/acme/app?page=1"] {
+        let (outcome, _) =
+            run("", &format!("gh api '{path}' --jq '.temp_clone_token, .parent.name'"));
+        assert_eq!(outcome.ok(), "******\nupstream\n");
+    }
+
     let refused = [
         "gh pr merge 1 --merge",
         "gh pr review 1 --approve",

@@ -8,7 +8,7 @@ use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use sandbox_policy::network::inspection::Permit;
 use sandbox_policy::network::rules::{Destination, Host};
 
-use super::github::{self, Query};
+use super::github::{self, Query, clone_token};
 use super::push;
 use crate::credentials::scrub::Scrubber;
 use crate::credentials::{self, Credential};
@@ -38,6 +38,7 @@ pub struct Exchange<'a> {
     /// The name for git's login, where we add that ourselves.
     git_user: Option<String>,
     query: Option<Query>,
+    has_clone_token: bool,
     pub scrubber: Scrubber,
 }
 
@@ -108,7 +109,9 @@ impl<'a> Exchange<'a> {
         // Also where this request has no key, since the server may have kept one.
         let needles = by_host.into_iter().chain(forwarded).flat_map(Credential::needles);
         let scrubber = Scrubber::new(needles.collect());
-        Ok(Ok(Self { gateway, to: to.clone(), used: with_values, git_user, query, scrubber }))
+        let has_clone_token = clone_token::comes_from(gateway, to, request.uri().path());
+        let (to, used) = (to.clone(), with_values);
+        Ok(Ok(Self { gateway, to, used, git_user, query, has_clone_token, scrubber }))
     }
 
     /// The last change to the request's headers.
@@ -156,6 +159,9 @@ impl<'a> Exchange<'a> {
             body = github::learn_from(self.gateway, query, body)
                 .await
                 .map_err(|why| unreadable(&why))?;
+        }
+        if self.has_clone_token {
+            body = clone_token::withhold(body).await.map_err(|why| unreadable(&why))?;
         }
         Ok(Response::from_parts(head, body))
     }

@@ -4,6 +4,7 @@
 //! A mutation names its object by an opaque id. So an id counts only once the server has given it
 //! in answer to a query about that repository.
 
+pub mod clone_token;
 mod query;
 mod schema;
 
@@ -12,6 +13,7 @@ use std::sync::Mutex;
 
 use http_body_util::{BodyExt as _, Limited};
 use hyper::Request;
+use hyper::body::Bytes;
 use hyper::header;
 use sandbox_sys::locked;
 use serde_json::Value;
@@ -55,8 +57,7 @@ pub async fn admit(
 
 /// Notes the ids in the answer to `query`.
 pub async fn learn_from(gateway: &Gateway, query: &Query, body: Body) -> Result<Body, String> {
-    let read = Limited::new(body, MAX_ANSWER).collect().await;
-    let bytes = read.map_err(|error| format!("its answer, of at most 16 MiB: {error}"))?.to_bytes();
+    let bytes = read_answer(body).await?;
     let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let mut known = locked(&gateway.github.0);
     if known.len() > MAX_IDS {
@@ -66,4 +67,9 @@ pub async fn learn_from(gateway: &Gateway, query: &Query, body: Body) -> Result<
         query.ids_in(&answer).into_iter().filter(|id| id.len() <= MAX_ID).map(String::from),
     );
     Ok(Body::whole(bytes))
+}
+
+async fn read_answer(body: Body) -> Result<Bytes, String> {
+    let read = Limited::new(body, MAX_ANSWER).collect().await;
+    Ok(read.map_err(|error| format!("its answer, of at most 16 MiB: {error}"))?.to_bytes())
 }

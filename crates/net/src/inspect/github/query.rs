@@ -16,6 +16,8 @@ const MAX_NAME: usize = 128;
 /// Of an id or a search.
 const MAX_TEXT: usize = 4096;
 const MAX_IDS: usize = 256;
+/// Of an input. Each mutation may name the same variable.
+const MAX_KEYS: usize = 64;
 const MAX_QUERY: usize = 128 << 10;
 
 /// A request that may go out.
@@ -221,7 +223,7 @@ impl<'a> Walk<'a, '_> {
         let Some((name, key)) = MUTATIONS.into_iter().find(|(name, _)| *name == field.name) else {
             return Err(format!("`{}` is no change to a pull request or a comment", field.name));
         };
-        let mut others = self.input_keys(field).into_iter();
+        let mut others = self.input_keys(field)?.into_iter();
         if let Some(other) = others.find(|other| *other != key && !is_input(other)) {
             let other = String::from_iter(other.chars().take(MAX_NAME));
             return Err(format!("{other:?} of `{name}` may reach outside {}", self.repository));
@@ -243,21 +245,21 @@ impl<'a> Walk<'a, '_> {
         Ok(Place::Inner)
     }
 
-    /// An input of any other form is refused when its id is read.
-    fn input_keys<'c>(&'c self, field: &'c Field<'a, &'a str>) -> Vec<&'c str> {
-        let mut keys = Vec::new();
-        for (_, argument) in &field.arguments {
-            match argument {
-                Literal::Object(fields) => keys.extend(fields.keys().copied()),
-                Literal::Variable(name) => {
-                    let fields = self.variables[*name].as_object().into_iter().flatten();
-                    // A key that is null names nothing.
-                    keys.extend(fields.filter(|it| !it.1.is_null()).map(|it| it.0.as_str()));
-                }
-                _ => {}
+    fn input_keys<'c>(&'c self, field: &'c Field<'a, &'a str>) -> Result<Vec<&'c str>, String> {
+        let keys = match &field.arguments[..] {
+            [(_, Literal::Object(fields))] if fields.len() <= MAX_KEYS => {
+                fields.keys().copied().collect()
             }
-        }
-        keys
+            [(_, Literal::Variable(name))]
+                if let Some(fields) = self.variables[*name].as_object()
+                    && fields.len() <= MAX_KEYS =>
+            {
+                // A key that is null names nothing.
+                fields.iter().filter(|it| !it.1.is_null()).map(|it| it.0.as_str()).collect()
+            }
+            _ => return Err(format!("give `{}` just an `input`, of at most 64 keys", field.name)),
+        };
+        Ok(keys)
     }
 
     fn require_known(&self, id: &str) -> Result<(), String> {
@@ -310,9 +312,11 @@ mod tests {
     const OURS: &str = r#"repository(owner: "Acme", name: "app")"#;
 
     fn check(query: &str) -> Result<Query, String> {
+        let wide = (0..MAX_KEYS).map(|key| (key.to_string(), Value::Null));
         let variables = json!({
             "other": "secret",
             "ours": { "pullRequestId": "PR", "event": "APPROVE", "projectIds": null },
+            "wide": Value::from_iter(wide.chain([("pullRequestId".into(), "PR".into())])),
             "beyond": { "pullRequestId": "PR", "projectIds": ["other"] },
         });
         let body = json!({ "query": query.replace("OURS", OURS), "variables": variables });
@@ -351,6 +355,7 @@ mod tests {
             "{ OURS { parent { tempCloneToken } } }",
             "{ OURS { name: tempCloneToken } }",
             "mutation { updatePullRequest(input: $beyond) { id } }",
+            "mutation { updatePullRequest(input: $wide) { id } }",
             r#"mutation { replaceActorsForAssignable(input: { assignableId: "PR", agentAssignment: $other }) { id } }"#,
             r#"{ search(type: ISSUE, query: "repo:acme/app\",acme/secret\"") { issueCount } }"#,
             r#"{ search(type: ISSUE, query: "-( repo:acme/app )") { issueCount } }"#,
