@@ -25,6 +25,8 @@ use super::{Error, Questions, Setup, dns, knocks, publish};
 
 /// How long what the child sent last may take to get out after it has ended.
 const GRACE: Duration = Duration::from_secs(1);
+/// By then the start is over. A connection that comes sooner reads them itself.
+const AUTHORITIES_AFTER: Duration = Duration::from_millis(20);
 /// Look-ups block, so each takes a thread for as long as it lasts.
 const LOOKUP_THREADS: usize = 16;
 /// With `AI_ADDRCONFIG`, glibc skips a family whose only address is 127.0.0.1 or ::1. So each
@@ -121,12 +123,12 @@ impl Service {
 
     pub(super) fn serve(gateway: Arc<Gateway>, logins: Option<Arc<Logins>>) -> Result<Self, Error> {
         let failed = |error| Error(format!("cannot start the network: {error}"));
-        load_authorities(&gateway)?;
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime =
             builder.enable_all().max_blocking_threads(LOOKUP_THREADS).build().map_err(failed)?;
         {
             let _context = runtime.enter();
+            load_authorities(&gateway)?;
             if let Some(logins) = &logins {
                 listen_for_logins(&gateway, logins.clone()).map_err(failed)?;
             }
@@ -235,15 +237,16 @@ fn load_authorities(gateway: &Arc<Gateway>) -> Result<(), Error> {
     if !has_tls && !gateway.egress.proxies.need_tls() {
         return Ok(());
     }
-    if gateway.egress.authorities.are_fixed {
-        let gateway = gateway.clone();
-        // A failure is kept, and is the answer to each connection that needs them.
-        let load = move || drop(gateway.egress.tls_connector());
-        if std::thread::Builder::new().name("authorities".into()).spawn(load).is_ok() {
-            return Ok(());
-        }
+    if !gateway.egress.authorities.are_fixed {
+        return gateway.egress.tls_connector().map(drop).map_err(Error);
     }
-    gateway.egress.tls_connector().map(drop).map_err(Error)
+    let gateway = gateway.clone();
+    tokio::spawn(async move {
+        sleep(AUTHORITIES_AFTER).await;
+        // A failure is kept, and is the answer to each connection that needs them.
+        let _ = gateway.egress.tls_connector();
+    });
+    Ok(())
 }
 
 fn listen_inside(gateway: &Arc<Gateway>) -> io::Result<()> {
