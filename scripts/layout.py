@@ -26,6 +26,7 @@ STARTS = {
     "basic": "sandbox run --isolation basic -- /bin/true",
     "enter": "sandbox enter $(sandbox start --name one) -- /bin/true; sandbox stop one",
     "agent": "sandbox run -p claude -p rust -- /bin/true",
+    "key": "ANTHROPIC_API_KEY=decoy-0123456789 sandbox run -p claude -- /bin/true",
 }
 PROJECT = """
 mkdir -p project/src .claude .cargo && echo {} > .claude.json && cd project

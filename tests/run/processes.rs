@@ -166,18 +166,28 @@ fn the_mounts_do_not_outlast_the_run() {
     if needs_full("only it has mounts") {
         return;
     }
-    let fixture = Fixture::new();
-    let mut shell = fixture.shell(&[]);
-    shell.ask("true");
-    // Each has one child: the supervisor has init, and init the command.
-    let child = |pid| fixture.host(&format!("printf %s $(cat /proc/{pid}/task/*/children)")).ok();
-    let private = format!("/proc/{}/root/dev/shm", child(child(shell.child.id().to_string())));
-    let inotify = Inotify::init(InitFlags::IN_NONBLOCK).unwrap();
-    inotify.add_watch(private.as_str(), AddWatchFlags::IN_DELETE_SELF).unwrap();
-    assert!(inotify.read_events().is_err());
-    shell.finish().ok();
-    eventually("the unmounting", || {
-        let events = inotify.read_events().unwrap_or_default();
-        events.iter().any(|event| event.mask.contains(AddWatchFlags::IN_UNMOUNT))
-    });
+    // The next run may need the directories of an overlay on the disk at once.
+    for (flags, may_linger) in [(&[][..], true), (&["-p", "rust"], false), (&["--review"], false)] {
+        let fixture = Fixture::new();
+        let mut shell = fixture.shell(flags);
+        shell.ask("true");
+        // The supervisor's last child is init, and init's is the command.
+        let child = |pid| {
+            fixture.host(&format!("cat /proc/{pid}/task/*/children | awk '{{ printf $NF }}'")).ok()
+        };
+        let private = format!("/proc/{}/root/dev/shm", child(child(shell.child.id().to_string())));
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK).unwrap();
+        inotify.add_watch(private.as_str(), AddWatchFlags::IN_DELETE_SELF).unwrap();
+        let is_unmounted = || {
+            let events = inotify.read_events().unwrap_or_default();
+            events.iter().any(|event| event.mask.contains(AddWatchFlags::IN_UNMOUNT))
+        };
+        assert!(!is_unmounted());
+        shell.finish().ok();
+        if may_linger {
+            eventually("the unmounting", is_unmounted);
+        } else {
+            assert!(is_unmounted(), "{flags:?}");
+        }
+    }
 }
