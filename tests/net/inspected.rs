@@ -233,6 +233,9 @@ fn the_systems_authorities_are_read_first_wherever_the_command_could_write_them(
     for start in [writing, "unshare --map-root-user sandbox run"] {
         run("client.py", start).fails(125, "no certificate authority");
     }
+    for name in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
+        run("ca.pem", &format!("{name}=/dev/null {plain}")).fails(125, "no certificate authority");
+    }
     run("/dev/null", plain).fails(125, "no certificate authority");
 }
 
