@@ -51,6 +51,19 @@ fn blank_lines_do_not_cut_an_outer_anchor_off() {
 }
 
 #[test]
+fn a_hunk_that_changes_nothing_keeps_the_next_one_below_it() {
+    let class = |name, value| format!("class {name}:\n\n    def get():\n        return {value}\n");
+    for pointer in ["@@ class B:\n \n", "@@\n class B:\n"] {
+        let text = format!("{pointer}@@     def get():\n-        return 1\n+        return 9\n");
+        assert_eq!(
+            patched(&(class("A", 1) + &class("B", 1)), &text),
+            class("A", 1) + &class("B", 9)
+        );
+        refused(&(class("A", 1) + &class("B", 5)), &text, "does not match under its anchor");
+    }
+}
+
+#[test]
 fn an_anchor_forbids_a_match_elsewhere() {
     for header in ["@@ def second():", "@@ -2 +2 @@ def second():", "@@ -5 +5 @@ def second():"] {
         refused(

@@ -142,12 +142,13 @@ impl<'s> Search<'s> {
     }
 
     fn place<'a>(&mut self, hunk: &Hunk<'a>, last: Option<&Placed>) -> Result<Found<'a>, String> {
-        // The hunks of an envelope come in the order of the file.
-        let last = match last {
-            Some(last) if self.section.writer == Writer::Envelope => last,
-            _ => return self.anchored(hunk, 0),
-        };
+        let Some(last) = last else { return self.anchored(hunk, 0) };
         let changed = last.lines.iter().rposition(|line| line.kind != Kind::Context);
+        // An envelope's hunks come in the order of the file. Elsewhere, only a hunk that changes
+        // nothing says where the next one is.
+        if self.section.writer != Writer::Envelope && changed.is_some() {
+            return self.anchored(hunk, 0);
+        }
         let shared = last.lines.len() - changed.map_or(0, |at| at + 1);
         match self.anchored(hunk, last.end() - shared)? {
             Found::Nowhere | Found::Unsure(_) if changed.is_some() => self.anchored(hunk, 0),
