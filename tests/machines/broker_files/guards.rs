@@ -96,9 +96,16 @@ fn a_hidden_file_that_the_host_makes_during_the_run_is_closed() {
 }
 
 /// Prints each new text of `.env`, until `stop` exists.
+///
+/// A file with no secret is opened as it is, and a descriptor from before a save in place stays open
+/// (docs/security.md). So there it opens the file only once the first save has begun.
 const READER: &str = "
-import os
+import os, sys
+changed = lambda: os.stat('.env').st_ctime_ns
+is_plain = os.path.exists('.env') and open('.env').read() == 'PORT=1\\n'
+first = is_plain and sys.argv[1] == 'in place' and changed()
 print('ready', flush=True)
+while first and changed() == first: pass
 last = None
 while not os.path.exists('stop'):
     try: text = open('.env').read()
@@ -107,7 +114,7 @@ while not os.path.exists('stop'):
 
 /// What a reader under `command` sees of a `.env` that the host keeps saving.
 fn read_while_saved(fixture: &Fixture, mut command: Command, how: &str) -> String {
-    command.args(["python3", "-c", READER]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(["python3", "-c", READER, how]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(lines.next().unwrap(), "ready");
