@@ -46,6 +46,7 @@ struct Search {
 
 impl History {
     /// `common` is `git_dir`, except in a linked worktree. Neither may have a link on its way.
+    /// `since` must come from [`sandbox_sys::status::file_time`].
     pub fn open(git_dir: &Path, common: &Path, since: SystemTime) -> Self {
         Self { git_dir: git_dir.into(), common: common.into(), since, search: None }
     }

@@ -14,7 +14,8 @@ use miniz_oxide::inflate::stream::{self, InflateState};
 use miniz_oxide::{DataFormat, MZFlush, MZStatus};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::time::{ClockId, clock_getres};
-use sandbox_sys::handle::open_without_links;
+use sandbox_sys::handle::{by_handle, open_without_links};
+use sandbox_sys::status::is_local_disk;
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
@@ -173,9 +174,10 @@ pub fn inflate(file: &File, mut offset: u64, budget: &mut usize) -> Option<Vec<u
 
 fn is_older(file: &File, since: SystemTime) -> bool {
     let Ok(status) = file.metadata() else { return false };
-    // Files are stamped from a clock that lags by up to a tick, and some in whole seconds.
+    // Some file systems stamp in whole seconds, and some from a clock that lags ours by a tick.
     let lag = match status.ctime_nsec() {
         0 => Duration::from_secs(2),
+        _ if is_local_disk(&by_handle(file)) => Duration::ZERO,
         _ => clock_getres(ClockId::RealtimeCoarse).try_into().unwrap_or(Duration::MAX),
     };
     let changed = Duration::new(status.ctime() as u64, status.ctime_nsec() as u32);

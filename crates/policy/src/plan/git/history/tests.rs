@@ -1,5 +1,6 @@
 //! Against repositories that git itself writes.
 
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -25,7 +26,8 @@ impl Repository {
         let mut it = Self { directory: tempfile::tempdir().unwrap(), since: SystemTime::now() };
         it.sh(&format!("git init -qb main --object-format={hash}; {PAST}; {script}"));
         std::thread::sleep(Duration::from_millis(30));
-        it.since = SystemTime::now();
+        let (seconds, nanoseconds) = sandbox_sys::status::file_time();
+        it.since = time(seconds, nanoseconds);
         it
     }
 
@@ -48,6 +50,22 @@ impl Repository {
     fn had(&self, contents: &str) -> bool {
         self.open(".git", ".git").had("d/f".as_ref(), FILE, contents.as_bytes())
     }
+}
+
+fn time(seconds: i64, nanoseconds: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32)
+}
+
+#[test]
+fn a_commit_from_just_before_the_run_is_old_only_on_a_local_disk() {
+    let mut repository = Repository::new("sha1", "git gc -q");
+    let packs = fs::read_dir(repository.path(".git/objects/pack")).unwrap().flatten();
+    let index = packs.map(|it| it.path()).find(|it| it.extension().unwrap() == "idx").unwrap();
+    let status = index.metadata().unwrap();
+    repository.since = time(status.ctime(), status.ctime_nsec());
+    assert!(!repository.had("v12\n"));
+    repository.since += Duration::from_nanos(1);
+    assert_eq!(repository.had("v12\n"), sandbox_sys::status::is_local_disk(&index));
 }
 
 #[test]
