@@ -246,20 +246,21 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn input_keys<'c>(&'c self, field: &'c Field<'a, &'a str>) -> Result<Vec<&'c str>, String> {
-        let keys = match &field.arguments[..] {
+        let unclear = || format!("give `{}` just an `input`, of at most 64 keys", field.name);
+        match &field.arguments[..] {
             [(_, Literal::Object(fields))] if fields.len() <= MAX_KEYS => {
-                fields.keys().copied().collect()
+                Ok(fields.keys().copied().collect())
             }
-            [(_, Literal::Variable(name))]
-                if let Some(fields) = self.variables[*name].as_object()
-                    && fields.len() <= MAX_KEYS =>
-            {
+            [(_, Literal::Variable(name))] => {
+                let fields = self.variables[*name].as_object().ok_or_else(unclear)?;
+                if fields.len() > MAX_KEYS {
+                    return Err(unclear());
+                }
                 // A key that is null names nothing.
-                fields.iter().filter(|it| !it.1.is_null()).map(|it| it.0.as_str()).collect()
+                Ok(fields.iter().filter(|it| !it.1.is_null()).map(|it| it.0.as_str()).collect())
             }
-            _ => return Err(format!("give `{}` just an `input`, of at most 64 keys", field.name)),
-        };
-        Ok(keys)
+            _ => Err(unclear()),
+        }
     }
 
     fn require_known(&self, id: &str) -> Result<(), String> {
