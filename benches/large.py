@@ -52,14 +52,16 @@ def start(bench: Bench) -> None:
 def patterns(bench: Bench) -> None:
     """Each names a file or a suffix, at any depth."""
     policy, peak = bench.home / "patterns.toml", bench.home / "peak"
-    words = [bench.sandbox, "run", "--policy", str(policy), "--", "/bin/true"]
+    run = [bench.sandbox, "run", "--policy", str(policy), "--"]
     found = {}
     for count in (0, 1000, 10000):
         hide = [f"secret{n}.txt" if n % 2 else f"*.key{n}" for n in range(count)]
         policy.write_text(f"workspace.hide = {json.dumps(hide)}\n")
+        (seconds,) = interleave([spawner([*run, "/bin/true"])], 3)
         # The peak of a child of ours would start from this process's own.
-        subprocess.run([installed("time"), "-f%M", "-o", peak, *words], check=True)
-        found[count] = (int(peak.read_text()) / 1024, *interleave([spawner(words)], 3))
+        # The command lasts, since only then is the workspace watched.
+        subprocess.run([installed("time"), "-f%M", "-o", peak, *run, "sleep", "1"], check=True)
+        found[count] = (int(peak.read_text()) / 1024, seconds)
     least_memory, least_time = found.pop(0)
     for count, (memory, seconds) in found.items():
         name = f"{count:,} hide patterns / none"

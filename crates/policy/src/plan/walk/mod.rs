@@ -7,23 +7,24 @@ mod directory;
 pub(super) mod listings;
 #[cfg(test)]
 mod tests;
+mod visits;
 mod walker;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::thread;
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use sandbox_guard::{Cursor, FileKind, Ignores, Rules, Step};
+use sandbox_guard::{FileKind, Rules, Step};
 
 use self::directory::Lister;
 use self::listings::Listings;
+use self::visits::{Visit, Visits};
 use self::walker::Walker;
 use super::{Guard, GuardKind};
 use crate::{Error, Origin, Sourced};
@@ -53,26 +54,9 @@ pub struct PatternWalk {
     pub subdirectories: Option<Vec<PathBuf>>,
     /// The directories outside those that git ignores which hold a `.git` or a `HEAD`.
     pub repositories: BTreeSet<PathBuf>,
-    visited: Arc<Visits>,
+    visited: Visits,
     /// The [`settled_time`] of the walk.
     pub began: i64,
-}
-
-/// By path, as bytes, which compare far quicker. Links can lead to one directory by several ways,
-/// each with its own patterns.
-type Visits = BTreeMap<OsString, Vec<Visit>>;
-
-#[derive(Debug, Clone)]
-struct Visit {
-    /// One for each list.
-    cursors: Vec<Cursor>,
-    inode: u64,
-    /// The link through which the walk came here, if any.
-    through: Option<PathBuf>,
-    /// Whether a pattern passes a link in it. Where that leads can change while the directory does not.
-    has_link: bool,
-    /// The rules of the directories above it.
-    ignores: Ignores,
 }
 
 #[derive(Default)]
@@ -108,24 +92,6 @@ impl PatternList {
     }
 }
 
-impl Visit {
-    fn new(cursors: Vec<Cursor>, through: Option<PathBuf>) -> Self {
-        Self { cursors, inode: 0, through, has_link: false, ignores: Ignores::default() }
-    }
-
-    fn is_same_way(&self, other: &Self) -> bool {
-        self.cursors == other.cursors && self.through == other.through
-    }
-
-    /// The lists that can still match here, each with its cursor.
-    fn live<'a>(
-        &'a self,
-        lists: &'a [PatternList],
-    ) -> impl Iterator<Item = (&'a PatternList, &'a Cursor)> {
-        lists.iter().zip(&self.cursors).filter(|(list, cursor)| list.rules.can_match(cursor))
-    }
-}
-
 impl PatternWalk {
     /// Walks the canonical `root` once.
     pub(super) fn run(
@@ -137,12 +103,12 @@ impl PatternWalk {
         lists.sort_by_key(|list| std::cmp::Reverse(list.rules.kind));
         let start = Visit::new(lists.iter().map(|list| list.rules.start()).collect(), None);
         let began = settled_time();
-        let mut visited = BTreeMap::new();
+        let mut visited = Visits::default();
 
         let mut walker = Walker::new(&lists, &mut visited, Lister::new(listings, began), None);
         walker.enter(CWD, root, root, start, 0);
         let Walker { mut findings, subdirectories, repositories, .. } = walker;
-        let visited = Arc::new(visited);
+        let visited = visited.into_shared();
         match findings.failure.take() {
             Some(error) => Err(error),
             None => Ok((
@@ -154,17 +120,17 @@ impl PatternWalk {
 
     /// The directories in which a new entry could matter.
     pub fn directories(&self) -> impl Iterator<Item = &Path> {
-        self.visited.keys().map(Path::new)
+        self.visited.iter().map(|(path, _)| path)
     }
 
     /// Whether a new entry `name` in `directory` could match, or lead to a match.
     pub fn concerns(&self, directory: &Path, name: &OsStr, is_dir: bool) -> bool {
         // A link matches wherever a file does.
         let kind = if is_dir { FileKind::Directory } else { FileKind::Link };
-        if is_mark_of_repository(name.as_bytes()) && !self.visits(directory).is_empty() {
+        if is_mark_of_repository(name.as_bytes()) && !self.visited.of(directory).is_empty() {
             return true;
         }
-        for visit in self.visits(directory) {
+        for visit in self.visited.of(directory) {
             for (list, cursor) in visit.live(&self.lists) {
                 let step = list.rules.step(cursor, name.as_bytes(), kind);
                 if list.covers_new && !matches!(step, Step::Free) {
@@ -178,8 +144,8 @@ impl PatternWalk {
     /// Looks again at `directory`, and at all that is new below it. By now the command may have
     /// closed a directory to hide what it put there, which is what `reopen` is for.
     pub fn revisit(&mut self, directory: &Path, reopen: Reopen) -> Findings {
-        let visits = self.visits(directory).to_vec();
-        let (visited, mut none) = (Arc::make_mut(&mut self.visited), Listings::default());
+        let visits = self.visited.of(directory).to_vec();
+        let (visited, mut none) = (&mut self.visited, Listings::default());
         let mut walker =
             Walker::new(&self.lists, visited, Lister::new(&mut none, self.began), Some(reopen));
         for visit in visits {
@@ -189,7 +155,7 @@ impl PatternWalk {
         walker.findings
     }
 
-    /// The directories that may have gained a guarded entry since the walk, parents first.
+    /// The directories that may have gained a guarded entry since the walk.
     pub fn changed(&self) -> Vec<PathBuf> {
         let all = Vec::from_iter(self.visited.iter());
         if all.len() < WORTH_A_THREAD {
@@ -205,7 +171,7 @@ impl PatternWalk {
         })
     }
 
-    fn changed_among(&self, directories: &[(&OsString, &Vec<Visit>)]) -> Vec<PathBuf> {
+    fn changed_among(&self, directories: &[(&Path, &[Visit])]) -> Vec<PathBuf> {
         let is_protected = |visit: &Visit| {
             let mut lists = visit.live(&self.lists);
             lists.any(|(list, _)| list.covers_new && list.rules.kind != GuardKind::Hide)
@@ -218,16 +184,14 @@ impl PatternWalk {
         for &(path, visits) in directories {
             let mut protected = visits.iter().filter(|visit| is_protected(visit)).peekable();
             if protected.peek().is_some()
-                && !near.status(path).is_ok_and(|now| protected.all(|it| is_same(&now, it)))
+                && !near
+                    .status(path.as_os_str())
+                    .is_ok_and(|now| protected.all(|it| is_same(&now, it)))
             {
                 changed.push(path.into());
             }
         }
         changed
-    }
-
-    fn visits(&self, directory: &Path) -> &[Visit] {
-        self.visited.get(directory.as_os_str()).map(Vec::as_slice).unwrap_or_default()
     }
 }
 

@@ -33,3 +33,24 @@ fn the_last_look_covers_every_directory_of_a_large_workspace() {
     all.iter().try_for_each(remove_dir).unwrap();
     assert_eq!(walk.changed(), all);
 }
+
+#[test]
+fn a_second_look_renews_one_way_into_a_directory_for_one_run() {
+    let directory = Path::new("/a");
+    let visit = |through: Option<&str>, inode| Visit {
+        inode,
+        ..Visit::new([].into(), through.map(PathBuf::from))
+    };
+    let inodes = |visits: &[Visit]| Vec::from_iter(visits.iter().map(|visit| visit.inode));
+    let mut planned = Visits::default();
+    planned.record(directory, visit(None, 1));
+    planned.record(directory, visit(Some("/link"), 2));
+    planned.record("/b".as_ref(), visit(None, 3));
+    let planned = planned.into_shared();
+
+    let mut run = planned.clone();
+    run.record(directory, visit(None, 4));
+    assert_eq!(inodes(run.of(directory)), [2, 4]);
+    assert_eq!(Vec::from_iter(run.iter().flat_map(|(_, visits)| inodes(visits))), [3, 2, 4]);
+    assert_eq!(inodes(planned.of(directory)), [1, 2]);
+}

@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
-use sandbox_guard::{Cursor, FileKind, GuardKind, Step};
+use sandbox_guard::{Cursor, FileKind, GuardKind, Ignores, Step};
 use sandbox_log::text::plain_path;
 use sandbox_sys::resolve::closed_on_way;
 
 use super::directory::{Directory, Entry, Lister};
-use super::{Findings, Match, PatternList, Reopen, Visit, Visits, is_mark_of_repository};
+use super::visits::{Visit, Visits};
+use super::{Findings, Match, PatternList, Reopen, is_mark_of_repository};
 use crate::plan::git::is_ours;
 use crate::plan::guards::follow;
 use crate::plan::planner::{MAX_SETTINGS, read_text};
@@ -104,9 +105,7 @@ impl<'a> Walker<'a> {
             self.apply(handle.as_ref(), path, entry, &mut visit, depth);
         }
         (visit.ignores, visit.inode) = (above, inode);
-        let visits = self.visited.entry(path.into()).or_insert_with(|| Vec::with_capacity(1));
-        visits.retain(|earlier| !earlier.is_same_way(&visit));
-        visits.push(visit);
+        self.visited.record(path, visit);
     }
 
     fn read(
@@ -140,18 +139,18 @@ impl<'a> Walker<'a> {
     ) {
         let path = parent.join(OsStr::from_bytes(&name));
         let (is_link, is_first_walk) = (kind == FileKind::Link, self.reopen.is_none());
-        let mut below =
-            Visit::new(vec![Cursor::default(); self.lists.len()], visit.through.clone());
+        let mut cursors = vec![Cursor::default(); self.lists.len()];
+        let mut ignores_below = Ignores::default();
         for (index, list) in self.lists.iter().enumerate() {
             match list.rules.step(&visit.cursors[index], &name, kind) {
                 Step::Free => {}
                 Step::Onward(cursor) if list.rules.skips_ignored && !is_link => {
                     let is_skipped = list.stays_at_top || NEVER_SEARCHED.contains(&&*name);
                     if !is_skipped && let Some(ignores) = visit.ignores.enter(&name) {
-                        (below.cursors[index], below.ignores) = (cursor, ignores);
+                        (cursors[index], ignores_below) = (cursor, ignores);
                     }
                 }
-                Step::Onward(cursor) => below.cursors[index] = cursor,
+                Step::Onward(cursor) => cursors[index] = cursor,
                 Step::Guarded(guard) => {
                     let (path, through, covers_new) =
                         (path.clone(), visit.through.clone(), list.covers_new);
@@ -163,6 +162,7 @@ impl<'a> Walker<'a> {
                 }
             }
         }
+        let mut below = visit.below(cursors, ignores_below);
         if below.live(self.lists).next().is_none() {
             return;
         }
@@ -227,7 +227,7 @@ impl<'a> Walker<'a> {
     }
 
     fn is_known(&self, path: &Path, way: &Visit) -> bool {
-        let Some(visits) = self.visited.get(path.as_os_str()) else { return false };
+        let visits = self.visited.of(path);
         let Some(visit) = visits.iter().find(|visit| visit.is_same_way(way)) else { return false };
         path.symlink_metadata().is_ok_and(|now| now.ino() == visit.inode)
     }
