@@ -21,8 +21,15 @@ pub struct PatternError {
 pub struct Patterns(Vec<Arc<Pattern>>);
 
 /// Where a walk stands. A directory shares it with those below, as long as no name moves it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, Eq)]
 pub struct Cursor(Arc<[Expected]>);
+
+impl PartialEq for Cursor {
+    fn eq(&self, other: &Self) -> bool {
+        // `Arc` takes this short cut only for sized types.
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
 
 /// The part that a pattern needs next, which is never `**`, with enough to rule most names out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
