@@ -22,8 +22,8 @@ fn a_shell_gets_a_terminal_of_its_own_with_job_control() {
     terminal.expect("Stopped");
     terminal.send("printf '\\033]52;c;eA==\\007'; kill -9 %1\n");
     // `wait` skips a job that bash still takes for stopped, and `exit` is then refused.
-    terminal.send("while [ \"$(jobs -s)\" ]; do sleep 0.02; done; echo do''ne\n");
-    terminal.expect("done");
+    terminal.send("while [ \"$(jobs -s)\" ]; do sleep 0.02; done; echo rea''ped\n");
+    terminal.expect("reaped");
     terminal.send("exit 5\n");
     assert_eq!(terminal.wait(), 5);
     assert!(!terminal.screen.contains("\x1b]52"));
