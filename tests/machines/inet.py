@@ -129,6 +129,33 @@ def crowd():
     asyncio.run(main())
 
 
+def require_gone_with_the_close(make):
+    """An entry in an epoll set lasts until the socket's last descriptor is closed, in any process."""
+    poll = select.epoll()
+    for _ in range(100):
+        with make() as made:
+            poll.register(made)
+        assert not poll.poll(0)
+
+
+def closing():
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(f"\0closing-{os.getpid()}")
+    server.listen()
+
+    def connected():
+        made = socket.socket(socket.AF_UNIX)
+        made.connect(server.getsockname())
+        return made
+
+    require_gone_with_the_close(connected)
+    require_gone_with_the_close(udp)
+
+
+def closing_unconnected():
+    require_gone_with_the_close(socket.socket)
+
+
 def datagrams():
     for family, near, anywhere in FAMILIES:
         for ip, port in (near, free_port()), (anywhere, 0):

@@ -62,6 +62,17 @@ fn a_crowd_of_connections_is_served() {
 }
 
 #[test]
+fn a_socket_is_gone_once_it_is_closed() {
+    works("closing");
+    // Not as in Docker, where the broker has to keep a copy of such a socket.
+    let Some(fixture) = fixture() else { return };
+    fixture.host("python3 inet.py closing_unconnected").ok();
+    for abi in basic_abis() {
+        fixture.basic(abi).args(["python3", "inet.py", "closing_unconnected"]).outcome().ok();
+    }
+}
+
+#[test]
 fn datagrams_go_there_and_back_by_every_call() {
     works("datagrams");
 }

@@ -136,6 +136,28 @@ for _ in range(500):
 }
 
 #[test]
+fn a_lock_a_fifo_and_a_terminal_are_let_go_with_the_close() {
+    // The broker hears of no call between a close and its check, which would give it time.
+    works(
+        "
+import fcntl, select
+TIOCSPTLCK, TIOCGPTPEER = 0x40045431, 0x5441
+os.mkfifo('fifo')
+reader, writer = os.open('fifo', os.O_RDONLY | os.O_NONBLOCK), os.open('fifo', os.O_WRONLY)
+os.close(reader)
+master = os.open('/dev/ptmx', os.O_RDWR | os.O_NOCTTY); fcntl.ioctl(master, TIOCSPTLCK, bytes(4))
+rival = os.open('.', os.O_RDONLY)
+for _ in range(200):
+    first = os.open('.', os.O_RDONLY); fcntl.flock(first, fcntl.LOCK_EX); os.close(first)
+    fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB); fcntl.flock(rival, fcntl.LOCK_UN)
+    os.close(os.open('fifo', os.O_RDONLY | os.O_NONBLOCK))
+    assert fails(os.write, writer, b'x'), 'the FIFO has a reader'
+    os.close(fcntl.ioctl(master, TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY))
+    assert select.select([master], [], [], 0)[0], 'the terminal has not hung up'",
+    );
+}
+
+#[test]
 fn a_caller_with_a_long_list_of_groups_is_served() {
     if !is_root() {
         return skip("only root can join a thousand groups");

@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::ops::Deref;
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::io::Errno;
-use sandbox_sys::notify::{self, Slot};
+use sandbox_sys::notify;
 
 use super::detour::Detours;
 use crate::Caller;
@@ -128,9 +128,10 @@ impl Reply<'_> {
         }
     }
 
-    /// Makes a copy of `fd` the caller's descriptor `number`.
-    pub fn place(&self, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
-        notify::hand_over(self.listener, self.id, fd, Slot::At(number), close_on_exec).map(drop)
+    /// Makes `fd` the caller's, `at` that number or a free one. Ours is closed before the call ends,
+    /// or it would keep a lock, a port or a pipe's end after the caller has closed its own.
+    pub fn hand_over(self, fd: OwnedFd, at: Option<RawFd>, cloexec: bool) -> io::Result<RawFd> {
+        notify::hand_over(self.listener, self.id, fd.as_fd(), at, cloexec)
     }
 }
 

@@ -19,7 +19,7 @@ mod unix;
 mod view;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::RwLockWriteGuard;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,9 +28,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sandbox_guard::{GuardKind, Guards};
-use sandbox_sys::notify::{self, Slot};
 
-use self::call::{Call, Reply};
+use self::call::Call;
 pub use self::caller::Caller;
 pub use self::detour::ASKS_FOR_DETOUR;
 use self::detour::{Detour, Detours};
@@ -203,21 +202,20 @@ impl Broker {
     }
 
     fn deliver(&self, call: &Call, answer: Answer) -> io::Result<()> {
-        let reply @ Reply { listener, id } = call.reply;
+        let reply = call.reply;
         match answer {
             Answer::Done => reply.send(0, 0, 0),
             Answer::Value(value) => reply.send(value, 0, 0),
             Answer::Proceed => reply.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Detour(detour) => self.detours.lead(call, detour)?,
-            // Handing it over ends the call.
             Answer::Descriptor { fd, close_on_exec } => {
-                notify::hand_over(listener, id, fd.as_fd(), Slot::Result, close_on_exec)?;
+                reply.send(reply.hand_over(fd, None, close_on_exec)?.into(), 0, 0);
             }
             Answer::Replace { fd, result } => {
                 let flags = call.descriptor_flags(call.int(0))?;
                 rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
                 let close_on_exec = flags.contains(OFlags::CLOEXEC);
-                reply.place(fd.as_fd(), call.int(0), close_on_exec)?;
+                reply.hand_over(fd, Some(call.int(0)), close_on_exec)?;
                 reply.send(result, 0, 0);
             }
         }

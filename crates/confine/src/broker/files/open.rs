@@ -9,11 +9,9 @@ use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, pipe, tee};
 use sandbox_sys::handle::{by_handle, open_without_links};
-use sandbox_sys::notify::{Slot, hand_over};
 
 use super::Request;
 use super::procfs::already_open;
-use crate::broker::call::Reply;
 use crate::broker::view::{self, Named, Reached, Spot, Treatment, identity, type_of};
 use crate::broker::{Answer, has_hung_up, terminal};
 use crate::spec::{AccessFs, Rights};
@@ -85,13 +83,7 @@ impl Request<'_> {
             self.require_free_descriptor()?;
         }
         let fd = self.open_named(&self.named(path)?, wish)?;
-        let close_on_exec = wish.flags.contains(OFlags::CLOEXEC);
-        if !wish.changes() {
-            return Ok(Answer::Descriptor { fd, close_on_exec });
-        }
-        // Ours is closed before the caller goes on, or it would keep the file locked, or from being run.
-        let Reply { listener, id } = self.call.reply;
-        Ok(Answer::Value(hand_over(listener, id, fd.as_fd(), Slot::Free, close_on_exec)?.into()))
+        Ok(Answer::Descriptor { fd, close_on_exec: wish.flags.contains(OFlags::CLOEXEC) })
     }
 
     /// As in the kernel, an open that will fail for want of a number must first change nothing.

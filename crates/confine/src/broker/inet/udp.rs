@@ -6,7 +6,6 @@
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
-use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, SendFlags, Shutdown, SocketFlags, sockopt};
@@ -48,13 +47,13 @@ impl Inet {
         let _placing = locked(&self.placing);
         let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
         let is_free = |&number: &i32| std::fs::symlink_metadata(call.link(number)).is_err();
-        match DATAGRAM_DESCRIPTORS.into_iter().find(is_free) {
-            Some(number) if call.reply.place(fd.as_fd(), number, close_on_exec).is_ok() => {
-                Ok(Answer::Value(number.into()))
-            }
-            // There only `sendto` with an address comes to us.
-            _ => Ok(Answer::Descriptor { fd, close_on_exec }),
+        if let at @ Some(_) = DATAGRAM_DESCRIPTORS.into_iter().find(is_free)
+            && let Ok(number) = call.reply.hand_over(fd.try_clone()?, at, close_on_exec)
+        {
+            return Ok(Answer::Value(number.into()));
         }
+        // There only `sendto` with an address comes to us.
+        Ok(Answer::Descriptor { fd, close_on_exec })
     }
 
     pub(super) fn about_udp(
