@@ -32,19 +32,32 @@ pub fn answer(listener: BorrowedFd, mut answer: libc::seccomp_notif_resp) -> io:
     .map(drop)
 }
 
-/// Gives the caller a copy of `fd`, `at` that number or a free one, and returns the number.
+/// Which of the caller's descriptors a new one becomes.
+pub enum Slot {
+    At(RawFd),
+    Free,
+    /// A free one, whose number is then the call's result.
+    Result,
+}
+
+/// Gives the caller a copy of `fd`, and returns its number there.
 pub fn hand_over(
     listener: BorrowedFd,
     id: u64,
     fd: BorrowedFd,
-    at: Option<RawFd>,
+    slot: Slot,
     close_on_exec: bool,
 ) -> io::Result<RawFd> {
+    let (flags, number) = match slot {
+        Slot::At(number) => (libc::SECCOMP_ADDFD_FLAG_SETFD, number),
+        Slot::Free => (0, 0),
+        Slot::Result => (libc::SECCOMP_ADDFD_FLAG_SEND, 0),
+    };
     let request = libc::seccomp_notif_addfd {
         id,
-        flags: if at.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD as u32 } else { 0 },
+        flags: flags as u32,
         srcfd: fd.as_raw_fd() as u32,
-        newfd: at.unwrap_or(0) as u32,
+        newfd: number as u32,
         newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
     };
     // SAFETY: this request reads a `seccomp_notif_addfd`, and changes only the caller's descriptors.

@@ -136,7 +136,35 @@ for _ in range(500):
 }
 
 #[test]
-fn a_lock_a_fifo_and_a_terminal_are_let_go_with_the_close() {
+fn the_lock_of_a_reader_ends_with_its_close() {
+    // Any call to the broker would give it time, so the kernel's own list of locks is read.
+    works(
+        "
+import fcntl
+open('file', 'w').close()
+table, shared = open('/proc/locks', 'rb', 0), struct.pack('hhqqi', fcntl.F_RDLCK, 0, 0, 0, 0)
+def is_locked(inode):
+    table.seek(0)
+    return f':{inode} '.encode() in table.read()
+for name, take, *how in [
+    ('.', fcntl.flock, fcntl.LOCK_EX),
+    ('file', fcntl.flock, fcntl.LOCK_EX),
+    ('file', fcntl.fcntl, fcntl.F_OFD_SETLK, shared),
+    ('file', fcntl.fcntl, fcntl.F_OFD_SETLKW, shared),
+    ('file', fcntl.fcntl, fcntl.F_SETLEASE, fcntl.F_RDLCK),
+]:
+    inode, seen = os.stat(name).st_ino, False
+    for _ in range(200):
+        fd = os.open(name, os.O_RDONLY); take(fd, *how)
+        seen = seen or is_locked(inode)
+        os.close(fd)
+        assert not is_locked(inode), (name, how)
+    assert seen",
+    );
+}
+
+#[test]
+fn a_fifo_and_a_terminal_are_let_go_with_the_close() {
     // The broker hears of no call between a close and its check, which would give it time.
     works(
         "
@@ -146,10 +174,7 @@ os.mkfifo('fifo')
 reader, writer = os.open('fifo', os.O_RDONLY | os.O_NONBLOCK), os.open('fifo', os.O_WRONLY)
 os.close(reader)
 master = os.open('/dev/ptmx', os.O_RDWR | os.O_NOCTTY); fcntl.ioctl(master, TIOCSPTLCK, bytes(4))
-rival = os.open('.', os.O_RDONLY)
 for _ in range(200):
-    first = os.open('.', os.O_RDONLY); fcntl.flock(first, fcntl.LOCK_EX); os.close(first)
-    fcntl.flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB); fcntl.flock(rival, fcntl.LOCK_UN)
     os.close(os.open('fifo', os.O_RDONLY | os.O_NONBLOCK))
     assert fails(os.write, writer, b'x'), 'the FIFO has a reader'
     os.close(fcntl.ioctl(master, TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY))

@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::io::Errno;
-use sandbox_sys::notify;
+use sandbox_sys::notify::{self, Slot};
 
 use super::detour::Detours;
 use crate::Caller;
@@ -128,10 +128,10 @@ impl Reply<'_> {
         }
     }
 
-    /// Makes `fd` the caller's, `at` that number or a free one. Ours is closed before the call ends,
-    /// or it would keep a lock, a port or a pipe's end after the caller has closed its own.
-    pub fn hand_over(self, fd: OwnedFd, at: Option<RawFd>, cloexec: bool) -> io::Result<RawFd> {
-        notify::hand_over(self.listener, self.id, fd.as_fd(), at, cloexec)
+    /// Makes `fd` the caller's, and closes ours. That must come before the call ends, or ours would
+    /// keep a port, a pipe's end or a program busy after the caller has closed its own.
+    pub fn hand_over(self, fd: OwnedFd, slot: Slot, close_on_exec: bool) -> io::Result<RawFd> {
+        notify::hand_over(self.listener, self.id, fd.as_fd(), slot, close_on_exec)
     }
 }
 

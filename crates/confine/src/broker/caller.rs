@@ -36,10 +36,7 @@ impl Caller {
 
     /// The descriptor at which the relative path in `argument` starts.
     pub fn start_of(&self, argument: PathArgument) -> RawFd {
-        match argument.directory {
-            Some(index) => self.int(index),
-            None => libc::AT_FDCWD,
-        }
+        argument.directory.map_or(libc::AT_FDCWD, |index| self.int(index))
     }
 
     /// An argument that the kernel takes as an `int`.
@@ -133,9 +130,7 @@ impl Caller {
     }
 
     pub fn descriptor_flags(&self, fd: RawFd) -> io::Result<OFlags> {
-        let flags = self
-            .descriptor_field(fd, "flags")?
-            .and_then(|flags| u32::from_str_radix(&flags, 8).ok());
-        Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
+        let flags = self.descriptor_field(fd, "flags")?.ok_or(Errno::BADF)?;
+        Ok(OFlags::from_bits_retain(u32::from_str_radix(&flags, 8).map_err(|_| Errno::BADF)?))
     }
 }

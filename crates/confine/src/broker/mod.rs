@@ -21,13 +21,14 @@ mod view;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::RwLockWriteGuard;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{RwLock, RwLockWriteGuard};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use sandbox_guard::{GuardKind, Guards};
+use sandbox_sys::notify::Slot;
 
 use self::call::Call;
 pub use self::caller::Caller;
@@ -62,6 +63,8 @@ pub struct Broker {
     domains: Domains,
     supervisor: Channel<Report, Order>,
     has_met_closed_memory: AtomicBool,
+    /// Shared while we have a copy of a descriptor whose call may have ended.
+    copies: RwLock<()>,
 }
 
 enum Answer {
@@ -106,6 +109,7 @@ impl Broker {
             domains: Domains::default(),
             supervisor,
             has_met_closed_memory: false.into(),
+            copies: RwLock::default(),
         }
     }
 
@@ -181,8 +185,12 @@ impl Broker {
             }
             // The filter sends only `TIOCGPTPEER`.
             Syscall::ioctl => terminal::open_peer(call),
-            // The filter sends only `F_SETOWN`.
-            Syscall::fcntl => processes::require_ours(call.int(2)),
+            Syscall::fcntl if call.int(1) == libc::F_SETOWN => processes::require_ours(call.int(2)),
+            // Besides, the filter sends only the locks that last as long as an open file does.
+            Syscall::fcntl | Syscall::flock => {
+                drop(self.copies.write());
+                Ok(Answer::Proceed)
+            }
             Syscall::kill if self.abi.has(LandlockAbi::SCOPES) => {
                 processes::signal_across_commands(call, domain.is_some())
             }
@@ -208,19 +216,31 @@ impl Broker {
             Answer::Value(value) => reply.send(value, 0, 0),
             Answer::Proceed => reply.send(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Detour(detour) => self.detours.lead(call, detour)?,
+            // This is a third quicker, but ends the call before our copy is closed. With such a file
+            // only a lock would show that, and locks wait.
+            Answer::Descriptor { fd, close_on_exec } if is_for_reading(&fd)? => {
+                let _copy = self.copies.read();
+                reply.hand_over(fd, Slot::Result, close_on_exec)?;
+            }
             Answer::Descriptor { fd, close_on_exec } => {
-                reply.send(reply.hand_over(fd, None, close_on_exec)?.into(), 0, 0);
+                reply.send(reply.hand_over(fd, Slot::Free, close_on_exec)?.into(), 0, 0);
             }
             Answer::Replace { fd, result } => {
                 let flags = call.descriptor_flags(call.int(0))?;
-                rustix::fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
+                fs::fcntl_setfl(&fd, flags & OFlags::NONBLOCK)?;
                 let close_on_exec = flags.contains(OFlags::CLOEXEC);
-                reply.hand_over(fd, Some(call.int(0)), close_on_exec)?;
+                reply.hand_over(fd, Slot::At(call.int(0)), close_on_exec)?;
                 reply.send(result, 0, 0);
             }
         }
         Ok(())
     }
+}
+
+/// Whether `fd` is of a regular file or a directory, and cannot write.
+fn is_for_reading(fd: &OwnedFd) -> io::Result<bool> {
+    let kind = view::type_of(&fs::fstat(fd)?);
+    Ok((kind.is_file() || kind.is_dir()) && !fs::fcntl_getfl(fd)?.intersects(OFlags::RWMODE))
 }
 
 fn has_hung_up(fd: BorrowedFd) -> bool {

@@ -10,6 +10,7 @@ use std::net::{SocketAddr, UdpSocket};
 use rustix::io::Errno;
 use rustix::net::{self, SendFlags, Shutdown, SocketFlags, sockopt};
 use sandbox_sys::locked;
+use sandbox_sys::notify::Slot;
 
 use super::ports::{Entry, Kind, Ports};
 use super::{DNS_PORT, Inet, Socket, address_of, destination, local_address, loopback, message};
@@ -47,8 +48,8 @@ impl Inet {
         let _placing = locked(&self.placing);
         let close_on_exec = flags.contains(SocketFlags::CLOEXEC);
         let is_free = |&number: &i32| std::fs::symlink_metadata(call.link(number)).is_err();
-        if let at @ Some(_) = DATAGRAM_DESCRIPTORS.into_iter().find(is_free)
-            && let Ok(number) = call.reply.hand_over(fd.try_clone()?, at, close_on_exec)
+        if let Some(number) = DATAGRAM_DESCRIPTORS.into_iter().find(is_free)
+            && call.reply.hand_over(fd.try_clone()?, Slot::At(number), close_on_exec).is_ok()
         {
             return Ok(Answer::Value(number.into()));
         }

@@ -58,6 +58,11 @@ fn files(filter: &mut Builder) {
     {
         filter.set(call, Action::Broker);
     }
+    // These locks would last as long as the broker's copy of the descriptor, so they wait for its end.
+    filter.set(flock, Action::Broker);
+    for command in [libc::F_OFD_SETLK, libc::F_OFD_SETLKW, libc::F_SETLEASE] {
+        filter.first(fcntl, &[equals(1, command)], Action::Broker);
+    }
     // This is how the C library does `fstat`.
     for (call, flags) in [(newfstatat, 3), (fstatat, 3), (statx, 2)] {
         filter.first(
