@@ -90,6 +90,36 @@ fn the_users_own_stay_and_so_do_those_that_lead_nowhere_in_the_workspace() {
 }
 
 #[test]
+fn a_deep_worktree_of_the_users_stays_when_only_its_inode_changes() {
+    let Some(fixture) = repository() else { return };
+    host(&fixture, "git clone -q . ~/far; git -C ~/far worktree add -q --detach $PWD/deep/er");
+    let touch = "chmod -R g+w deep; touch deep/er/.git; ln deep/er/.git backup";
+    for script in [touch, &format!("chmod -R g-w deep; {}", ADD.replace("a/b", "deep/er"))] {
+        assert_eq!(run_in(&fixture, ".", &[], script).stderr, "");
+        host(&fixture, "test -f deep/er/.git; git -C deep/er status");
+    }
+}
+
+#[test]
+fn a_deep_one_moves_when_a_byte_of_it_changes() {
+    let far = "gitdir: $HOME/far/.git";
+    // Git refuses a pointer with a BOM, so that one leads nowhere before the run.
+    for before in ["gitdir: $HOME/fur/.git", &format!("\u{feff}{far}")] {
+        for is_confined in [false, true] {
+            let Some(fixture) = repository() else { return };
+            host(&fixture, &format!("git clone -q . ~/far; git -C ~/far {MONITOR}; mkdir -p a/b"));
+            host(&fixture, &format!("echo {before} > a/b/.git; touch -r a/b/.git time"));
+            let script = format!("echo {far} > a/b/.git; touch -r time a/b/.git");
+            match is_confined {
+                true => drop(run_in(&fixture, ".", &[], &script).ok()),
+                false => drop(host(&fixture, &script)),
+            }
+            assert_eq!(is_run(&fixture, "a/b"), !is_confined, "{before}");
+        }
+    }
+}
+
+#[test]
 fn a_worktree_of_the_users_stays_when_it_is_added_to_the_index() {
     let Some(fixture) = repository() else { return };
     host(

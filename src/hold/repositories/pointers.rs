@@ -58,7 +58,7 @@ impl Holds<'_> {
             && plan.lets_write(&end.path)
             && !links().any(|link| link.starts_with("/proc"));
         let is_as_planned = plan.repositories().work_trees.get(directory) == Some(&end.path);
-        let has_changed = links().chain([&file.path]).any(|it| self.is_from_run(it));
+        let has_changed = links().any(|it| self.is_from_run(it)) || self.is_rewritten(&file.path);
         // An old one leads elsewhere too if a directory on its way was renamed.
         let may_have_moved = cover.is_none() || links().any(|link| plan.lets_write(link));
         match reach {
@@ -69,6 +69,15 @@ impl Holds<'_> {
             Reach::Entered => has_changed || may_have_moved,
             Reach::Apart | Reach::Unwatched => has_changed,
         }
+    }
+
+    /// `chmod -R` and `cp -al` change a file's time too, and not where it leads.
+    fn is_rewritten(&self, file: &Path) -> bool {
+        let is_as_before = match self.plan.repositories().deep_pointers.get(file) {
+            Some(before) => Version::at(file).is_ok_and(|now| now.contents() == Some(before)),
+            None => false,
+        };
+        self.is_from_run(file) && !is_as_before
     }
 }
 

@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::CWD;
+use sandbox_confine::masks::read_small;
 use sandbox_guard::pattern::Patterns;
+use sandbox_sys::handle::locate;
 
 use super::index::Index;
 use super::inspect::{closed_by_owner, entries, entry, existing, read_if_present, subdirectories};
@@ -39,6 +43,8 @@ pub struct Repositories {
     /// For a linked worktree that the command may remove, the files that lead git to its
     /// configuration, with their text.
     pub pointers: BTreeMap<PathBuf, String>,
+    /// The `.git` files that lie too deep for a cover, byte for byte.
+    pub deep_pointers: BTreeMap<PathBuf, Vec<u8>>,
     /// The held files that are merged setting by setting.
     pub configs: BTreeSet<PathBuf>,
 }
@@ -125,6 +131,13 @@ impl Planner {
     fn note_uncovered(&mut self, mut tops: Vec<PathBuf>) {
         tops.extend(self.walks.iter().flat_map(|walk| walk.repositories.clone()));
         for top in tops {
+            let pointer = top.join(".git");
+            // Without a record, any change to its inode counts as a new pointer.
+            if let Ok(bytes) = locate(CWD, &pointer).and_then(|it| read_small(it.as_fd()))
+                && bytes.len() <= libc::PATH_MAX as usize
+            {
+                self.repositories.deep_pointers.insert(pointer, bytes);
+            }
             for git_dir in git_directories(&top) {
                 if self.repositories.covered.contains(&git_dir) || !self.is_changeable(&git_dir) {
                     continue;
