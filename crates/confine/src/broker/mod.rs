@@ -1,5 +1,5 @@
 //! Answers the calls that the `basic` filter cannot judge by itself: all that name a file, a socket's
-//! address or another process. In `full` isolation only a tool's listings come here.
+//! address or another process, and locks. In `full` isolation only a tool's listings come here.
 //!
 //! An argument behind a pointer is copied once, and the broker then acts on its copy. A call goes
 //! on in the kernel only if it was judged by its registers, or if the kernel will judge it again.
