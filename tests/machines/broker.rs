@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::net::UnixListener;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use crate::basic_abis;
 use crate::common::{Fixture, Run, give_away, lacks};
@@ -141,6 +141,31 @@ for action in [
     }
     drop(decoy.stdin.take());
     assert!(decoy.wait().unwrap().success());
+}
+
+#[test]
+fn a_pipe_cannot_signal_a_host_process() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let fixture = Fixture::new();
+    let survives = |mut launcher: Command| {
+        let mut decoy = fixture.command("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let code = format!(
+            "
+import fcntl
+reader, writer = os.pipe()
+fails(lambda: fcntl.fcntl(reader, fcntl.F_SETOWN, {}))
+fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC); os.write(writer, b'x')",
+            decoy.id()
+        );
+        launcher.args(python(&code)).outcome().ok();
+        decoy.wait().unwrap().success()
+    };
+    assert!(!survives(fixture.command("env")));
+    for abi in basic_abis() {
+        assert!(survives(fixture.basic(abi)), "{abi}");
+    }
 }
 
 #[test]

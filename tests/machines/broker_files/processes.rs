@@ -131,7 +131,12 @@ program = open('/bin/true', 'rb').read()
 for _ in range(500):
     with open(os.open('new', os.O_WRONLY | os.O_CREAT, 0o700), 'wb') as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB); file.write(program)
-    subprocess.run('./new', check=True)",
+    subprocess.run('./new', check=True)
+# A lock waits for the broker, and this does not. The event comes with the last close.
+IN_CLOSE_WRITE, events = 8, libc.inotify_init1(os.O_NONBLOCK)
+assert libc.inotify_add_watch(events, b'new', IN_CLOSE_WRITE) > 0
+for mode in [os.O_WRONLY, os.O_RDWR] * 100:
+    os.close(os.open('new', mode)); os.read(events, 99)",
     );
 }
 
