@@ -140,6 +140,6 @@ pub fn in_proc(
 
 /// Whether `id` descends from init, which is our child.
 fn is_commands(id: i32) -> bool {
-    let ancestors = std::iter::successors(Process::find(id), |it| Process::find(it.parent));
-    ancestors.skip(1).take(10_000).any(|above| above.parent == std::process::id() as i32)
+    let supervisor = std::process::id() as i32;
+    Process::find(id).is_some_and(|it| it.parent != supervisor && it.descends_from(supervisor))
 }

@@ -99,6 +99,35 @@ signal.pthread_kill(threading.get_ident(), signal.SIGURG)",
 }
 
 #[test]
+fn a_signal_for_a_group_reaches_all_of_it() {
+    // The shell is still making children.
+    works(
+        "
+import select
+brood = 'for n in $(seq 200); do sleep 100 & [ $n = 3 ] && echo; done; wait'
+for _ in range(10):
+    child = subprocess.Popen(['sh', '-c', brood], start_new_session=True, stdout=subprocess.PIPE)
+    child.stdout.readline()
+    os.killpg(child.pid, signal.SIGKILL); child.wait()
+    assert select.select([child.stdout], [], [], 60)[0], 'a process is left'",
+    );
+}
+
+#[test]
+fn a_signal_for_the_group_of_init_leaves_init_out() {
+    if lacks(&["python3"]) {
+        return;
+    }
+    let code = "
+child = subprocess.Popen(['sleep', '1000'], preexec_fn=lambda init=os.getppid(): os.setpgid(0, init))
+fails(lambda: os.killpg(os.getppid(), signal.SIGKILL))
+child.terminate(); child.wait(); open('file', 'w')";
+    for abi in basic_abis() {
+        Fixture::new().basic(abi).args(python(code)).outcome().ok();
+    }
+}
+
+#[test]
 fn a_terminal_can_be_made() {
     works(
         "master, peer = os.openpty(); os.write(master, b'x\\n'); assert os.read(peer, 9) == b'x\\n'",

@@ -12,7 +12,6 @@ use rustix::process::{getpid, pidfd_open, pidfd_send_signal, wait, waitpid};
 use sandbox_sys::process::{kill, with_own_descriptors};
 use sandbox_sys::procfs::{Process, processes};
 
-const MAX_GENERATIONS: usize = 10_000;
 /// How many rounds of killing in a row must find the processes stuck.
 const STUCK_ROUNDS: u32 = 20;
 const ANY_CHILD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
@@ -27,19 +26,7 @@ pub fn starting() -> MutexGuard<'static, Vec<i32>> {
 
 /// Whether `process` descends from this one.
 pub fn is_ours(process: &Process) -> bool {
-    descends_from(getpid(), process)
-}
-
-fn descends_from(init: Pid, process: &Process) -> bool {
-    let mut parent = process.parent;
-    for _ in 0..MAX_GENERATIONS {
-        if parent == init.as_raw_pid() {
-            return true;
-        }
-        let Some(ancestor) = Process::find(parent) else { break };
-        parent = ancestor.parent;
-    }
-    false
+    process.descends_from(getpid().as_raw_pid())
 }
 
 pub fn members() -> io::Result<Vec<Process>> {
@@ -117,7 +104,7 @@ pub fn wait_for_init(init: i32) {
 fn are_stuck(init: Pid) -> bool {
     let mut is_any_traced = false;
     for process in processes().unwrap_or_default() {
-        if !descends_from(init, &process) {
+        if !process.descends_from(init.as_raw_pid()) {
             continue;
         }
         for thread in fs::read_dir(format!("/proc/{}/task", process.pid)).into_iter().flatten() {

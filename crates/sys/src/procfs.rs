@@ -18,6 +18,7 @@ use crate::locked;
 
 /// How many links in /proc are kept open.
 const KEPT_LINKS: usize = 16;
+const MAX_GENERATIONS: usize = 10_000;
 /// Stands for this process in [`link`]. Not for a forked child, which would find its parent's links kept.
 pub const SELF: i32 = -1;
 
@@ -43,6 +44,24 @@ impl Process {
         let (parent, group) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
         let (session, terminal) = (numbers.next()?.ok()?, numbers.next()?.ok()? as u32);
         Some(Self { pid, parent, group, session, terminal, name: name.into() })
+    }
+
+    pub fn descends_from(&self, ancestor: i32) -> bool {
+        let (mut parent, mut missing) = (self.parent, 0);
+        for _ in 0..MAX_GENERATIONS {
+            if parent == ancestor {
+                return true;
+            }
+            match Self::find(parent) {
+                Some(above) => parent = above.parent,
+                None if parent == missing => break,
+                // It may have ended just now, and then another has adopted its children.
+                None => {
+                    (missing, parent) = (parent, Self::find(self.pid).map_or(0, |it| it.parent))
+                }
+            }
+        }
+        false
     }
 }
 
@@ -189,6 +208,17 @@ pub fn map_ids(uid: u32, gid: u32) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_parent_that_has_ended_does_not_hide_the_ancestors() {
+        let mut gone = std::process::Command::new("true").spawn().unwrap();
+        gone.wait().unwrap();
+        let own = Process::find(std::process::id() as i32).unwrap();
+        let ancestor = own.parent;
+        let stale = Process { parent: gone.id() as i32, ..own };
+        assert!(stale.descends_from(ancestor));
+        assert!(!stale.descends_from(stale.pid));
+    }
 
     #[test]
     fn a_kept_link_tells_where_its_descriptor_leads_now() {

@@ -48,24 +48,29 @@ pub fn signal_across_commands(call: &Call, has_own_rules: bool) -> io::Result<An
     }
 }
 
-/// A group may hold init, and -1 means the whole machine, so we signal our own members one by one.
+/// `kill` of a group, or of -1.
 pub fn signal_many(call: &Call) -> io::Result<Answer> {
     let caller = Process::find(call.thread).ok_or(Errno::SRCH)?;
+    let group = if call.int(0) == 0 { caller.group } else { call.int(0).wrapping_neg() };
     let is_meant = |process: &Process| match call.int(0) {
-        0 => process.group == caller.group,
         // Every process but the one that holds the calling thread.
         -1 => {
             !std::fs::exists(format!("/proc/{}/task/{}", process.pid, caller.pid)).unwrap_or(true)
         }
-        group => group.checked_neg() == Some(process.group),
+        _ => process.group == group,
     };
     call.confirm()?;
-    // As in the kernel, the call succeeds if any process got the signal.
+    let mut meant = processes()?;
+    meant.retain(|process| is_meant(process) && is_ours(process));
+    // Init has a session of its own, so a group with one process of ours has none of the host's.
+    // Only the kernel also reaches a child that is just being made.
+    if group > 1 && group != std::process::id() as i32 && !meant.is_empty() {
+        return kill(-group, call.int(1)).map(|()| Answer::Done);
+    }
+    // Init must be left out, and -1 means the whole machine. The call succeeds if any got the signal.
     let mut result = Err(Errno::SRCH.into());
-    for process in processes()? {
-        if is_meant(&process) && is_ours(&process) {
-            result = result.or(kill(process.pid, call.int(1)));
-        }
+    for process in meant {
+        result = result.or(kill(process.pid, call.int(1)));
     }
     result.map(|()| Answer::Done)
 }
