@@ -84,17 +84,18 @@ fn in_the_private_tmp() {
 
 #[test]
 fn among_the_commands_own_files_in_a_held_directory() {
-    let Some(fixture) = fixture(&["python3"]) else { return };
-    fixture.mkdir(".vscode");
+    if fixture(&["python3"]).is_none() {
+        return;
+    }
     let references = [unconfined()];
-    let run = || {
-        differences(
-            &episodes(&fixture, fixture.brokered(&[]), "plant call", ".vscode/tree"),
-            &references,
-        )
-    };
-    assert_none_lasts(run);
-    assert_eq!(fixture.host("ls -A .vscode").ok(), "");
+    assert_none_lasts(|| {
+        // A second run in one workspace would start with the first one's held files.
+        let fixture = Fixture::new();
+        fixture.mkdir(".vscode");
+        let ours = episodes(&fixture, fixture.brokered(&[]), "plant call", ".vscode/tree");
+        assert_eq!(fixture.host("ls -A .vscode").ok(), "");
+        differences(&ours, &references)
+    });
 }
 
 /// An overlay differs from a plain directory, as in renaming one of the host's. Either way will do.
