@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::process::{Command, Stdio};
 
 use crate::basic_abis;
-use crate::common::{Fixture, Run, give_away, lacks};
+use crate::common::{Fixture, Run, give_away, lacks, needs_full};
 
 const PRELUDE: &str = "
 import asyncio, ctypes, os, signal, socket, subprocess, sys, threading
@@ -170,6 +170,28 @@ for action in [
     }
     drop(decoy.stdin.take());
     assert!(decoy.wait().unwrap().success());
+}
+
+#[test]
+fn a_signal_for_every_process_stays_inside() {
+    if needs_full("the test makes namespaces") || lacks(&["unshare"]) {
+        return;
+    }
+    // In a pid namespace of the test's own, "every process" is only the decoy. Its status names
+    // the first signal that it got.
+    let decoys_status = |launcher: &str| {
+        let script = format!(
+            "sleep 1000 & {launcher} sh -c 'sleep 1000 & kill -KILL -1; wait'
+            kill -TERM $!; wait $!; echo $?"
+        );
+        let own = ["-c", "--pid", "--fork", "--mount-proc", "sh", "-c", &script];
+        Fixture::new().command("unshare").args(own).outcome().ok()
+    };
+    assert_eq!(decoys_status(""), "137\n");
+    for abi in basic_abis() {
+        let launcher = format!("SANDBOX_LANDLOCK_ABI={abi} sandbox run --isolation basic");
+        assert_eq!(decoys_status(&launcher), "143\n", "{abi}");
+    }
 }
 
 #[test]
